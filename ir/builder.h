@@ -1,0 +1,111 @@
+// What op bodies are written against. It sees only metadata, and turns views and writes into a pure trace: each
+// storage has a current version, which is a trace node, and a write makes a new one.
+#pragma once
+
+#include <functional>
+#include <unordered_set>
+
+#include "ir/strides.h"
+#include "ir/trace.h"
+
+namespace tiercel {
+
+// A tensor as eager sees it. Each size is a constant, or is guarded to be at least 2.
+struct TensorRef : Geometry {
+  DType dtype = DType::Float32;
+  Sym offset;
+  int storage = 0;
+  int identity = 0;       // equal for what eager would call one object
+  bool detached = false;  // a view that autograd does not follow
+};
+
+// Thrown by an op that must not share a trace with the ops before it.
+struct NeedsNewSegment {};
+
+class Builder {
+ public:
+  using Element = std::function<Expr(const Index&)>;
+  using Reduced = std::function<Expr(const Index& kept, const Index& window)>;
+
+  struct Update {
+    Index where;
+    Expr value;
+  };
+
+  // If an offender is found the call raises. In the message, {0} is the offender and {1} the limit.
+  struct Failure {
+    ErrorKind kind;
+    std::string message;
+    Sym limit;
+  };
+
+  Builder(DType default_float, bool inputs_overlap) : default_float_(default_float) { trace_.inputs_overlap = inputs_overlap; }
+
+  // What torch.get_default_dtype() gives.
+  DType default_float() const { return default_float_; }
+
+  // Arguments of the trace.
+  int add_symbol(int64_t hint);
+  TensorRef input(int slot, DType dtype, Geometry geometry);
+
+  // Branches on a scalar expression, with a guard.
+  bool holds(const Expr& condition);
+  double pin(const Expr& real);
+
+  // Reading. Views cost nothing.
+  TensorRef view(const TensorRef& base, Geometry geometry, const Sym& offset);
+  Expr load(const TensorRef& tensor, const Index& index, const Expr& mask = {}) const;
+  bool is_input(const TensorRef& tensor) const { return storages_[tensor.storage].input >= 0; }
+  Sym storage_size(const TensorRef& tensor) const { return trace_.nodes[version_of(tensor)].numel(); }
+  bool covers_storage(const TensorRef& tensor) const;
+
+  // New tensors. The strides must be dense, and are contiguous if omitted. Elements are cast to `dtype`.
+  TensorRef map(DType dtype, Geometry geometry, const Element& element);
+  // The caller assigns every element before any is read.
+  TensorRef uninitialized(DType dtype, Geometry geometry);
+  TensorRef reduce(Combine combine, DType dtype, Geometry geometry, const Sizes& window, const Reduced& element);
+  TensorRef scan(Combine combine, DType dtype, const Sizes& sizes, int axis, const Element& element);
+  TensorRef call(Routine routine, DType dtype, Geometry geometry, const std::vector<TensorRef>& operands);
+
+  // Effects. An op makes its checks before its writes.
+  void check(const Sizes& domain, const Element& is_bad, const Element& offender, Failure failure);
+  void assign(const TensorRef& destination, const Element& element);
+  // `result` has the destination's sizes, and nothing else refers to it.
+  void overwrite(const TensorRef& destination, const TensorRef& result);
+  // In row-major order of the domain.
+  void scatter(const TensorRef& destination, const Sizes& domain, Combine combine,
+               const std::function<Update(const Index&)>& update);
+
+  // For the recorder.
+  void set_origin(std::string op) { origin_ = std::move(op); }
+  int version_of(const TensorRef& tensor) const { return storages_[tensor.storage].version; }
+  // The slots of the inputs written so far, in order of first write.
+  const std::vector<int>& written_inputs() const { return written_; }
+  const std::vector<Expr>& scalar_conditions() const { return scalar_conditions_; }
+  Trace finish(std::vector<int> outputs) &&;
+
+ private:
+  struct Storage {
+    int version;
+    int input;  // the Input node, or -1
+  };
+
+  TraceNode new_node(TraceNode::Kind kind, DType dtype, Geometry& geometry) const;
+  TensorRef add_tensor(TraceNode node, Geometry geometry);
+  bool may_read(const Expr& x, int version) const;
+  void add_scatter(const TensorRef& destination, const Sizes& domain, Combine combine, bool distinct,
+                   const std::function<Update(const Index&)>& update);
+  void set_version(const TensorRef& tensor, int version);
+
+  DType default_float_;
+  Trace trace_;
+  std::vector<Storage> storages_;
+  std::vector<int64_t> hints_;
+  std::vector<Expr> scalar_conditions_;
+  std::vector<int> written_;
+  std::unordered_set<Fingerprint, Fingerprint::Hash> checks_made_;
+  int identities_ = 0;
+  std::string origin_;
+};
+
+}  // namespace tiercel

@@ -1,0 +1,44 @@
+// Errors. A user's mistake, a gap in Tiercel and a bug in Tiercel are three different things.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace tiercel {
+
+// Front ends map these onto their own exception types.
+enum class ErrorKind { Runtime, Index, Type, Value, Syntax, Internal };
+
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  ErrorKind kind() const { return kind_; }
+
+ private:
+  ErrorKind kind_;
+};
+
+// A valid use of an op that Tiercel does not implement. A host that has the op runs it instead.
+class Unsupported : public Error {
+ public:
+  explicit Unsupported(const std::string& what) : Error(ErrorKind::Runtime, what) {}
+};
+
+template <typename... Ts>
+[[noreturn]] void fail(ErrorKind kind, fmt::format_string<Ts...> format, Ts&&... values) {
+  throw Error(kind, fmt::format(format, std::forward<Ts>(values)...));
+}
+
+template <typename... Ts>
+[[noreturn]] void fail(fmt::format_string<Ts...> format, Ts&&... values) {
+  throw Error(ErrorKind::Runtime, fmt::format(format, std::forward<Ts>(values)...));
+}
+
+[[noreturn]] inline void bug(std::string_view what) {
+  throw Error(ErrorKind::Internal, "internal error in Tiercel: " + std::string(what));
+}
+
+}  // namespace tiercel

@@ -1,0 +1,36 @@
+// Values that are neither tensors nor containers.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "ir/dtype.h"
+
+namespace tiercel {
+
+using None = std::monostate;
+
+// A memory format, a layout or a device, by PyTorch's name for it.
+struct Keyword {
+  std::string name;
+  bool operator==(const Keyword&) const = default;
+};
+
+bool is_keyword(std::string_view name);
+
+// Something of the host's that Tiercel only carries from one of the host's ops to another.
+struct Opaque {
+  std::shared_ptr<void> handle;
+  bool operator==(const Opaque&) const = default;
+};
+
+using Literal = std::variant<None, bool, int64_t, double, DType, Keyword, std::string, Opaque>;
+
+// Bit for bit: NaN is itself, and 0.0 is not -0.0.
+bool identical(const Literal& a, const Literal& b);
+
+// As the text form writes it.
+std::string to_string(const Literal& literal);
+
+}  // namespace tiercel

@@ -1,0 +1,89 @@
+#include "ir/op.h"
+
+#include <unordered_map>
+
+#include "ir/ops/families.h"
+#include "ir/ops/mutation.h"
+
+namespace tiercel {
+namespace {
+
+struct Registry {
+  Registry() {
+    define_all_ops(table);
+    for (const Op& op : table.ops()) {
+      if (!by_name.emplace(op.name, &op).second) bug(op.name + " is defined twice");
+    }
+  }
+
+  OpTable table;
+  std::unordered_map<std::string_view, const Op*> by_name;
+};
+
+const Registry& registry() {
+  // Never destroyed: other threads may still be in a call when the process exits.
+  static const Registry* const instance = new Registry;
+  return *instance;
+}
+
+Arg to_arg(const Operand& operand) {
+  if (const auto* literal = std::get_if<Literal>(&operand.value)) return *literal;
+  Arg::List items;
+  for (const Operand& item : std::get<std::vector<Operand>>(operand.value)) items.push_back(to_arg(item));
+  return items;
+}
+
+}  // namespace
+
+void OpTable::define(std::string_view signature, OpBody body) {
+  Schema schema = Schema::parse(signature);
+  std::string name = schema.name;
+  if (const size_t colons = name.find("::"); colons != std::string::npos) {
+    name.replace(colons, 2, ".");
+  } else {
+    name = "aten." + name + (name.find('.') == std::string::npos ? ".default" : "");
+  }
+  ops_.push_back({std::move(name), std::string(signature), std::move(schema), std::move(body)});
+}
+
+void OpTable::define_with_inplace(std::string_view signature, const OpBody& body) {
+  define(signature, body);
+  std::string inplace(signature);
+  inplace.insert(inplace.find("(Tensor ") + std::string_view("(Tensor").size(), "(a!)");
+  inplace.insert(inplace.find_first_of(".("), "_");
+  define_inplace(inplace, body);
+}
+
+void OpTable::define_inplace(std::string_view signature, const OpBody& body) {
+  define(signature, [body](Builder& builder, const Args& args) -> Arg {
+    return write_result(builder, args, body(builder, args).tensor());
+  });
+}
+
+const std::deque<Op>& all_ops() { return registry().table.ops(); }
+
+const Op* find_op(std::string_view name) {
+  const auto found = registry().by_name.find(name);
+  return found == registry().by_name.end() ? nullptr : found->second;
+}
+
+std::vector<const Op*> find_overloads(std::string_view name) {
+  std::vector<const Op*> overloads;
+  for (const Op& op : all_ops()) {
+    if (std::string_view(op.name).substr(0, op.name.rfind('.')) == name) overloads.push_back(&op);
+  }
+  return overloads;
+}
+
+Arg invoke(Builder& builder, std::string_view name, std::vector<Arg> args) {
+  const Op* op = find_op(name);
+  if (!op || !op->body) bug(fmt::format("there is no op {}", name));
+  for (size_t i = args.size(); i < op->schema.formals.size(); ++i) {
+    const std::optional<Operand>& fallback = op->schema.formals[i].default_value;
+    if (!fallback) bug(fmt::format("{} lacks an argument", name));
+    args.push_back(to_arg(*fallback));
+  }
+  return op->body(builder, Args(op->schema, std::move(args)));
+}
+
+}  // namespace tiercel

@@ -1,0 +1,113 @@
+// Convolution in one to three dimensions.
+#include "ir/ops/families.h"
+#include "ir/ops/shapes.h"
+
+namespace tiercel {
+namespace {
+
+struct Convolution {
+  Routine how;
+  bool transposed = false;
+  std::vector<int64_t> output_padding;
+};
+
+Convolution read_settings(const Args& a, size_t dims) {
+  const auto per_dim = [&](std::string_view name, int64_t least) {
+    const std::vector<int64_t> values = a[name].is_none() ? std::vector<int64_t>(dims) : a[name].integers(dims);
+    if (values.size() != dims || std::ranges::min(values) < least) {
+      fail("{} must be {} values of at least {}, but is {}", name, dims, least, describe(a[name].syms()));
+    }
+    return values;
+  };
+  return {{.kind = Routine::Kind::Convolution,
+           .stride = per_dim("stride", 1),
+           .padding = per_dim("padding", 0),
+           .dilation = per_dim("dilation", 1),
+           .groups = a["groups"].integer()},
+          a["transposed"].flag(),
+          per_dim("output_padding", 0)};
+}
+
+Sizes output_sizes(const TensorRef& x, const TensorRef& weight, const Convolution& c) {
+  const int64_t groups = c.how.groups;
+  if (groups <= 0 || weight.sizes[0] % groups != 0 || x.sizes[1] != (c.transposed ? weight.sizes[0] : weight.sizes[1] * groups)) {
+    fail("an input of sizes {} does not fit a weight of sizes {} in {} groups", describe(x.sizes), describe(weight.sizes), groups);
+  }
+  Sizes sizes = {x.sizes[0], c.transposed ? weight.sizes[1] * groups : weight.sizes[0]};
+  for (size_t d = 0; d < c.how.stride.size(); ++d) {
+    const Sym reach = (weight.sizes[d + 2] - 1) * c.how.dilation[d] + 1 - 2 * c.how.padding[d];
+    const Sym& size = x.sizes[d + 2];
+    sizes.push_back(c.transposed ? (size - 1) * c.how.stride[d] + reach + c.output_padding[d]
+                                 : (size - reach) / c.how.stride[d] + 1);
+    if (sizes.back() < 1) fail("a weight of sizes {} is too large for an input of sizes {}", describe(weight.sizes), describe(x.sizes));
+  }
+  return sizes;
+}
+
+// For what the routine lacks: other dtypes, and transposed convolution.
+TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Convolution& c, const Geometry& result) {
+  const Sym inputs = x.sizes[1] / c.how.groups;
+  const Sym outputs = result.sizes[1] / c.how.groups;
+  const Sizes window = concatenated({inputs}, subrange(weight.sizes, 2, weight.rank()));
+  return b.reduce(Combine::Sum, x.dtype, result, window, [&](const Index& i, const Index& k) {
+    const Sym channel = i[1] / outputs * inputs + k[0];
+    Index source = {i[0], channel};
+    Index tap = c.transposed ? Index{channel, i[1] % outputs} : Index{i[1], k[0]};
+    Expr inside = boolean(true);
+    for (size_t d = 0; d < c.how.stride.size(); ++d) {
+      const Sym shift = k[d + 1] * c.how.dilation[d] - c.how.padding[d];
+      source.push_back(c.transposed ? (i[d + 2] - shift) / c.how.stride[d] : i[d + 2] * c.how.stride[d] + shift);
+      if (c.transposed) inside = inside & nonnegative(-((i[d + 2] - shift) % c.how.stride[d]));
+      inside = inside & in_range(source.back(), x.sizes[d + 2]);
+      tap.push_back(k[d + 1]);
+    }
+    return b.load(x, source, inside) * b.load(weight, tap);
+  });
+}
+
+TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
+  const TensorRef& weight = a["weight"].tensor();
+  if (weight.rank() < 3 || weight.rank() > 5 || x.rank() != weight.rank()) {
+    fail("an input of sizes {} does not fit a weight of sizes {}", describe(x.sizes), describe(weight.sizes));
+  }
+  require_same_dtype(x, weight);
+  if (x.dtype == DType::Bool) fail("convolution is not defined for bool");
+  const Convolution c = read_settings(a, weight.rank() - 2);
+  Geometry geometry{output_sizes(x, weight, c)};
+  const bool follows_format = x.rank() == 4 || (is_float(x.dtype) && x.dtype != DType::Float64);
+  const bool channels_last = follows_format && (suggests_channels_last(x) || suggests_channels_last(weight));
+  geometry.strides = channels_last ? channels_last_strides(geometry.sizes) : contiguous_strides(geometry.sizes);
+  const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
+  const TensorRef input = convert(b, x, type);
+  const TensorRef filter = convert(b, weight, type);
+  const TensorRef sums = type == DType::Float32 && !c.transposed && !x.empty() && !weight.empty()
+                             ? b.call(c.how, type, geometry, {input, filter})
+                             : as_reduction(b, input, filter, c, geometry);
+  if (a["bias"].is_none()) return convert(b, sums, x.dtype);
+  const TensorRef& bias = a["bias"].tensor();
+  require_same_dtype(x, bias);
+  if (!equal(bias.sizes, Sizes{sums.sizes[1]})) fail("the bias must have {} elements, but has sizes {}", sums.sizes[1].hint(), describe(bias.sizes));
+  return b.map(x.dtype, geometry, [&](const Index& i) { return b.load(sums, i) + b.load(bias, {i[1]}); });
+}
+
+}  // namespace
+
+void define_convolution_ops(OpTable& table) {
+  table.define(
+      "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, "
+      "bool transposed, SymInt[] output_padding, SymInt groups)",
+      [](Builder& b, const Args& a) -> Arg { return convolve(b, a.self(), a); });
+  for (const int dims : {1, 2, 3}) {
+    table.define(fmt::format("conv{0}d(Tensor input, Tensor weight, Tensor? bias=None, SymInt[{0}] stride=1, "
+                             "SymInt[{0}] padding=0, SymInt[{0}] dilation=1, SymInt groups=1)",
+                             dims),
+                 [dims](Builder& b, const Args& a) -> Arg {
+                   const int rank = a.self().rank();
+                   if (rank == dims + 1) return select(b, convolve(b, unsqueeze(b, a.self(), 0), a), 0, 0);
+                   if (rank != dims + 2) fail("expected {} or {} dimensions, but got {}", dims + 1, dims + 2, rank);
+                   return convolve(b, a.self(), a);
+                 });
+  }
+}
+
+}  // namespace tiercel

@@ -1,0 +1,77 @@
+#include "ir/ops/elementwise.h"
+
+#include <array>
+#include <cmath>
+
+#include "ir/ops/shapes.h"
+
+namespace tiercel {
+
+DType result_type(const Builder& b, const Arg::List& operands) {
+  // Tensors with dimensions outrank 0-d tensors, which outrank numbers, unless the lower is of a higher category.
+  std::array<std::optional<DType>, 3> by_rank;
+  for (const Arg& operand : operands) {
+    const int rank = operand.is_tensor() ? static_cast<int>(operand.tensor().rank() == 0) : 2;
+    DType dtype = operand.is_tensor() ? operand.tensor().dtype : operand.number()->type;
+    if (rank == 2 && is_float(dtype)) dtype = b.default_float();
+    by_rank[rank] = promote_types(by_rank[rank].value_or(dtype), dtype);
+  }
+  std::optional<DType> result;
+  for (const std::optional<DType>& dtype : by_rank) {
+    if (dtype && (!result || category_of(*dtype) > category_of(*result))) result = dtype;
+  }
+  return result.value();
+}
+
+Geometry elementwise_geometry(const Arg::List& operands, DType common) {
+  Sizes sizes;
+  std::vector<Geometry> geometries;
+  for (const Arg& operand : operands) {
+    Geometry& geometry = geometries.emplace_back();
+    if (!operand.is_tensor()) continue;
+    const TensorRef& x = operand.tensor();
+    geometry = {x.sizes, x.dtype == common ? x.strides : preserved_strides(x)};
+    sizes = broadcast_sizes(sizes, x.sizes);
+  }
+  Sizes strides = elementwise_strides(sizes, geometries);
+  return {std::move(sizes), std::move(strides)};
+}
+
+Expr value_at(const Builder& b, const Arg& operand, const Index& index) {
+  return operand.is_tensor() ? load_broadcast(b, operand.tensor(), index) : operand.number();
+}
+
+TensorRef elementwise(Builder& b, const Arg::List& operands, DType common, DType result, const Formula& formula) {
+  return b.map(result, elementwise_geometry(operands, common), [&](const Index& i) {
+    Values values;
+    for (const Arg& operand : operands) values.push_back(cast(value_at(b, operand, i), common));
+    return formula(values);
+  });
+}
+
+TensorRef elementwise(Builder& b, const Arg::List& operands, DType dtype, const Formula& formula) {
+  return elementwise(b, operands, dtype, dtype, formula);
+}
+
+Expr scalar_like(const Arg& number, const Expr& like) { return cast(number.number(), like->type); }
+
+Expr checked_scalar(Builder& b, const Arg& number, DType dtype) {
+  const Expr value = number.number();
+  const bool always_fits = dtype == DType::Bool || value->type == DType::Bool || dtype == value->type ||
+                           (value->type == DType::Int64 && highest_of(dtype) > highest_of(DType::Int64));
+  if (!always_fits) {
+    // An integer may wrap into uint8, so that `x + -1` works.
+    const bool wraps = dtype == DType::UInt8 && value->type == DType::Int64;
+    Expr fits = (value >= (wraps ? -highest_of(dtype) : lowest_of(dtype))) & (value <= highest_of(dtype));
+    if (is_float(dtype) && is_float(value->type)) fits = fits | ~(abs(value) < HUGE_VAL);
+    if (!b.holds(fits)) fail("value cannot be converted to type {} without overflow", name_of(dtype));
+  }
+  return cast(value, dtype);
+}
+
+void define_binary(OpTable& table, std::string_view name, const OpBody& body) {
+  table.define_with_inplace(fmt::format("{}.Tensor(Tensor self, Tensor other)", name), body);
+  table.define_with_inplace(fmt::format("{}.Scalar(Tensor self, Scalar other)", name), body);
+}
+
+}  // namespace tiercel

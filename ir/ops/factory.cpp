@@ -1,0 +1,88 @@
+// Ops that make tensors from nothing but sizes and numbers. `empty` gives zeros.
+#include <cmath>
+
+#include "ir/ops/elementwise.h"
+#include "ir/ops/families.h"
+#include "ir/ops/shapes.h"
+
+namespace tiercel {
+namespace {
+
+// With no value, the op's `fill_value` is used.
+OpBody filled(std::optional<int> value) {
+  return [value](Builder& b, const Args& a) -> Arg {
+    require_plain_tensor_options(a);
+    const Arg fill = value ? Arg(Sym(*value)) : a["fill_value"];
+    const Arg& like = a["self"];
+    const DType implied = value ? b.default_float() : result_type(b, {fill});
+    const DType dtype = a["dtype"].dtype_or(like.is_tensor() ? like.tensor().dtype : implied);
+    Geometry geometry = a["size"].is_none() ? Geometry(like.tensor()) : Geometry{a["size"].syms()};
+    if (geometry.strides.empty()) geometry.strides = contiguous_strides(geometry.sizes);
+    geometry.strides = format_strides(a["memory_format"], geometry);
+    const Expr element = checked_scalar(b, fill, dtype);
+    return b.map(dtype, std::move(geometry), [&](const Index&) { return element; });
+  };
+}
+
+Arg arange(Builder& b, const Args& a) {
+  require_plain_tensor_options(a);
+  const Arg start = a["start"].is_none() ? Arg(Sym(0)) : a["start"];
+  const Arg step = a["step"].is_none() ? Arg(Sym(1)) : a["step"];
+  const bool whole = !start.is_real() && !a["end"].is_real() && !step.is_real();
+  const DType dtype = a["dtype"].dtype_or(whole ? DType::Int64 : b.default_float());
+  if (dtype == DType::Bool || (!whole && !is_float(dtype))) throw Unsupported("arange of bools, or of floats as integers");
+  if (whole) {
+    const Sym stride = step.sym();
+    const Sym distance = a["end"].sym() - start.sym();
+    if (stride == 0) fail("the step cannot be zero");
+    if (stride > 0 ? distance < 0 : distance > 0) fail("the bounds are inconsistent with the step's sign");
+    const Sym count = stride > 0 ? ceil_div(distance, stride) : ceil_div(-distance, -stride);
+    return b.map(dtype, {{count}}, [&](const Index& i) { return position(start.sym() + i[0] * stride); });
+  }
+  const auto pinned = [&](const Arg& number) { return b.pin(cast(number.number(), DType::Float64)); };
+  const double first = pinned(start);
+  const double stride = pinned(step);
+  const double count = std::ceil((pinned(a["end"]) - first) / stride);
+  if (!(count >= 0 && count < 0x1p62)) fail("the bounds and the step give no finite, nonnegative length");
+  return b.map(dtype, {{static_cast<int64_t>(count)}},
+               [&](const Index& i) { return first + stride * cast(position(i[0]), DType::Float64); });
+}
+
+Arg eye(Builder& b, const Args& a) {
+  require_plain_tensor_options(a);
+  const Sizes sizes = {a["n"].sym(), (a["m"].is_none() ? a["n"] : a["m"]).sym()};
+  return b.map(a["dtype"].dtype_or(b.default_float()), {sizes}, [](const Index& i) { return in_range(i[0] - i[1], 1); });
+}
+
+}  // namespace
+
+void define_factory_ops(OpTable& table) {
+  const auto define = [&](const std::string& name, std::string_view arguments, const OpBody& body) {
+    const bool has_format = name.ends_with("_like") || name.ends_with("memory_format");
+    table.define(fmt::format("{}({}, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, "
+                             "bool? pin_memory=None{})",
+                             name, arguments, has_format ? ", MemoryFormat? memory_format=None" : ""),
+                 body);
+  };
+  for (const std::string name : {"empty", "zeros", "ones"}) {
+    const OpBody body = filled(name == "ones" ? 1 : 0);
+    define(name == "empty" ? "empty.memory_format" : name, "SymInt[] size", body);
+    define(name + "_like", "Tensor self", body);
+    define("new_" + name, "Tensor self, SymInt[] size", body);
+  }
+  define("full", "SymInt[] size, Scalar fill_value", filled({}));
+  define("full_like", "Tensor self, Scalar fill_value", filled({}));
+  define("new_full", "Tensor self, SymInt[] size, Scalar fill_value", filled({}));
+  define("scalar_tensor", "Scalar s", [](Builder& b, const Args& a) -> Arg {
+    require_plain_tensor_options(a);
+    const DType dtype = a["dtype"].dtype_or(b.default_float());
+    return b.map(dtype, {}, [&](const Index&) { return checked_scalar(b, a["s"], dtype); });
+  });
+  define("arange", "Scalar end", arange);
+  define("arange.start", "Scalar start, Scalar end", arange);
+  define("arange.start_step", "Scalar start, Scalar end, Scalar step=1", arange);
+  define("eye", "SymInt n", eye);
+  define("eye.m", "SymInt n, SymInt m", eye);
+}
+
+}  // namespace tiercel

@@ -1,0 +1,46 @@
+// The op table's contents, one family a file.
+#pragma once
+
+#include "ir/op.h"
+
+namespace tiercel {
+
+void define_activation_ops(OpTable& table);
+void define_arithmetic_ops(OpTable& table);
+void define_attention_ops(OpTable& table);
+void define_concatenation_ops(OpTable& table);
+void define_convolution_ops(OpTable& table);
+void define_copy_ops(OpTable& table);
+void define_factory_ops(OpTable& table);
+void define_gather_ops(OpTable& table);
+void define_logic_ops(OpTable& table);
+void define_math_ops(OpTable& table);
+void define_matmul_ops(OpTable& table);
+void define_normalization_ops(OpTable& table);
+void define_pooling_ops(OpTable& table);
+void define_python_ops(OpTable& table);
+void define_reduction_ops(OpTable& table);
+void define_scatter_ops(OpTable& table);
+void define_view_ops(OpTable& table);
+
+inline void define_all_ops(OpTable& table) {
+  define_activation_ops(table);
+  define_arithmetic_ops(table);
+  define_attention_ops(table);
+  define_concatenation_ops(table);
+  define_convolution_ops(table);
+  define_copy_ops(table);
+  define_factory_ops(table);
+  define_gather_ops(table);
+  define_logic_ops(table);
+  define_math_ops(table);
+  define_matmul_ops(table);
+  define_normalization_ops(table);
+  define_pooling_ops(table);
+  define_python_ops(table);
+  define_reduction_ops(table);
+  define_scatter_ops(table);
+  define_view_ops(table);
+}
+
+}  // namespace tiercel

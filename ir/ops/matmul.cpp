@@ -1,0 +1,112 @@
+// Matrix products.
+#include "ir/ops/matmul.h"
+
+#include "ir/ops/elementwise.h"
+#include "ir/ops/families.h"
+#include "ir/ops/shapes.h"
+
+namespace tiercel {
+namespace {
+
+// A matrix-vector product up to this many multiplications is quicker as a fused reduction than as a library call.
+constexpr int64_t kMostFusedProducts = 1 << 16;
+
+// The batch sizes are already equal.
+TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) {
+  const int row = x.rank() - 2;
+  const int column = x.rank() - 1;
+  const Sizes sizes = with(x.sizes, column, y.sizes[column]);
+  const Sym& depth = x.sizes[column];
+  const Sym work = product(sizes) * depth;
+  const bool small = (sizes[row].is(1) || sizes[column].is(1)) && work.is_constant() && work.hint() <= kMostFusedProducts;
+  if (x.dtype == DType::Float32 && !work.is(0) && !small) {
+    return b.call({.kind = Routine::Kind::MatMul}, x.dtype, {sizes}, {x, y});
+  }
+  return b.reduce(Combine::Sum, x.dtype, {sizes}, {depth}, [&](const Index& i, const Index& k) {
+    return b.load(x, with(i, column, k[0])) * b.load(y, with(i, row, k[0]));
+  });
+}
+
+TensorRef matmul(Builder& b, const TensorRef& x, const TensorRef& y) {
+  return convert(b, matmul_unrounded(b, x, y), x.dtype);
+}
+
+void require_ranks(const TensorRef& x, const TensorRef& y, int x_rank, int y_rank) {
+  if (x.rank() != x_rank || y.rank() != y_rank || (x_rank == 3 && x.sizes[0] != y.sizes[0])) {
+    fail("expected {}-D and {}-D operands, but got sizes {} and {}", x_rank, y_rank, describe(x.sizes), describe(y.sizes));
+  }
+}
+
+OpBody product_of_ranks(int x_rank, int y_rank) {
+  return [=](Builder& b, const Args& a) -> Arg {
+    require_ranks(a.self(), a.at(1).tensor(), x_rank, y_rank);
+    return matmul(b, a.self(), a.at(1).tensor());
+  };
+}
+
+TensorRef add_to_product(Builder& b, const TensorRef& product, const TensorRef& addend, const Expr& beta, const Expr& alpha) {
+  const TensorRef term = expand(b, addend, product.sizes);
+  const DType type = compute_type(product.dtype);
+  // With beta 0 the addend is not read, so its NaNs do not spread.
+  const bool ignored = b.holds(eq(beta, 0));
+  return b.map(addend.dtype, {product.sizes}, [&](const Index& i) {
+    const Expr scaled = b.load(product, i) * cast(alpha, type);
+    return ignored ? scaled : scaled + b.load(term, i) * cast(beta, type);
+  });
+}
+
+OpBody added_product(int x_rank, int y_rank) {
+  return [=](Builder& b, const Args& a) -> Arg {
+    const TensorRef& x = a.at(1).tensor();
+    const TensorRef& y = a.at(2).tensor();
+    require_ranks(x, y, x_rank, y_rank);
+    require_same_dtype(a.self(), x);
+    return add_to_product(b, matmul_unrounded(b, x, y), a.self(), a["beta"].number(), a["alpha"].number());
+  };
+}
+
+Arg linear(Builder& b, const Args& a) {
+  const TensorRef& weight = a["weight"].tensor();
+  if (weight.rank() != 1 && weight.rank() != 2) fail("the weight must be 1-D or 2-D, but has sizes {}", describe(weight.sizes));
+  const TensorRef transposed = transpose(b, weight, 0, weight.rank() - 1);
+  if (a["bias"].is_none()) return matmul(b, a.self(), transposed);
+  require_same_dtype(a.self(), a["bias"].tensor());
+  const Expr one = constant(DType::Int64, 1);
+  return add_to_product(b, matmul_unrounded(b, a.self(), transposed), a["bias"].tensor(), one, one);
+}
+
+}  // namespace
+
+TensorRef matmul_unrounded(Builder& b, const TensorRef& x, const TensorRef& y) {
+  require_same_dtype(x, y);
+  if (x.dtype == DType::Bool) fail("a matrix product is not defined for bool");
+  if (x.rank() == 0 || y.rank() == 0 || x.sizes.back() != y.sizes[std::max(y.rank() - 2, 0)]) {
+    fail("sizes {} and {} cannot be multiplied", describe(x.sizes), describe(y.sizes));
+  }
+  const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
+  TensorRef left = convert(b, x.rank() == 1 ? unsqueeze(b, x, 0) : x, type);
+  TensorRef right = convert(b, y.rank() == 1 ? unsqueeze(b, y, 1) : y, type);
+  const auto matrix = [](const TensorRef& t) { return subrange(t.sizes, t.rank() - 2, t.rank()); };
+  Sizes sizes = broadcast_sizes(subrange(left.sizes, 0, left.rank() - 2), subrange(right.sizes, 0, right.rank() - 2));
+  left = expand(b, left, concatenated(sizes, matrix(left)));
+  right = expand(b, right, concatenated(sizes, matrix(right)));
+  if (x.rank() > 1) sizes.push_back(matrix(left)[0]);
+  if (y.rank() > 1) sizes.push_back(matrix(right)[1]);
+  return b.view(multiply_matrices(b, left, right), {sizes, contiguous_strides(sizes)}, 0);
+}
+
+void define_matmul_ops(OpTable& table) {
+  table.define("matmul(Tensor self, Tensor other)",
+               [](Builder& b, const Args& a) -> Arg { return matmul(b, a.self(), a.at(1).tensor()); });
+  table.define("mm(Tensor self, Tensor mat2)", product_of_ranks(2, 2));
+  table.define("bmm(Tensor self, Tensor mat2)", product_of_ranks(3, 3));
+  table.define("mv(Tensor self, Tensor vec)", product_of_ranks(2, 1));
+  table.define("dot(Tensor self, Tensor tensor)", product_of_ranks(1, 1));
+  const std::string scales = ", *, Scalar beta=1, Scalar alpha=1)";
+  table.define_with_inplace("addmm(Tensor self, Tensor mat1, Tensor mat2" + scales, added_product(2, 2));
+  table.define_with_inplace("baddbmm(Tensor self, Tensor batch1, Tensor batch2" + scales, added_product(3, 3));
+  table.define_with_inplace("addmv(Tensor self, Tensor mat, Tensor vec" + scales, added_product(2, 1));
+  table.define("linear(Tensor input, Tensor weight, Tensor? bias=None)", linear);
+}
+
+}  // namespace tiercel

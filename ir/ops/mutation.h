@@ -1,0 +1,14 @@
+// Eager's rules for ops that write to a tensor.
+#pragma once
+
+#include "ir/arg.h"
+
+namespace tiercel {
+
+// Raises where eager can tell that the two share some elements but not all.
+void reject_partial_overlap(const TensorRef& written, const TensorRef& read);
+
+// Finishes the in-place form of an op, whose functional form gave `result`.
+TensorRef write_result(Builder& b, const Args& args, const TensorRef& result);
+
+}  // namespace tiercel

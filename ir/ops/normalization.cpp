@@ -1,0 +1,189 @@
+// Softmax and the norm layers. Variances take two passes, which fuse: one pass would cancel catastrophically.
+#include "ir/ops/families.h"
+#include "ir/ops/reducer.h"
+#include "ir/ops/shapes.h"
+
+namespace tiercel {
+namespace {
+
+DType softmax_dtype(const Args& a) {
+  if (a["half_to_float"].flag()) fail("half_to_float is not supported on the CPU");
+  const DType dtype = a["dtype"].dtype_or(a.self().dtype);
+  if (!is_float(dtype)) fail("expected a floating-point dtype, but got {}", name_of(dtype));
+  return dtype;
+}
+
+OpBody softmax_op(bool zero_if_all_masked) {
+  return [=](Builder& b, const Args& a) -> Arg {
+    return softmax(b, a.self(), wrap_dim(a["dim"], a.self().rank()), softmax_dtype(a), zero_if_all_masked);
+  };
+}
+
+Arg log_softmax(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  const DType dtype = softmax_dtype(a);
+  const Reducer rows(b, x.sizes, a["dim"]);
+  const auto value = [&](const Index& i) { return cast(b.load(x, i), dtype); };
+  const TensorRef peak = rows.reduce(Combine::Max, compute_type(dtype), value);
+  const auto shifted = [&](const Index& i) { return value(i) - rows.at(peak, i); };
+  const TensorRef total = rows.reduce(Combine::Sum, peak.dtype, [&](const Index& i) { return exp(shifted(i)); });
+  const TensorRef log_total = b.map(peak.dtype, {total.sizes}, [&](const Index& i) { return log(b.load(total, i)); });
+  return b.map(dtype, {x.sizes}, [&](const Index& i) { return shifted(i) - rows.at(log_total, i); });
+}
+
+struct Moments {
+  TensorRef mean, variance, inverse_std;
+};
+
+Moments moments_of(Builder& b, const Reducer& reducer, const TensorRef& x, const Arg& eps) {
+  const DType type = compute_type(x.dtype);
+  const TensorRef mean = reducer.mean(type, [&](const Index& i) { return b.load(x, i); });
+  const TensorRef variance = reducer.mean(type, [&](const Index& i) {
+    const Expr deviation = b.load(x, i) - reducer.at(mean, i);
+    return deviation * deviation;
+  });
+  return {mean, variance,
+          b.map(type, {mean.sizes}, [&](const Index& i) { return 1 / sqrt(b.load(variance, i) + cast(eps.number(), type)); })};
+}
+
+// A weight, a bias or a statistic has the input's dtype, or float32 beside a 16-bit input.
+void check_parameter(const Args& a, std::string_view name, const Sizes& sizes) {
+  if (a[name].is_none()) return;
+  const TensorRef& parameter = a[name].tensor();
+  if (!equal(parameter.sizes, sizes)) fail("{} must have sizes {}, but has {}", name, describe(sizes), describe(parameter.sizes));
+  if (parameter.dtype != compute_type(a.self().dtype)) require_same_dtype(a.self(), parameter);
+}
+
+Expr affine(Builder& b, const Args& a, Expr value, const Index& where) {
+  if (!a["weight"].is_none()) value = value * cast(b.load(a["weight"].tensor(), where), value->type);
+  if (!a["bias"].is_none()) value = value + cast(b.load(a["bias"].tensor(), where), value->type);
+  return value;
+}
+
+// The first of the trailing dimensions that `normalized_shape` names.
+int first_normalized_dim(const Args& a) {
+  const TensorRef& x = a.self();
+  require_float(x);
+  const Sizes shape = a["normalized_shape"].syms();
+  const int first = x.rank() - static_cast<int>(shape.size());
+  if (shape.empty() || first < 0 || !equal(subrange(x.sizes, first, x.rank()), shape)) {
+    fail("sizes {} do not end in the normalized shape {}", describe(x.sizes), describe(shape));
+  }
+  return first;
+}
+
+Reducer trailing_dims(Builder& b, const TensorRef& x, int first) {
+  std::vector<bool> reduced(first, false);
+  reduced.resize(x.rank(), true);
+  return {b, x.sizes, reduced};
+}
+
+Arg native_layer_norm(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  const int first = first_normalized_dim(a);
+  for (const char* name : {"weight", "bias"}) check_parameter(a, name, subrange(x.sizes, first, x.rank()));
+  const Reducer rows = trailing_dims(b, x, first);
+  const Moments moments = moments_of(b, rows, x, a["eps"]);
+  const TensorRef result = b.map(x.dtype, {x.sizes}, [&](const Index& i) {
+    return affine(b, a, (b.load(x, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i), subrange(i, first, x.rank()));
+  });
+  const Arg& parameter = a["weight"].is_none() ? a["bias"] : a["weight"];
+  const DType saved = parameter.is_none() ? x.dtype : parameter.tensor().dtype;
+  const TensorRef mean = rows.count() == 0 ? b.map(saved, {moments.mean.sizes}, [&](const Index&) { return constant(saved, 0); })
+                                           : convert(b, moments.mean, saved);
+  return Arg::List{result, rows.shaped(mean, true), rows.shaped(convert(b, moments.inverse_std, saved), true)};
+}
+
+Arg group_norm(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  require_float(x);
+  const int64_t groups = a["num_groups"].integer();
+  if (x.rank() < 2 || groups <= 0 || x.sizes[1] % groups != 0) {
+    fail("the channels of sizes {} do not divide into {} groups", describe(x.sizes), groups);
+  }
+  for (const char* name : {"weight", "bias"}) check_parameter(a, name, {x.sizes[1]});
+  const Sym width = x.sizes[1] / groups;
+  const auto split_channels = [&](const Sizes& strides) {
+    return Geometry{inserted(with(x.sizes, 1, width), 1, groups), inserted(strides, 1, strides[1] * width)};
+  };
+  const TensorRef grouped = b.view(x, split_channels(x.strides), x.offset);
+  const Reducer rows = trailing_dims(b, grouped, 2);
+  const Moments moments = moments_of(b, rows, grouped, a["eps"]);
+  const Sizes strides = suggested_strides(x, x.sizes);
+  const TensorRef result = b.map(x.dtype, split_channels(strides), [&](const Index& i) {
+    const Expr normal = (b.load(grouped, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i);
+    return affine(b, a, normal, {i[1] * width + i[2]});
+  });
+  return b.view(result, {x.sizes, strides}, 0);
+}
+
+void update_running(Builder& b, const Arg& running, const Expr& momentum, const Builder::Element& batch) {
+  if (running.is_none()) return;
+  b.assign(running.tensor(), [&](const Index& i) {
+    const Expr rate = cast(momentum, batch(i)->type);
+    return rate * batch(i) + (1 - rate) * cast(b.load(running.tensor(), i), rate->type);
+  });
+}
+
+Arg batch_norm(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  require_float(x);
+  if (x.rank() < 2) fail("expected at least 2 dimensions, but got sizes {}", describe(x.sizes));
+  const Sizes channels = {x.sizes[1]};
+  for (const char* name : {"weight", "bias", "running_mean", "running_var"}) check_parameter(a, name, channels);
+  const DType type = compute_type(x.dtype);
+  const bool training = a["training"].flag() && !x.empty();
+  std::vector<bool> others(x.rank(), true);
+  others[1] = false;
+  const Reducer reducer(b, x.sizes, others);
+  if (x.empty()) return copy_of(b, x, x.dtype, preserved_strides(x));
+  if (!training && (a["running_mean"].is_none() || a["running_var"].is_none())) fail("evaluation needs running statistics");
+  const Moments moments = training ? moments_of(b, reducer, x, a["eps"])
+                                   : Moments{a["running_mean"].tensor(), a["running_var"].tensor(), {}};
+  const auto parameter = [&](std::string_view name, const Index& c, int otherwise) {
+    return a[name].is_none() ? constant(type, otherwise) : cast(b.load(a[name].tensor(), c), type);
+  };
+  const TensorRef scale = b.map(type, {channels}, [&](const Index& c) {
+    return 1 / sqrt(cast(b.load(moments.variance, c), type) + cast(a["eps"].number(), type)) * parameter("weight", c, 1);
+  });
+  const TensorRef shift = b.map(type, {channels}, [&](const Index& c) {
+    return parameter("bias", c, 0) - cast(b.load(moments.mean, c), type) * b.load(scale, c);
+  });
+  const Sizes strides = is_contiguous(x) ? contiguous_strides(x.sizes) : suggested_strides(x, x.sizes);
+  const TensorRef result = b.map(x.dtype, {x.sizes, strides}, [&](const Index& i) {
+    return b.load(x, i) * b.load(scale, {i[1]}) + b.load(shift, {i[1]});
+  });
+  if (training) {
+    const Expr count = cast(position(reducer.count()), type);
+    update_running(b, a["running_mean"], a["momentum"].number(), [&](const Index& c) { return b.load(moments.mean, c); });
+    update_running(b, a["running_var"], a["momentum"].number(),
+                   [&](const Index& c) { return b.load(moments.variance, c) * count / (count - 1); });
+  }
+  return result;
+}
+
+}  // namespace
+
+void define_normalization_ops(OpTable& table) {
+  table.define("softmax.int(Tensor self, int dim, ScalarType? dtype=None)", softmax_op(false));
+  table.define("_softmax(Tensor self, int dim, bool half_to_float)", softmax_op(false));
+  table.define("_safe_softmax(Tensor self, int dim, ScalarType? dtype=None)", softmax_op(true));
+  table.define("log_softmax.int(Tensor self, int dim, ScalarType? dtype=None)", log_softmax);
+  table.define("_log_softmax(Tensor self, int dim, bool half_to_float)", log_softmax);
+  table.define("native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps)",
+               native_layer_norm);
+  table.define(
+      "layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+      "bool cudnn_enable=True)",
+      [](Builder& b, const Args& a) -> Arg { return native_layer_norm(b, a).list().front(); });
+  table.define(
+      "group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+      "bool cudnn_enabled=True)",
+      group_norm);
+  table.define(
+      "batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, "
+      "float momentum, float eps, bool cudnn_enabled)",
+      batch_norm);
+}
+
+}  // namespace tiercel

@@ -1,0 +1,215 @@
+// Max, average and adaptive pooling in one to three dimensions, and their backward ops. A window is a loop under a
+// mask, so it can be of any size.
+#include "ir/ops/families.h"
+#include "ir/ops/indices.h"
+#include "ir/ops/shapes.h"
+
+namespace tiercel {
+namespace {
+
+// How the windows lie along one dimension.
+struct Sweep {
+  Sym input, output;
+  bool adaptive = false;
+  Sym kernel, stride, padding, dilation = 1;
+
+  Sym start(const Sym& o) const { return adaptive ? o * input / output : o * stride - padding; }
+  Sym end(const Sym& o) const { return adaptive ? ceil_div((o + 1) * input, output) : start(o) + (kernel - 1) * dilation + 1; }
+  // The most elements in a window, and the most windows that hold one element.
+  Sym taps() const { return adaptive ? ceil_div(input, output) + 1 : kernel; }
+  Sym overlaps() const { return adaptive ? ceil_div(output, input) + 1 : ceil_div(kernel, stride); }
+  Sym last_window_of(const Sym& i) const { return adaptive ? ceil_div((i + 1) * output, input) - 1 : (i + padding) / stride; }
+  Sym count(const Sym& o, bool with_padding) const {
+    return with_padding ? min(end(o), input + padding) - start(o) : min(end(o), input) - max(start(o), 0);
+  }
+};
+
+Sweep adaptive_sweep(const Sym& input, const Sym& output) {
+  if (output < 0) fail("an output size cannot be negative");
+  if (output > 0 && input % output == 0) return {input, output, false, input / output, input / output, 0};
+  return {input, output, true};
+}
+
+Sweep strided_sweep(const Sym& input, const Args& a, size_t d, size_t dims) {
+  const auto setting = [&](std::string_view name, int64_t least) {
+    const Sizes values = a[name].syms(dims);
+    if (values.size() != dims || values[d] < least) {
+      fail("{} must be {} values of at least {}, but is {}", name, dims, least, describe(values));
+    }
+    return values[d];
+  };
+  Sweep sweep{.input = input, .kernel = setting("kernel_size", 1), .padding = setting("padding", 0)};
+  sweep.stride = a["stride"].syms().empty() ? sweep.kernel : setting("stride", 1);
+  if (!a["dilation"].is_none()) sweep.dilation = setting("dilation", 1);
+  if (sweep.padding * 2 > sweep.kernel) fail("the padding can be at most half of the kernel size");
+  const Sym room = input + sweep.padding - sweep.end(0);
+  const bool ceil_mode = a["ceil_mode"].flag();
+  sweep.output = (ceil_mode ? ceil_div(room, sweep.stride) : room / sweep.stride) + 1;
+  if (ceil_mode && sweep.start(sweep.output - 1) >= input) sweep.output = sweep.output - 1;
+  if (sweep.output < 1) fail("a window of {} does not fit an input of {}", sweep.kernel.hint(), input.hint());
+  return sweep;
+}
+
+class Pool {
+ public:
+  // The windows come from `kernel_size` if the op has one, and otherwise adapt to `output_size` or to the gradient.
+  Pool(Builder& b, const Args& a, int dims) : b_(b), a_(a), x_(a["self"].tensor()), lead_(x_.rank() - dims) {
+    if (lead_ != 1 && lead_ != 2) fail("expected {} or {} dimensions, but got sizes {}", dims + 1, dims + 2, describe(x_.sizes));
+    sizes_ = subrange(x_.sizes, 0, lead_);
+    const Arg& gradient = a["grad_output"];
+    const Sizes asked = a["output_size"].is_none() ? (gradient.is_none() ? Sizes{} : gradient.tensor().sizes) : a["output_size"].syms(dims);
+    if (a["kernel_size"].is_none() && std::ssize(asked) != (gradient.is_none() ? dims : x_.rank())) {
+      fail("expected an output size for each of {} dimensions", dims);
+    }
+    for (int d = 0; d < dims; ++d) {
+      const Sym& input = x_.sizes[lead_ + d];
+      if (input == 0) fail("a pooled dimension cannot be empty, but got sizes {}", describe(x_.sizes));
+      sweeps_.push_back(a["kernel_size"].is_none() ? adaptive_sweep(input, asked[asked.size() - dims + d]) : strided_sweep(input, a, d, dims));
+      sizes_.push_back(sweeps_.back().output);
+    }
+    if (!gradient.is_none() && !equal(gradient.tensor().sizes, sizes_)) {
+      fail("the gradient must have sizes {}, but has {}", describe(sizes_), describe(gradient.tensor().sizes));
+    }
+  }
+
+  TensorRef maxima() const {
+    return over_windows(Combine::Max, x_.dtype, [&](const Index&, const Index& source, const Expr& inside) {
+      return select(inside, b_.load(x_, source, inside), identity_of(Combine::Max, x_.dtype));
+    });
+  }
+
+  // Eager picks the last NaN, or else the first maximum. Keys are ordered so that the greatest is that one.
+  TensorRef winners(const TensorRef& maxima) const {
+    const Sizes plane = contiguous_strides(subrange(x_.sizes, lead_, x_.rank()));
+    const TensorRef keys = over_windows(Combine::Max, DType::Int64, [&](const Index& o, const Index& source, const Expr& inside) {
+      const Expr value = b_.load(x_, source, inside);
+      const Sym place = dot(subrange(source, lead_, x_.rank()), plane);
+      return select(inside & is_nan(value), position(place),
+                    select(inside & eq(value, b_.load(maxima, o)), position(-1 - place), INT64_MIN));
+    });
+    return b_.map(DType::Int64, keys, [&](const Index& o) { return maximum(b_.load(keys, o), ~b_.load(keys, o)); });
+  }
+
+  TensorRef maxima_backward() const {
+    const TensorRef& gradient = a_["grad_output"].tensor();
+    if (!equal(a_["indices"].tensor().sizes, sizes_)) fail("the indices must have sizes {}", describe(sizes_));
+    const TensorRef result = b_.map(x_.dtype, geometry(x_.sizes), [&](const Index&) { return constant(x_.dtype, 0); });
+    const Sizes flat = concatenated(subrange(x_.sizes, 0, lead_), {product(subrange(x_.sizes, lead_, x_.rank()))});
+    const TensorRef planes = reshape(b_, result, flat);
+    const CheckedIndices places(b_, a_["indices"].tensor(), planes, lead_, CheckedIndices::Negative::Fails);
+    b_.scatter(planes, sizes_, Combine::Sum, [&](const Index& o) {
+      return Builder::Update{concatenated(subrange(o, 0, lead_), {places.at(o)}), b_.load(gradient, o)};
+    });
+    return result;
+  }
+
+  TensorRef averages() const {
+    if (!is_float(x_.dtype) && x_.dtype != DType::Int64) require_float(x_);
+    const TensorRef sums = over_windows(Combine::Sum, compute_type(x_.dtype),
+                                        [&](const Index&, const Index& source, const Expr& inside) { return b_.load(x_, source, inside); });
+    return b_.map(x_.dtype, sums, [&](const Index& o) { return averaged(b_.load(sums, o), o); });
+  }
+
+  // Windows are boxes, so the gradient spreads along one dimension at a time.
+  TensorRef averages_backward() const {
+    require_float(x_);
+    const TensorRef& gradient = a_["grad_output"].tensor();
+    const DType type = compute_type(x_.dtype);
+    TensorRef spread = b_.map(type, geometry(sizes_), [&](const Index& o) { return averaged(b_.load(gradient, o), o); });
+    for (int dim = x_.rank() - 1; dim >= lead_; --dim) {
+      const Sweep& sweep = sweeps_[dim - lead_];
+      spread = b_.reduce(Combine::Sum, type, geometry(with(spread.sizes, dim, sweep.input)), {sweep.overlaps()},
+                         [&](const Index& i, const Index& k) {
+                           const Sym o = sweep.last_window_of(i[dim]) - k[0];
+                           return b_.load(spread, with(i, dim, o), in_range(o, sweep.output) & nonnegative(sweep.end(o) - 1 - i[dim]));
+                         });
+    }
+    return convert(b_, spread, x_.dtype);
+  }
+
+ private:
+  Geometry geometry(const Sizes& sizes) const {
+    // Eager's 3-D average pooling ignores the memory format.
+    const bool follows_format = lead_ == 2 && !(sweeps_.size() == 3 && !a_["count_include_pad"].is_none());
+    return {sizes, follows_format ? suggested_strides(x_, sizes) : contiguous_strides(sizes)};
+  }
+
+  TensorRef over_windows(Combine combine, DType dtype,
+                         const std::function<Expr(const Index& o, const Index& source, const Expr& inside)>& element) const {
+    if (Geometry{sizes_}.empty()) return b_.map(dtype, geometry(sizes_), {});
+    Sizes window;
+    for (const Sweep& sweep : sweeps_) window.push_back(sweep.taps());
+    return b_.reduce(combine, dtype, geometry(sizes_), window, [&](const Index& o, const Index& k) {
+      Index source = o;
+      Expr inside = boolean(true);
+      for (size_t d = 0; d < sweeps_.size(); ++d) {
+        const Sweep& sweep = sweeps_[d];
+        const Sym place = sweep.start(o[lead_ + d]) + k[d] * sweep.dilation;
+        inside = inside & (sweep.adaptive ? nonnegative(sweep.end(o[lead_ + d]) - 1 - place) : in_range(place, sweep.input));
+        source[lead_ + d] = place;
+      }
+      return element(o, source, inside);
+    });
+  }
+
+  Expr averaged(const Expr& sum, const Index& o) const {
+    if (const Arg& divisor = a_["divisor_override"]; !divisor.is_none()) {
+      if (divisor.sym() == 0) fail("the divisor cannot be zero");
+      return sum / cast(divisor.number(), sum->type);
+    }
+    Expr count = constant(sum->type, 1);
+    for (size_t d = 0; d < sweeps_.size(); ++d) {
+      count = count * cast(position(sweeps_[d].count(o[lead_ + d], a_["count_include_pad"].flag())), sum->type);
+    }
+    return sum / count;
+  }
+
+  Builder& b_;
+  const Args& a_;
+  const TensorRef& x_;
+  int lead_;  // the batch and channel dimensions
+  std::vector<Sweep> sweeps_;
+  Sizes sizes_;
+};
+
+OpBody pool(int dims, TensorRef (Pool::*result)() const) {
+  return [=](Builder& b, const Args& a) -> Arg { return (Pool(b, a, dims).*result)(); };
+}
+
+OpBody pool_with_indices(int dims) {
+  return [=](Builder& b, const Args& a) -> Arg {
+    const Pool windows(b, a, dims);
+    const TensorRef maxima = windows.maxima();
+    return Arg::List{maxima, windows.winners(maxima)};
+  };
+}
+
+}  // namespace
+
+void define_pooling_ops(OpTable& table) {
+  for (const int dims : {1, 2, 3}) {
+    const auto define = [&](const std::string& signature, const OpBody& body) {
+      table.define(fmt::format(fmt::runtime(signature), dims), body);
+    };
+    const std::string window = "(Tensor self, int[{0}] kernel_size, int[{0}] stride=[], int[{0}] padding=0, ";
+    const std::string max = window + "int[{0}] dilation=1, bool ceil_mode=False)";
+    const std::string average = window + "bool ceil_mode=False, bool count_include_pad=True";
+    define("max_pool{0}d" + max, pool(dims, &Pool::maxima));
+    define("max_pool{0}d_with_indices" + max, pool_with_indices(dims));
+    define("avg_pool{0}d" + average + (dims == 1 ? ")" : ", int? divisor_override=None)"), pool(dims, &Pool::averages));
+    define("adaptive_max_pool{0}d(Tensor self, int[{0}] output_size)", pool_with_indices(dims));
+    define("adaptive_avg_pool{0}d(Tensor self, SymInt[{0}] output_size)", pool(dims, &Pool::averages));
+    if (dims == 1) continue;
+    const std::string backward = "_backward(Tensor grad_output, Tensor self";
+    const std::string settings = ", int[{0}] kernel_size, int[{0}] stride, int[{0}] padding, ";
+    define("_adaptive_avg_pool{0}d(Tensor self, SymInt[{0}] output_size)", pool(dims, &Pool::averages));
+    define("_adaptive_avg_pool{0}d" + backward + ")", pool(dims, &Pool::averages_backward));
+    define("avg_pool{0}d" + backward + settings + "bool ceil_mode, bool count_include_pad, int? divisor_override)",
+           pool(dims, &Pool::averages_backward));
+    define("adaptive_max_pool{0}d" + backward + ", Tensor indices)", pool(dims, &Pool::maxima_backward));
+    define("max_pool{0}d_with_indices" + backward + settings + "int[{0}] dilation, bool ceil_mode, Tensor indices)",
+           pool(dims, &Pool::maxima_backward));
+  }
+}
+
+}  // namespace tiercel

@@ -1,0 +1,46 @@
+// Dimensions, views and copies, as op bodies need them.
+#pragma once
+
+#include "ir/arg.h"
+
+namespace tiercel {
+
+// Counts a negative dimension from the end. A 0-d tensor accepts 0 and -1.
+int wrap_dim(int64_t dim, int rank);
+int wrap_dim(const Arg& dim, int rank);
+// Which dimensions a list names. Naming one twice is an error.
+std::vector<bool> dim_flags(const Arg& dims, int rank);
+
+// Copies of a list of sizes or coordinates, changed in one place.
+Sizes with(Sizes values, int position, const Sym& value);
+Sizes without(Sizes values, int position);
+Sizes inserted(Sizes values, int position, const Sym& value);
+Sizes subrange(const Sizes& values, int begin, int end);
+Sizes concatenated(Sizes a, const Sizes& b);
+
+// Reads a tensor at an index of the sizes that it broadcasts to.
+Expr load_broadcast(const Builder& b, const TensorRef& x, const Index& index);
+
+TensorRef permute(Builder& b, const TensorRef& x, const std::vector<int>& order);
+TensorRef transpose(Builder& b, const TensorRef& x, int first, int second);
+TensorRef unsqueeze(Builder& b, const TensorRef& x, int dim);
+TensorRef expand(Builder& b, const TensorRef& x, const Sizes& sizes);
+TensorRef narrow(Builder& b, const TensorRef& x, int dim, const Sym& start, const Sym& length);
+TensorRef select(Builder& b, const TensorRef& x, int dim, const Sym& index);
+// A view if the strides allow one, and otherwise a copy.
+TensorRef reshape(Builder& b, const TensorRef& x, const Sizes& sizes);
+// Gives a 0-d tensor one dimension.
+TensorRef at_least_1d(Builder& b, const TensorRef& x);
+
+TensorRef copy_of(Builder& b, const TensorRef& x, DType dtype, Sizes strides = {});
+// `x` itself if it has the dtype already.
+TensorRef convert(Builder& b, const TensorRef& x, DType dtype);
+// The strides for a `memory_format` argument. None is preserve_format.
+Sizes format_strides(const Arg& format, const Geometry& like);
+
+// Raises Unsupported for a layout, a device or pinning that Tiercel does not have.
+void require_plain_tensor_options(const Args& args);
+void require_float(const TensorRef& x);
+void require_same_dtype(const TensorRef& x, const TensorRef& y);
+
+}  // namespace tiercel

@@ -1,0 +1,133 @@
+#include <algorithm>
+
+#include "ir/loops.h"
+#include "ir/passes/passes.h"
+#include "jit/policy.h"
+#include "jit/trace_passes.h"
+
+namespace tiercel {
+namespace {
+
+using Kind = TraceNode::Kind;
+
+Expr masked(const Expr& outer, const Expr& inner) { return outer && inner ? outer & inner : outer ? outer : inner; }
+
+Expr body_at(const TraceNode& node, const Index& coords, const Expr& mask) {
+  if (!mask && same(coords, loop_vars(node.sizes))) return node.body;
+  Rewriter substitute;
+  for (int dim = 0; dim < std::ssize(coords); ++dim) substitute.vars[dim] = coords[dim];
+  if (!mask) return substitute(node.body);
+  substitute.loads = [&](const ExprNode& old, const Index& at, const Expr& own) {
+    return load(old.id, old.storage, at, masked(mask, own));
+  };
+  return select(mask, substitute(node.body), 0);
+}
+
+void unroll(TraceNode& node) {
+  const size_t rank = node.sizes.size();
+  const Sym window = product(std::span(node.extents).subspan(rank));
+  if (!window.is_constant() || window.hint() > policy::kMostUnrolledWindow ||
+      window.hint() * cost_of(node.body) > policy::kMostInlinedCost) {
+    return;
+  }
+  const DType type = node.body->type;
+  Expr total = node.combine == Combine::Sum ? identity_of(node.combine, type) : Expr();
+  for (int64_t step = 0; step < window.hint(); ++step) {
+    Rewriter at_step;
+    int64_t rest = step;
+    for (size_t var = node.extents.size(); var-- > rank; rest /= node.extents[var].hint()) {
+      at_step.vars[static_cast<int>(var)] = rest % node.extents[var].hint();
+    }
+    total = total ? apply(op_of(node.combine, type), total, at_step(node.body)) : at_step(node.body);
+  }
+  node.kind = Kind::Map;
+  node.combine = Combine::Replace;
+  node.extents = node.sizes;
+  node.body = cast(total, node.dtype);
+}
+
+class Inliner {
+ public:
+  explicit Inliner(Trace& trace) : trace_(trace), uses_(trace.nodes.size()), stored_(trace.pinned()) {
+    std::vector<int> place_of(trace.nodes.size());
+    for (int place = 0; place < std::ssize(trace.sequence); ++place) {
+      const int id = trace.sequence[place];
+      place_of[id] = place;
+      note_uses(trace.nodes[id], place);
+      if (trace.nodes[id].kind == Kind::Scatter) writes_.push_back({trace.home_of(id), place, true});
+    }
+    for (const auto [input, value] : trace.commits) {
+      if (trace.home_of(value) != input) writes_.push_back({input, place_of[trace.home_of(value)], false});
+    }
+  }
+
+  void run() {
+    std::vector<bool> inlined(trace_.nodes.size());
+    Rewriter expand;
+    expand.loads = [&](const ExprNode& old, const Index& coords, const Expr& mask) {
+      return inlined[old.id] ? body_at(trace_.nodes[old.id], coords, mask) : Expr();
+    };
+    for (int place = 0; place < std::ssize(trace_.sequence); ++place) {
+      const int id = trace_.sequence[place];
+      TraceNode& node = trace_.nodes[id];
+      rewrite_node(node, expand);
+      if (node.kind == Kind::Reduce) unroll(node);
+      inlined[id] = node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) && can_move(node, place, uses_[id].last);
+    }
+  }
+
+ private:
+  struct Uses {
+    double evaluations = 0;
+    int last = 0;
+  };
+
+  struct Write {
+    int home, place;
+    bool is_scatter;
+  };
+
+  void note_uses(const TraceNode& node, int place) {
+    const auto iterations = static_cast<double>(product(node.extents).hint());
+    for_each_load(node.roots(), [&](const Expr& load) {
+      uses_[load->id].evaluations += iterations;
+      uses_[load->id].last = place;
+      if (node.kind == Kind::Call || node.kind == Kind::Check) stored_[load->id] = true;
+    });
+  }
+
+  static bool pays(const TraceNode& node, const Uses& uses) {
+    const double times = uses.evaluations / static_cast<double>(std::max<int64_t>(node.numel().hint(), 1));
+    const int cost = cost_of(node.body);
+    if (times <= 1) return cost <= policy::kMostInlinedCost;
+    if (!(node.body->vars & kReadsData)) return cost <= policy::kMostRecomputedCost;
+    const Expr& copied = node.body->op == ScalarOp::Cast ? node.body->operands.front() : node.body;
+    return copied->op == ScalarOp::Load && cost <= 2 && times <= policy::kMostRecomputations;
+  }
+
+  bool can_move(const TraceNode& node, int from, int to) const {
+    const auto is_input = [&](int id) { return trace_.nodes[id].kind == Kind::Input; };
+    return std::ranges::none_of(writes_, [&](const Write& write) {
+      // A Map may read the memory that it replaces: the memory plan then decides whether it can work in place.
+      if (write.place <= from || write.place > to || (write.place == to && !write.is_scatter)) return false;
+      return std::ranges::any_of(node.reads(), [&](int read) {
+        const int home = trace_.home_of(read);
+        return home == write.home || (trace_.inputs_overlap && is_input(home) && is_input(write.home));
+      });
+    });
+  }
+
+  Trace& trace_;
+  std::vector<Uses> uses_;
+  std::vector<bool> stored_;
+  std::vector<Write> writes_;
+};
+
+}  // namespace
+
+void inline_maps(Trace& trace) {
+  Inliner(trace).run();
+  eliminate_dead_code(trace);
+}
+
+}  // namespace tiercel

@@ -1,0 +1,62 @@
+// Builds Kernel IR. A pure instruction goes into the outermost block that has its operands, and is made only once, so
+// hoisting and sharing need no pass.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+
+#include "jit/kernel_ir.h"
+
+namespace tiercel {
+
+class KernelBuilder {
+ public:
+  explicit KernelBuilder(int lanes);
+
+  int lanes() const { return kernel_.lanes; }
+  Type type(Reg reg) const { return kernel_.instructions[reg].type; }
+  // Whether all lanes are known to be equal.
+  bool is_uniform(Reg reg) const { return facts_[reg].uniform; }
+  void declare_uniform(Reg reg) { facts_[reg].uniform = true; }
+  // How many loops are around it.
+  int depth(Reg reg) const { return facts_[reg].depth; }
+  std::optional<int64_t> constant_value(Reg reg) const;
+
+  Reg pure(Instruction instruction);
+  // Stays where it is put: an effect, or a load of memory that the kernel writes.
+  Reg here(Instruction instruction);
+
+  Reg constant(Type type, int64_t bits);
+  Reg scalar(int64_t value) { return constant(Type::Scalar, value); }
+  Reg broadcast(Type type, Reg scalar);
+  Reg lanes_below(Reg count);
+  // Operands have one type, except for a Select's condition.
+  Reg apply(ScalarOp op, Reg a, Reg b = kNoReg, Reg c = kNoReg);
+  Reg add(Reg a, Reg b) { return apply(ScalarOp::Add, a, b); }
+  Reg multiply(Reg a, Reg b) { return apply(ScalarOp::Mul, a, b); }
+  Reg convert(Type type, Reg x) { return this->type(x) == type ? x : pure({Code::Convert, type, x}); }
+
+  Reg variable(Reg initial) { return here({Code::Variable, type(initial), initial}); }
+  void assign(Reg variable, Reg value) { here({Code::Assign, type(variable), variable, value}); }
+  void loop(Reg begin, Reg end, int64_t step, const std::function<void(Reg index)>& body);
+
+  // Without the instructions that nothing needs.
+  KernelIr finish() &&;
+
+ private:
+  struct Facts {
+    int depth;
+    bool uniform;
+  };
+
+  Reg record(const Instruction& instruction, int depth);
+  std::optional<Reg> simplify(ScalarOp op, Reg a, Reg b);
+
+  KernelIr kernel_;
+  std::vector<Facts> facts_;
+  std::vector<int> open_blocks_;
+  std::unordered_map<Fingerprint, Reg, Fingerprint::Hash> made_;
+};
+
+}  // namespace tiercel

@@ -1,0 +1,60 @@
+#include "jit/kernel_ir.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+
+namespace tiercel {
+namespace {
+
+constexpr std::array kElementTypes = {DType::Int64, DType::Bool, DType::Int32, DType::Int64, DType::Float32, DType::Float64};
+constexpr std::array<std::string_view, 6> kTypeNames = {"scalar", "mask", "i32", "i64", "f32", "f64"};
+constexpr std::array kCodeNames = {
+#define TIERCEL_NAME(name) std::string_view(#name),
+    TIERCEL_KERNEL_CODES(TIERCEL_NAME)
+#undef TIERCEL_NAME
+};
+
+void print_block(const KernelIr& kernel, int block, int depth, std::string& text) {
+  for (const Reg reg : kernel.blocks[block]) {
+    const Instruction& x = kernel.instructions[reg];
+    text.append(2L * depth, ' ');
+    if (!x.has_effect() || x.code == Code::Loop) text += fmt::format("r{}: {} = ", reg, kTypeNames[static_cast<size_t>(x.type)]);
+    text += kCodeNames[static_cast<size_t>(x.code)];
+    if (x.op != ScalarOp::Constant) text += fmt::format(" {}", name_of(x.op));
+    if (x.code >= Code::Load && x.code <= Code::Scatter) text += fmt::format(" {}", name_of(x.element));
+    for (const Reg operand : x.operands()) text += operand == kNoReg ? "" : fmt::format(" r{}", operand);
+    text += x.imm != 0 || x.code <= Code::Constant ? fmt::format(" #{}\n", x.imm) : "\n";
+    if (x.code == Code::Loop) print_block(kernel, x.body, depth + 1, text);
+  }
+}
+
+}  // namespace
+
+Type vector_type(DType compute) {
+  return static_cast<Type>(std::find(kElementTypes.begin() + 1, kElementTypes.end(), compute) - kElementTypes.begin());
+}
+
+DType element_type(Type type) { return kElementTypes[static_cast<size_t>(type)]; }
+
+void Instruction::hash_into(Hasher& hasher) const {
+  hasher.add(code).add(type).add(a).add(b).add(c).add(d).add(imm).add(op).add(element).add(body);
+}
+
+Fingerprint KernelIr::fingerprint() const {
+  Hasher hasher;
+  hasher.add(lanes);
+  for (const std::vector<Reg>& block : blocks) {
+    hasher.add(block.size());
+    for (const Reg reg : block) instructions[reg].hash_into(hasher.add(reg));
+  }
+  return hasher.finish();
+}
+
+std::string to_string(const KernelIr& kernel) {
+  std::string text = fmt::format("{} lanes\n", kernel.lanes);
+  print_block(kernel, 0, 0, text);
+  return text;
+}
+
+}  // namespace tiercel

@@ -1,0 +1,65 @@
+// Loop IR: fused loops that are symbolic, unscheduled and the same for every target.
+//
+//   for outer axes:        independent iterations, called rows
+//     for each loop:       in order
+//       for its axes:      none, for what is computed once per row
+//         statements       all of an iteration's loads come before its stores
+//
+// A softmax is one nest of three loops: the maximum, the exponentials and their sum, and the quotients.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/loops.h"
+
+namespace tiercel {
+
+struct Statement {
+  enum class Kind : uint8_t {
+    Store,   // destination = value, or combined with what is there
+    Reduce,  // destination = value combined over the loop
+    Scan,    // destination = value combined over the loop so far
+  };
+
+  Kind kind;
+  Expr destination;  // a load of the place
+  Expr value;
+  Combine combine = Combine::Replace;
+  bool is_stored = true;  // false for a row value that only this nest reads
+};
+
+struct Loop {
+  std::vector<Axis> axes;
+  std::vector<Statement> statements;
+};
+
+// Every load is addressed.
+struct Nest {
+  std::vector<Axis> outer;
+  std::vector<Loop> loops;
+  bool ordered = false;  // rows may write to one place, so they are not independent after all
+
+  // Nodes of which the nest computes one value per row. Its loads of them mean that value, whatever their address.
+  std::set<int> row_values;
+  // Nodes that only this nest reads, within the row that wrote them, with the elements that a row has.
+  std::map<int, Sym> row_buffers;
+
+  std::vector<Expr> roots() const;
+  // The nodes in memory that outlives the nest.
+  std::set<int> reads() const;
+  std::set<int> writes() const;
+};
+
+// A nest, or a trace node that is not one: a Call or a Check.
+using Step = std::variant<Nest, int>;
+
+// Groups neighbouring nodes into nests.
+std::vector<Step> fuse(const Trace& trace);
+
+std::string to_string(const Nest& nest);
+
+}  // namespace tiercel

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "jit/kernel_ir.h"
+
+namespace tiercel {
+
+// A compiled kernel. Its emitter derives from this to free the code.
+class MachineCode {
+ public:
+  virtual ~MachineCode() = default;
+  KernelFunction function = nullptr;
+};
+
+}  // namespace tiercel

@@ -1,0 +1,129 @@
+#include "jit/memory_plan.h"
+
+#include <algorithm>
+
+namespace tiercel {
+namespace {
+
+using Kind = TraceNode::Kind;
+using Region = Placement::Region;
+
+// In steps. A chain of Scatters has the one lifetime of its home.
+struct Lifetime {
+  int first = -1, last = -1;
+};
+
+// Whether the nest reads `input` only at the element that the same iteration then replaces with `value`.
+bool reads_only_what_it_replaces(const Trace& trace, const Nest& nest, int input, int value) {
+  return std::ranges::all_of(nest.loops, [&](const Loop& loop) {
+    const auto store = std::ranges::find(loop.statements, value, [](const Statement& s) { return s.destination->id; });
+    const bool replaces = store != loop.statements.end() && store->kind == Statement::Kind::Store;
+    bool safe = true;
+    for (const Statement& statement : loop.statements) {
+      for_each_load({&statement.value, 1}, [&](const Expr& load) {
+        if (trace.home_of(load->id) == input) safe = safe && replaces && same(load->coords, store->destination->coords);
+      });
+    }
+    return safe;
+  });
+}
+
+class Planner {
+ public:
+  Planner(const Trace& trace, const std::vector<Step>& steps)
+      : trace_(trace), steps_(steps), lifetimes_(trace.nodes.size()), homes_(trace.nodes.size()) {}
+
+  MemoryPlan plan() && {
+    find_lifetimes();
+    for (const int id : trace_.sequence) {
+      if (trace_.nodes[id].kind == Kind::Input) homes_[id] = {id, Region::Input, trace_.nodes[id].slot};
+      if (trace_.nodes[id].kind == Kind::Constant) homes_[id] = {id, Region::Constant, id};
+    }
+    for (int i = 0; i < std::ssize(trace_.outputs); ++i) homes_[trace_.home_of(trace_.outputs[i])] = {0, Region::Output, i};
+    for (const Commit& commit : trace_.commits) place_commit(commit);
+    place_intermediates();
+    for (const int id : trace_.sequence) {
+      if (const std::optional<Placement>& home = homes_[trace_.home_of(id)]) plan_.placements.push_back({id, home->region, home->index});
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  void find_lifetimes() {
+    for (int step = 0; step < std::ssize(steps_); ++step) {
+      const auto touch = [&](int id) {
+        Lifetime& lifetime = lifetimes_[trace_.home_of(id)];
+        lifetime = {lifetime.first < 0 ? step : lifetime.first, step};
+      };
+      if (const Nest* nest = std::get_if<Nest>(&steps_[step])) {
+        std::ranges::for_each(nest->reads(), touch);
+        std::ranges::for_each(nest->writes(), touch);
+        continue;
+      }
+      const int id = std::get<int>(steps_[step]);
+      std::ranges::for_each(trace_.nodes[id].reads(), touch);
+      if (trace_.nodes[id].kind == Kind::Check) {
+        last_check_ = step;
+      } else {
+        touch(id);
+      }
+    }
+  }
+
+  void place_commit(const Commit& commit) {
+    const int home = trace_.home_of(commit.value);
+    if (home == commit.input) return;
+    const int written = lifetimes_[home].first;
+    const int last_read = lifetimes_[commit.input].last;
+    const Nest* nest = std::get_if<Nest>(&steps_[written]);
+    const bool old_contents_dead =
+        last_read < written || (last_read == written && nest && reads_only_what_it_replaces(trace_, *nest, commit.input, home));
+    if (old_contents_dead && written > last_check_ && !trace_.inputs_overlap) {
+      homes_[home] = homes_[commit.input];
+    } else {
+      lifetimes_[home].last = static_cast<int>(steps_.size());
+      plan_.copies.push_back(commit);
+    }
+  }
+
+  void place_intermediates() {
+    std::vector<int> ids;
+    std::ranges::copy_if(trace_.sequence, std::back_inserter(ids), [&](int id) { return !homes_[id] && lifetimes_[id].first >= 0; });
+    std::ranges::stable_sort(ids, {}, [&](int id) { return lifetimes_[id].first; });
+    struct Slot {
+      int64_t bytes;
+      int busy_until;
+    };
+    std::vector<Slot> slots;
+    for (const int id : ids) {
+      const Sym bytes = trace_.nodes[id].bytes();
+      // The free slot nearest in size.
+      const auto misfit = [&](const Slot& slot) {
+        return slot.busy_until >= lifetimes_[id].first ? INT64_MAX : std::abs(slot.bytes - bytes.hint());
+      };
+      auto slot = std::ranges::min_element(slots, {}, misfit);
+      if (slot == slots.end() || misfit(*slot) == INT64_MAX) {
+        slot = slots.insert(slots.end(), Slot{});
+        plan_.slots.emplace_back();
+      }
+      *slot = {std::max(slot->bytes, bytes.hint()), lifetimes_[id].last};
+      const int index = static_cast<int>(slot - slots.begin());
+      Sizes& sizes = plan_.slots[index];
+      if (std::ranges::none_of(sizes, [&](const Sym& size) { return same(size, bytes); })) sizes.push_back(bytes);
+      homes_[id] = {id, Region::Arena, index};
+    }
+  }
+
+  const Trace& trace_;
+  const std::vector<Step>& steps_;
+  std::vector<Lifetime> lifetimes_;
+  std::vector<std::optional<Placement>> homes_;
+  int last_check_ = -1;
+  MemoryPlan plan_;
+};
+
+}  // namespace
+
+MemoryPlan plan_memory(const Trace& trace, const std::vector<Step>& steps) { return Planner(trace, steps).plan(); }
+
+}  // namespace tiercel

@@ -1,0 +1,62 @@
+#include <algorithm>
+#include <utility>
+
+#include "ir/loops.h"
+#include "jit/policy.h"
+#include "jit/trace_passes.h"
+
+namespace tiercel {
+namespace {
+
+// The reduced axis to cut: the outermost in memory that is long enough, or else the longest.
+Axis axis_to_cut(const Trace& trace, const TraceNode& node) {
+  std::vector<Axis> axes = axes_of(node.extents, node.sizes.size(), node.extents.size());
+  const Expr addressed = addressing(trace)(node.body);
+  order_axes(axes, {&addressed, 1});
+  return *std::ranges::max_element(axes, {}, [](const Axis& axis) { return std::min(trips_of(axis), policy::kReductionParts); });
+}
+
+// Returns the node of partial results, whose first dimension counts the parts.
+TraceNode split(const Trace& trace, TraceNode& node, int partial_id) {
+  const Axis cut = axis_to_cut(trace, node);
+  // Parts of an innermost axis start on a whole vector.
+  const int64_t grain = trips_of(cut) >= policy::kLeastSplitReduction ? 64 : 1;
+  const Sym length = ceil_div(cut.extent, policy::kReductionParts * grain) * grain;
+  const Sym parts = ceil_div(cut.extent, length);
+  const Sym part = Sym::var(0, parts);
+
+  TraceNode partial = node;
+  partial.dtype = node.body->type;
+  partial.sizes.insert(partial.sizes.begin(), parts);
+  for (int& dim : partial.order) ++dim;
+  partial.order.insert(partial.order.begin(), 0);
+  partial.extents[cut.id] = min(length, cut.extent - part * length);
+  partial.extents.insert(partial.extents.begin(), parts);
+  const Index vars = loop_vars(partial.extents);
+  Rewriter shift;
+  for (int var = 0; var < std::ssize(node.extents); ++var) shift.vars[var] = vars[var + 1];
+  shift.vars[cut.id] = part * length + vars[cut.id + 1];
+  partial.body = shift(node.body);
+
+  node.extents = node.sizes;
+  node.extents.push_back(parts);
+  Index coords = loop_vars(node.extents);
+  std::rotate(coords.begin(), coords.end() - 1, coords.end());
+  node.body = load(partial_id, partial.dtype, coords);
+  return partial;
+}
+
+}  // namespace
+
+void split_long_reductions(Trace& trace) {
+  for (const int id : std::exchange(trace.sequence, {})) {
+    TraceNode& node = trace.nodes[id];
+    if (node.kind == TraceNode::Kind::Reduce && node.numel().is_constant() && node.numel().hint() < policy::kFewResults &&
+        product(node.extents).hint() / node.numel().hint() >= policy::kLeastSplitReduction) {
+      trace.add(split(trace, node, static_cast<int>(trace.nodes.size())));
+    }
+    trace.sequence.push_back(id);
+  }
+}
+
+}  // namespace tiercel

@@ -1,0 +1,19 @@
+// The passes that prepare a trace for fusion. They know no target.
+#pragma once
+
+#include "ir/trace.h"
+
+namespace tiercel {
+
+// Replaces loads of a Map by its body, where recomputing costs less than storing, and unrolls tiny reductions. A body
+// never moves past a write to the memory that it reads.
+void inline_maps(Trace& trace);
+
+// Lays out the intermediates that nobody sees by their strides: channels-last around convolutions, and otherwise like
+// what they are computed from.
+void choose_layouts(Trace& trace);
+
+// Turns a long reduction with few results into partial results and their reduction, so that threads can share it.
+void split_long_reductions(Trace& trace);
+
+}  // namespace tiercel

@@ -1,0 +1,86 @@
+#include "jit/x86/baseline.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "ir/error.h"
+#include "jit/x86/emitter.h"
+
+// Debian's libasmjit.a is not position-independent, and its one reference to stderr cannot be linked into a shared
+// object. The linker's --wrap=stderr points it here.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" {
+__attribute__((visibility("default"))) extern FILE* __real_stderr;
+FILE* __wrap_stderr = __real_stderr;
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+namespace tiercel::x86 {
+namespace {
+
+asmjit::JitRuntime& runtime() {
+  static auto* const instance = new asmjit::JitRuntime;  // outlives every kernel
+  return *instance;
+}
+
+class OwnedCode : public MachineCode {
+ public:
+  ~OwnedCode() override {
+    if (function) runtime().release(function);
+  }
+};
+
+// asmjit is built without exceptions, so the first error is kept and raised afterwards.
+class FirstError : public asmjit::ErrorHandler {
+ public:
+  void handleError(asmjit::Error /*code*/, const char* message, asmjit::BaseEmitter* /*origin*/) override {
+    if (text.empty()) text = message;
+  }
+
+  std::string text;
+};
+
+void assemble(const KernelIr& kernel, Isa isa, asmjit::CodeHolder& code, asmjit::Logger* logger) {
+  FirstError error;
+  code.init(runtime().environment());
+  code.setErrorHandler(&error);
+  code.setLogger(logger);
+  {
+    asmjit::x86::Compiler compiler(&code);
+    Emitter(compiler, kernel, isa == Isa::Avx512).emit_function();
+    if (error.text.empty()) compiler.finalize();
+  }
+  code.resetErrorHandler();
+  if (!error.text.empty()) fail("asmjit: {}", error.text);
+}
+
+}  // namespace
+
+Isa chosen_isa() {
+  const auto& cpu = asmjit::CpuInfo::host().features().x86();
+  if (!cpu.hasAVX2() || !cpu.hasFMA() || !cpu.hasF16C() || !cpu.hasBMI2()) fail("the baseline tier needs a CPU with AVX2 and FMA");
+  const char* setting = std::getenv("TIERCEL_ISA");
+  const std::string_view limit = setting && *setting ? setting : "avx512";
+  if (limit != "avx2" && limit != "avx512") fail("TIERCEL_ISA must be avx2 or avx512, but is '{}'", limit);
+  const bool has_avx512 = cpu.hasAVX512_F() && cpu.hasAVX512_BW() && cpu.hasAVX512_DQ() && cpu.hasAVX512_VL();
+  return has_avx512 && limit == "avx512" ? Isa::Avx512 : Isa::Avx2;
+}
+
+std::shared_ptr<const MachineCode> compile(const KernelIr& kernel, Isa isa) {
+  asmjit::CodeHolder code;
+  assemble(kernel, isa, code, nullptr);
+  auto owned = std::make_shared<OwnedCode>();
+  if (const asmjit::Error error = runtime().add(&owned->function, &code)) {
+    fail("there is no executable memory: {}", asmjit::DebugUtils::errorAsString(error));
+  }
+  return owned;
+}
+
+std::string assembly_of(const KernelIr& kernel, Isa isa) {
+  asmjit::StringLogger logger;
+  asmjit::CodeHolder code;
+  assemble(kernel, isa, code, &logger);
+  return logger.data();
+}
+
+}  // namespace tiercel::x86

@@ -1,0 +1,28 @@
+project(
+  'tiercel',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.1',
+  default_options: ['cpp_std=c++20', 'warning_level=2', 'buildtype=custom', 'optimization=2', 'debug=false'],
+)
+
+cxx = meson.get_compiler('cpp')
+add_project_arguments(
+  # Eager's answer needs each operation rounded on its own.
+  '-ffp-contract=off',
+  '-fno-math-errno',
+  '-Wno-missing-field-initializers',
+  '-fmax-errors=8',
+  '-fvisibility=hidden',
+  '-fvisibility-inlines-hidden',
+  language: 'cpp',
+)
+
+root = include_directories('.')
+fmt = dependency('fmt')
+
+with_pch = {'cpp_pch': '../tools/pch/common.h', 'implicit_include_directories': false}
+
+subdir('ir')
+subdir('jit')
+subdir('runtime')

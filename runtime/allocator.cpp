@@ -1,0 +1,58 @@
+#include "runtime/allocator.h"
+
+#include <dlfcn.h>
+#include <mimalloc.h>
+
+#include <array>
+#include <utility>
+
+#include "ir/error.h"
+
+namespace tiercel {
+namespace {
+
+// A larger block goes back to the allocator after each call.
+constexpr size_t kMostKeptBytes = size_t{1} << 30;
+
+// Debian's mimalloc also defines malloc and operator new. Opened privately, it cannot capture the host's.
+struct Mimalloc {
+  Mimalloc() {
+    void* library = dlopen("libmimalloc.so.2", RTLD_NOW | RTLD_LOCAL);
+    if (!library) fail("Tiercel needs mimalloc 2 (Debian's libmimalloc2.0): {}", dlerror());
+    malloc_aligned = reinterpret_cast<decltype(malloc_aligned)>(dlsym(library, "mi_malloc_aligned"));
+    free = reinterpret_cast<decltype(free)>(dlsym(library, "mi_free"));
+  }
+
+  decltype(&mi_malloc_aligned) malloc_aligned;
+  decltype(&mi_free) free;
+};
+
+const Mimalloc& mimalloc() {
+  static const Mimalloc instance;
+  return instance;
+}
+
+thread_local std::array<Workspace::Block, 2> kept_blocks;
+
+}  // namespace
+
+void FreeBuffer::operator()(std::byte* memory) const { mimalloc().free(memory); }
+
+Buffer allocate(size_t bytes) {
+  void* memory = mimalloc().malloc_aligned(bytes, kAlignment);
+  if (!memory) fail("out of memory: could not allocate {} bytes", bytes);
+  return Buffer(static_cast<std::byte*>(memory));
+}
+
+Workspace::Workspace(Purpose purpose, size_t bytes)
+    : kept_(kept_blocks[static_cast<size_t>(purpose)]), block_(std::exchange(kept_, {})) {
+  if (block_.bytes >= bytes) return;
+  block_ = {};
+  block_ = {allocate(bytes), bytes};
+}
+
+Workspace::~Workspace() {
+  if (block_.bytes <= kMostKeptBytes) kept_ = std::move(block_);
+}
+
+}  // namespace tiercel

@@ -1,0 +1,44 @@
+// Tiercel's own memory, from mimalloc.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace tiercel {
+
+constexpr size_t kAlignment = 64;
+constexpr size_t aligned(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
+
+struct FreeBuffer {
+  void operator()(std::byte* memory) const;
+};
+
+using Buffer = std::unique_ptr<std::byte, FreeBuffer>;
+
+// Raises an Error that gives the size if there is no memory.
+Buffer allocate(size_t bytes);
+
+// Working memory for one running call. A thread keeps its block for the next call, so that no call pays for fresh
+// pages; `Purpose` lets a routine have a block while the plan that called it has another.
+class Workspace {
+ public:
+  enum class Purpose { Arena, Routine };
+
+  Workspace(Purpose purpose, size_t bytes);
+  ~Workspace();
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+
+  std::byte* data() const { return block_.memory.get(); }
+
+  struct Block {
+    Buffer memory;
+    size_t bytes = 0;
+  };
+
+ private:
+  Block& kept_;
+  Block block_;
+};
+
+}  // namespace tiercel

@@ -1,0 +1,66 @@
+// The one stream of events that the counters, the log and any subscriber read.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+namespace tiercel {
+
+enum class Tier : uint8_t { Interpreter, Baseline };
+
+constexpr std::array<std::string_view, 2> kTierNames = {"interpreter", "baseline"};
+constexpr std::string_view name_of(Tier tier) { return kTierNames[static_cast<size_t>(tier)]; }
+
+struct Event {
+  enum class Kind : uint8_t {
+    Call,           // `tier` is the lowest that any part of the call ran on
+    Recorded,       // a new variant
+    GuardFailed,    // `detail` names the path, what was expected and what was found
+    Promoted,       // `count` kernels were compiled, and `reused` were found in the cache
+    CompileFailed,  // `detail` says why
+    HostOp,         // the op that `detail` names ran `count` times in the host, for `reason`
+    Dump,           // `detail` is the text of the stage that `stage` names
+  };
+
+  Kind kind;
+  std::string_view function;
+  std::string_view detail;
+  Tier tier = Tier::Interpreter;
+  int64_t count = 0, reused = 0;
+  double milliseconds = 0;
+  std::string_view stage, reason;
+};
+
+void emit(const Event& event);
+
+// Whether TIERCEL_LOG asks for a stage's dump, which costs time to make.
+bool wants_dump(std::string_view stage);
+
+// Receives every event, on the thread that emits it, for as long as it lives. It must not call Tiercel.
+class Subscription {
+ public:
+  explicit Subscription(std::function<void(const Event&)> receive);
+  ~Subscription();
+  Subscription(const Subscription&) = delete;
+  Subscription& operator=(const Subscription&) = delete;
+
+ private:
+  friend void emit(const Event& event);
+
+  std::function<void(const Event&)> receive_;
+};
+
+// Totals for the process.
+struct Stats {
+  std::array<int64_t, kTierNames.size()> calls{};
+  std::map<std::string, int64_t, std::less<>> host_ops;
+  int64_t guard_failures = 0, variants_compiled = 0, kernels_compiled = 0, compile_failures = 0, cache_hits = 0;
+};
+
+Stats stats();
+
+}  // namespace tiercel

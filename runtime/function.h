@@ -1,0 +1,61 @@
+// A graph that can be called. This is the C++ interface to Tiercel.
+//
+//   Function f(parse("def f(x, k):\n    return relu(x * k)"));
+//   Value result = f({{x}, {Literal(2.0)}});
+#pragma once
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "ir/graph.h"
+#include "jit/policy.h"
+#include "runtime/events.h"
+#include "runtime/host.h"
+
+namespace tiercel {
+
+class Variant;
+
+struct Options {
+  // The highest tier to promote to.
+  Tier tier = Tier::Baseline;
+  // Whether the host may run the ops that Tiercel lacks.
+  bool fallback = true;
+  // The dtype of float results that no operand decides.
+  DType default_float = DType::Float32;
+  // Per segment. Past this, a call that no variant fits is recorded and interpreted on its own.
+  int max_variants = policy::kMaxVariants;
+};
+
+class Function {
+ public:
+  // Raises if the graph does not verify.
+  explicit Function(Graph graph, Options options = {});
+  ~Function();
+  Function(const Function&) = delete;
+  Function& operator=(const Function&) = delete;
+
+  const Graph& graph() const { return graph_; }
+
+  // Safe to call from many threads.
+  Value operator()(Value::List arguments, Host& host = default_host());
+
+ private:
+  struct Segment;
+  struct Call;
+
+  int run_segment(int start, Call& call);
+  const Variant& record_variant(Segment& segment, int start, Call& call, std::optional<Variant>& unkept);
+  void run_unrecordable(int index, Call& call);
+  void run_in_host(int index, const Error& refusal, Call& call);
+
+  Graph graph_;
+  Options options_;
+  std::vector<int> last_uses_;
+  std::vector<std::vector<int>> dying_;  // by node: the registers that it is the last to read
+  std::vector<Segment> segments_;        // by first node
+  std::vector<std::set<std::string>> symbolic_paths_;  // by register
+};
+
+}  // namespace tiercel

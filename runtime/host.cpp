@@ -1,0 +1,45 @@
+#include "runtime/host.h"
+
+#include <omp.h>
+
+#include <cstdio>
+
+#include "runtime/allocator.h"
+
+namespace tiercel {
+namespace {
+
+struct OwnedTensor : TensorData {
+  Buffer memory;
+};
+
+struct ViewTensor : TensorData {
+  Tensor base;
+};
+
+}  // namespace
+
+Tensor Host::allocate(DType dtype, const Dims& sizes, const Dims& strides) {
+  auto tensor = std::make_shared<OwnedTensor>(OwnedTensor{{nullptr, dtype, sizes, strides}});
+  tensor->memory = tiercel::allocate(tensor->numel() * size_of(dtype));
+  tensor->data = tensor->memory.get();
+  return tensor;
+}
+
+Tensor Host::view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool /*detached*/) {
+  return std::make_shared<ViewTensor>(ViewTensor{{base->data + offset * size_of(base->dtype), base->dtype, sizes, strides}, base});
+}
+
+Value Host::run_op(const Node& /*node*/, const Value::List& /*args*/, const Keywords& /*kwargs*/, const Error& refusal) {
+  throw Error(refusal);
+}
+
+int Host::threads() { return omp_get_max_threads(); }
+void Host::warn(const std::string& message) { fmt::print(stderr, "tiercel: warning: {}\n", message); }
+
+Host& default_host() {
+  static Host host;
+  return host;
+}
+
+}  // namespace tiercel

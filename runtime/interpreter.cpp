@@ -1,0 +1,74 @@
+#include "runtime/interpreter.h"
+
+#include <cstring>
+
+#include "runtime/allocator.h"
+#include "runtime/node_evaluator.h"
+#include "runtime/routines.h"
+
+namespace tiercel {
+namespace {
+
+using Kind = TraceNode::Kind;
+
+// For each place in the sequence, the nodes whose memory is needed no longer after it.
+std::vector<std::vector<int>> expiry(const Trace& trace) {
+  std::vector<std::vector<int>> expiring(trace.sequence.size());
+  std::vector<bool> needed_later(trace.nodes.size());
+  for (const Commit& commit : trace.commits) needed_later[trace.home_of(commit.value)] = true;
+  for (size_t place = trace.sequence.size(); place-- > 0;) {
+    for (const int read : trace.nodes[trace.sequence[place]].reads()) {
+      const int home = trace.home_of(read);
+      if (!needed_later[home]) expiring[place].push_back(home);
+      needed_later[home] = true;
+    }
+  }
+  return expiring;
+}
+
+void run_node(const Trace& trace, int id, std::span<std::byte* const> memory, const Launch& launch) {
+  const TraceNode& node = trace.nodes[id];
+  if (node.has_no_work()) return;
+  if (node.kind == Kind::Check) {
+    run_check(node, memory, launch);
+  } else if (node.kind == Kind::Call) {
+    run_routine(node.routine, strided_windows(trace, id), memory, launch);
+  } else {
+    evaluate_node(trace, id, memory, launch);
+  }
+}
+
+}  // namespace
+
+void interpret(const Trace& trace, const Launch& launch) {
+  std::vector<std::byte*> memory(trace.nodes.size());
+  std::vector<Buffer> owned(trace.nodes.size());
+  for (size_t i = 0; i < trace.outputs.size(); ++i) memory[trace.home_of(trace.outputs[i])] = launch.outputs[i];
+  const std::vector<std::vector<int>> expiring = expiry(trace);
+  for (size_t place = 0; place < trace.sequence.size(); ++place) {
+    const int id = trace.sequence[place];
+    const TraceNode& node = trace.nodes[id];
+    if (node.kind == Kind::Input) {
+      memory[id] = launch.inputs[node.slot];
+    } else if (node.kind == Kind::Scatter) {
+      memory[id] = memory[node.target->id];
+    } else if (!memory[id] && node.kind != Kind::Check) {
+      owned[id] = allocate(node.bytes().evaluate(launch.symbols));
+      memory[id] = owned[id].get();
+    }
+    run_node(trace, id, memory, launch);
+    for (const int dead : expiring[place]) owned[dead].reset();
+  }
+  for (const auto [input, value] : trace.commits) {
+    if (memory[value] != memory[input]) std::memcpy(memory[input], memory[value], trace.nodes[value].bytes().evaluate(launch.symbols));
+  }
+}
+
+void evaluate_constant(const Trace& trace, int id, std::byte* out) {
+  std::vector<std::byte*> memory(trace.nodes.size());
+  for (const int read : trace.nodes[id].reads()) memory[read] = trace.nodes[read].contents->data();
+  memory[id] = out;
+  evaluate_node(trace, id, memory, {});
+}
+
+}  // namespace tiercel

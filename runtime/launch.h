@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "ir/trace.h"
+
+namespace tiercel {
+
+// What any tier needs to run a trace once.
+struct Launch {
+  std::span<std::byte* const> inputs;   // by slot
+  std::span<std::byte* const> outputs;  // in the order of the trace's outputs
+  std::span<const int64_t> symbols;
+  int threads = 1;
+};
+
+// Raises if the Check finds an offender. `memory` holds the address of each trace node.
+inline void run_check(const TraceNode& check, std::span<std::byte* const> memory, const Launch& launch) {
+  const Expr& found = check.body;
+  const int64_t value = is_constant(found) ? static_cast<int64_t>(found->bits) : *reinterpret_cast<const int64_t*>(memory[found->id]);
+  if (value == kNoOffender) return;
+  fail(check.error, "{}: {}", check.origin, fmt::format(fmt::runtime(check.message), value, check.limit.evaluate(launch.symbols)));
+}
+
+}  // namespace tiercel

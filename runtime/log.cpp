@@ -1,0 +1,65 @@
+#include "runtime/log.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <ranges>
+
+#include "ir/error.h"
+#include "ir/join.h"
+
+namespace tiercel {
+namespace {
+
+constexpr std::array<std::string_view, 9> kTopics = {"tiers", "guards", "host",    "calls", "graph",
+                                                     "trace", "loops",  "kernels", "asm"};
+constexpr size_t kDefaultTopics = 3;
+
+std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
+  switch (event.kind) {
+    case Event::Kind::Call: return {"calls", fmt::format("call on {}", name_of(event.tier))};
+    case Event::Kind::Recorded: return {"tiers", fmt::format("recorded {}, {:.1f} ms", event.detail, event.milliseconds)};
+    case Event::Kind::GuardFailed: return {"guards", fmt::format("guard failed: {}", event.detail)};
+    case Event::Kind::Promoted:
+      return {"tiers", fmt::format("interpreter -> {}, {} kernels compiled and {} reused, {:.1f} ms", name_of(event.tier),
+                                   event.count, event.reused, event.milliseconds)};
+    case Event::Kind::CompileFailed: return {"tiers", fmt::format("compilation failed: {}", event.detail)};
+    case Event::Kind::HostOp: return {"host", fmt::format("{} ran in the host: {}", event.detail, event.reason)};
+    case Event::Kind::Dump: return {event.stage, fmt::format("{}\n{}", event.stage, event.detail)};
+  }
+  bug("unknown event");
+}
+
+}  // namespace
+
+Log::Log(std::string_view setting) {
+  for (const auto part : std::views::split(setting, ',')) {
+    const std::string_view topic(part.begin(), part.end());
+    if (topic == "1" || topic == "all") {
+      for (const std::string_view each : kTopics | std::views::take(topic == "1" ? kDefaultTopics : kTopics.size())) {
+        topics_.emplace(each);
+      }
+    } else if (std::ranges::find(kTopics, topic) != kTopics.end()) {
+      topics_.emplace(topic);
+    } else if (!topic.empty() && topic != "0") {
+      fmt::print(stderr, "tiercel: TIERCEL_LOG has no topic '{}'. Use 1, all, or some of: {}\n", topic,
+                 join(kTopics, [](std::string_view each) { return each; }));
+    }
+  }
+}
+
+const Log& Log::from_environment() {
+  static const Log* const log = [] {
+    const char* setting = std::getenv("TIERCEL_LOG");
+    return new Log(setting ? setting : "");
+  }();
+  return *log;
+}
+
+void Log::write(const Event& event) const {
+  if (topics_.empty()) return;
+  const auto [topic, text] = topic_and_text(event);
+  if (shows(topic)) fmt::print(stderr, "tiercel: {}: {}\n", event.function, text);
+}
+
+}  // namespace tiercel

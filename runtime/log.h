@@ -1,0 +1,24 @@
+// TIERCEL_LOG: events as lines on standard error.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "runtime/events.h"
+
+namespace tiercel {
+
+class Log {
+ public:
+  // A comma-separated list of topics. Unknown ones are reported on standard error.
+  explicit Log(std::string_view setting);
+  static const Log& from_environment();
+
+  bool shows(std::string_view topic) const { return topics_.contains(topic); }
+  void write(const Event& event) const;
+
+ private:
+  std::set<std::string, std::less<>> topics_;
+};
+
+}  // namespace tiercel

@@ -1,0 +1,44 @@
+cxx.has_header('mimalloc.h', required: true)
+runtime_dependencies = [
+  jit,
+  dependency('boost'),
+  dependency('dl'),
+  dependency('openmp'),
+  dependency('threads'),
+  cxx.find_library('dnnl', has_headers: 'dnnl.h'),
+]
+
+runtime_blocks = static_library(
+  'tiercel_runtime_blocks',
+  'block_program.cpp',
+  'elements.cpp',
+  implicit_include_directories: false,
+  dependencies: ir,
+  override_options: ['optimization=3'],
+)
+
+runtime_core = static_library(
+  'tiercel_runtime',
+  'allocator.cpp',
+  'events.cpp',
+  'function.cpp',
+  'guards.cpp',
+  'host.cpp',
+  'importer.cpp',
+  'interpreter.cpp',
+  'log.cpp',
+  'node_evaluator.cpp',
+  'onednn.cpp',
+  'plan.cpp',
+  'recorder.cpp',
+  'routines.cpp',
+  'threads.cpp',
+  'value.cpp',
+  'variant.cpp',
+  kwargs: with_pch,
+  dependencies: runtime_dependencies,
+)
+
+runtime = declare_dependency(link_with: [runtime_core, runtime_blocks], dependencies: runtime_dependencies)
+
+subdir('python')

@@ -1,0 +1,21 @@
+"""Tiercel, a tiered JIT for tensor graphs: ``torch.compile(model, backend="tiercel")``."""
+
+from typing import Any
+
+from tiercel import _core
+
+__all__ = ["stats", "wait"]
+
+
+def stats() -> dict[str, Any]:
+    """Return this process's totals.
+
+    ``calls`` counts by tier and ``host_ops`` counts runs in PyTorch by op. ``guard_failures``, ``variants_compiled``,
+    ``kernels_compiled``, ``compile_failures`` and ``cache_hits`` are numbers.
+    """
+    return _core.stats()
+
+
+def wait() -> None:
+    """Return once no thread is compiling."""
+    _core.wait()

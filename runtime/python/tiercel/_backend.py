@@ -1,0 +1,63 @@
+"""The ``torch.compile`` backend, which PyTorch finds by its entry point."""
+
+import collections
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from tiercel import _core
+from tiercel._eligibility import NeedsPyTorch, require_eligible
+from tiercel._options import Options, parse_options
+from tiercel._tracer import translate
+
+Compiled = Callable[..., Any]
+
+_graph_numbers = itertools.count()
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Compiled:
+    settings = parse_options(mode, options)
+    name = f"graph_{next(_graph_numbers)}"
+    try:
+        require_eligible(module, example_inputs)
+        return _native(name, module, example_inputs, settings)
+    except NeedsPyTorch as reason:
+        if not settings.fallback:
+            raise RuntimeError(f"this graph would run in PyTorch, because {reason} (fallback is off)") from reason
+        return _hosted(name, module, str(reason))
+
+
+def _native(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
+    graph, constants, final_grad_mode = translate(name, module, example_inputs)
+    function = _core.Function(graph, settings.highest_tier, settings.fallback, torch.get_default_dtype())
+    if not constants and final_grad_mode is None:
+        return function
+
+    def run(*args: Any) -> Any:
+        result = function(*args, *constants)
+        if final_grad_mode is not None:
+            torch.set_grad_enabled(final_grad_mode)
+        return result
+
+    return run
+
+
+def _hosted(name: str, module: GraphModule, reason: str) -> Compiled:
+    """Run the whole graph eagerly, and count its ops under the names that the program called them by."""
+    calls = (node.target for node in module.graph.nodes if node.op.startswith("call_"))
+    ops = dict(collections.Counter(getattr(target, "__name__", str(target)) for target in calls))
+
+    def run(*args: Any) -> Any:
+        _core.count_hosted_graph(name, ops, reason)
+        return module.forward(*args)
+
+    return run

@@ -1,0 +1,69 @@
+"""Which of Dynamo's graphs must run in PyTorch as a whole."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+_TRANSFORM_MODULES = ("torch._functorch", "torch._C._functorch", "torch.autograd.forward_ad")
+
+
+class NeedsPyTorch(Exception):
+    """Its message completes the sentence "The graph runs in PyTorch because ..."."""
+
+
+def require_eligible(module: GraphModule, example_inputs: Sequence[Any]) -> None:
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        raise NeedsPyTorch("it is under vmap or another function transform")
+    for value in example_inputs:
+        if isinstance(value, torch.Tensor):
+            if type(value) not in (torch.Tensor, torch.nn.Parameter):
+                raise NeedsPyTorch(f"an input is a {type(value).__name__}")
+            if value.is_neg():
+                raise NeedsPyTorch("an input is a lazily negated view")
+    for node in module.graph.nodes:
+        if str(getattr(node.target, "__module__", "")).startswith(_TRANSFORM_MODULES):
+            raise NeedsPyTorch("it uses vmap or another function transform")
+        for tensor in _tensors_of(node):
+            _require_plain(tensor)
+    if _needs_gradients(module):
+        raise NeedsPyTorch("it needs gradients; use torch.no_grad() for inference")
+
+
+def _tensors_of(node: Node) -> Iterator[torch.Tensor]:
+    value = node.meta.get("example_value")
+    return (item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, torch.Tensor))
+
+
+def _require_plain(tensor: torch.Tensor) -> None:
+    if tensor.device.type != "cpu":
+        raise NeedsPyTorch(f"a tensor is on {tensor.device}")
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        raise NeedsPyTorch("a tensor is sparse, quantised or nested")
+    if is_traceable_wrapper_subclass(tensor):
+        raise NeedsPyTorch(f"a tensor is a {type(tensor).__name__}")
+
+
+def _needs_gradients(module: GraphModule) -> bool:
+    nodes = list(module.graph.nodes)
+    tracked = [t for node in nodes if node.op.startswith("call_") for t in _tensors_of(node) if t.requires_grad]
+    if not tracked:
+        return False
+    inputs = [t for node in nodes if not node.op.startswith("call_") for t in _tensors_of(node)]
+    input_ids = {id(t) for t in inputs}
+    input_storages = {StorageWeakRef(t.untyped_storage()) for t in inputs}
+    enables = any(node.target is torch._C._set_grad_enabled and node.args[0] for node in nodes)
+    returned = {id(t) for node in nodes[-1].all_input_nodes for t in _tensors_of(node)}
+
+    def needs_autograd(tensor: torch.Tensor) -> bool:
+        # Under no_grad, a weight's views say that they require gradients but record nothing.
+        if StorageWeakRef(tensor.untyped_storage()) not in input_storages:
+            return True
+        if not (torch.is_grad_enabled() or enables):
+            return False
+        return tensor.grad_fn is not None or (id(tensor) in returned and id(tensor) not in input_ids)
+
+    return any(map(needs_autograd, tracked))

@@ -1,0 +1,51 @@
+"""The ``mode=`` and ``options=`` of ``torch.compile``."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_HIGHEST_TIER = {"auto": "baseline", "interpreter": "interpreter", "baseline": "baseline"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    tier: str = "auto"
+    freeze: bool = False
+    fallback: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tier, str) or self.tier not in _HIGHEST_TIER:
+            raise ValueError(f"Tiercel's tier must be one of {', '.join(_HIGHEST_TIER)}, but is {self.tier!r}")
+        for name in ("freeze", "fallback"):
+            if not isinstance(getattr(self, name), bool):
+                raise TypeError(f"Tiercel's {name} must be True or False, but is {getattr(self, name)!r}")
+
+    @property
+    def highest_tier(self) -> str:
+        return _HIGHEST_TIER[self.tier]
+
+
+@functools.cache
+def _warn_once_of_ignored(names: tuple[str, ...]) -> None:
+    warnings.warn(f"Tiercel ignores Inductor's options: {', '.join(names)}", stacklevel=2)
+
+
+def _is_inductor_option(name: object) -> bool:
+    return isinstance(name, str) and name.replace("-", "_") in torch._inductor.list_options()
+
+
+def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Options:
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")
+    given = dict(options or {})
+    known = [field.name for field in dataclasses.fields(Options)]
+    if foreign := tuple(name for name in given if name not in known):
+        if unknown := [name for name in foreign if not _is_inductor_option(name)]:
+            raise ValueError(f"unknown option {unknown[0]!r}; Tiercel's options are {', '.join(known)}")
+        _warn_once_of_ignored(foreign)
+    return Options(**{name: given[name] for name in known if name in given})

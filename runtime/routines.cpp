@@ -1,0 +1,97 @@
+#include "runtime/routines.h"
+
+#include <atomic>
+
+#include "runtime/allocator.h"
+#include "runtime/onednn.h"
+#include "runtime/threads.h"
+
+namespace tiercel {
+namespace {
+
+// Below this many multiplications, waking a second thread costs more than it saves.
+constexpr int64_t kLeastParallelProducts = 1 << 17;
+
+FloatView bind(const StridedWindow& window, std::span<std::byte* const> memory, const Launch& launch) {
+  FloatView view{reinterpret_cast<float*>(memory[window.node]) + window.offset.evaluate(launch.symbols)};
+  for (const Sym& size : window.sizes) view.sizes.push_back(size.evaluate(launch.symbols));
+  for (const Sym& stride : window.strides) view.strides.push_back(stride.evaluate(launch.symbols));
+  return view;
+}
+
+// The last two dimensions of a view.
+struct Matrix {
+  explicit Matrix(const FloatView& view)
+      : rows(view.sizes.end()[-2]), columns(view.sizes.back()), row_step(view.strides.end()[-2]), column_step(view.strides.back()) {}
+
+  bool is_row_major() const { return (columns == 1 || column_step == 1) && (rows == 1 || row_step >= columns); }
+  bool is_column_major() const { return (rows == 1 || row_step == 1) && (columns == 1 || column_step >= rows); }
+  int64_t packed_floats() const { return is_row_major() || is_column_major() ? 0 : rows * columns; }
+
+  GemmOperand at(const float* data, float* packed) const {
+    if (is_row_major()) return {data, false, rows == 1 ? columns : row_step};
+    if (is_column_major()) return {data, true, columns == 1 ? rows : column_step};
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) {
+        packed[row * columns + column] = data[row * row_step + column * column_step];
+      }
+    }
+    return {packed, false, columns};
+  }
+
+  int64_t rows, columns, row_step, column_step;
+};
+
+void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int threads) {
+  Matrix left(x);
+  const Matrix right(y);
+  // Batch dimensions that share the right operand become more rows of the left.
+  size_t batch_rank = x.sizes.size() - 2;
+  for (; batch_rank > 0; --batch_rank) {
+    const size_t dim = batch_rank - 1;
+    if (x.sizes[dim] == 1) continue;
+    if (y.strides[dim] != 0 || (left.rows > 1 && x.strides[dim] != left.rows * left.row_step)) break;
+    if (left.rows == 1) left.row_step = x.strides[dim];
+    left.rows *= x.sizes[dim];
+  }
+  int64_t batch = 1;
+  for (size_t dim = 0; dim < batch_rank; ++dim) batch *= x.sizes[dim];
+  if (batch * left.rows * left.columns * right.columns < kLeastParallelProducts) threads = 1;
+
+  const bool across_batch = batch % threads == 0 || batch >= 4L * threads;
+  const int64_t packed = left.packed_floats() + right.packed_floats();
+  const Workspace workspace(Workspace::Purpose::Routine, packed * threads * sizeof(float));
+  std::atomic<bool> failed = false;
+  parallel_for(across_batch ? threads : 1, batch, [&](int thread, int64_t begin, int64_t end) {
+    const LibraryThreads library(across_batch ? 1 : threads);
+    float* scratch = reinterpret_cast<float*>(workspace.data()) + thread * packed;
+    for (int64_t item = begin; item < end; ++item) {
+      const auto start_of = [&](const FloatView& view) {
+        float* data = view.data;
+        int64_t rest = item;
+        for (size_t dim = batch_rank; dim-- > 0; rest /= view.sizes[dim]) data += rest % view.sizes[dim] * view.strides[dim];
+        return data;
+      };
+      if (!gemm(left.rows, right.columns, left.columns, left.at(start_of(x), scratch),
+                right.at(start_of(y), scratch + left.packed_floats()), start_of(out))) {
+        failed = true;
+      }
+    }
+  });
+  if (failed) fail("oneDNN could not multiply two matrices; it may be out of memory");
+}
+
+}  // namespace
+
+void run_routine(const Routine& routine, std::span<const StridedWindow> windows, std::span<std::byte* const> memory,
+                 const Launch& launch) {
+  const FloatView x = bind(windows[0], memory, launch);
+  const FloatView y = bind(windows[1], memory, launch);
+  const FloatView out = bind(windows[2], memory, launch);
+  switch (routine.kind) {
+    case Routine::Kind::MatMul: return multiply(x, y, out, launch.threads);
+    case Routine::Kind::Convolution: return convolve(routine, x, y, out, launch.threads);
+  }
+}
+
+}  // namespace tiercel

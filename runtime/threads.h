@@ -1,0 +1,43 @@
+// Kernels run on OpenMP's threads, which PyTorch shares.
+#pragma once
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdint>
+
+namespace tiercel {
+
+// 1 in a forked child, where libgomp would hang, and otherwise `wanted`.
+int usable_threads(int wanted);
+
+// Calls work(thread, begin, end) on one share of [0, count) per thread. It must not throw.
+template <typename Work>
+void parallel_for(int threads, int64_t count, const Work& work) {
+  if (threads <= 1 || count <= 1) {
+    work(0, int64_t{0}, count);
+    return;
+  }
+  // Always the whole team: libgomp ends and restarts threads when a team's size changes.
+#pragma omp parallel num_threads(threads)
+  {
+    const int thread = omp_get_thread_num();
+    const int64_t share = (count + omp_get_num_threads() - 1) / omp_get_num_threads();
+    const int64_t begin = thread * share;
+    if (begin < count) work(thread, begin, std::min(begin + share, count));
+  }
+}
+
+// Sets the thread count that libraries see on this thread.
+class LibraryThreads {
+ public:
+  explicit LibraryThreads(int threads) : before_(omp_get_max_threads()) { omp_set_num_threads(threads); }
+  ~LibraryThreads() { omp_set_num_threads(before_); }
+  LibraryThreads(const LibraryThreads&) = delete;
+  LibraryThreads& operator=(const LibraryThreads&) = delete;
+
+ private:
+  int before_;
+};
+
+}  // namespace tiercel

@@ -1,0 +1,44 @@
+// What a running graph passes around.
+#pragma once
+
+#include <boost/container/small_vector.hpp>
+#include <memory>
+#include <variant>
+#include <vector>
+
+#include "ir/literal.h"
+
+namespace tiercel {
+
+using Dims = boost::container::small_vector<int64_t, 5>;
+
+// A strided tensor. The host that made it derives from this to keep the memory alive.
+struct TensorData {
+  std::byte* data = nullptr;  // the first element
+  DType dtype = DType::Float32;
+  Dims sizes, strides;
+
+  int64_t numel() const;
+  // One past the last element.
+  const std::byte* end() const;
+};
+
+using Tensor = std::shared_ptr<const TensorData>;
+
+struct Value {
+  using List = std::vector<Value>;
+
+  std::variant<Literal, Tensor, List> held;
+
+  const Literal* literal() const { return std::get_if<Literal>(&held); }
+  const Tensor* tensor() const { return std::get_if<Tensor>(&held); }
+  const List* list() const { return std::get_if<List>(&held); }
+};
+
+// The element at an offset from the first, as a bool, an int or a float.
+Literal element_at(const TensorData& tensor, int64_t offset);
+
+// For messages: "a float32[2, 3] tensor", "a list of 2", "0.5".
+std::string describe(const Value& value);
+
+}  // namespace tiercel
