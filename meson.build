@@ -12,7 +12,6 @@ add_project_arguments(
   '-ffp-contract=off',
   '-fno-math-errno',
   '-Wno-missing-field-initializers',
-  '-fmax-errors=8',
   '-fvisibility=hidden',
   '-fvisibility-inlines-hidden',
   language: 'cpp',

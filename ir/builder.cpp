@@ -57,7 +57,8 @@ int Builder::add_symbol(int64_t hint) {
 }
 
 TensorRef Builder::input(int slot, DType dtype, Geometry geometry) {
-  const int id = trace_.add({.kind = Kind::Input, .dtype = dtype, .sizes = {span_of(geometry)}, .order = {0}, .slot = slot});
+  const int id =
+      trace_.add({.kind = Kind::Input, .dtype = dtype, .sizes = {span_of(geometry)}, .order = {0}, .slot = slot});
   storages_.push_back({id, id});
   return {std::move(geometry), dtype, 0, static_cast<int>(storages_.size()) - 1, identities_++};
 }
@@ -89,7 +90,8 @@ Expr Builder::load(const TensorRef& tensor, const Index& index, const Expr& mask
 TraceNode Builder::new_node(Kind kind, DType dtype, Geometry& geometry) const {
   geometry.sizes = specialized(std::move(geometry.sizes));
   if (geometry.strides.empty()) geometry.strides = contiguous_strides(geometry.sizes);
-  TraceNode node{.kind = kind, .dtype = dtype, .sizes = geometry.sizes, .order = order_by_stride(geometry), .origin = origin_};
+  TraceNode node{
+      .kind = kind, .dtype = dtype, .sizes = geometry.sizes, .order = order_by_stride(geometry), .origin = origin_};
   if (!geometry.empty() && !is_dense_in(geometry, node.order)) bug("a new tensor has gaps");
   // The same values, but in the form that lets later views of the tensor simplify.
   const Sizes strides = node.strides();
@@ -118,7 +120,8 @@ TensorRef Builder::uninitialized(DType dtype, Geometry geometry) {
   return add_tensor(std::move(node), std::move(geometry));
 }
 
-TensorRef Builder::reduce(Combine combine, DType dtype, Geometry geometry, const Sizes& window, const Reduced& element) {
+TensorRef Builder::reduce(Combine combine, DType dtype, Geometry geometry, const Sizes& window,
+                          const Reduced& element) {
   TraceNode node = new_node(Kind::Reduce, dtype, geometry);
   for (Sym& extent : specialized(window)) node.extents.push_back(std::move(extent));
   if (any_zero(node.extents)) {
@@ -251,7 +254,8 @@ void Builder::add_scatter(const TensorRef& destination, const Sizes& domain, Com
 Trace Builder::finish(std::vector<int> outputs) && {
   trace_.outputs = std::move(outputs);
   for (const Storage& storage : storages_) {
-    if (storage.input >= 0 && storage.version != storage.input) trace_.commits.push_back({storage.input, storage.version});
+    if (storage.input >= 0 && storage.version != storage.input)
+      trace_.commits.push_back({storage.input, storage.version});
   }
   return std::move(trace_);
 }

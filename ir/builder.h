@@ -39,7 +39,9 @@ class Builder {
     Sym limit;
   };
 
-  Builder(DType default_float, bool inputs_overlap) : default_float_(default_float) { trace_.inputs_overlap = inputs_overlap; }
+  Builder(DType default_float, bool inputs_overlap) : default_float_(default_float) {
+    trace_.inputs_overlap = inputs_overlap;
+  }
 
   // What torch.get_default_dtype() gives.
   DType default_float() const { return default_float_; }

@@ -205,8 +205,11 @@ Sym as_index(const Expr& value, const Sym& bound) {
   if (const std::optional<Sym> index = as_small_index(value)) return *index;
   if (bound.is(1)) return 0;
   const Fingerprint print = Hasher().add(value->fingerprint).add(bound.fingerprint()).finish();
-  return Sym(std::make_shared<const Atom>(Atom{
-      .kind = Atom::Kind::Data, .a = bound, .data = value.node(), .vars = value->vars | kReadsData, .fingerprint = print}));
+  return Sym(std::make_shared<const Atom>(Atom{.kind = Atom::Kind::Data,
+                                               .a = bound,
+                                               .data = value.node(),
+                                               .vars = value->vars | kReadsData,
+                                               .fingerprint = print}));
 }
 
 Expr load(int node, DType storage, Index coords, const Expr& mask) {

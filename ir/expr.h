@@ -90,17 +90,17 @@ Expr fma(const ExprLike& a, const ExprLike& b, const ExprLike& c);
 Expr operator~(const Expr& x);
 Expr operator-(const Expr& x);
 
-#define TIERCEL_BINARY(function, op, first, second)                                          \
+#define TIERCEL_BINARY(function, op, first, second)                                                 \
   inline Expr function(const Expr& a, const Expr& b) { return apply(ScalarOp::op, first, second); } \
-  template <typename T>                                                                      \
-    requires std::is_arithmetic_v<T>                                                         \
-  Expr function(const Expr& a, T b) {                                                        \
-    return apply(ScalarOp::op, first, second);                                               \
-  }                                                                                          \
-  template <typename T>                                                                      \
-    requires std::is_arithmetic_v<T>                                                         \
-  Expr function(T a, const Expr& b) {                                                        \
-    return apply(ScalarOp::op, first, second);                                               \
+  template <typename T>                                                                             \
+    requires std::is_arithmetic_v<T>                                                                \
+  Expr function(const Expr& a, T b) {                                                               \
+    return apply(ScalarOp::op, first, second);                                                      \
+  }                                                                                                 \
+  template <typename T>                                                                             \
+    requires std::is_arithmetic_v<T>                                                                \
+  Expr function(T a, const Expr& b) {                                                               \
+    return apply(ScalarOp::op, first, second);                                                      \
   }
 TIERCEL_BINARY(operator+, Add, a, b)
 TIERCEL_BINARY(operator-, Sub, a, b)

@@ -22,7 +22,8 @@ void rewrite_all(std::vector<Expr>& roots, Rewriter& rewriter) {
 std::optional<Sym> divisor_of(const Axis& axis, const Sym& index) {
   for (const Term& term : index.terms()) {
     for (const AtomPtr& atom : term.factors) {
-      if (atom->kind == Atom::Kind::Div && atom->a.as_var() == axis.id && exact_quotient(axis.extent, atom->b)) return atom->b;
+      if (atom->kind == Atom::Kind::Div && atom->a.as_var() == axis.id && exact_quotient(axis.extent, atom->b))
+        return atom->b;
     }
   }
   return std::nullopt;

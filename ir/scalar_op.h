@@ -12,7 +12,7 @@
 namespace tiercel {
 
 // X(name, text, cost). The cost is in vector instructions, roughly.
-#define TIERCEL_SCALAR_OPS(X)    \
+#define TIERCEL_SCALAR_OPS(X) \
   X(Constant, "constant", 0)  \
   X(Param, "param", 0)        \
   X(Position, "index", 1)     \
@@ -42,8 +42,8 @@ namespace tiercel {
   X(Pow, "pow", 100)          \
   X(Atan2, "atan2", 100)      \
   X(Hypot, "hypot", 100)      \
-  X(Scale, "scale", 1) \
-  X(Exponent, "exponent", 1) \
+  X(Scale, "scale", 1)        \
+  X(Exponent, "exponent", 1)  \
   X(Neg, "neg", 1)            \
   X(Abs, "abs", 1)            \
   X(Floor, "floor", 1)        \

@@ -1,4 +1,5 @@
-// An op's signature, in ATen's notation without the results: "add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1)".
+// An op's signature, in ATen's notation without the results: "add.Tensor(Tensor self, Tensor other, *, Scalar
+// alpha=1)".
 #pragma once
 
 #include <optional>

@@ -44,8 +44,7 @@ std::strong_ordering compare_monomials(const Term& a, const Term& b) {
 
 Sym make_atom(Atom atom) {
   atom.vars |= atom.a.vars() | atom.b.vars();
-  atom.fingerprint =
-      Hasher().add(atom.kind).add(atom.id).add(atom.a.fingerprint()).add(atom.b.fingerprint()).finish();
+  atom.fingerprint = Hasher().add(atom.kind).add(atom.id).add(atom.a.fingerprint()).add(atom.b.fingerprint()).finish();
   return Sym(std::make_shared<const Atom>(std::move(atom)));
 }
 

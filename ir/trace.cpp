@@ -5,9 +5,9 @@
 #include <cmath>
 
 #include "ir/bounds.h"
+#include "ir/join.h"
 #include "ir/rewrite.h"
 #include "ir/strides.h"
-#include "ir/join.h"
 
 namespace tiercel {
 namespace {
@@ -85,7 +85,8 @@ std::vector<int> TraceNode::reads() const {
 Index loop_vars(std::span<const Sym> extents) {
   Index vars;
   vars.reserve(extents.size());
-  for (const Sym& extent : extents) vars.push_back(Sym::var(static_cast<int>(vars.size()), upper_bound(extent).value()));
+  for (const Sym& extent : extents)
+    vars.push_back(Sym::var(static_cast<int>(vars.size()), upper_bound(extent).value()));
   return vars;
 }
 

@@ -70,7 +70,7 @@ struct TraceNode {
   Routine routine;
   std::vector<Window> windows;
 
-  int slot = 0;                                            // Input: which
+  int slot = 0;                                      // Input: which
   std::shared_ptr<std::vector<std::byte>> contents;  // Constant: never written once folded
 
   ErrorKind error = ErrorKind::Runtime;

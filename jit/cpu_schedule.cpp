@@ -67,19 +67,24 @@ class CostModel {
     const VarSet lane = along ? var_bit(along->id) : 0;
     const auto trips = [&](const std::vector<Axis>& axes) {
       double total = 1;
-      for (const Axis& axis : axes) total *= std::ceil(static_cast<double>(trips_of(axis)) / (lane & var_bit(axis.id) ? lanes_ : 1));
+      for (const Axis& axis : axes)
+        total *= std::ceil(static_cast<double>(trips_of(axis)) / (lane & var_bit(axis.id) ? lanes_ : 1));
       return total;
     };
     VarSet inner = 0;
     for (const Axis& axis : loop.axes) inner |= var_bit(axis.id);
     const double steps = trips(loop.axes);
-    double per_row = loop.axes.empty() ? 0 : kLoopEntry * steps / std::ceil(static_cast<double>(trips_of(loop.axes.back())) / (lane & inner ? lanes_ : 1));
+    double per_row = loop.axes.empty()
+                         ? 0
+                         : kLoopEntry * steps /
+                               std::ceil(static_cast<double>(trips_of(loop.axes.back())) / (lane & inner ? lanes_ : 1));
     if (has_reduction(loop) && (lane & inner)) per_row += kSumOfLanes;
     for_each_node(roots_of(loop), [&](const Expr& x) {
       if (x->vars == 0) return;
       double cost = cost_of(x->op);
       if (x->op == ScalarOp::Load && along && !is_contiguous_or_uniform(x, *along)) {
-        const bool written = std::ranges::any_of(loop.statements, [&](const Statement& s) { return same(s.destination, x); });
+        const bool written =
+            std::ranges::any_of(loop.statements, [&](const Statement& s) { return same(s.destination, x); });
         cost = lanes_ * (written ? kScatterPerLane : kGatherPerLane);
       }
       per_row += x->vars & inner ? cost * steps : cost;  // the rest is hoisted
@@ -99,7 +104,8 @@ class CostModel {
 
 bool can_hold_lanes(const Nest& nest, const Axis& axis) {
   for (const Loop& loop : nest.loops) {
-    if (std::ranges::any_of(loop.axes, [&](const Axis& inner) { return inner.extent.vars() & var_bit(axis.id); })) return false;
+    if (std::ranges::any_of(loop.axes, [&](const Axis& inner) { return inner.extent.vars() & var_bit(axis.id); }))
+      return false;
   }
   if (!nest.ordered) return true;
   // Lanes store in order, but to combine with what is there they must have places of their own.
@@ -170,7 +176,8 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
   }
   if (nest.ordered || (schedule.cost.is_constant() && schedule.cost.hint() < policy::kLeastParallelCost)) return;
   int64_t surely = 1;  // a symbolic extent may be as small as 2 in the next call
-  while (surely < policy::kWantedTasks && schedule.task_axes + static_cast<size_t>(schedule.lanes_are_rows) < nest.outer.size()) {
+  while (surely < policy::kWantedTasks &&
+         schedule.task_axes + static_cast<size_t>(schedule.lanes_are_rows) < nest.outer.size()) {
     const Sym& extent = nest.outer[schedule.task_axes++].extent;
     schedule.tasks = schedule.tasks * extent;
     surely *= extent.is_constant() ? extent.hint() : 2;
@@ -179,7 +186,8 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
   const Sym& extent = nest.outer.back().extent;
   const bool has_inner_loop = std::ranges::any_of(nest.loops, [](const Loop& loop) { return !loop.axes.empty(); });
   const int64_t step = int64_t{lanes} * schedule.row_unroll;
-  const int64_t wanted = std::clamp<int64_t>(extent.hint() * surely / policy::kWantedTasks, has_inner_loop ? step : 1024, 8192);
+  const int64_t wanted =
+      std::clamp<int64_t>(extent.hint() * surely / policy::kWantedTasks, has_inner_loop ? step : 1024, 8192);
   if (extent.is_constant() && extent.hint() <= wanted) return;
   schedule.block = wanted / step * step;
   schedule.tasks = schedule.tasks * ceil_div(extent, schedule.block);

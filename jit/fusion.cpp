@@ -18,7 +18,8 @@ class NestWriter {
   Nest write() && {
     const Group::Member& first = group_.members().front();
     const TraceNode& node = trace_.nodes[first.id];
-    for (const auto [axis, dim] : first.dims) nest_.outer.push_back({static_cast<int>(nest_.outer.size()), node.extents[dim]});
+    for (const auto& [axis, dim] : first.dims)
+      nest_.outer.push_back({static_cast<int>(nest_.outer.size()), node.extents[dim]});
     nest_.ordered = node.kind == Kind::Scatter && !node.distinct;
     for (const Group::Member& member : group_.members()) add(member);
     drop_unread();
@@ -31,14 +32,15 @@ class NestWriter {
     const TraceNode& node = trace_.nodes[member.id];
     Rewriter rename;
     auto outer = nest_.outer.begin();
-    for (const auto [axis, dim] : member.dims) rename.vars[dim] = var_of(*outer++);
+    for (const auto& [axis, dim] : member.dims) rename.vars[dim] = var_of(*outer++);
     std::vector<Axis> inner;
     for (const Axis& axis : axes_of(node.extents, 0, node.extents.size())) {
       if (member.is_row_dim(axis.id)) continue;
       inner.push_back({static_cast<int>(nest_.outer.size() + inner.size()), rename(axis.extent)});
       rename.vars[axis.id] = var_of(inner.back());
     }
-    Statement statement{Statement::Kind::Store, rename(destination_of(trace_, member.id)), rename(node.body), node.combine};
+    Statement statement{Statement::Kind::Store, rename(destination_of(trace_, member.id)), rename(node.body),
+                        node.combine};
     if (node.kind == Kind::Reduce) statement.kind = Statement::Kind::Reduce;
     if (node.kind == Kind::Scan) statement.kind = Statement::Kind::Scan;
     if (node.kind == Kind::Reduce || (node.kind == Kind::Map && inner.empty())) nest_.row_values.insert(member.id);
@@ -71,7 +73,9 @@ class NestWriter {
       }
     }
     for (Loop& loop : nest_.loops) {
-      std::erase_if(loop.statements, [&](const Statement& s) { return !escapes_[s.destination->id] && !read.contains(s.destination->id); });
+      std::erase_if(loop.statements, [&](const Statement& s) {
+        return !escapes_[s.destination->id] && !read.contains(s.destination->id);
+      });
       for (Statement& statement : loop.statements) {
         const int id = statement.destination->id;
         if (escapes_[id]) continue;
@@ -98,7 +102,8 @@ class NestWriter {
     anywhere.loads = [&](const ExprNode& old, const Index& coords, const Expr& mask) {
       if (nest_.row_values.contains(old.id)) return load(old.id, old.storage, {0});
       const auto local = local_strides_.find(old.id);
-      return local == local_strides_.end() ? in_memory.loads(old, coords, mask) : load(old.id, old.storage, {dot(coords, local->second)});
+      return local == local_strides_.end() ? in_memory.loads(old, coords, mask)
+                                           : load(old.id, old.storage, {dot(coords, local->second)});
     };
     for (Loop& loop : nest_.loops) {
       for (Statement& statement : loop.statements) {

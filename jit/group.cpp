@@ -52,9 +52,10 @@ std::optional<Group::Member> Group::align(int id) const {
     if (!producer) return;
     plain = plain && is_plain(load);
     std::map<int, int> dims;
-    for (const auto [axis, dim] : producer->dims) {
+    for (const auto& [axis, dim] : producer->dims) {
       const std::optional<int> var = load->coords[dim].as_var();
-      if (!var || *var >= std::ssize(node.sizes) || !same(node.sizes[*var], trace_.nodes[load->id].sizes[dim])) continue;
+      if (!var || *var >= std::ssize(node.sizes) || !same(node.sizes[*var], trace_.nodes[load->id].sizes[dim]))
+        continue;
       if (!aligned || (aligned->dims.contains(axis) && aligned->dims[axis] == *var)) dims[axis] = *var;
     }
     aligned = Member{id, std::move(dims)};
@@ -69,7 +70,9 @@ std::optional<Group::Member> Group::align_with_sibling(int id) const {
   const std::vector<int> reads = node.reads();
   for (const Member& member : members_) {
     const TraceNode& sibling = trace_.nodes[member.id];
-    if (!same(sibling.sizes, node.sizes) || !same(sibling.extents, node.extents) || !same(sibling.strides(), node.strides())) continue;
+    if (!same(sibling.sizes, node.sizes) || !same(sibling.extents, node.extents) ||
+        !same(sibling.strides(), node.strides()))
+      continue;
     if (std::ranges::find_first_of(reads, sibling.reads()) != reads.end()) return Member{id, member.dims};
   }
   return std::nullopt;
@@ -77,7 +80,7 @@ std::optional<Group::Member> Group::align_with_sibling(int id) const {
 
 bool Group::is_worthwhile(const std::vector<Member>& members) const {
   int64_t rows = 1;
-  for (const auto [axis, dim] : members.front().dims) rows *= trace_.nodes[members.front().id].sizes[dim].hint();
+  for (const auto& [axis, dim] : members.front().dims) rows *= trace_.nodes[members.front().id].sizes[dim].hint();
   bool small = true;
   bool suits_cache = rows >= policy::kLeastRows;
   for (const Member& member : members) {
@@ -106,7 +109,8 @@ bool Group::try_add(int id) {
   const std::optional<Member> joining = align(id);
   if (!joining) return false;
   std::vector<Member> members = members_;
-  for (Member& member : members) std::erase_if(member.dims, [&](const auto& entry) { return !joining->dims.contains(entry.first); });
+  for (Member& member : members)
+    std::erase_if(member.dims, [&](const auto& entry) { return !joining->dims.contains(entry.first); });
   members.push_back(*joining);
   if (!is_worthwhile(members)) return false;
   members_ = std::move(members);

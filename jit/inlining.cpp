@@ -72,7 +72,8 @@ class Inliner {
       TraceNode& node = trace_.nodes[id];
       rewrite_node(node, expand);
       if (node.kind == Kind::Reduce) unroll(node);
-      inlined[id] = node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) && can_move(node, place, uses_[id].last);
+      inlined[id] =
+          node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) && can_move(node, place, uses_[id].last);
     }
   }
 

@@ -18,14 +18,16 @@ Reg KernelBuilder::record(const Instruction& instruction, int depth) {
   const bool makes_lanes = code == Code::LaneNumbers || code == Code::LanesBelow || code == Code::Load ||
                            code == Code::Variable || (code == Code::Constant && instruction.type == Type::Mask);
   const bool uniform = instruction.type == Type::Scalar ||
-                       (!makes_lanes && std::ranges::all_of(instruction.operands(), [&](Reg x) { return x == kNoReg || is_uniform(x); }));
+                       (!makes_lanes && std::ranges::all_of(instruction.operands(),
+                                                            [&](Reg x) { return x == kNoReg || is_uniform(x); }));
   kernel_.instructions.push_back(instruction);
   facts_.push_back({depth, uniform});
   return static_cast<Reg>(facts_.size()) - 1;
 }
 
 Reg KernelBuilder::here(Instruction instruction) {
-  return kernel_.blocks[open_blocks_.back()].emplace_back(record(instruction, static_cast<int>(open_blocks_.size()) - 1));
+  return kernel_.blocks[open_blocks_.back()].emplace_back(
+      record(instruction, static_cast<int>(open_blocks_.size()) - 1));
 }
 
 Reg KernelBuilder::pure(Instruction instruction) {
@@ -55,14 +57,16 @@ Reg KernelBuilder::broadcast(Type type, Reg scalar) {
 
 Reg KernelBuilder::lanes_below(Reg count) {
   const std::optional<int64_t> known = constant_value(count);
-  return known ? constant(Type::Mask, (1 << std::min<int64_t>(*known, lanes())) - 1) : pure({Code::LanesBelow, Type::Mask, count});
+  return known ? constant(Type::Mask, (1 << std::min<int64_t>(*known, lanes())) - 1)
+               : pure({Code::LanesBelow, Type::Mask, count});
 }
 
 std::optional<Reg> KernelBuilder::simplify(ScalarOp op, Reg a, Reg b) {
   if (b == kNoReg || op == ScalarOp::Select || is_float(type(a)) || type(a) == Type::Mask) return std::nullopt;
   const std::optional<int64_t> x = constant_value(a);
   const std::optional<int64_t> y = constant_value(b);
-  if (x && y && type(a) == Type::Scalar) return scalar(static_cast<int64_t>(tiercel::apply(op, position(*x), position(*y))->bits));
+  if (x && y && type(a) == Type::Scalar)
+    return scalar(static_cast<int64_t>(tiercel::apply(op, position(*x), position(*y))->bits));
   if (((op == ScalarOp::Add || op == ScalarOp::Sub) && y == 0) || (op == ScalarOp::Mul && (y == 1 || x == 0))) return a;
   if ((op == ScalarOp::Add && x == 0) || (op == ScalarOp::Mul && (x == 1 || y == 0))) return b;
   return std::nullopt;
@@ -87,7 +91,8 @@ void KernelBuilder::loop(Reg begin, Reg end, int64_t step, const std::function<v
   if (begin == end || (first && limit && *first >= *limit)) return;
   if (first && limit && *first + step >= *limit) return body(begin);
   const int block = static_cast<int>(kernel_.blocks.size());
-  const Reg index = record({.code = Code::Loop, .a = begin, .b = end, .imm = step, .body = block}, static_cast<int>(open_blocks_.size()));
+  const Reg index = record({.code = Code::Loop, .a = begin, .b = end, .imm = step, .body = block},
+                           static_cast<int>(open_blocks_.size()));
   kernel_.blocks.emplace_back();
   open_blocks_.push_back(block);
   body(index);

@@ -7,7 +7,8 @@
 namespace tiercel {
 namespace {
 
-constexpr std::array kElementTypes = {DType::Int64, DType::Bool, DType::Int32, DType::Int64, DType::Float32, DType::Float64};
+constexpr std::array kElementTypes = {DType::Int64, DType::Bool,    DType::Int32,
+                                      DType::Int64, DType::Float32, DType::Float64};
 constexpr std::array<std::string_view, 6> kTypeNames = {"scalar", "mask", "i32", "i64", "f32", "f64"};
 constexpr std::array kCodeNames = {
 #define TIERCEL_NAME(name) std::string_view(#name),
@@ -19,7 +20,8 @@ void print_block(const KernelIr& kernel, int block, int depth, std::string& text
   for (const Reg reg : kernel.blocks[block]) {
     const Instruction& x = kernel.instructions[reg];
     text.append(2L * depth, ' ');
-    if (!x.has_effect() || x.code == Code::Loop) text += fmt::format("r{}: {} = ", reg, kTypeNames[static_cast<size_t>(x.type)]);
+    if (!x.has_effect() || x.code == Code::Loop)
+      text += fmt::format("r{}: {} = ", reg, kTypeNames[static_cast<size_t>(x.type)]);
     text += kCodeNames[static_cast<size_t>(x.code)];
     if (x.op != ScalarOp::Constant) text += fmt::format(" {}", name_of(x.op));
     if (x.code >= Code::Load && x.code <= Code::Scatter) text += fmt::format(" {}", name_of(x.element));

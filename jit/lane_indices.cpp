@@ -1,4 +1,5 @@
-// Index arithmetic. Whatever is the same in every lane stays in Scalars, and lanes are 32 bits wide where that is enough.
+// Index arithmetic. Whatever is the same in every lane stays in Scalars, and lanes are 32 bits wide where that is
+// enough.
 #include <algorithm>
 #include <bit>
 
@@ -98,7 +99,8 @@ Reg LaneGroup::lower_term(const Term& term, Type type) {
 Reg LaneGroup::lower_atom(const Atom& atom) {
   if (atom.kind == Atom::Kind::Data) {
     const Reg value = lower(Expr(atom.data));
-    return k_->type(value) != Type::Scalar && k_->is_uniform(value) ? k_->pure({Code::FirstLane, Type::Scalar, value}) : value;
+    return k_->type(value) != Type::Scalar && k_->is_uniform(value) ? k_->pure({Code::FirstLane, Type::Scalar, value})
+                                                                    : value;
   }
   if (atom.kind == Atom::Kind::Div) return lower_division(atom);
   const Type type = std::max(lane_type(atom.a), lane_type(atom.b));
@@ -114,7 +116,8 @@ Reg LaneGroup::lower_division(const Atom& atom) {
   const Reg dividend = lower_index(atom.a, type);
   const Reg divisor = context_->invariant(atom.b);
   if (k_->type(dividend) == Type::Scalar) return k_->pure({Code::FloorDiv, Type::Scalar, dividend, divisor});
-  if (const auto known = static_cast<uint64_t>(atom.b.constant_term()); atom.b.is_constant() && std::has_single_bit(known)) {
+  if (const auto known = static_cast<uint64_t>(atom.b.constant_term());
+      atom.b.is_constant() && std::has_single_bit(known)) {
     return k_->apply(ScalarOp::ShiftRight, dividend, k_->constant(type, std::countr_zero(known)));
   }
   // A correctly rounded quotient of integers that the float type holds never rounds across a whole number.
@@ -136,7 +139,8 @@ Reg LaneGroup::lower_nonnegative(const Sym& x) {
     uniform = k_->apply(ScalarOp::Max, k_->apply(ScalarOp::Min, uniform, k_->scalar(1 << 30)), k_->scalar(-(1 << 30)));
     type = Type::I32;
   }
-  return k_->apply(ScalarOp::Less, k_->constant(type, -1), k_->add(lane_offsets(index, type), k_->broadcast(type, uniform)));
+  return k_->apply(ScalarOp::Less, k_->constant(type, -1),
+                   k_->add(lane_offsets(index, type), k_->broadcast(type, uniform)));
 }
 
 }  // namespace tiercel

@@ -23,7 +23,8 @@ LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter) {
   if (index.irregular.is(0) && step == 1) pattern = Pattern::Consecutive;
   if (index.irregular.is(0) && step == 0 && !must_scatter) pattern = Pattern::Uniform;
 
-  Instruction instruction{.type = vector_type(compute_type(element)), .a = context_->pointer_to(place->id), .element = element};
+  Instruction instruction{
+      .type = vector_type(compute_type(element)), .a = context_->pointer_to(place->id), .element = element};
   if (std::abs(index.constant) < (1 << 24)) {
     instruction.imm = index.constant;
   } else {

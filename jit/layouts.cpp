@@ -14,7 +14,8 @@ bool is_convolution(const TraceNode& node) {
 }
 
 // The order in which a node walks through the first re-laid operand that spans all of its dimensions.
-std::optional<std::vector<int>> order_of_operand(const Trace& trace, const TraceNode& node, const std::vector<bool>& moved) {
+std::optional<std::vector<int>> order_of_operand(const Trace& trace, const TraceNode& node,
+                                                 const std::vector<bool>& moved) {
   std::optional<std::vector<int>> order;
   for_each_load(node.roots(), [&](const Expr& load) {
     if (order || !moved[load->id]) return;
@@ -42,7 +43,8 @@ void choose_layouts(Trace& trace) {
       const bool feeds_convolution = is_convolution(node) && same(load, node.windows.front().element) &&
                                      same(load->coords, loop_vars(trace.nodes[load->id].sizes));
       if (feeds_convolution) convolved[load->id] = true;
-      if (std::ranges::any_of(load->coords, divides_a_var) || (node.kind == Kind::Call && !feeds_convolution)) fixed[load->id] = true;
+      if (std::ranges::any_of(load->coords, divides_a_var) || (node.kind == Kind::Call && !feeds_convolution))
+        fixed[load->id] = true;
     });
   }
   std::vector<bool> moved(trace.nodes.size());

@@ -11,10 +11,12 @@ std::string header(const std::vector<Axis>& axes) {
 }
 
 std::string to_string(const Statement& statement) {
-  const std::string how = statement.combine == Combine::Replace
-                              ? "="
-                              : fmt::format("{}{}=", statement.kind == Statement::Kind::Scan ? "running " : "", name_of(statement.combine));
-  const std::string place = statement.is_stored ? to_string(statement.destination) : fmt::format("v{}", statement.destination->id);
+  const std::string how =
+      statement.combine == Combine::Replace
+          ? "="
+          : fmt::format("{}{}=", statement.kind == Statement::Kind::Scan ? "running " : "", name_of(statement.combine));
+  const std::string place =
+      statement.is_stored ? to_string(statement.destination) : fmt::format("v{}", statement.destination->id);
   return fmt::format("{} {} {}", place, how, to_string(statement.value));
 }
 
@@ -23,7 +25,8 @@ std::string to_string(const Statement& statement) {
 std::vector<Expr> Nest::roots() const {
   std::vector<Expr> roots;
   for (const Loop& loop : loops) {
-    for (const Statement& statement : loop.statements) roots.insert(roots.end(), {statement.destination, statement.value});
+    for (const Statement& statement : loop.statements)
+      roots.insert(roots.end(), {statement.destination, statement.value});
   }
   return roots;
 }
@@ -46,7 +49,8 @@ std::set<int> Nest::writes() const {
   std::set<int> nodes;
   for (const Loop& loop : loops) {
     for (const Statement& statement : loop.statements) {
-      if (statement.is_stored && !row_buffers.contains(statement.destination->id)) nodes.insert(statement.destination->id);
+      if (statement.is_stored && !row_buffers.contains(statement.destination->id))
+        nodes.insert(statement.destination->id);
     }
   }
   return nodes;
@@ -54,10 +58,12 @@ std::set<int> Nest::writes() const {
 
 std::string to_string(const Nest& nest) {
   std::string text = header(nest.outer) + (nest.ordered ? "  # in order\n" : "\n");
-  for (const auto& [id, elements] : nest.row_buffers) text += fmt::format("  v{} = buffer({})\n", id, to_string(elements));
+  for (const auto& [id, elements] : nest.row_buffers)
+    text += fmt::format("  v{} = buffer({})\n", id, to_string(elements));
   for (const Loop& loop : nest.loops) {
     if (!loop.axes.empty()) text += "  " + header(loop.axes) + "\n";
-    for (const Statement& statement : loop.statements) text += (loop.axes.empty() ? "  " : "    ") + to_string(statement) + "\n";
+    for (const Statement& statement : loop.statements)
+      text += (loop.axes.empty() ? "  " : "    ") + to_string(statement) + "\n";
   }
   return text;
 }

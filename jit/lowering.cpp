@@ -17,14 +17,16 @@ using Body = std::function<void(Groups&)>;
 class Accumulator {
  public:
   // A compensated sum moves its parts into totals now and then, and keeps what those additions round away.
-  Accumulator(KernelBuilder& k, const Statement& statement, LaneGroup& row, size_t parts, size_t results, bool compensated)
+  Accumulator(KernelBuilder& k, const Statement& statement, LaneGroup& row, size_t parts, size_t results,
+              bool compensated)
       : k_(k),
         statement_(statement),
         value_(statement.value->type == DType::Bool ? cast(statement.value, DType::Int32) : statement.value),
         op_(op_of(statement.combine, statement.value->type)),
         identity_(row.vector(cast(identity_of(statement.combine, statement.value->type), value_->type))) {
     for (size_t i = 0; i < parts; ++i) parts_.push_back(k.variable(identity_));
-    for (size_t i = 0; i < results && compensated; ++i) totals_.push_back({k.variable(identity_), k.variable(identity_)});
+    for (size_t i = 0; i < results && compensated; ++i)
+      totals_.push_back({k.variable(identity_), k.variable(identity_)});
   }
 
   const Statement& statement() const { return statement_; }
@@ -43,7 +45,8 @@ class Accumulator {
       const Reg part = totals_.size() == parts_.size() ? parts_[i] : all_parts();
       const Reg next = k_.add(sum, part);
       const Reg taken = k_.apply(Sub, next, sum);
-      k_.assign(error, k_.add(error, k_.add(k_.apply(Sub, sum, k_.apply(Sub, next, taken)), k_.apply(Sub, part, taken))));
+      k_.assign(error,
+                k_.add(error, k_.add(k_.apply(Sub, sum, k_.apply(Sub, next, taken)), k_.apply(Sub, part, taken))));
       k_.assign(sum, next);
     }
     for (size_t i = 0; i < parts_.size() && !totals_.empty(); ++i) k_.assign(parts_[i], identity_);
@@ -57,13 +60,15 @@ class Accumulator {
       value = k_.apply(ScalarOp::Select, k_.apply(ScalarOp::Equal, error, error), k_.add(sum, error), sum);
     }
     for (int distance = k_.lanes() / 2; across_lanes && distance > 0; distance /= 2) {
-      value = k_.apply(op_, value, k_.pure({.code = Code::SwapLanes, .type = k_.type(value), .a = value, .imm = distance}));
+      value =
+          k_.apply(op_, value, k_.pure({.code = Code::SwapLanes, .type = k_.type(value), .a = value, .imm = distance}));
     }
     return as_stated(value);
   }
 
   Reg as_stated(Reg value) {
-    return statement_.value->type == DType::Bool ? k_.apply(ScalarOp::NotEqual, value, k_.constant(Type::I32, 0)) : value;
+    return statement_.value->type == DType::Bool ? k_.apply(ScalarOp::NotEqual, value, k_.constant(Type::I32, 0))
+                                                 : value;
   }
 
  private:
@@ -123,7 +128,8 @@ class Lowering {
       whole_steps = exact_quotient(outer.back().extent, int64_t{k_.lanes()} * schedule_.row_unroll).has_value();
     }
     Groups start = {LaneGroup(context_)};
-    for (size_t i = schedule_.task_axes; i-- > 0;) start = {start.front().at(outer[i].id, digit(outer[i].extent, i == 0))};
+    for (size_t i = schedule_.task_axes; i-- > 0;)
+      start = {start.front().at(outer[i].id, digit(outer[i].extent, i == 0))};
     const Body row = [&](Groups& rows) {
       for (size_t i = 0; i < nest_.loops.size(); ++i) run_loop(nest_.loops[i], schedule_.loop_unrolls[i], rows);
     };
@@ -159,7 +165,8 @@ class Lowering {
     });
     const bool whole_vectors = k_.constant_value(end).value_or(1) % k_.lanes() == 0;
     k_.loop(tail, end, k_.lanes(), [&](Reg index) {
-      Groups groups = {outer.along(var, index, 0, whole_vectors ? kNoReg : k_.lanes_below(k_.apply(ScalarOp::Sub, end, index)))};
+      Groups groups = {
+          outer.along(var, index, 0, whole_vectors ? kNoReg : k_.lanes_below(k_.apply(ScalarOp::Sub, end, index)))};
       body(groups);
     });
   }
@@ -173,7 +180,8 @@ class Lowering {
     bool compensates = false;
     for (const Statement& s : loop.statements) {
       if (s.kind == Statement::Kind::Store) continue;
-      const bool compensated = is_long && s.kind == Statement::Kind::Reduce && s.combine == Combine::Sum && is_float(s.value->type);
+      const bool compensated =
+          is_long && s.kind == Statement::Kind::Reduce && s.combine == Combine::Sum && is_float(s.value->type);
       accumulators.emplace_back(k_, s, rows.front(), has_lanes ? unroll : rows.size(), rows.size(), compensated);
       compensates = compensates || compensated;
     }
@@ -213,7 +221,8 @@ class Lowering {
       for (const Statement& s : loop.statements) {
         if (s.kind != Statement::Kind::Store) continue;
         const bool replaces = s.combine == Combine::Replace;
-        stores.emplace_back(&s, group.vector(replaces ? s.value : apply(op_of(s.combine, s.value->type), s.destination, s.value)));
+        stores.emplace_back(
+            &s, group.vector(replaces ? s.value : apply(op_of(s.combine, s.value->type), s.destination, s.value)));
       }
       for (Accumulator& accumulator : accumulators) {
         const Reg so_far = accumulator.add(i, group.vector(accumulator.value()), has_lanes ? group.mask() : kNoReg);

@@ -39,11 +39,13 @@ class Planner {
       if (trace_.nodes[id].kind == Kind::Input) homes_[id] = {id, Region::Input, trace_.nodes[id].slot};
       if (trace_.nodes[id].kind == Kind::Constant) homes_[id] = {id, Region::Constant, id};
     }
-    for (int i = 0; i < std::ssize(trace_.outputs); ++i) homes_[trace_.home_of(trace_.outputs[i])] = {0, Region::Output, i};
+    for (int i = 0; i < std::ssize(trace_.outputs); ++i)
+      homes_[trace_.home_of(trace_.outputs[i])] = {0, Region::Output, i};
     for (const Commit& commit : trace_.commits) place_commit(commit);
     place_intermediates();
     for (const int id : trace_.sequence) {
-      if (const std::optional<Placement>& home = homes_[trace_.home_of(id)]) plan_.placements.push_back({id, home->region, home->index});
+      if (const std::optional<Placement>& home = homes_[trace_.home_of(id)])
+        plan_.placements.push_back({id, home->region, home->index});
     }
     return std::move(plan_);
   }
@@ -77,7 +79,8 @@ class Planner {
     const int last_read = lifetimes_[commit.input].last;
     const Nest* nest = std::get_if<Nest>(&steps_[written]);
     const bool old_contents_dead =
-        last_read < written || (last_read == written && nest && reads_only_what_it_replaces(trace_, *nest, commit.input, home));
+        last_read < written ||
+        (last_read == written && nest && reads_only_what_it_replaces(trace_, *nest, commit.input, home));
     if (old_contents_dead && written > last_check_ && !trace_.inputs_overlap) {
       homes_[home] = homes_[commit.input];
     } else {
@@ -88,7 +91,8 @@ class Planner {
 
   void place_intermediates() {
     std::vector<int> ids;
-    std::ranges::copy_if(trace_.sequence, std::back_inserter(ids), [&](int id) { return !homes_[id] && lifetimes_[id].first >= 0; });
+    std::ranges::copy_if(trace_.sequence, std::back_inserter(ids),
+                         [&](int id) { return !homes_[id] && lifetimes_[id].first >= 0; });
     std::ranges::stable_sort(ids, {}, [&](int id) { return lifetimes_[id].first; });
     struct Slot {
       int64_t bytes;

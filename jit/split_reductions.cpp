@@ -13,7 +13,8 @@ Axis axis_to_cut(const Trace& trace, const TraceNode& node) {
   std::vector<Axis> axes = axes_of(node.extents, node.sizes.size(), node.extents.size());
   const Expr addressed = addressing(trace)(node.body);
   order_axes(axes, {&addressed, 1});
-  return *std::ranges::max_element(axes, {}, [](const Axis& axis) { return std::min(trips_of(axis), policy::kReductionParts); });
+  return *std::ranges::max_element(axes, {},
+                                   [](const Axis& axis) { return std::min(trips_of(axis), policy::kReductionParts); });
 }
 
 // Returns the node of partial results, whose first dimension counts the parts.
@@ -51,7 +52,8 @@ TraceNode split(const Trace& trace, TraceNode& node, int partial_id) {
 void split_long_reductions(Trace& trace) {
   for (const int id : std::exchange(trace.sequence, {})) {
     TraceNode& node = trace.nodes[id];
-    if (node.kind == TraceNode::Kind::Reduce && node.numel().is_constant() && node.numel().hint() < policy::kFewResults &&
+    if (node.kind == TraceNode::Kind::Reduce && node.numel().is_constant() &&
+        node.numel().hint() < policy::kFewResults &&
         product(node.extents).hint() / node.numel().hint() >= policy::kLeastSplitReduction) {
       trace.add(split(trace, node, static_cast<int>(trace.nodes.size())));
     }

@@ -45,7 +45,11 @@ int BlockProgram::add(const Expr& x) {
                      .memory = memory_[x->id],
                      .a = operands[0]});
       default:
-        return push({.kind = Instruction::Kind::Apply, .function = function_of(*x), .a = operands[0], .b = operands[1], .c = operands[2]});
+        return push({.kind = Instruction::Kind::Apply,
+                     .function = function_of(*x),
+                     .a = operands[0],
+                     .b = operands[1],
+                     .c = operands[2]});
     }
   }();
   return registers_[x->fingerprint] = result;
@@ -82,7 +86,8 @@ BlockProgram::Address BlockProgram::add_address(const Sym& index) {
 
 int BlockProgram::add_index(const Sym& index) {
   Address address = add_address(index);
-  return address.offsets >= 0 ? address.offsets : push({.kind = Instruction::Kind::Index, .address = std::move(address)});
+  return address.offsets >= 0 ? address.offsets
+                              : push({.kind = Instruction::Kind::Index, .address = std::move(address)});
 }
 
 BlockProgram::Run::Run(const BlockProgram& program, std::byte* registers) : program_(program), registers_(registers) {

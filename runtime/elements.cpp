@@ -39,7 +39,9 @@ void with_format(DType dtype, const Visit& visit) {
   }
 }
 
-int64_t place_of(const Places& places, int i) { return places.offsets ? places.offsets[i] : places.first + i * places.step; }
+int64_t place_of(const Places& places, int i) {
+  return places.offsets ? places.offsets[i] : places.first + i * places.step;
+}
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ir/fork_safe_mutex.h"
+#include "ir/op.h"
 #include "ir/text/printer.h"
 #include "runtime/stopwatch.h"
 #include "runtime/variant.h"
@@ -50,7 +51,8 @@ void declare_parameters(const Graph& graph, bool with_labels, History& history) 
 }
 
 // What one segment leaves symbolic, the next can take as symbolic without waiting to see it change.
-void note_symbolic_results(const Graph& graph, const Recording& recording, std::vector<std::set<std::string>>& by_register) {
+void note_symbolic_results(const Graph& graph, const Recording& recording,
+                           std::vector<std::set<std::string>>& by_register) {
   for (const auto& [id, result] : recording.results) {
     std::set<std::string>& paths = by_register[id];
     const std::string name = graph.register_name(id);
@@ -80,7 +82,11 @@ struct Function::Call {
 };
 
 Function::Function(Graph graph, Options options)
-    : graph_(std::move(graph)), options_(options), dying_(graph_.nodes.size()), segments_(graph_.nodes.size()), symbolic_paths_(graph_.register_count()) {
+    : graph_(std::move(graph)),
+      options_(options),
+      dying_(graph_.nodes.size()),
+      segments_(graph_.nodes.size()),
+      symbolic_paths_(graph_.register_count()) {
   verify(graph_);
   last_uses_ = last_uses(graph_);
   for (int id = static_cast<int>(graph_.parameters.size()); id < graph_.register_count(); ++id) {
@@ -124,7 +130,8 @@ int Function::run_segment(int start, Call& call) {
   for (auto* link = segment.variants.first.load(); link && !variant; link = link->rest.first.load()) {
     newest = &link->variant;
     if (!newest->recording().guards.check(call.frame, bindings)) continue;
-    if (options_.tier != Tier::Interpreter && !newest->recording().refusal) link->variant.promote(graph_.name, call.host);
+    if (options_.tier != Tier::Interpreter && !newest->recording().refusal)
+      link->variant.promote(graph_.name, call.host);
     variant = newest;
   }
   std::optional<Variant> unkept;
@@ -133,7 +140,8 @@ int Function::run_segment(int start, Call& call) {
       emit({.kind = Event::Kind::GuardFailed, .function = graph_.name, .detail = why});
     }
     variant = &record_variant(segment, start, call, unkept);
-    if (std::string why; !variant->recording().guards.check(call.frame, bindings, &why)) bug("a new guard fails: " + why);
+    if (std::string why; !variant->recording().guards.check(call.frame, bindings, &why))
+      bug("a new guard fails: " + why);
   }
   const Recording& recording = variant->recording();
   if (recording.refusal) {
@@ -175,7 +183,10 @@ const Variant& Function::record_variant(Segment& segment, int start, Call& call,
   if (recording.refusal) return *variant;
   const std::string what = fmt::format("ops {} to {} {}", start, recording.end - 1,
                                        unkept ? "for one call" : fmt::format("as variant {}", kept + 1));
-  emit({.kind = Event::Kind::Recorded, .function = graph_.name, .detail = what, .milliseconds = stopwatch.milliseconds()});
+  emit({.kind = Event::Kind::Recorded,
+        .function = graph_.name,
+        .detail = what,
+        .milliseconds = stopwatch.milliseconds()});
   if (wants_dump("trace")) {
     emit({.kind = Event::Kind::Dump, .function = graph_.name, .detail = to_string(recording.trace), .stage = "trace"});
   }
@@ -187,7 +198,10 @@ void Function::run_unrecordable(int index, Call& call) {
   if (!node.op) return run_in_host(index, Unsupported(node.name + ": Tiercel does not have this op"), call);
   const Value operand = resolve(*node.op->schema.bind(node).front(), call.frame);
   if (!operand.tensor() || (*operand.tensor())->numel() != 1) {
-    return run_in_host(index, Error(ErrorKind::Runtime, fmt::format("{}: expected a tensor of one element, but got {}", node.name, describe(operand))), call);
+    return run_in_host(index,
+                       Error(ErrorKind::Runtime, fmt::format("{}: expected a tensor of one element, but got {}",
+                                                             node.name, describe(operand))),
+                       call);
   }
   call.frame[graph_.register_of(index)] = {element_at(**operand.tensor(), 0)};
 }
@@ -200,7 +214,11 @@ void Function::run_in_host(int index, const Error& refusal, Call& call) {
   for (const Operand& arg : node.args) args.push_back(resolve(arg, call.frame));
   for (const auto& [name, arg] : node.kwargs) kwargs.emplace_back(name, resolve(arg, call.frame));
   call.frame[graph_.register_of(index)] = call.host.run_op(node, args, kwargs, refusal);
-  emit({.kind = Event::Kind::HostOp, .function = graph_.name, .detail = node.name, .count = 1, .reason = refusal.what()});
+  emit({.kind = Event::Kind::HostOp,
+        .function = graph_.name,
+        .detail = node.name,
+        .count = 1,
+        .reason = refusal.what()});
 }
 
 }  // namespace tiercel

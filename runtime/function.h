@@ -53,8 +53,8 @@ class Function {
   Graph graph_;
   Options options_;
   std::vector<int> last_uses_;
-  std::vector<std::vector<int>> dying_;  // by node: the registers that it is the last to read
-  std::vector<Segment> segments_;        // by first node
+  std::vector<std::vector<int>> dying_;                // by node: the registers that it is the last to read
+  std::vector<Segment> segments_;                      // by first node
   std::vector<std::set<std::string>> symbolic_paths_;  // by register
 };
 

@@ -11,7 +11,8 @@ namespace {
 
 class Checker {
  public:
-  Checker(const Guards& guards, Bindings& bindings, std::string* why) : guards_(guards), bindings_(bindings), why_(why) {}
+  Checker(const Guards& guards, Bindings& bindings, std::string* why)
+      : guards_(guards), bindings_(bindings), why_(why) {}
 
   bool check(const Guard& guard, const Value& value) {
     const auto wrong = [&](std::string_view expected) { return reject(guard.path, expected, describe(value)); };
@@ -33,7 +34,8 @@ class Checker {
       case Guard::Kind::List: {
         const Value::List* list = value.list();
         if (!list || list->size() != guard.items.size()) return wrong(fmt::format("a list of {}", guard.items.size()));
-        return std::ranges::equal(guard.items, *list, [&](const Guard& item, const Value& x) { return check(item, x); });
+        return std::ranges::equal(guard.items, *list,
+                                  [&](const Guard& item, const Value& x) { return check(item, x); });
       }
     }
     bug("unknown guard");
@@ -87,10 +89,12 @@ class Checker {
   }
 
   bool reject_integer(std::string_view path, const IntegerGuard& guard, int64_t value) {
-    return reject(path, guard.binds ? "at least 2" : to_string(guard.expected, path_of_symbol()), std::to_string(value));
+    return reject(path, guard.binds ? "at least 2" : to_string(guard.expected, path_of_symbol()),
+                  std::to_string(value));
   }
 
-  bool check_dims(const Guard& guard, std::string_view pattern, const std::vector<IntegerGuard>& expected, const Dims& found) {
+  bool check_dims(const Guard& guard, std::string_view pattern, const std::vector<IntegerGuard>& expected,
+                  const Dims& found) {
     for (size_t dim = 0; dim < expected.size(); ++dim) {
       if (accepts(expected[dim], found[dim])) continue;
       return why_ && reject_integer(fmt::format(fmt::runtime(pattern), guard.path, dim), expected[dim], found[dim]);
@@ -99,7 +103,8 @@ class Checker {
   }
 
   bool check_tensor(const Guard& guard, const Tensor& tensor) {
-    if (tensor->dtype != guard.dtype) return reject(guard.path + ".dtype", name_of(guard.dtype), name_of(tensor->dtype));
+    if (tensor->dtype != guard.dtype)
+      return reject(guard.path + ".dtype", name_of(guard.dtype), name_of(tensor->dtype));
     if (tensor->sizes.size() != guard.sizes.size()) {
       return reject(guard.path + ".ndim", std::to_string(guard.sizes.size()), std::to_string(tensor->sizes.size()));
     }
@@ -120,7 +125,8 @@ bool Guards::check(std::span<const Value> frame, Bindings& bindings, std::string
   bindings.tensors.clear();
   Checker checker(*this, bindings, why);
   const auto holds = [&](const auto& condition) { return checker.check(condition); };
-  return std::ranges::all_of(roots, [&](const Root& root) { return checker.check(root.guard, frame[root.register_id]); }) &&
+  return std::ranges::all_of(roots,
+                             [&](const Root& root) { return checker.check(root.guard, frame[root.register_id]); }) &&
          std::ranges::all_of(size_conditions, holds) && std::ranges::all_of(scalar_conditions, holds) &&
          (overlaps.empty() || checker.check_overlaps());
 }

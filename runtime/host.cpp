@@ -27,10 +27,12 @@ Tensor Host::allocate(DType dtype, const Dims& sizes, const Dims& strides) {
 }
 
 Tensor Host::view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool /*detached*/) {
-  return std::make_shared<ViewTensor>(ViewTensor{{base->data + offset * size_of(base->dtype), base->dtype, sizes, strides}, base});
+  return std::make_shared<ViewTensor>(
+      ViewTensor{{base->data + offset * size_of(base->dtype), base->dtype, sizes, strides}, base});
 }
 
-Value Host::run_op(const Node& /*node*/, const Value::List& /*args*/, const Keywords& /*kwargs*/, const Error& refusal) {
+Value Host::run_op(const Node& /*node*/, const Value::List& /*args*/, const Keywords& /*kwargs*/,
+                   const Error& refusal) {
   throw Error(refusal);
 }
 

@@ -46,7 +46,8 @@ Arg Importer::import_literal(const Literal& literal, Guard& guard) {
     guard.integer = import_integer(guard.path, *integer, Role::Scalar);
     return guard.integer.expected;
   }
-  if (const auto* real = std::get_if<double>(&literal); real && history_.observe(guard.path, std::bit_cast<int64_t>(*real)).symbolic) {
+  if (const auto* real = std::get_if<double>(&literal);
+      real && history_.observe(guard.path, std::bit_cast<int64_t>(*real)).symbolic) {
     guard.kind = Guard::Kind::Float;
     return param(add_symbol(guard.path, std::bit_cast<int64_t>(*real)));
   }
@@ -81,26 +82,30 @@ TensorRef Importer::import_tensor(const Tensor& tensor, Guard& guard) {
   guard.dtype = tensor->dtype;
   Geometry geometry{{}, {tensor->strides.begin(), tensor->strides.end()}};
   for (const int64_t size : tensor->sizes) {
-    guard.sizes.push_back(import_integer(fmt::format(kSizePath, guard.path, guard.sizes.size()), size, Role::Dimension));
+    guard.sizes.push_back(
+        import_integer(fmt::format(kSizePath, guard.path, guard.sizes.size()), size, Role::Dimension));
     geometry.sizes.push_back(guard.sizes.back().expected);
   }
   // A stride that steps over a whole symbolic dimension is written as that product, so it needs no symbol of its own.
   std::unordered_map<int64_t, Sym> products;
   const std::vector<int> order = order_by_stride(geometry);
   for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
-    if (const auto found = products.find(tensor->strides[*dim]); found != products.end()) geometry.strides[*dim] = found->second;
+    if (const auto found = products.find(tensor->strides[*dim]); found != products.end())
+      geometry.strides[*dim] = found->second;
     const Sym reach = geometry.strides[*dim] * geometry.sizes[*dim];
     if (!reach.is_constant()) products.emplace(reach.hint(), reach);
   }
   for (Sym& stride : geometry.strides) {
     const std::string path = fmt::format(kStridePath, guard.path, guard.strides.size());
     if (!stride.is_constant()) history_.observe(path, stride.hint());
-    guard.strides.push_back(stride.is_constant() ? import_integer(path, stride.hint(), Role::Dimension) : IntegerGuard{stride});
+    guard.strides.push_back(stride.is_constant() ? import_integer(path, stride.hint(), Role::Dimension)
+                                                 : IntegerGuard{stride});
     stride = guard.strides.back().expected;
   }
   guards_.slot_paths.push_back(guard.path);
   tensors_.push_back(&tensor);
-  return references_.emplace_back(builder_.input(static_cast<int>(references_.size()), tensor->dtype, std::move(geometry)));
+  return references_.emplace_back(
+      builder_.input(static_cast<int>(references_.size()), tensor->dtype, std::move(geometry)));
 }
 
 }  // namespace tiercel

@@ -33,7 +33,8 @@ class History {
 
 class Importer {
  public:
-  Importer(Builder& builder, History& history, Guards& guards) : builder_(builder), history_(history), guards_(guards) {}
+  Importer(Builder& builder, History& history, Guards& guards)
+      : builder_(builder), history_(history), guards_(guards) {}
 
   Arg import(int register_id, const std::string& path, const Value& value);
   // By slot.

@@ -60,7 +60,8 @@ void interpret(const Trace& trace, const Launch& launch) {
     for (const int dead : expiring[place]) owned[dead].reset();
   }
   for (const auto [input, value] : trace.commits) {
-    if (memory[value] != memory[input]) std::memcpy(memory[input], memory[value], trace.nodes[value].bytes().evaluate(launch.symbols));
+    if (memory[value] != memory[input])
+      std::memcpy(memory[input], memory[value], trace.nodes[value].bytes().evaluate(launch.symbols));
   }
 }
 

@@ -19,9 +19,11 @@ struct Launch {
 // Raises if the Check finds an offender. `memory` holds the address of each trace node.
 inline void run_check(const TraceNode& check, std::span<std::byte* const> memory, const Launch& launch) {
   const Expr& found = check.body;
-  const int64_t value = is_constant(found) ? static_cast<int64_t>(found->bits) : *reinterpret_cast<const int64_t*>(memory[found->id]);
+  const int64_t value =
+      is_constant(found) ? static_cast<int64_t>(found->bits) : *reinterpret_cast<const int64_t*>(memory[found->id]);
   if (value == kNoOffender) return;
-  fail(check.error, "{}: {}", check.origin, fmt::format(fmt::runtime(check.message), value, check.limit.evaluate(launch.symbols)));
+  fail(check.error, "{}: {}", check.origin,
+       fmt::format(fmt::runtime(check.message), value, check.limit.evaluate(launch.symbols)));
 }
 
 }  // namespace tiercel

@@ -18,11 +18,12 @@ constexpr size_t kDefaultTopics = 3;
 std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
   switch (event.kind) {
     case Event::Kind::Call: return {"calls", fmt::format("call on {}", name_of(event.tier))};
-    case Event::Kind::Recorded: return {"tiers", fmt::format("recorded {}, {:.1f} ms", event.detail, event.milliseconds)};
+    case Event::Kind::Recorded:
+      return {"tiers", fmt::format("recorded {}, {:.1f} ms", event.detail, event.milliseconds)};
     case Event::Kind::GuardFailed: return {"guards", fmt::format("guard failed: {}", event.detail)};
     case Event::Kind::Promoted:
-      return {"tiers", fmt::format("interpreter -> {}, {} kernels compiled and {} reused, {:.1f} ms", name_of(event.tier),
-                                   event.count, event.reused, event.milliseconds)};
+      return {"tiers", fmt::format("interpreter -> {}, {} kernels compiled and {} reused, {:.1f} ms",
+                                   name_of(event.tier), event.count, event.reused, event.milliseconds)};
     case Event::Kind::CompileFailed: return {"tiers", fmt::format("compilation failed: {}", event.detail)};
     case Event::Kind::HostOp: return {"host", fmt::format("{} ran in the host: {}", event.detail, event.reason)};
     case Event::Kind::Dump: return {event.stage, fmt::format("{}\n{}", event.stage, event.detail)};

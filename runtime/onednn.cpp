@@ -60,7 +60,9 @@ class Layout {
                                               : dnnl::reorder::primitive_desc(engine(), wanted, engine(), actual_));
   }
 
-  size_t bytes() const { return reorder_ ? aligned(wanted_.get_size()) + (gathers_ ? aligned(actual_.get_size()) : 0) : 0; }
+  size_t bytes() const {
+    return reorder_ ? aligned(wanted_.get_size()) + (gathers_ ? aligned(actual_.get_size()) : 0) : 0;
+  }
 
   // Where the primitive reads or writes. Takes its bytes from `scratch`.
   dnnl::memory place(const FloatView& view, std::byte*& scratch) const {
@@ -117,13 +119,13 @@ class Convolution {
     constexpr auto kInference = dnnl::prop_kind::forward_inference;
     constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 #if DNNL_VERSION_MAJOR >= 3
-    const dnnl::convolution_forward::primitive_desc chosen(engine(), kInference, kDirect, channels_last(input), any_weight,
-                                                           channels_last(out), routine.stride, gaps, routine.padding,
-                                                           routine.padding, attributes);
+    const dnnl::convolution_forward::primitive_desc chosen(engine(), kInference, kDirect, channels_last(input),
+                                                           any_weight, channels_last(out), routine.stride, gaps,
+                                                           routine.padding, routine.padding, attributes);
 #else
     const dnnl::convolution_forward::primitive_desc chosen(
-        {kInference, kDirect, channels_last(input), any_weight, channels_last(out), routine.stride, gaps, routine.padding,
-         routine.padding},
+        {kInference, kDirect, channels_last(input), any_weight, channels_last(out), routine.stride, gaps,
+         routine.padding, routine.padding},
         attributes, engine());
 #endif
     primitive_ = dnnl::convolution_forward(chosen);
@@ -181,11 +183,12 @@ std::shared_ptr<const Convolution> prepared(const Routine& routine, const FloatV
 }  // namespace
 
 bool gemm(int64_t rows, int64_t columns, int64_t depth, GemmOperand a, GemmOperand b, float* out) {
-  return dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', rows, columns, depth, 1, a.data, a.leading, b.data,
-                    b.leading, 0, out, columns) == dnnl_success;
+  return dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', rows, columns, depth, 1, a.data, a.leading,
+                    b.data, b.leading, 0, out, columns) == dnnl_success;
 }
 
-void convolve(const Routine& routine, const FloatView& input, const FloatView& weight, const FloatView& out, int threads) {
+void convolve(const Routine& routine, const FloatView& input, const FloatView& weight, const FloatView& out,
+              int threads) {
   FloatView grouped = weight;
   if (routine.groups > 1) {
     grouped.sizes[0] /= routine.groups;

@@ -21,6 +21,7 @@ struct GemmOperand {
 bool gemm(int64_t rows, int64_t columns, int64_t depth, GemmOperand a, GemmOperand b, float* out);
 
 // The weight is read afresh on every call.
-void convolve(const Routine& routine, const FloatView& input, const FloatView& weight, const FloatView& out, int threads);
+void convolve(const Routine& routine, const FloatView& input, const FloatView& weight, const FloatView& out,
+              int threads);
 
 }  // namespace tiercel

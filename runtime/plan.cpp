@@ -36,21 +36,26 @@ struct Run {
                                 : reinterpret_cast<int64_t>(memory[argument.node]);
     }
     const bool parallel = launch.threads > 1 && step.cost.evaluate(launch.symbols) >= policy::kLeastParallelCost;
-    parallel_for(parallel ? launch.threads : 1, step.tasks.evaluate(launch.symbols), [&](int thread, int64_t begin, int64_t end) {
-      step.code->function(arguments, begin, end, scratch + thread * scratch_per_thread);
-    });
+    parallel_for(parallel ? launch.threads : 1, step.tasks.evaluate(launch.symbols),
+                 [&](int thread, int64_t begin, int64_t end) {
+                   step.code->function(arguments, begin, end, scratch + thread * scratch_per_thread);
+                 });
   }
 
-  void operator()(const RoutineStep& step) const { run_routine(trace.nodes[step.node].routine, step.windows, memory, launch); }
+  void operator()(const RoutineStep& step) const {
+    run_routine(trace.nodes[step.node].routine, step.windows, memory, launch);
+  }
   void operator()(const CheckStep& step) const { run_check(trace.nodes[step.node], memory, launch); }
 };
 
 }  // namespace
 
 Plan::Plan(const Trace& trace, std::string_view function)
-    : compiled_(compile(trace, evaluate_constant, [&](std::string_view stage, const std::function<std::string()>& text) {
-        if (wants_dump(stage)) emit({.kind = Event::Kind::Dump, .function = function, .detail = text(), .stage = stage});
-      })) {
+    : compiled_(
+          compile(trace, evaluate_constant, [&](std::string_view stage, const std::function<std::string()>& text) {
+            if (wants_dump(stage))
+              emit({.kind = Event::Kind::Dump, .function = function, .detail = text(), .stage = stage});
+          })) {
   for (const auto& step : compiled_.steps) {
     const auto* kernel = std::get_if<KernelStep>(&step);
     if (!kernel) continue;

@@ -16,13 +16,17 @@ bool holds_opaque(const Arg& arg) {
 class Pass {
  public:
   Pass(const Graph& graph, std::span<const Value> frame, History& history, DType default_float, bool inputs_overlap)
-      : graph_(graph), frame_(frame), builder_(default_float, inputs_overlap), importer_(builder_, history, recording_.guards) {}
+      : graph_(graph),
+        frame_(frame),
+        builder_(default_float, inputs_overlap),
+        importer_(builder_, history, recording_.guards) {}
 
   void record_node(int index) {
     const Node& node = graph_.nodes[index];
     std::vector<Arg> args;
     for (const Operand* operand : node.op->schema.bind(node)) args.push_back(resolve(*operand));
-    if (std::ranges::any_of(args, holds_opaque)) throw Unsupported("an argument is of a kind that Tiercel does not have");
+    if (std::ranges::any_of(args, holds_opaque))
+      throw Unsupported("an argument is of a kind that Tiercel does not have");
     builder_.set_origin(node.name);
     values_[graph_.register_of(index)] = node.op->body(builder_, Args(node.op->schema, std::move(args)));
     first_writes_.resize(builder_.written_inputs().size(), index);
@@ -123,7 +127,8 @@ class Pass {
 
 bool is_recordable(const Node& node) { return node.op && node.op->body; }
 
-Recording record(const Graph& graph, std::span<const int> last_uses, DType default_float, int start, std::span<const Value> frame, History& history) {
+Recording record(const Graph& graph, std::span<const int> last_uses, DType default_float, int start,
+                 std::span<const Value> frame, History& history) {
   history.begin_recording();
   int end = start;
   while (end < std::ssize(graph.nodes) && is_recordable(graph.nodes[end])) ++end;
@@ -150,7 +155,8 @@ Recording record(const Graph& graph, std::span<const int> last_uses, DType defau
       continue;
     }
     // Such a write lands at once, so that whatever reads the other input afterwards sees it.
-    if (const std::optional<int> write = pass.first_overlapping_write(); write && (!inputs_overlap || *write + 1 < end)) {
+    if (const std::optional<int> write = pass.first_overlapping_write();
+        write && (!inputs_overlap || *write + 1 < end)) {
       end = *write + 1;
       inputs_overlap = true;
       continue;

@@ -48,6 +48,7 @@ struct Recording {
 // Whether the recorder can take a node on at all.
 bool is_recordable(const Node& node);
 
-Recording record(const Graph& graph, std::span<const int> last_uses, DType default_float, int start, std::span<const Value> frame, History& history);
+Recording record(const Graph& graph, std::span<const int> last_uses, DType default_float, int start,
+                 std::span<const Value> frame, History& history);
 
 }  // namespace tiercel

@@ -22,7 +22,10 @@ FloatView bind(const StridedWindow& window, std::span<std::byte* const> memory, 
 // The last two dimensions of a view.
 struct Matrix {
   explicit Matrix(const FloatView& view)
-      : rows(view.sizes.end()[-2]), columns(view.sizes.back()), row_step(view.strides.end()[-2]), column_step(view.strides.back()) {}
+      : rows(view.sizes.end()[-2]),
+        columns(view.sizes.back()),
+        row_step(view.strides.end()[-2]),
+        column_step(view.strides.back()) {}
 
   bool is_row_major() const { return (columns == 1 || column_step == 1) && (rows == 1 || row_step >= columns); }
   bool is_column_major() const { return (rows == 1 || row_step == 1) && (columns == 1 || column_step >= rows); }
@@ -69,7 +72,8 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
       const auto start_of = [&](const FloatView& view) {
         float* data = view.data;
         int64_t rest = item;
-        for (size_t dim = batch_rank; dim-- > 0; rest /= view.sizes[dim]) data += rest % view.sizes[dim] * view.strides[dim];
+        for (size_t dim = batch_rank; dim-- > 0; rest /= view.sizes[dim])
+          data += rest % view.sizes[dim] * view.strides[dim];
         return data;
       };
       if (!gemm(left.rows, right.columns, left.columns, left.at(start_of(x), scratch),

@@ -19,7 +19,9 @@ Computed read_one(const TensorData& tensor, int64_t offset) {
 
 }  // namespace
 
-int64_t TensorData::numel() const { return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>()); }
+int64_t TensorData::numel() const {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
+}
 
 const std::byte* TensorData::end() const {
   int64_t last = 0;
@@ -44,7 +46,8 @@ std::string describe(const Value& value) {
   if (const Literal* literal = value.literal()) return to_string(*literal);
   if (const Value::List* list = value.list()) return fmt::format("a list of {}", list->size());
   const TensorData& tensor = **value.tensor();
-  return fmt::format("a {}[{}] tensor", name_of(tensor.dtype), join(tensor.sizes, [](int64_t n) { return std::to_string(n); }));
+  return fmt::format("a {}[{}] tensor", name_of(tensor.dtype),
+                     join(tensor.sizes, [](int64_t n) { return std::to_string(n); }));
 }
 
 }  // namespace tiercel

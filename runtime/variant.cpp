@@ -99,20 +99,22 @@ Tier Variant::run(const Bindings& bindings, std::span<Value> frame, Host& host) 
   const Trace& trace = recording_.trace;
   Few<Tensor> outputs;
   for (const Geometry& geometry : recording_.outputs) {
-    outputs.push_back(host.allocate(trace.nodes[trace.outputs[outputs.size()]].dtype, evaluate_all(geometry.sizes, bindings),
-                                    evaluate_all(geometry.strides, bindings)));
+    outputs.push_back(host.allocate(trace.nodes[trace.outputs[outputs.size()]].dtype,
+                                    evaluate_all(geometry.sizes, bindings), evaluate_all(geometry.strides, bindings)));
   }
   const Tier tier = launch(bindings, {outputs.data(), outputs.size()}, host);
   for (const int slot : recording_.written_slots) host.note_write(*bindings.tensors[slot]);
   Few<Tensor> leaving;
   for (const LeavingTensor& tensor : recording_.tensors) {
-    const Tensor& base = tensor.source == LeavingTensor::Source::Input ? *bindings.tensors[tensor.index] : outputs[tensor.index];
+    const Tensor& base =
+        tensor.source == LeavingTensor::Source::Input ? *bindings.tensors[tensor.index] : outputs[tensor.index];
     leaving.push_back(!tensor.view ? base
                                    : host.view(base, evaluate_all(tensor.view->sizes, bindings),
                                                evaluate_all(tensor.view->strides, bindings),
                                                tensor.offset.evaluate(bindings.values()), tensor.detached));
   }
-  for (const auto& [id, result] : recording_.results) frame[id] = value_of(result, {leaving.data(), leaving.size()}, bindings);
+  for (const auto& [id, result] : recording_.results)
+    frame[id] = value_of(result, {leaving.data(), leaving.size()}, bindings);
   return tier;
 }
 

@@ -65,7 +65,8 @@ void define_activation_ops(OpTable& table) {
   table.define_with_inplace("gelu(Tensor self, *, str approximate='none')", on_floats(gelu));
   table.define_with_inplace("elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1)", on_floats(elu));
   table.define("softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", on_floats(softplus));
-  table.define_with_inplace("silu(Tensor self)", on_floats([](const Expr& x, const Args&) { return x / (1 + exp(-x)); }));
+  table.define_with_inplace("silu(Tensor self)",
+                            on_floats([](const Expr& x, const Args&) { return x / (1 + exp(-x)); }));
   table.define_with_inplace("mish(Tensor self)",
                             on_floats([](const Expr& x, const Args&) { return x * tanh(log1p(exp(x))); }));
   table.define_with_inplace("hardsigmoid(Tensor self)",

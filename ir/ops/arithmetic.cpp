@@ -45,14 +45,15 @@ DType checked_division(Builder& b, const Args& a) {
   if (dtype == DType::Bool) fail("division is not defined for bool");
   if (is_float(dtype) || elementwise_geometry({a.at(0), a.at(1)}, dtype).empty()) return dtype;
   const auto divisor = [&](const Index& i) { return cast(value_at(b, a.at(1), i), dtype); };
-  b.check(
-      a.at(1).is_tensor() ? a.at(1).tensor().sizes : Sizes{}, [&](const Index& i) { return eq(divisor(i), 0); }, divisor,
-      {ErrorKind::Runtime, "ZeroDivisionError: an integer divisor is zero"});
+  b.check(a.at(1).is_tensor() ? a.at(1).tensor().sizes : Sizes{}, [&](const Index& i) { return eq(divisor(i), 0); },
+          divisor, {ErrorKind::Runtime, "ZeroDivisionError: an integer divisor is zero"});
   return dtype;
 }
 
 // Whether truncating went the other way from flooring.
-Expr rounded_up(const Expr& remainder, const Expr& divisor) { return ne(remainder, 0) & ((remainder < 0) ^ (divisor < 0)); }
+Expr rounded_up(const Expr& remainder, const Expr& divisor) {
+  return ne(remainder, 0) & ((remainder < 0) ^ (divisor < 0));
+}
 
 Expr floored_quotient(const Expr& x, const Expr& y) {
   const Expr remainder = x % y;
@@ -68,7 +69,8 @@ Arg floor_divide(Builder& b, const Args& a) { return scale_by(b, a, checked_divi
 Arg divide(Builder& b, const Args& a) {
   const Arg& mode = a["rounding_mode"];
   if (mode.is_none()) {
-    return scale_by(b, a, float_type(b, result_type(b, {a.at(0), a.at(1)})), [](const Expr& x, const Expr& y) { return x / y; });
+    return scale_by(b, a, float_type(b, result_type(b, {a.at(0), a.at(1)})),
+                    [](const Expr& x, const Expr& y) { return x / y; });
   }
   if (mode.text() == "floor") return floor_divide(b, a);
   if (mode.text() != "trunc") fail("rounding_mode must be None, 'trunc' or 'floor', but got '{}'", mode.text());
@@ -87,7 +89,8 @@ Arg remainder(Builder& b, const Args& a) {
 }
 
 Arg power(Builder& b, const Args& a) {
-  return elementwise(b, {a.at(0), a.at(1)}, result_type(b, {a.at(0), a.at(1)}), [](const Values& v) { return pow(v[0], v[1]); });
+  return elementwise(b, {a.at(0), a.at(1)}, result_type(b, {a.at(0), a.at(1)}),
+                     [](const Values& v) { return pow(v[0], v[1]); });
 }
 
 // The exponents that eager computes without calling pow, which differs at -0 and -inf and in its rounding.

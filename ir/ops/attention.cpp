@@ -14,7 +14,8 @@ TensorRef with_heads_of(Builder& b, const TensorRef& x, const TensorRef& query) 
   if (x.rank() < 3 || query.rank() < 3) fail("grouped-query attention needs a dimension of heads");
   const int dim = x.rank() - 3;
   const Sym& heads = query.sizes[query.rank() - 3];
-  if (x.sizes[dim] == 0 || heads % x.sizes[dim] != 0) fail("{} heads do not divide {}", x.sizes[dim].hint(), heads.hint());
+  if (x.sizes[dim] == 0 || heads % x.sizes[dim] != 0)
+    fail("{} heads do not divide {}", x.sizes[dim].hint(), heads.hint());
   const TensorRef repeated = expand(b, unsqueeze(b, x, dim + 1), inserted(x.sizes, dim + 1, heads / x.sizes[dim]));
   return reshape(b, repeated, with(x.sizes, dim, heads));
 }
@@ -24,8 +25,8 @@ bool eager_fuses(const Args& a) {
   const TensorRef& query = a.self();
   for (const char* name : {"query", "key", "value"}) {
     const TensorRef& x = a[name].tensor();
-    if (x.rank() != 4 || x.empty() || x.strides[3] != 1 || x.sizes[0] != query.sizes[0] || x.sizes[3] != query.sizes[3] ||
-        (x.sizes[1] != query.sizes[1] && !a["enable_gqa"].flag())) {
+    if (x.rank() != 4 || x.empty() || x.strides[3] != 1 || x.sizes[0] != query.sizes[0] ||
+        x.sizes[3] != query.sizes[3] || (x.sizes[1] != query.sizes[1] && !a["enable_gqa"].flag())) {
       return false;
     }
   }
@@ -45,7 +46,8 @@ Arg attention(Builder& b, const Args& a) {
     return convert(b, a["enable_gqa"].flag() ? with_heads_of(b, x, query) : x, type);
   };
   const TensorRef key = operand(a["key"]);
-  const TensorRef products = matmul_unrounded(b, operand(a["query"]), transpose(b, key, key.rank() - 2, key.rank() - 1));
+  const TensorRef products =
+      matmul_unrounded(b, operand(a["query"]), transpose(b, key, key.rank() - 2, key.rank() - 1));
   const int last = products.rank() - 1;
   std::optional<TensorRef> mask;
   if (!a["attn_mask"].is_none()) {
@@ -69,7 +71,8 @@ Arg attention(Builder& b, const Args& a) {
 
 void define_attention_ops(OpTable& table) {
   table.define(
-      "scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, "
+      "scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float "
+      "dropout_p=0.0, "
       "bool is_causal=False, *, float? scale=None, bool enable_gqa=False)",
       attention);
 }

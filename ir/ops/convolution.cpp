@@ -30,8 +30,10 @@ Convolution read_settings(const Args& a, size_t dims) {
 
 Sizes output_sizes(const TensorRef& x, const TensorRef& weight, const Convolution& c) {
   const int64_t groups = c.how.groups;
-  if (groups <= 0 || weight.sizes[0] % groups != 0 || x.sizes[1] != (c.transposed ? weight.sizes[0] : weight.sizes[1] * groups)) {
-    fail("an input of sizes {} does not fit a weight of sizes {} in {} groups", describe(x.sizes), describe(weight.sizes), groups);
+  if (groups <= 0 || weight.sizes[0] % groups != 0 ||
+      x.sizes[1] != (c.transposed ? weight.sizes[0] : weight.sizes[1] * groups)) {
+    fail("an input of sizes {} does not fit a weight of sizes {} in {} groups", describe(x.sizes),
+         describe(weight.sizes), groups);
   }
   Sizes sizes = {x.sizes[0], c.transposed ? weight.sizes[1] * groups : weight.sizes[0]};
   for (size_t d = 0; d < c.how.stride.size(); ++d) {
@@ -39,13 +41,15 @@ Sizes output_sizes(const TensorRef& x, const TensorRef& weight, const Convolutio
     const Sym& size = x.sizes[d + 2];
     sizes.push_back(c.transposed ? (size - 1) * c.how.stride[d] + reach + c.output_padding[d]
                                  : (size - reach) / c.how.stride[d] + 1);
-    if (sizes.back() < 1) fail("a weight of sizes {} is too large for an input of sizes {}", describe(weight.sizes), describe(x.sizes));
+    if (sizes.back() < 1)
+      fail("a weight of sizes {} is too large for an input of sizes {}", describe(weight.sizes), describe(x.sizes));
   }
   return sizes;
 }
 
 // For what the routine lacks: other dtypes, and transposed convolution.
-TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Convolution& c, const Geometry& result) {
+TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Convolution& c,
+                       const Geometry& result) {
   const Sym inputs = x.sizes[1] / c.how.groups;
   const Sym outputs = result.sizes[1] / c.how.groups;
   const Sizes window = concatenated({inputs}, subrange(weight.sizes, 2, weight.rank()));
@@ -86,7 +90,8 @@ TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
   if (a["bias"].is_none()) return convert(b, sums, x.dtype);
   const TensorRef& bias = a["bias"].tensor();
   require_same_dtype(x, bias);
-  if (!equal(bias.sizes, Sizes{sums.sizes[1]})) fail("the bias must have {} elements, but has sizes {}", sums.sizes[1].hint(), describe(bias.sizes));
+  if (!equal(bias.sizes, Sizes{sums.sizes[1]}))
+    fail("the bias must have {} elements, but has sizes {}", sums.sizes[1].hint(), describe(bias.sizes));
   return b.map(x.dtype, geometry, [&](const Index& i) { return b.load(sums, i) + b.load(bias, {i[1]}); });
 }
 

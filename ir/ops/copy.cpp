@@ -87,7 +87,8 @@ void define_copy_ops(OpTable& table) {
   table.define("to.other(Tensor(a) self, Tensor other, " + how + ")", to);
   table.define("to.dtype_layout(Tensor(a) self, *, " + options + ", " + how + ")", to);
   table.define("type_as(Tensor self, Tensor other)", to);
-  table.define("_to_copy(Tensor self, *, " + options + ", bool non_blocking=False, MemoryFormat? memory_format=None)", clone);
+  table.define("_to_copy(Tensor self, *, " + options + ", bool non_blocking=False, MemoryFormat? memory_format=None)",
+               clone);
   table.define("lift_fresh_copy(Tensor self)",
                [](Builder& b, const Args& a) -> Arg { return copy_of(b, a.self(), a.self().dtype); });
 

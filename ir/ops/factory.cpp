@@ -30,7 +30,8 @@ Arg arange(Builder& b, const Args& a) {
   const Arg step = a["step"].is_none() ? Arg(Sym(1)) : a["step"];
   const bool whole = !start.is_real() && !a["end"].is_real() && !step.is_real();
   const DType dtype = a["dtype"].dtype_or(whole ? DType::Int64 : b.default_float());
-  if (dtype == DType::Bool || (!whole && !is_float(dtype))) throw Unsupported("arange of bools, or of floats as integers");
+  if (dtype == DType::Bool || (!whole && !is_float(dtype)))
+    throw Unsupported("arange of bools, or of floats as integers");
   if (whole) {
     const Sym stride = step.sym();
     const Sym distance = a["end"].sym() - start.sym();
@@ -51,7 +52,8 @@ Arg arange(Builder& b, const Args& a) {
 Arg eye(Builder& b, const Args& a) {
   require_plain_tensor_options(a);
   const Sizes sizes = {a["n"].sym(), (a["m"].is_none() ? a["n"] : a["m"]).sym()};
-  return b.map(a["dtype"].dtype_or(b.default_float()), {sizes}, [](const Index& i) { return in_range(i[0] - i[1], 1); });
+  return b.map(a["dtype"].dtype_or(b.default_float()), {sizes},
+               [](const Index& i) { return in_range(i[0] - i[1], 1); });
 }
 
 }  // namespace

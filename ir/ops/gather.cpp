@@ -37,19 +37,22 @@ Arg gather(Builder& b, const Args& a) {
   if (index.empty()) return b.map(x.dtype, {sizes}, {});
   check_index_fits(index, x, dim);
   const CheckedIndices picks(b, index, x, dim, Negative::Fails, ErrorKind::Runtime);
-  return reshape(b, b.map(x.dtype, {index.sizes}, [&](const Index& i) { return b.load(x, with(i, dim, picks.at(i))); }), sizes);
+  return reshape(b, b.map(x.dtype, {index.sizes}, [&](const Index& i) { return b.load(x, with(i, dim, picks.at(i))); }),
+                 sizes);
 }
 
 Arg index(Builder& b, const Args& a) {
   const AdvancedIndex selection(b, a.self(), a["indices"].list());
-  return b.map(a.self().dtype, selection.result(), [&](const Index& i) { return b.load(a.self(), selection.source(i)); });
+  return b.map(a.self().dtype, selection.result(),
+               [&](const Index& i) { return b.load(a.self(), selection.source(i)); });
 }
 
 }  // namespace
 
 void define_gather_ops(OpTable& table) {
   table.define(
-      "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False)",
+      "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool "
+      "sparse=False)",
       embedding);
   table.define("index_select(Tensor self, int dim, Tensor index)", index_select);
   table.define("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False)", gather);

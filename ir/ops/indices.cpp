@@ -12,9 +12,8 @@ CheckedIndices::CheckedIndices(Builder& b, TensorRef indices, const TensorRef& i
   }
   const auto index = [&](const Index& i) { return cast(b.load(indices_, i), DType::Int64); };
   const Expr least = position(negative == Negative::Wraps ? -size_ : Sym(0));
-  b.check(
-      indices_.sizes, [&](const Index& i) { return (index(i) < least) | (index(i) >= position(size_)); }, index,
-      {error, fmt::format("index {{0}} is out of range for dimension {} with size {{1}}", dim), size_});
+  b.check(indices_.sizes, [&](const Index& i) { return (index(i) < least) | (index(i) >= position(size_)); }, index,
+          {error, fmt::format("index {{0}} is out of range for dimension {} with size {{1}}", dim), size_});
 }
 
 Sym CheckedIndices::at(const Index& where) const {
@@ -23,7 +22,8 @@ Sym CheckedIndices::at(const Index& where) const {
 }
 
 AdvancedIndex::AdvancedIndex(Builder& b, const TensorRef& x, const Arg::List& indices) : by_dim_(x.rank()) {
-  if (std::ssize(indices) > x.rank()) fail(ErrorKind::Index, "too many indices for a tensor of {} dimensions", x.rank());
+  if (std::ssize(indices) > x.rank())
+    fail(ErrorKind::Index, "too many indices for a tensor of {} dimensions", x.rank());
   std::vector<int> indexed;
   Sizes shape;
   for (int dim = 0; dim < std::ssize(indices); ++dim) {
@@ -37,7 +37,8 @@ AdvancedIndex::AdvancedIndex(Builder& b, const TensorRef& x, const Arg::List& in
   first_ = indexed.back() - indexed.front() + 1 == std::ssize(indexed) ? indexed.front() : 0;
   count_ = static_cast<int>(shape.size());
   Geometry rest = x;
-  for (auto dim = indexed.rbegin(); dim != indexed.rend(); ++dim) rest = {without(rest.sizes, *dim), without(rest.strides, *dim)};
+  for (auto dim = indexed.rbegin(); dim != indexed.rend(); ++dim)
+    rest = {without(rest.sizes, *dim), without(rest.strides, *dim)};
   const auto spliced = [&](Sizes outside, const Sizes& inside) {
     outside.insert(outside.begin() + first_, inside.begin(), inside.end());
     return outside;
@@ -58,14 +59,16 @@ Index AdvancedIndex::source(const Index& where) const {
   const Index rest = concatenated(subrange(where, 0, first_), subrange(where, first_ + count_, result_.rank()));
   Index source;
   auto next = rest.begin();
-  for (const std::optional<CheckedIndices>& indices : by_dim_) source.push_back(indices ? indices->at(picked) : *next++);
+  for (const std::optional<CheckedIndices>& indices : by_dim_)
+    source.push_back(indices ? indices->at(picked) : *next++);
   return source;
 }
 
 void check_index_fits(const TensorRef& index, const TensorRef& x, int dim) {
   bool fits = index.rank() == x.rank();
   for (int d = 0; fits && d < x.rank(); ++d) fits = d == dim || index.sizes[d] <= x.sizes[d];
-  if (!fits && !index.empty()) fail("indices of sizes {} do not fit sizes {}", describe(index.sizes), describe(x.sizes));
+  if (!fits && !index.empty())
+    fail("indices of sizes {} do not fit sizes {}", describe(index.sizes), describe(x.sizes));
 }
 
 }  // namespace tiercel

@@ -35,9 +35,8 @@ Arg where(Builder& b, const Args& a) {
   // The condition is not converted.
   TensorRef condition = a.self();
   condition.dtype = dtype;
-  return b.map(dtype, elementwise_geometry({condition, a.at(1), a.at(2)}, dtype), [&](const Index& i) {
-    return select(value_at(b, a.at(0), i), branch(a.at(1), i), branch(a.at(2), i));
-  });
+  return b.map(dtype, elementwise_geometry({condition, a.at(1), a.at(2)}, dtype),
+               [&](const Index& i) { return select(value_at(b, a.at(0), i), branch(a.at(1), i), branch(a.at(2), i)); });
 }
 
 Arg masked_fill(Builder& b, const Args& a) {
@@ -71,7 +70,8 @@ void define_bitwise(OpTable& table, std::string_view name, std::string_view pyth
   const bool is_shift = op == ScalarOp::ShiftLeft || op == ScalarOp::ShiftRight;
   const OpBody body = promoted(op);
   table.define_with_inplace(fmt::format("{}.Tensor(Tensor self, Tensor other)", name), body);
-  table.define_with_inplace(fmt::format("{}.{}(Tensor self, Scalar other)", name, is_shift ? "Tensor_Scalar" : "Scalar"), body);
+  table.define_with_inplace(
+      fmt::format("{}.{}(Tensor self, Scalar other)", name, is_shift ? "Tensor_Scalar" : "Scalar"), body);
   table.define(fmt::format("{}.Scalar_Tensor(Scalar self, Tensor other)", name), body);
   for (const std::string_view type : {"Tensor", "Scalar"}) {
     table.define(fmt::format("__{0}__.{1}(Tensor self, {1} other)", python_name, type), body);

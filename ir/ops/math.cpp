@@ -45,8 +45,8 @@ void define_math_ops(OpTable& table) {
     table.define_with_inplace(fmt::format("{}(Tensor self)", name), body);
   };
   using enum ScalarOp;
-  for (const ScalarOp op : {Sqrt, Exp, Exp2, Expm1, Log, Log2, Log10, Log1p, Erf, Erfc, Lgamma, Sin,
-                            Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh}) {
+  for (const ScalarOp op : {Sqrt, Exp, Exp2, Expm1, Log,  Log2, Log10, Log1p, Erf,   Erfc,  Lgamma, Sin,
+                            Cos,  Tan, Asin, Acos,  Atan, Sinh, Cosh,  Tanh,  Asinh, Acosh, Atanh}) {
     unary(name_of(op), to_float(op));
   }
   for (const ScalarOp op : {Floor, Ceil, Round, Trunc}) unary(name_of(op), rounding(op));
@@ -58,7 +58,8 @@ void define_math_ops(OpTable& table) {
     table.define_with_inplace(fmt::format("{}(Tensor self, Tensor other)", name_of(op)), to_float(op));
   }
   define_binary(table, "copysign", to_float(CopySign));
-  table.define_with_inplace("nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)", nan_to_num);
+  table.define_with_inplace("nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)",
+                            nan_to_num);
 }
 
 }  // namespace tiercel

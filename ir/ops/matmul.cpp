@@ -18,7 +18,8 @@ TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) 
   const Sizes sizes = with(x.sizes, column, y.sizes[column]);
   const Sym& depth = x.sizes[column];
   const Sym work = product(sizes) * depth;
-  const bool small = (sizes[row].is(1) || sizes[column].is(1)) && work.is_constant() && work.hint() <= kMostFusedProducts;
+  const bool small =
+      (sizes[row].is(1) || sizes[column].is(1)) && work.is_constant() && work.hint() <= kMostFusedProducts;
   if (x.dtype == DType::Float32 && !work.is(0) && !small) {
     return b.call({.kind = Routine::Kind::MatMul}, x.dtype, {sizes}, {x, y});
   }
@@ -33,7 +34,8 @@ TensorRef matmul(Builder& b, const TensorRef& x, const TensorRef& y) {
 
 void require_ranks(const TensorRef& x, const TensorRef& y, int x_rank, int y_rank) {
   if (x.rank() != x_rank || y.rank() != y_rank || (x_rank == 3 && x.sizes[0] != y.sizes[0])) {
-    fail("expected {}-D and {}-D operands, but got sizes {} and {}", x_rank, y_rank, describe(x.sizes), describe(y.sizes));
+    fail("expected {}-D and {}-D operands, but got sizes {} and {}", x_rank, y_rank, describe(x.sizes),
+         describe(y.sizes));
   }
 }
 
@@ -44,7 +46,8 @@ OpBody product_of_ranks(int x_rank, int y_rank) {
   };
 }
 
-TensorRef add_to_product(Builder& b, const TensorRef& product, const TensorRef& addend, const Expr& beta, const Expr& alpha) {
+TensorRef add_to_product(Builder& b, const TensorRef& product, const TensorRef& addend, const Expr& beta,
+                         const Expr& alpha) {
   const TensorRef term = expand(b, addend, product.sizes);
   const DType type = compute_type(product.dtype);
   // With beta 0 the addend is not read, so its NaNs do not spread.
@@ -67,7 +70,8 @@ OpBody added_product(int x_rank, int y_rank) {
 
 Arg linear(Builder& b, const Args& a) {
   const TensorRef& weight = a["weight"].tensor();
-  if (weight.rank() != 1 && weight.rank() != 2) fail("the weight must be 1-D or 2-D, but has sizes {}", describe(weight.sizes));
+  if (weight.rank() != 1 && weight.rank() != 2)
+    fail("the weight must be 1-D or 2-D, but has sizes {}", describe(weight.sizes));
   const TensorRef transposed = transpose(b, weight, 0, weight.rank() - 1);
   if (a["bias"].is_none()) return matmul(b, a.self(), transposed);
   require_same_dtype(a.self(), a["bias"].tensor());

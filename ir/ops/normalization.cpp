@@ -42,15 +42,17 @@ Moments moments_of(Builder& b, const Reducer& reducer, const TensorRef& x, const
     const Expr deviation = b.load(x, i) - reducer.at(mean, i);
     return deviation * deviation;
   });
-  return {mean, variance,
-          b.map(type, {mean.sizes}, [&](const Index& i) { return 1 / sqrt(b.load(variance, i) + cast(eps.number(), type)); })};
+  return {mean, variance, b.map(type, {mean.sizes}, [&](const Index& i) {
+            return 1 / sqrt(b.load(variance, i) + cast(eps.number(), type));
+          })};
 }
 
 // A weight, a bias or a statistic has the input's dtype, or float32 beside a 16-bit input.
 void check_parameter(const Args& a, std::string_view name, const Sizes& sizes) {
   if (a[name].is_none()) return;
   const TensorRef& parameter = a[name].tensor();
-  if (!equal(parameter.sizes, sizes)) fail("{} must have sizes {}, but has {}", name, describe(sizes), describe(parameter.sizes));
+  if (!equal(parameter.sizes, sizes))
+    fail("{} must have sizes {}, but has {}", name, describe(sizes), describe(parameter.sizes));
   if (parameter.dtype != compute_type(a.self().dtype)) require_same_dtype(a.self(), parameter);
 }
 
@@ -85,12 +87,14 @@ Arg native_layer_norm(Builder& b, const Args& a) {
   const Reducer rows = trailing_dims(b, x, first);
   const Moments moments = moments_of(b, rows, x, a["eps"]);
   const TensorRef result = b.map(x.dtype, {x.sizes}, [&](const Index& i) {
-    return affine(b, a, (b.load(x, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i), subrange(i, first, x.rank()));
+    return affine(b, a, (b.load(x, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i),
+                  subrange(i, first, x.rank()));
   });
   const Arg& parameter = a["weight"].is_none() ? a["bias"] : a["weight"];
   const DType saved = parameter.is_none() ? x.dtype : parameter.tensor().dtype;
-  const TensorRef mean = rows.count() == 0 ? b.map(saved, {moments.mean.sizes}, [&](const Index&) { return constant(saved, 0); })
-                                           : convert(b, moments.mean, saved);
+  const TensorRef mean = rows.count() == 0
+                             ? b.map(saved, {moments.mean.sizes}, [&](const Index&) { return constant(saved, 0); })
+                             : convert(b, moments.mean, saved);
   return Arg::List{result, rows.shaped(mean, true), rows.shaped(convert(b, moments.inverse_std, saved), true)};
 }
 
@@ -137,14 +141,16 @@ Arg batch_norm(Builder& b, const Args& a) {
   others[1] = false;
   const Reducer reducer(b, x.sizes, others);
   if (x.empty()) return copy_of(b, x, x.dtype, preserved_strides(x));
-  if (!training && (a["running_mean"].is_none() || a["running_var"].is_none())) fail("evaluation needs running statistics");
+  if (!training && (a["running_mean"].is_none() || a["running_var"].is_none()))
+    fail("evaluation needs running statistics");
   const Moments moments = training ? moments_of(b, reducer, x, a["eps"])
                                    : Moments{a["running_mean"].tensor(), a["running_var"].tensor(), {}};
   const auto parameter = [&](std::string_view name, const Index& c, int otherwise) {
     return a[name].is_none() ? constant(type, otherwise) : cast(b.load(a[name].tensor(), c), type);
   };
   const TensorRef scale = b.map(type, {channels}, [&](const Index& c) {
-    return 1 / sqrt(cast(b.load(moments.variance, c), type) + cast(a["eps"].number(), type)) * parameter("weight", c, 1);
+    return 1 / sqrt(cast(b.load(moments.variance, c), type) + cast(a["eps"].number(), type)) *
+           parameter("weight", c, 1);
   });
   const TensorRef shift = b.map(type, {channels}, [&](const Index& c) {
     return parameter("bias", c, 0) - cast(b.load(moments.mean, c), type) * b.load(scale, c);
@@ -155,7 +161,8 @@ Arg batch_norm(Builder& b, const Args& a) {
   });
   if (training) {
     const Expr count = cast(position(reducer.count()), type);
-    update_running(b, a["running_mean"], a["momentum"].number(), [&](const Index& c) { return b.load(moments.mean, c); });
+    update_running(b, a["running_mean"], a["momentum"].number(),
+                   [&](const Index& c) { return b.load(moments.mean, c); });
     update_running(b, a["running_var"], a["momentum"].number(),
                    [&](const Index& c) { return b.load(moments.variance, c) * count / (count - 1); });
   }
@@ -181,7 +188,8 @@ void define_normalization_ops(OpTable& table) {
       "bool cudnn_enabled=True)",
       group_norm);
   table.define(
-      "batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, "
+      "batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool "
+      "training, "
       "float momentum, float eps, bool cudnn_enabled)",
       batch_norm);
 }

@@ -14,11 +14,15 @@ struct Sweep {
   Sym kernel, stride, padding, dilation = 1;
 
   Sym start(const Sym& o) const { return adaptive ? o * input / output : o * stride - padding; }
-  Sym end(const Sym& o) const { return adaptive ? ceil_div((o + 1) * input, output) : start(o) + (kernel - 1) * dilation + 1; }
+  Sym end(const Sym& o) const {
+    return adaptive ? ceil_div((o + 1) * input, output) : start(o) + (kernel - 1) * dilation + 1;
+  }
   // The most elements in a window, and the most windows that hold one element.
   Sym taps() const { return adaptive ? ceil_div(input, output) + 1 : kernel; }
   Sym overlaps() const { return adaptive ? ceil_div(output, input) + 1 : ceil_div(kernel, stride); }
-  Sym last_window_of(const Sym& i) const { return adaptive ? ceil_div((i + 1) * output, input) - 1 : (i + padding) / stride; }
+  Sym last_window_of(const Sym& i) const {
+    return adaptive ? ceil_div((i + 1) * output, input) - 1 : (i + padding) / stride;
+  }
   Sym count(const Sym& o, bool with_padding) const {
     return with_padding ? min(end(o), input + padding) - start(o) : min(end(o), input) - max(start(o), 0);
   }
@@ -54,17 +58,20 @@ class Pool {
  public:
   // The windows come from `kernel_size` if the op has one, and otherwise adapt to `output_size` or to the gradient.
   Pool(Builder& b, const Args& a, int dims) : b_(b), a_(a), x_(a["self"].tensor()), lead_(x_.rank() - dims) {
-    if (lead_ != 1 && lead_ != 2) fail("expected {} or {} dimensions, but got sizes {}", dims + 1, dims + 2, describe(x_.sizes));
+    if (lead_ != 1 && lead_ != 2)
+      fail("expected {} or {} dimensions, but got sizes {}", dims + 1, dims + 2, describe(x_.sizes));
     sizes_ = subrange(x_.sizes, 0, lead_);
     const Arg& gradient = a["grad_output"];
-    const Sizes asked = a["output_size"].is_none() ? (gradient.is_none() ? Sizes{} : gradient.tensor().sizes) : a["output_size"].syms(dims);
+    const Sizes asked = a["output_size"].is_none() ? (gradient.is_none() ? Sizes{} : gradient.tensor().sizes)
+                                                   : a["output_size"].syms(dims);
     if (a["kernel_size"].is_none() && std::ssize(asked) != (gradient.is_none() ? dims : x_.rank())) {
       fail("expected an output size for each of {} dimensions", dims);
     }
     for (int d = 0; d < dims; ++d) {
       const Sym& input = x_.sizes[lead_ + d];
       if (input == 0) fail("a pooled dimension cannot be empty, but got sizes {}", describe(x_.sizes));
-      sweeps_.push_back(a["kernel_size"].is_none() ? adaptive_sweep(input, asked[asked.size() - dims + d]) : strided_sweep(input, a, d, dims));
+      sweeps_.push_back(a["kernel_size"].is_none() ? adaptive_sweep(input, asked[asked.size() - dims + d])
+                                                   : strided_sweep(input, a, d, dims));
       sizes_.push_back(sweeps_.back().output);
     }
     if (!gradient.is_none() && !equal(gradient.tensor().sizes, sizes_)) {
@@ -81,12 +88,13 @@ class Pool {
   // Eager picks the last NaN, or else the first maximum. Keys are ordered so that the greatest is that one.
   TensorRef winners(const TensorRef& maxima) const {
     const Sizes plane = contiguous_strides(subrange(x_.sizes, lead_, x_.rank()));
-    const TensorRef keys = over_windows(Combine::Max, DType::Int64, [&](const Index& o, const Index& source, const Expr& inside) {
-      const Expr value = b_.load(x_, source, inside);
-      const Sym place = dot(subrange(source, lead_, x_.rank()), plane);
-      return select(inside & is_nan(value), position(place),
-                    select(inside & eq(value, b_.load(maxima, o)), position(-1 - place), INT64_MIN));
-    });
+    const TensorRef keys =
+        over_windows(Combine::Max, DType::Int64, [&](const Index& o, const Index& source, const Expr& inside) {
+          const Expr value = b_.load(x_, source, inside);
+          const Sym place = dot(subrange(source, lead_, x_.rank()), plane);
+          return select(inside & is_nan(value), position(place),
+                        select(inside & eq(value, b_.load(maxima, o)), position(-1 - place), INT64_MIN));
+        });
     return b_.map(DType::Int64, keys, [&](const Index& o) { return maximum(b_.load(keys, o), ~b_.load(keys, o)); });
   }
 
@@ -105,8 +113,9 @@ class Pool {
 
   TensorRef averages() const {
     if (!is_float(x_.dtype) && x_.dtype != DType::Int64) require_float(x_);
-    const TensorRef sums = over_windows(Combine::Sum, compute_type(x_.dtype),
-                                        [&](const Index&, const Index& source, const Expr& inside) { return b_.load(x_, source, inside); });
+    const TensorRef sums = over_windows(
+        Combine::Sum, compute_type(x_.dtype),
+        [&](const Index&, const Index& source, const Expr& inside) { return b_.load(x_, source, inside); });
     return b_.map(x_.dtype, sums, [&](const Index& o) { return averaged(b_.load(sums, o), o); });
   }
 
@@ -115,13 +124,15 @@ class Pool {
     require_float(x_);
     const TensorRef& gradient = a_["grad_output"].tensor();
     const DType type = compute_type(x_.dtype);
-    TensorRef spread = b_.map(type, geometry(sizes_), [&](const Index& o) { return averaged(b_.load(gradient, o), o); });
+    TensorRef spread =
+        b_.map(type, geometry(sizes_), [&](const Index& o) { return averaged(b_.load(gradient, o), o); });
     for (int dim = x_.rank() - 1; dim >= lead_; --dim) {
       const Sweep& sweep = sweeps_[dim - lead_];
       spread = b_.reduce(Combine::Sum, type, geometry(with(spread.sizes, dim, sweep.input)), {sweep.overlaps()},
                          [&](const Index& i, const Index& k) {
                            const Sym o = sweep.last_window_of(i[dim]) - k[0];
-                           return b_.load(spread, with(i, dim, o), in_range(o, sweep.output) & nonnegative(sweep.end(o) - 1 - i[dim]));
+                           return b_.load(spread, with(i, dim, o),
+                                          in_range(o, sweep.output) & nonnegative(sweep.end(o) - 1 - i[dim]));
                          });
     }
     return convert(b_, spread, x_.dtype);
@@ -134,8 +145,9 @@ class Pool {
     return {sizes, follows_format ? suggested_strides(x_, sizes) : contiguous_strides(sizes)};
   }
 
-  TensorRef over_windows(Combine combine, DType dtype,
-                         const std::function<Expr(const Index& o, const Index& source, const Expr& inside)>& element) const {
+  TensorRef over_windows(
+      Combine combine, DType dtype,
+      const std::function<Expr(const Index& o, const Index& source, const Expr& inside)>& element) const {
     if (Geometry{sizes_}.empty()) return b_.map(dtype, geometry(sizes_), {});
     Sizes window;
     for (const Sweep& sweep : sweeps_) window.push_back(sweep.taps());
@@ -145,7 +157,8 @@ class Pool {
       for (size_t d = 0; d < sweeps_.size(); ++d) {
         const Sweep& sweep = sweeps_[d];
         const Sym place = sweep.start(o[lead_ + d]) + k[d] * sweep.dilation;
-        inside = inside & (sweep.adaptive ? nonnegative(sweep.end(o[lead_ + d]) - 1 - place) : in_range(place, sweep.input));
+        inside =
+            inside & (sweep.adaptive ? nonnegative(sweep.end(o[lead_ + d]) - 1 - place) : in_range(place, sweep.input));
         source[lead_ + d] = place;
       }
       return element(o, source, inside);

@@ -21,7 +21,8 @@ Numbers arithmetic(F operation) {
 
 Numbers comparison(Condition (*on_ints)(const Sym&, const Sym&), Expr (*on_reals)(const Expr&, const Expr&)) {
   return [=](Builder& b, const Arg& x, const Arg& y) {
-    return truth(x.is_real() || y.is_real() ? b.holds(on_reals(real(x), real(y))) : static_cast<bool>(on_ints(x.sym(), y.sym())));
+    return truth(x.is_real() || y.is_real() ? b.holds(on_reals(real(x), real(y)))
+                                            : static_cast<bool>(on_ints(x.sym(), y.sym())));
   };
 }
 
@@ -98,7 +99,8 @@ void define_python_ops(OpTable& table) {
   define_operator(table, "isub", "aten.sub_.Tensor", arithmetic(std::minus<>()));
   define_operator(table, "imul", "aten.mul_.Tensor", arithmetic(std::multiplies<>()));
   define_operator(table, "itruediv", "aten.div_.Tensor", true_divide);
-  define_operator(table, "floordiv", "aten.floor_divide.default", [](Builder&, const Arg& x, const Arg& y) { return floored(x, y); });
+  define_operator(table, "floordiv", "aten.floor_divide.default",
+                  [](Builder&, const Arg& x, const Arg& y) { return floored(x, y); });
   define_operator(table, "mod", "aten.remainder.Tensor",
                   [](Builder&, const Arg& x, const Arg& y) { return x.sym() - floored(x, y) * y.sym(); });
   define_operator(table, "eq", "aten.eq.Tensor", comparison(operator==, eq));
@@ -126,10 +128,12 @@ void define_python_ops(OpTable& table) {
   });
 
   table.define("torch::sym_max(Any a, Any b)", [](Builder&, const Args& a) {
-    return a.at(0).is_real() || a.at(1).is_real() ? Arg(maximum(real(a.at(0)), real(a.at(1)))) : Arg(max(a.at(0).sym(), a.at(1).sym()));
+    return a.at(0).is_real() || a.at(1).is_real() ? Arg(maximum(real(a.at(0)), real(a.at(1))))
+                                                  : Arg(max(a.at(0).sym(), a.at(1).sym()));
   });
   table.define("torch::sym_min(Any a, Any b)", [](Builder&, const Args& a) {
-    return a.at(0).is_real() || a.at(1).is_real() ? Arg(minimum(real(a.at(0)), real(a.at(1)))) : Arg(min(a.at(0).sym(), a.at(1).sym()));
+    return a.at(0).is_real() || a.at(1).is_real() ? Arg(minimum(real(a.at(0)), real(a.at(1))))
+                                                  : Arg(min(a.at(0).sym(), a.at(1).sym()));
   });
   table.define("torch::sym_float(Any a)", [](Builder&, const Args& a) -> Arg { return real(a.at(0)); });
   table.define("math::floor(Any x)", to_integer([](double x) { return std::floor(x); }));

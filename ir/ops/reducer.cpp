@@ -14,7 +14,11 @@ std::vector<bool> reduced_dims(const Arg& dims, int rank) {
 }  // namespace
 
 Reducer::Reducer(Builder& b, Sizes sizes, std::vector<bool> reduced)
-    : b_(b), sizes_(std::move(sizes)), reduced_(std::move(reduced)), kept_(pick(sizes_, false)), window_(pick(sizes_, true)) {}
+    : b_(b),
+      sizes_(std::move(sizes)),
+      reduced_(std::move(reduced)),
+      kept_(pick(sizes_, false)),
+      window_(pick(sizes_, true)) {}
 
 Reducer::Reducer(Builder& b, const Sizes& sizes, const Arg& dims)
     : Reducer(b, sizes, reduced_dims(dims, static_cast<int>(sizes.size()))) {}

@@ -49,7 +49,8 @@ OpBody extreme(Combine combine, Wanted wanted) {
   return [=](Builder& b, const Args& a) -> Arg {
     const TensorRef& x = a.self();
     const Reducer reducer(b, x.sizes, a["dim"]);
-    if (reducer.count() == 0) fail(ErrorKind::Index, "cannot reduce a dimension of size 0 in sizes {}", describe(x.sizes));
+    if (reducer.count() == 0)
+      fail(ErrorKind::Index, "cannot reduce a dimension of size 0 in sizes {}", describe(x.sizes));
     const bool keepdim = a["keepdim"].flag();
     const TensorRef value = reducer.reduce(combine, x.dtype, elements_as(b, x, x.dtype));
     if (wanted == Wanted::Value) return reducer.shaped(value, keepdim);
@@ -88,10 +89,12 @@ Arg vector_norm(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
   require_float(x);
   const DType dtype = a["dtype"].dtype_or(x.dtype);
-  if (promote_types(dtype, x.dtype) != dtype) fail("{} does not convert to {} without narrowing", name_of(x.dtype), name_of(dtype));
+  if (promote_types(dtype, x.dtype) != dtype)
+    fail("{} does not convert to {} without narrowing", name_of(x.dtype), name_of(dtype));
   const double order = b.pin(cast(a["ord"].number(), DType::Float64));
   const Reducer reducer(b, x.sizes, a["dim"]);
-  if (reducer.count() == 0 && (order < 0 || std::isinf(order))) fail("the norm of order {} of no elements is undefined", order);
+  if (reducer.count() == 0 && (order < 0 || std::isinf(order)))
+    fail("the norm of order {} of no elements is undefined", order);
   const bool plain = order == 0 || order == 1 || std::isinf(order) || reducer.count() == 1;
   const Combine combine = !std::isinf(order) ? Combine::Sum : order > 0 ? Combine::Max : Combine::Min;
   const TensorRef total = reducer.reduce(combine, compute_type(dtype), [&](const Index& i) {
@@ -112,7 +115,9 @@ Arg logsumexp(Builder& b, const Args& a) {
   const DType type = compute_type(dtype);
   const Reducer reducer(b, x.sizes, a["dim"]);
   const TensorRef peak = reducer.reduce(Combine::Max, type, elements_as(b, x, type));
-  const auto shift = [&](const Index& kept) { return select(eq(abs(b.load(peak, kept)), HUGE_VAL), 0, b.load(peak, kept)); };
+  const auto shift = [&](const Index& kept) {
+    return select(eq(abs(b.load(peak, kept)), HUGE_VAL), 0, b.load(peak, kept));
+  };
   const TensorRef total = reducer.reduce(
       Combine::Sum, type, [&](const Index& i) { return exp(cast(b.load(x, i), type) - shift(reducer.kept(i))); });
   return reducer.shaped(b.map(dtype, {total.sizes}, [&](const Index& i) { return log(b.load(total, i)) + shift(i); }),
@@ -141,7 +146,8 @@ void define_reduction_ops(OpTable& table) {
   table.define("mean.dim(Tensor self, int[1]? dim, bool keepdim=False" + typed, mean);
   table.define("cumsum(Tensor self, int dim" + typed, running(Combine::Sum));
   table.define("cumprod(Tensor self, int dim" + typed, running(Combine::Product));
-  table.define("linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False" + typed, vector_norm);
+  table.define("linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False" + typed,
+               vector_norm);
   table.define("logsumexp(Tensor self, int[1] dim, bool keepdim=False)", logsumexp);
 
   for (const Combine combine : {Combine::Max, Combine::Min}) {

@@ -31,7 +31,8 @@ void define_writer(OpTable& table, std::string_view name, std::string_view overl
 bool put_under_mask(Builder& b, const TensorRef& x, const Arg::List& indices, const TensorRef& value) {
   const auto is_tensor = [](const Arg& index) { return index.is_tensor(); };
   const auto found = std::ranges::find_if(indices, is_tensor);
-  if (std::ranges::count_if(indices, is_tensor) != 1 || found->tensor().dtype != DType::Bool || value.numel() != 1) return false;
+  if (std::ranges::count_if(indices, is_tensor) != 1 || found->tensor().dtype != DType::Bool || value.numel() != 1)
+    return false;
   const TensorRef& mask = found->tensor();
   const int first = static_cast<int>(found - indices.begin());
   const int end = first + mask.rank();
@@ -39,7 +40,8 @@ bool put_under_mask(Builder& b, const TensorRef& x, const Arg::List& indices, co
     fail(ErrorKind::Index, "a mask of sizes {} does not match sizes {}", describe(mask.sizes), describe(x.sizes));
   }
   b.assign(x, [&](const Index& i) {
-    return select(b.load(mask, subrange(i, first, end)), cast(b.load(value, Index(value.rank())), x.dtype), b.load(x, i));
+    return select(b.load(mask, subrange(i, first, end)), cast(b.load(value, Index(value.rank())), x.dtype),
+                  b.load(x, i));
   });
   return true;
 }
@@ -88,7 +90,8 @@ Writer elementwise_index(Combine combine) {
     }
     const CheckedIndices places(b, index, x, dim, Negative::Fails, ErrorKind::Runtime);
     b.scatter(x, index.sizes, combine, [&](const Index& i) {
-      return Builder::Update{with(i, dim, places.at(i)), source ? b.load(*source, i) : checked_scalar(b, a.at(3), x.dtype)};
+      return Builder::Update{with(i, dim, places.at(i)),
+                             source ? b.load(*source, i) : checked_scalar(b, a.at(3), x.dtype)};
     });
   };
 }
@@ -97,14 +100,18 @@ Writer elementwise_index(Combine combine) {
 
 void define_scatter_ops(OpTable& table) {
   using enum CopyLayout;
-  define_writer(table, "index_put", "", "Tensor?[] indices, Tensor values, bool accumulate=False", Preserved, index_put);
-  define_writer(table, "index_copy", "", "int dim, Tensor index, Tensor source", Contiguous, along_index(Combine::Replace));
+  define_writer(table, "index_put", "", "Tensor?[] indices, Tensor values, bool accumulate=False", Preserved,
+                index_put);
+  define_writer(table, "index_copy", "", "int dim, Tensor index, Tensor source", Contiguous,
+                along_index(Combine::Replace));
   define_writer(table, "index_add", "", "int dim, Tensor index, Tensor source, *, Scalar alpha=1", Contiguous,
                 along_index(Combine::Sum));
-  define_writer(table, "scatter", ".src", "int dim, Tensor index, Tensor src", Contiguous, elementwise_index(Combine::Replace));
+  define_writer(table, "scatter", ".src", "int dim, Tensor index, Tensor src", Contiguous,
+                elementwise_index(Combine::Replace));
   define_writer(table, "scatter", ".value", "int dim, Tensor index, Scalar value", Contiguous,
                 elementwise_index(Combine::Replace));
-  define_writer(table, "scatter_add", "", "int dim, Tensor index, Tensor src", Contiguous, elementwise_index(Combine::Sum));
+  define_writer(table, "scatter_add", "", "int dim, Tensor index, Tensor src", Contiguous,
+                elementwise_index(Combine::Sum));
 }
 
 }  // namespace tiercel

@@ -9,7 +9,9 @@ namespace {
 
 // Fills in the one size that may be -1.
 Sizes infer_sizes(Sizes sizes, const Sym& numel) {
-  const auto reject = [&, asked = sizes] { fail("shape {} is invalid for {} elements", describe(asked), numel.hint()); };
+  const auto reject = [&, asked = sizes] {
+    fail("shape {} is invalid for {} elements", describe(asked), numel.hint());
+  };
   Sym* unknown = nullptr;
   Sym known = 1;
   for (Sym& size : sizes) {
@@ -31,7 +33,8 @@ Arg view(Builder& b, const TensorRef& x, const Sizes& asked) {
   const Sizes sizes = infer_sizes(asked, x.numel());
   std::optional<Sizes> strides = view_strides(x, sizes);
   if (!strides) {
-    fail("sizes {} with strides {} cannot be viewed as {}; use reshape", describe(x.sizes), describe(x.strides), describe(sizes));
+    fail("sizes {} with strides {} cannot be viewed as {}; use reshape", describe(x.sizes), describe(x.strides),
+         describe(sizes));
   }
   return b.view(x, {sizes, std::move(*strides)}, x.offset);
 }
@@ -56,7 +59,8 @@ Arg slice(Builder& b, const Args& a) {
   };
   const Sym start = clamped(a["start"], 0, 0);
   const Sym length = (clamped(a["end"], start, size) - start - 1) / step + 1;
-  return b.view(x, {with(x.sizes, dim, length), with(x.strides, dim, x.strides[dim] * step)}, x.offset + start * x.strides[dim]);
+  return b.view(x, {with(x.sizes, dim, length), with(x.strides, dim, x.strides[dim] * step)},
+                x.offset + start * x.strides[dim]);
 }
 
 Arg select_index(Builder& b, const Args& a) {
@@ -121,7 +125,8 @@ Arg as_strided(Builder& b, const Args& a) {
   const auto negative = [](const Sym& value) { return static_cast<bool>(value < 0); };
   if (geometry.sizes.size() != geometry.strides.size()) fail("sizes and strides differ in length");
   const Sym offset = a["storage_offset"].is_none() ? x.offset : a["storage_offset"].sym();
-  if (std::ranges::any_of(geometry.strides, negative) || negative(offset)) fail("strides and offsets cannot be negative");
+  if (std::ranges::any_of(geometry.strides, negative) || negative(offset))
+    fail("strides and offsets cannot be negative");
   const bool inside = geometry.empty() || offset + span_of(geometry) <= b.storage_size(x);
   // Of an input's storage, only the part that the input spans is known.
   if (b.is_input(x) && (!inside || !a["storage_offset"].is_none())) {
@@ -145,9 +150,12 @@ Arg diagonal(Builder& b, const Args& a) {
   Sym length = height < width ? height : width;
   Sym offset = x.offset + (shift >= 0 ? shift * x.strides[columns] : -shift * x.strides[rows]);
   if (length <= 0) length = 0, offset = x.offset;
-  const auto rest = [&](const Sizes& values) { return without(without(values, std::max(rows, columns)), std::min(rows, columns)); };
-  return b.view(x, {concatenated(rest(x.sizes), {length}), concatenated(rest(x.strides), {x.strides[rows] + x.strides[columns]})},
-                offset);
+  const auto rest = [&](const Sizes& values) {
+    return without(without(values, std::max(rows, columns)), std::min(rows, columns));
+  };
+  return b.view(
+      x, {concatenated(rest(x.sizes), {length}), concatenated(rest(x.strides), {x.strides[rows] + x.strides[columns]})},
+      offset);
 }
 
 Arg unfold(Builder& b, const Args& a) {
@@ -156,7 +164,8 @@ Arg unfold(Builder& b, const Args& a) {
   const Sym window = a["size"].sym();
   const Sym step = a["step"].sym();
   const Sym size = x.rank() == 0 ? Sym(1) : x.sizes[dim];
-  if (window > size || step <= 0) fail("a window of {} with step {} does not fit size {}", window.hint(), step.hint(), size.hint());
+  if (window > size || step <= 0)
+    fail("a window of {} with step {} does not fit size {}", window.hint(), step.hint(), size.hint());
   if (x.rank() == 0) return b.view(x, {{window}, {1}}, x.offset);
   return b.view(x,
                 {concatenated(with(x.sizes, dim, (size - window) / step + 1), {window}),

@@ -31,7 +31,8 @@ bool reads_only_constants(const Trace& trace, const TraceNode& node) {
 Expr uniform_value(const TraceNode& node) {
   const std::vector<std::byte>& bytes = *node.contents;
   const size_t width = size_of(node.dtype);
-  if (node.dtype != compute_type(node.dtype) || std::memcmp(bytes.data(), bytes.data() + width, bytes.size() - width) != 0) {
+  if (node.dtype != compute_type(node.dtype) ||
+      std::memcmp(bytes.data(), bytes.data() + width, bytes.size() - width) != 0) {
     return {};
   }
   Bits bits = 0;

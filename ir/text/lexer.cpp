@@ -10,9 +10,9 @@ namespace {
 using Kind = Token::Kind;
 
 // Longest first.
-constexpr std::array<std::string_view, 33> kSymbols = {"...", "**", "//", "==", "!=", "<=", ">=", "+=", "-=", "*=", "/=",
-                                                       "+",   "-",  "*",  "/",  "%",  "@",  "&",  "|",  "^",  "~",  "<",
-                                                       ">",   "=",  "(",  ")",  "[",  "]",  ",",  ":",  ".",  "{",  "}"};
+constexpr std::array<std::string_view, 33> kSymbols = {
+    "...", "**", "//", "==", "!=", "<=", ">=", "+=", "-=", "*=", "/=", "+", "-", "*", "/", "%", "@",
+    "&",   "|",  "^",  "~",  "<",  ">",  "=",  "(",  ")",  "[",  "]",  ",", ":", ".", "{", "}"};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool starts_name(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || (c & 0x80) != 0; }
@@ -52,7 +52,9 @@ class Lexer {
     return column_;
   }
 
-  void add(Kind kind, std::string text, size_t start) { tokens_.push_back({kind, std::move(text), line_, column_of(start)}); }
+  void add(Kind kind, std::string text, size_t start) {
+    tokens_.push_back({kind, std::move(text), line_, column_of(start)});
+  }
 
   void end_line() {
     if (brackets_ <= 0 && !at_line_start()) add(Kind::Newline, "", at_);
@@ -64,7 +66,8 @@ class Lexer {
 
   void indent() {
     int width = 0;
-    for (const char c : source_.substr(line_start_, at_ - line_start_)) width = c == '\t' ? width / 8 * 8 + 8 : width + 1;
+    for (const char c : source_.substr(line_start_, at_ - line_start_))
+      width = c == '\t' ? width / 8 * 8 + 8 : width + 1;
     if (width > indents_.back()) {
       indents_.push_back(width);
       add(Kind::Indent, "", at_);
@@ -94,7 +97,8 @@ class Lexer {
       return add(Kind::Symbol, taken(), start);
     }
     syntax_error(line_, column_of(at_),
-                 peek() > ' ' ? fmt::format("unexpected character '{}'", peek()) : "unexpected control character; is this text?");
+                 peek() > ' ' ? fmt::format("unexpected character '{}'", peek())
+                              : "unexpected control character; is this text?");
   }
 
   std::string read_string() {
@@ -102,7 +106,8 @@ class Lexer {
     const char quote = source_[at_++];
     std::string value;
     for (; peek() != quote; ++at_) {
-      if (at_ >= source_.size() || peek() == '\n' || peek() == '\r') syntax_error(line_, column_of(start), "the string does not end");
+      if (at_ >= source_.size() || peek() == '\n' || peek() == '\r')
+        syntax_error(line_, column_of(start), "the string does not end");
       const size_t escape = peek() == '\\' ? std::string_view("nrt\\\"'").find(peek(1)) : std::string_view::npos;
       value += escape == std::string_view::npos ? peek() : std::string_view("\n\r\t\\\"'")[escape];
       if (escape != std::string_view::npos) ++at_;

@@ -26,11 +26,22 @@ struct BinaryOperator {
 
 constexpr int kComparison = 0;
 constexpr auto kOperators = std::to_array<BinaryOperator>({
-    {"==", kComparison, "operator.eq"}, {"!=", kComparison, "operator.ne"}, {"<", kComparison, "operator.lt"},
-    {"<=", kComparison, "operator.le"}, {">", kComparison, "operator.gt"}, {">=", kComparison, "operator.ge"},
-    {"|", 1, "operator.or_"}, {"^", 2, "operator.xor"}, {"&", 3, "operator.and_"}, {"+", 4, "operator.add"},
-    {"-", 4, "operator.sub"}, {"*", 5, "operator.mul"}, {"/", 5, "operator.truediv"}, {"//", 5, "operator.floordiv"},
-    {"%", 5, "operator.mod"}, {"@", 5, "aten.matmul.default"},
+    {"==", kComparison, "operator.eq"},
+    {"!=", kComparison, "operator.ne"},
+    {"<", kComparison, "operator.lt"},
+    {"<=", kComparison, "operator.le"},
+    {">", kComparison, "operator.gt"},
+    {">=", kComparison, "operator.ge"},
+    {"|", 1, "operator.or_"},
+    {"^", 2, "operator.xor"},
+    {"&", 3, "operator.and_"},
+    {"+", 4, "operator.add"},
+    {"-", 4, "operator.sub"},
+    {"*", 5, "operator.mul"},
+    {"/", 5, "operator.truediv"},
+    {"//", 5, "operator.floordiv"},
+    {"%", 5, "operator.mod"},
+    {"@", 5, "aten.matmul.default"},
 });
 
 std::optional<Literal> constant_named(const std::string& name) {
@@ -45,8 +56,9 @@ std::optional<Literal> constant_named(const std::string& name) {
 
 bool is_python_keyword(std::string_view name) {
   constexpr auto kWords = std::to_array<std::string_view>(
-      {"and", "assert", "break", "class", "continue", "def", "del", "elif", "else", "for", "from", "if", "import", "in",
-       "is", "lambda", "not", "or", "pass", "raise", "return", "try", "while", "with", "yield"});
+      {"and",  "assert", "break",  "class",  "continue", "def",  "del",    "elif", "else",
+       "for",  "from",   "if",     "import", "in",       "is",   "lambda", "not",  "or",
+       "pass", "raise",  "return", "try",    "while",    "with", "yield"});
   return std::ranges::find(kWords, name) != kWords.end();
 }
 
@@ -76,16 +88,21 @@ class Parser {
 
  private:
   const Token& peek(size_t ahead = 0) const { return tokens_[std::min(at_ + ahead, tokens_.size() - 1)]; }
-  bool is(std::string_view text, size_t ahead = 0) const { return peek(ahead).kind != Kind::String && peek(ahead).text == text; }
+  bool is(std::string_view text, size_t ahead = 0) const {
+    return peek(ahead).kind != Kind::String && peek(ahead).text == text;
+  }
   bool accept(std::string_view text) { return is(text) && ++at_ != 0; }
 
-  [[noreturn]] static void reject(const Token& token, std::string_view message) { syntax_error(token.line, token.column, message); }
+  [[noreturn]] static void reject(const Token& token, std::string_view message) {
+    syntax_error(token.line, token.column, message);
+  }
 
   [[noreturn]] void unexpected(std::string_view wanted) const {
     const Token& token = peek();
     std::string found = token.kind == Kind::Indent ? "an indent" : "the end of the line";
     if (token.kind == Kind::End || token.kind == Kind::Dedent) found = "the end of the block";
-    reject(token, fmt::format("expected {}, but found {}", wanted, token.text.empty() ? found : "'" + token.text + "'"));
+    reject(token,
+           fmt::format("expected {}, but found {}", wanted, token.text.empty() ? found : "'" + token.text + "'"));
   }
 
   void expect(std::string_view text) {
@@ -164,7 +181,8 @@ class Parser {
       const bool whole = !is("[");
       while (accept("[")) target = subscript(target, true);
       ++at_;
-      const Operand result = call(operation.text == "=" ? "aten.copy_.default" : kUpdates.at(operation.text), {target, expression()});
+      const Operand result =
+          call(operation.text == "=" ? "aten.copy_.default" : kUpdates.at(operation.text), {target, expression()});
       if (whole) bind(name, result);
     } else if (!accept("pass")) {
       expression();
@@ -178,7 +196,8 @@ class Parser {
     const Operand value = expressions();
     if (!unpacks) return bind(*targets.front(), value);
     const auto* items = std::get_if<Operands>(&value.value);
-    if (items && items->size() != targets.size()) reject(*targets.front(), fmt::format("cannot unpack {} values", items->size()));
+    if (items && items->size() != targets.size())
+      reject(*targets.front(), fmt::format("cannot unpack {} values", items->size()));
     for (int64_t i = 0; i < std::ssize(targets); ++i) {
       bind(*targets[i], items ? (*items)[i] : call("operator.getitem", {value, integer(i)}));
     }
@@ -231,8 +250,10 @@ class Parser {
       }
       ++at_;
       const Token& name = take(Kind::Name, "a method");
-      if (!is("(") && name.text != "shape" && name.text != "T") reject(name, fmt::format("there is no attribute '{}'", name.text));
-      value = is("(") ? named_call(name, name.text, {value}) : call(name.text == "T" ? "aten.t.default" : "aten.sym_size.default", {value});
+      if (!is("(") && name.text != "shape" && name.text != "T")
+        reject(name, fmt::format("there is no attribute '{}'", name.text));
+      value = is("(") ? named_call(name, name.text, {value})
+                      : call(name.text == "T" ? "aten.t.default" : "aten.sym_size.default", {value});
     }
     return value;
   }
@@ -277,7 +298,8 @@ class Parser {
       const auto bound = [&] { return is(":") || is(",") || is("]") ? Operand{} : expression(); };
       const Operand start = bound();
       if (!accept(":")) {
-        value = alone && is("]") ? call("operator.getitem", {value, start}) : call("aten.select.int", {value, integer(dim), start});
+        value = alone && is("]") ? call("operator.getitem", {value, start})
+                                 : call("aten.select.int", {value, integer(dim), start});
         return;
       }
       Operands args = {value, integer(dim++), start, bound()};
@@ -304,7 +326,8 @@ class Parser {
     });
     const Op* exact = find_op(name);
     const bool qualified = name.find('.') != std::string::npos;
-    const std::vector<const Op*> overloads = exact ? std::vector{exact} : find_overloads(qualified ? name : "aten." + name);
+    const std::vector<const Op*> overloads =
+        exact ? std::vector{exact} : find_overloads(qualified ? name : "aten." + name);
     // An op named in full may be one of the host's.
     if (overloads.empty() && std::ranges::count(name, '.') == 2) return {graph_.add(std::move(node))};
     if (overloads.empty()) reject(token, fmt::format("there is no op named '{}'", name));
@@ -320,14 +343,17 @@ class Parser {
         const auto& formals = op->schema.formals;
         const auto list = std::ranges::find(formals, true, &Formal::is_list);
         const auto place = list - formals.begin();
-        if (list == formals.end() || place >= std::ssize(node.args) || (list + 1 != formals.end() && !list[1].keyword_only)) continue;
+        if (list == formals.end() || place >= std::ssize(node.args) ||
+            (list + 1 != formals.end() && !list[1].keyword_only))
+          continue;
         attempt.args.resize(place);
         attempt.args.push_back({Operands(node.args.begin() + place, node.args.end())});
         if (!op->schema.mismatch(attempt, strict)) return attempt;
       }
     }
     std::string message = fmt::format("the arguments fit no form of {}:", node.name);
-    for (const Op* op : overloads) message += fmt::format("\n  {}: {}", op->signature, op->schema.mismatch(node, false).value());
+    for (const Op* op : overloads)
+      message += fmt::format("\n  {}: {}", op->signature, op->schema.mismatch(node, false).value());
     reject(token, message);
   }
 

@@ -36,7 +36,8 @@ class Printer {
   }
 
   std::string print() const {
-    std::string text = fmt::format("def {}({}):\n", graph_.name, join(graph_.parameters, [](const Parameter& p) { return to_string(p); }));
+    std::string text = fmt::format("def {}({}):\n", graph_.name,
+                                   join(graph_.parameters, [](const Parameter& p) { return to_string(p); }));
     for (int i = 0; i < std::ssize(graph_.nodes); ++i) {
       const Node& node = graph_.nodes[i];
       std::string arguments = join(node.args, [&](const Operand& arg) { return print(arg); });
@@ -52,7 +53,8 @@ class Printer {
   std::string print(const Operand& operand) const {
     if (const auto* literal = std::get_if<Literal>(&operand.value)) return tiercel::to_string(*literal);
     if (const auto* reg = std::get_if<Register>(&operand.value)) return name(reg->id);
-    return "[" + join(std::get<std::vector<Operand>>(operand.value), [&](const Operand& item) { return print(item); }) + "]";
+    return "[" + join(std::get<std::vector<Operand>>(operand.value), [&](const Operand& item) { return print(item); }) +
+           "]";
   }
 
   const Graph& graph_;

@@ -31,9 +31,12 @@ Operand Emitter::vector_apply(const Instruction& x) {
 std::optional<Vec> Emitter::float_apply(const Instruction& x) {
   const int bytes = bytes_of(x.type);
   const auto sized = [&](InstId narrow, InstId wide) { return is_wide(x.type) ? wide : narrow; };
-  const auto binary = [&](InstId narrow, InstId wide) { return make(bytes, sized(narrow, wide), vec(x.a), vec_or_memory(x.b)); };
+  const auto binary = [&](InstId narrow, InstId wide) {
+    return make(bytes, sized(narrow, wide), vec(x.a), vec_or_memory(x.b));
+  };
   const auto rounded = [&](int mode) {
-    const InstId id = avx512_ ? sized(Inst::kIdVrndscaleps, Inst::kIdVrndscalepd) : sized(Inst::kIdVroundps, Inst::kIdVroundpd);
+    const InstId id =
+        avx512_ ? sized(Inst::kIdVrndscaleps, Inst::kIdVrndscalepd) : sized(Inst::kIdVroundps, Inst::kIdVroundpd);
     return make(bytes, id, vec(x.a), Imm(mode | 8));
   };
   const auto magnitude = [&] { return make(bytes, Inst::kIdVandps, vec(x.a), splat(x.type, ~sign_bit(x.type))); };
@@ -49,7 +52,8 @@ std::optional<Vec> Emitter::float_apply(const Instruction& x) {
     case ScalarOp::Neg: return make(bytes, Inst::kIdVxorps, vec(x.a), splat(x.type, sign_bit(x.type)));
     case ScalarOp::Abs: return magnitude();
     case ScalarOp::CopySign:
-      return make(bytes, Inst::kIdVorps, magnitude(), make(bytes, Inst::kIdVandps, vec(x.b), splat(x.type, sign_bit(x.type))));
+      return make(bytes, Inst::kIdVorps, magnitude(),
+                  make(bytes, Inst::kIdVandps, vec(x.b), splat(x.type, sign_bit(x.type))));
     case ScalarOp::Round: return rounded(0);
     case ScalarOp::Floor: return rounded(1);
     case ScalarOp::Ceil: return rounded(2);
@@ -75,11 +79,13 @@ Vec Emitter::fused_multiply_add(const Instruction& x) {
 Vec Emitter::float_extreme(const Instruction& x) {
   const bool wide = is_wide(x.type);
   const int bytes = bytes_of(x.type);
-  const InstId id = x.op == ScalarOp::Max ? (wide ? Inst::kIdVmaxpd : Inst::kIdVmaxps) : (wide ? Inst::kIdVminpd : Inst::kIdVminps);
+  const InstId id =
+      x.op == ScalarOp::Max ? (wide ? Inst::kIdVmaxpd : Inst::kIdVmaxps) : (wide ? Inst::kIdVminpd : Inst::kIdVminps);
   const Vec a = vec(x.a);
   const Vec result = make(bytes, id, a, vec_or_memory(x.b));
   const int64_t bits = at(x.a).imm;
-  if (is_constant(x.a) && !std::isnan(wide ? std::bit_cast<double>(bits) : std::bit_cast<float>(static_cast<int32_t>(bits)))) {
+  if (is_constant(x.a) &&
+      !std::isnan(wide ? std::bit_cast<double>(bits) : std::bit_cast<float>(static_cast<int32_t>(bits)))) {
     return result;
   }
   const InstId compare = wide ? Inst::kIdVcmppd : Inst::kIdVcmpps;
@@ -118,7 +124,8 @@ Vec Emitter::exponent_avx2(const Instruction& x) {
   const int bytes = bytes_of(x.type);
   const double carrier = wide ? 0x1p52 : 0x1p23;
   const Vec field = make(bytes, wide ? Inst::kIdVpsrlq : Inst::kIdVpsrld, vec(x.a), Imm(wide ? 52 : 23));
-  return make(bytes, wide ? Inst::kIdVsubpd : Inst::kIdVsubps, make(bytes, Inst::kIdVorps, field, splat_real(x.type, carrier)),
+  return make(bytes, wide ? Inst::kIdVsubpd : Inst::kIdVsubps,
+              make(bytes, Inst::kIdVorps, field, splat_real(x.type, carrier)),
               splat_real(x.type, carrier + (wide ? 1023 : 127)));
 }
 
@@ -126,7 +133,9 @@ std::optional<Vec> Emitter::integer_apply(const Instruction& x) {
   const bool wide = is_wide(x.type);
   const int bytes = bytes_of(x.type);
   const bool lacks_wide = wide && !avx512_;
-  const auto binary = [&](InstId narrow, InstId wider) { return make(bytes, wide ? wider : narrow, vec(x.a), vec_or_memory(x.b)); };
+  const auto binary = [&](InstId narrow, InstId wider) {
+    return make(bytes, wide ? wider : narrow, vec(x.a), vec_or_memory(x.b));
+  };
   const auto zero = [&] { return make(bytes, Inst::kIdVmovups, splat(x.type, 0)); };
   const auto if_less = [&](const Vec& a, const Vec& b, const Vec& chosen, const Vec& otherwise) {
     return make(bytes, Inst::kIdVblendvpd, otherwise, chosen, compare_avx2(ScalarOp::Less, x.type, a, b));
@@ -139,15 +148,19 @@ std::optional<Vec> Emitter::integer_apply(const Instruction& x) {
     case ScalarOp::Xor: return binary(Inst::kIdVxorps, Inst::kIdVxorps);
     case ScalarOp::ShiftLeft: return binary(Inst::kIdVpsllvd, Inst::kIdVpsllvq);
     case ScalarOp::Neg: return make(bytes, wide ? Inst::kIdVpsubq : Inst::kIdVpsubd, zero(), vec(x.a));
-    case ScalarOp::Min: return lacks_wide ? if_less(vec(x.a), vec(x.b), vec(x.a), vec(x.b)) : binary(Inst::kIdVpminsd, Inst::kIdVpminsq);
-    case ScalarOp::Max: return lacks_wide ? if_less(vec(x.a), vec(x.b), vec(x.b), vec(x.a)) : binary(Inst::kIdVpmaxsd, Inst::kIdVpmaxsq);
+    case ScalarOp::Min:
+      return lacks_wide ? if_less(vec(x.a), vec(x.b), vec(x.a), vec(x.b)) : binary(Inst::kIdVpminsd, Inst::kIdVpminsq);
+    case ScalarOp::Max:
+      return lacks_wide ? if_less(vec(x.a), vec(x.b), vec(x.b), vec(x.a)) : binary(Inst::kIdVpmaxsd, Inst::kIdVpmaxsq);
     case ScalarOp::Abs:
       if (!lacks_wide) return make(bytes, wide ? Inst::kIdVpabsq : Inst::kIdVpabsd, vec(x.a));
       return if_less(vec(x.a), zero(), make(bytes, Inst::kIdVpsubq, zero(), vec(x.a)), vec(x.a));
     case ScalarOp::ShiftRight: {
       if (!lacks_wide) return binary(Inst::kIdVpsravd, Inst::kIdVpsravq);
       const Vec sign = compare_avx2(ScalarOp::Less, x.type, vec(x.a), zero());
-      return make(bytes, Inst::kIdVxorps, make(bytes, Inst::kIdVpsrlvq, make(bytes, Inst::kIdVxorps, vec(x.a), sign), vec_or_memory(x.b)), sign);
+      return make(bytes, Inst::kIdVxorps,
+                  make(bytes, Inst::kIdVpsrlvq, make(bytes, Inst::kIdVxorps, vec(x.a), sign), vec_or_memory(x.b)),
+                  sign);
     }
     case ScalarOp::Mul: {
       if (!lacks_wide) return binary(Inst::kIdVpmulld, Inst::kIdVpmullq);
@@ -176,7 +189,8 @@ Vec Emitter::convert(const Instruction& x) {
     return make(bytes, is_wide(x.type) ? Inst::kIdVbroadcastsd : Inst::kIdVbroadcastss, one);
   }
   if (from == Type::I64 && x.type == Type::I32) return low_halves(vec(x.a));
-  if (!avx512_ && (from == Type::I64 || (x.type == Type::I64 && from != Type::I32))) return call_reference(ScalarOp::Cast, x);
+  if (!avx512_ && (from == Type::I64 || (x.type == Type::I64 && from != Type::I32)))
+    return call_reference(ScalarOp::Cast, x);
   // Rows are the source and columns the result, both in the order I32, I64, F32, F64.
   constexpr std::array<std::array<InstId, 4>, 4> kConversions = {{
       {0, Inst::kIdVpmovsxdq, Inst::kIdVcvtdq2ps, Inst::kIdVcvtdq2pd},

@@ -58,7 +58,8 @@ void assemble(const KernelIr& kernel, Isa isa, asmjit::CodeHolder& code, asmjit:
 
 Isa chosen_isa() {
   const auto& cpu = asmjit::CpuInfo::host().features().x86();
-  if (!cpu.hasAVX2() || !cpu.hasFMA() || !cpu.hasF16C() || !cpu.hasBMI2()) fail("the baseline tier needs a CPU with AVX2 and FMA");
+  if (!cpu.hasAVX2() || !cpu.hasFMA() || !cpu.hasF16C() || !cpu.hasBMI2())
+    fail("the baseline tier needs a CPU with AVX2 and FMA");
   const char* setting = std::getenv("TIERCEL_ISA");
   const std::string_view limit = setting && *setting ? setting : "avx512";
   if (limit != "avx2" && limit != "avx512") fail("TIERCEL_ISA must be avx2 or avx512, but is '{}'", limit);

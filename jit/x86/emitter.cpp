@@ -170,7 +170,8 @@ Mem Emitter::splat(Type type, int64_t bits) {
 }
 
 Mem Emitter::splat_real(Type type, double value) {
-  return splat(type, type == Type::F64 ? std::bit_cast<int64_t>(value) : std::bit_cast<int32_t>(static_cast<float>(value)));
+  return splat(type,
+               type == Type::F64 ? std::bit_cast<int64_t>(value) : std::bit_cast<int32_t>(static_cast<float>(value)));
 }
 
 Gp Emitter::copy_of_gp(Reg reg) {

@@ -48,7 +48,8 @@ void Emitter::load_element(const Gp& to, const Mem& from, DType element) {
 
 Operand Emitter::load_one(const Instruction& x) {
   const Mem from = address(x, size_of(x.element));
-  if (is_float(x.type)) return make(bytes_of(x.type), is_wide(x.type) ? Inst::kIdVbroadcastsd : Inst::kIdVbroadcastss, from);
+  if (is_float(x.type))
+    return make(bytes_of(x.type), is_wide(x.type) ? Inst::kIdVbroadcastsd : Inst::kIdVbroadcastss, from);
   const Gp value = cc_.newInt64();
   load_element(value, from, x.element);
   return x.type == Type::Scalar ? Operand(value) : broadcast(x.type, value);
@@ -76,7 +77,8 @@ Vec Emitter::gather(const Instruction& x) {
 Vec Emitter::packed(const Vec& lanes, int element_bytes) {
   if (avx512_) return make(lanes_ * element_bytes, element_bytes == 1 ? Inst::kIdVpmovdb : Inst::kIdVpmovdw, lanes);
   const int bytes = bytes_of(Type::I32);
-  const Mem picks = pooled(1, bytes, [&](int byte) { return (byte % 16 / element_bytes * 4 + byte % element_bytes) % 16; });
+  const Mem picks =
+      pooled(1, bytes, [&](int byte) { return (byte % 16 / element_bytes * 4 + byte % element_bytes) % 16; });
   const Vec halves = make(bytes, Inst::kIdVpshufb, lanes, picks);
   if (bytes == 16) return halves;
   return make(16, element_bytes == 1 ? Inst::kIdVpunpckldq : Inst::kIdVpunpcklqdq, halves.xmm(),
@@ -130,7 +132,8 @@ Vec Emitter::move_lane_by_lane(const Instruction& x) {
   const Gp stack = cc_.newIntPtr();
   cc_.lea(base, has_offsets ? asmjit::x86::ptr(gp(x.a), static_cast<int32_t>(x.imm * size)) : address(x, 0));
   cc_.lea(stack, spill_slot(0));
-  cc_.emit(Inst::kIdVmovups, asmjit::x86::ptr(stack), is_store ? vec(x.d) : make(bytes_of(x.type), Inst::kIdVmovups, splat(x.type, 0)));
+  cc_.emit(Inst::kIdVmovups, asmjit::x86::ptr(stack),
+           is_store ? vec(x.d) : make(bytes_of(x.type), Inst::kIdVmovups, splat(x.type, 0)));
   if (has_offsets) cc_.emit(Inst::kIdVmovups, asmjit::x86::ptr(stack, 64), vec(x.b));
 
   const Gp remaining = mask_bits(x.c);

@@ -11,7 +11,7 @@ nanobind = static_library(
   dependencies: nanobind_headers,
 )
 
-python.extension_module(
+core = python.extension_module(
   '_core',
   'module.cpp',
   'torch_host.cpp',
@@ -21,5 +21,7 @@ python.extension_module(
   subdir: 'tiercel',
   install: true,
 )
+
+alias_target('extension', core)
 
 install_subdir('tiercel', install_dir: python.get_install_dir(), exclude_directories: '__pycache__', install_tag: 'python-runtime')

@@ -96,14 +96,17 @@ void bind_graph(nb::module_& m) {
       .def("add_tensor",
            [](Graph& self, std::string name, nb::handle dtype, std::vector<Annotation::Dim> dims) {
              const std::optional<DType> known = dtype_of(dtype);
-             return add_parameter(self, std::move(name), known ? Annotation{Annotation::Kind::Tensor, *known, std::move(dims)} : Annotation{});
+             return add_parameter(self, std::move(name),
+                                  known ? Annotation{Annotation::Kind::Tensor, *known, std::move(dims)} : Annotation{});
            })
-      .def("add_int", [](Graph& self, std::string name) { return add_parameter(self, std::move(name), {Annotation::Kind::Int}); })
+      .def("add_int",
+           [](Graph& self, std::string name) { return add_parameter(self, std::move(name), {Annotation::Kind::Int}); })
       .def("add_value", [](Graph& self, std::string name) { return add_parameter(self, std::move(name), {}); })
       .def("add_node",
            [](Graph& self, std::string name, const nb::list& args, const nb::dict& kwargs) {
              Node node{std::move(name), std::get<std::vector<Operand>>(operand_of(args).value)};
-             for (const auto [key, value] : kwargs) node.kwargs.emplace_back(nb::cast<std::string>(key), operand_of(value));
+             for (const auto [key, value] : kwargs)
+               node.kwargs.emplace_back(nb::cast<std::string>(key), operand_of(value));
              return self.add(std::move(node));
            })
       .def("set_result", [](Graph& self, const nb::list& result) { self.result = operand_of(result); });
@@ -119,7 +122,9 @@ NB_MODULE(_core, m) {
   nb::class_<Function>(m, "Function", nb::is_weak_referenceable())
       .def("__init__",
            [](Function* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float) {
-             new (self) Function(graph, {.tier = tier_named(tier), .fallback = fallback, .default_float = dtype_of(default_float).value()});
+             new (self) Function(
+                 graph,
+                 {.tier = tier_named(tier), .fallback = fallback, .default_float = dtype_of(default_float).value()});
            })
       .def("__call__", &call);
   m.def("op_signatures", [] {
@@ -127,11 +132,12 @@ NB_MODULE(_core, m) {
     for (const Op& op : all_ops()) signatures[op.name] = op.signature;
     return signatures;
   });
-  m.def("count_hosted_graph", [](std::string_view function, const std::map<std::string, int64_t>& ops, std::string_view reason) {
-    for (const auto& [op, count] : ops) {
-      emit({.kind = Event::Kind::HostOp, .function = function, .detail = op, .count = count, .reason = reason});
-    }
-  });
+  m.def("count_hosted_graph",
+        [](std::string_view function, const std::map<std::string, int64_t>& ops, std::string_view reason) {
+          for (const auto& [op, count] : ops) {
+            emit({.kind = Event::Kind::HostOp, .function = function, .detail = op, .count = count, .reason = reason});
+          }
+        });
   m.def("stats", &stats_as_dict);
   m.def("wait", &wait_for_compilations, nb::call_guard<nb::gil_scoped_release>());
 }

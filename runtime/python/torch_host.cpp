@@ -58,7 +58,8 @@ TorchHost::TorchHost() : torch_(nb::module_::import_("torch")) {
   run_op_ = helpers.attr("run_op");
   keyword_of_ = helpers.attr("keyword_of");
   from_keyword_ = helpers.attr("from_keyword");
-  for (size_t i = 0; i < dtypes_.size(); ++i) dtypes_[i] = torch_.attr(std::string(name_of(static_cast<DType>(i))).c_str());
+  for (size_t i = 0; i < dtypes_.size(); ++i)
+    dtypes_[i] = torch_.attr(std::string(name_of(static_cast<DType>(i))).c_str());
   const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
   exchange_ = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   PyErr_Clear();
@@ -107,8 +108,10 @@ Literal TorchHost::literal_from_python(nb::handle object) const {
   if (PyUnicode_Check(object.ptr())) return nb::cast<std::string>(object);
   const auto* dtype = std::ranges::find_if(dtypes_, [&](const nb::object& known) { return known.is(object); });
   if (dtype != dtypes_.end()) return static_cast<DType>(dtype - dtypes_.begin());
-  if (const nb::object keyword = keyword_of_(object); !keyword.is_none()) return Keyword{nb::cast<std::string>(keyword)};
-  return Opaque{std::shared_ptr<void>(object.inc_ref().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); })};
+  if (const nb::object keyword = keyword_of_(object); !keyword.is_none())
+    return Keyword{nb::cast<std::string>(keyword)};
+  return Opaque{
+      std::shared_ptr<void>(object.inc_ref().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); })};
 }
 
 nb::object TorchHost::literal_to_python(const Literal& literal) const {
@@ -118,7 +121,8 @@ nb::object TorchHost::literal_to_python(const Literal& literal) const {
   if (const auto* text = std::get_if<std::string>(&literal)) return nb::cast(*text);
   if (const auto* dtype = std::get_if<DType>(&literal)) return dtypes_[static_cast<size_t>(*dtype)];
   if (const auto* keyword = std::get_if<Keyword>(&literal)) return from_keyword_(keyword->name);
-  if (const auto* opaque = std::get_if<Opaque>(&literal)) return nb::borrow(static_cast<PyObject*>(opaque->handle.get()));
+  if (const auto* opaque = std::get_if<Opaque>(&literal))
+    return nb::borrow(static_cast<PyObject*>(opaque->handle.get()));
   return nb::none();
 }
 

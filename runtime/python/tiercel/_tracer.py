@@ -109,7 +109,9 @@ class _Tracer(TorchDispatchMode):
         if isinstance(example, torch.Tensor):
             fake = self._fake(example)
             dims = [str(size) if isinstance(size, torch.SymInt) else size for size in fake.shape]
-            names = [dim if isinstance(dim, int) or dim.isidentifier() else f"{node.name}_{i}" for i, dim in enumerate(dims)]
+            names = [
+                dim if isinstance(dim, int) or dim.isidentifier() else f"{node.name}_{i}" for i, dim in enumerate(dims)
+            ]
             self._bind(fake, _Value(register=self._graph.add_tensor(self._distinct(node.name), fake.dtype, names)))
             return fake
         if isinstance(example, torch.SymInt):
@@ -198,7 +200,9 @@ class _Tracer(TorchDispatchMode):
         symbolic = context.tensor_to_context.get(tensor) if context else None
         if symbolic is None:
             return self._fake_mode.from_tensor(tensor, static_shapes=True)
-        return self._fake_mode.from_tensor(tensor, symbolic_context=symbolic, source=symbolic.tensor_source, trace=False)
+        return self._fake_mode.from_tensor(
+            tensor, symbolic_context=symbolic, source=symbolic.tensor_source, trace=False
+        )
 
     def _distinct(self, name: str) -> str:
         while name in self._parameter_names:

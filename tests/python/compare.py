@@ -1,0 +1,68 @@
+"""Runs a function in eager and under Tiercel, and compares all that a caller can see."""
+
+import contextlib
+import copy
+import os
+from collections import Counter
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import tiercel
+
+
+@contextlib.contextmanager
+def counting():
+    """Yields what `stats()` gains inside the block, filled in when the block ends."""
+    before, gained = tiercel.stats(), SimpleNamespace()
+    yield gained
+    for name, after in tiercel.stats().items():
+        is_table = isinstance(after, dict)
+        setattr(gained, name, dict(Counter(after) - Counter(before[name])) if is_table else after - before[name])
+
+
+def tensors(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def relative_error(got, want):
+    return ((got.double() - want.double()).norm() / want.double().norm()).item()
+
+
+def observe(fn, args):
+    """A deep copy keeps the strides, the offsets and the shared storages of the arguments."""
+    args = copy.deepcopy(args)
+    versions = [t._version for t in tensors(args)]
+    torch.manual_seed(1)
+    result = fn(*args)
+    everything = tensors(result) + tensors(args)
+    storages = [t.untyped_storage().data_ptr() if t.numel() else -k - 1 for k, t in enumerate(everything)]
+    values = {"result": result, "arguments": tensors(args)}
+    facts = {
+        "strides": [
+            [step for step, n in zip(t.stride(), t.shape, strict=True) if n > 1 and t.numel()] for t in everything
+        ],
+        "aliasing": [storages.index(storage) for storage in storages],
+        "written": [t._version > version for t, version in zip(tensors(args), versions, strict=True) if t.numel()],
+    }
+    return values, facts
+
+
+def assert_same(compiled, fn, args, exact=False, **tolerance):
+    (got, got_facts), (want, want_facts) = observe(compiled, args), observe(fn, args)
+    torch.testing.assert_close(got, want, equal_nan=True, **({"rtol": 0, "atol": 0} if exact else tolerance))
+    assert got_facts == want_facts
+
+
+def check(fn, *args, hosted=(), dynamic=False, **comparison):
+    """Compares the interpreter, and the baseline tier in each instruction set. Only `hosted` ops may run in PyTorch."""
+    for isa in ("avx2", "avx512"):
+        torch._dynamo.reset()
+        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic)
+        for tier in ("interpreter", "baseline"):
+            with mock.patch.dict(os.environ, TIERCEL_ISA=isa), counting() as gained:
+                assert_same(compiled, fn, args, **comparison)
+            assert gained.calls == {tier: 1}
+            assert set(gained.host_ops) == set(hosted)

@@ -1,0 +1,18 @@
+import pytest
+import torch
+
+pytest.register_assert_rewrite("compare")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    torch.manual_seed(0)
+    torch._dynamo.reset()
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture(params=["avx2", "avx512"])
+def isa(request, monkeypatch):
+    """On a CPU without AVX-512, both runs use AVX2."""
+    monkeypatch.setenv("TIERCEL_ISA", request.param)
