@@ -112,7 +112,7 @@ Value Function::operator()(Value::List arguments, Host& host) {
     if (is_recordable(graph_.nodes[start])) {
       next = run_segment(start, call);
     } else {
-      run_unrecordable(next++, call);
+      run_in_host(next++, Unsupported(graph_.nodes[start].name + ": Tiercel does not have this op"), call);
     }
     for (int node = start; node < next && next < count; ++node) {
       for (const int id : dying_[node]) call.frame[id] = {};
@@ -191,19 +191,6 @@ const Variant& Function::record_variant(Segment& segment, int start, Call& call,
     emit({.kind = Event::Kind::Dump, .function = graph_.name, .detail = to_string(recording.trace), .stage = "trace"});
   }
   return *variant;
-}
-
-void Function::run_unrecordable(int index, Call& call) {
-  const Node& node = graph_.nodes[index];
-  if (!node.op) return run_in_host(index, Unsupported(node.name + ": Tiercel does not have this op"), call);
-  const Value operand = resolve(*node.op->schema.bind(node).front(), call.frame);
-  if (!operand.tensor() || (*operand.tensor())->numel() != 1) {
-    return run_in_host(index,
-                       Error(ErrorKind::Runtime, fmt::format("{}: expected a tensor of one element, but got {}",
-                                                             node.name, describe(operand))),
-                       call);
-  }
-  call.frame[graph_.register_of(index)] = {element_at(**operand.tensor(), 0)};
 }
 
 void Function::run_in_host(int index, const Error& refusal, Call& call) {

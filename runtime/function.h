@@ -47,7 +47,6 @@ class Function {
 
   int run_segment(int start, Call& call);
   const Variant& record_variant(Segment& segment, int start, Call& call, std::optional<Variant>& unkept);
-  void run_unrecordable(int index, Call& call);
   void run_in_host(int index, const Error& refusal, Call& call);
 
   Graph graph_;

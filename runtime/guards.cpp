@@ -31,6 +31,7 @@ class Checker {
         if (real) bindings_.symbols.push_back(std::bit_cast<int64_t>(*real));
         return real || wrong("a float");
       }
+      case Guard::Kind::Item: return check(guard.items.front(), {element_at(**bindings_.tensors[guard.slot], 0)});
       case Guard::Kind::List: {
         const Value::List* list = value.list();
         if (!list || list->size() != guard.items.size()) return wrong(fmt::format("a list of {}", guard.items.size()));

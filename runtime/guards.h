@@ -31,7 +31,8 @@ struct IntegerGuard {
 };
 
 struct Guard {
-  enum class Kind : uint8_t { Literal, Opaque, Int, Float, Tensor, List };
+  // An Item is the one element of a tensor that an earlier guard has passed.
+  enum class Kind : uint8_t { Literal, Opaque, Int, Float, Tensor, List, Item };
 
   Kind kind;
   std::string path;
@@ -39,7 +40,8 @@ struct Guard {
   IntegerGuard integer;                      // Int
   DType dtype = DType::Float32;              // Tensor
   std::vector<IntegerGuard> sizes, strides;  // Tensor
-  std::vector<Guard> items;                  // List
+  std::vector<Guard> items;                  // List, Item
+  int slot = 0;  // Item
 };
 
 struct Guards {

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace tiercel {
 
 void History::declare_symbolic(const std::string& path, std::string_view label) {
   Entry& entry = entries_[path];
-  entry.symbolic = true;
+  if (std::exchange(entry.symbolic, true)) return;
   if (!label.empty()) entry.trail = Hasher().add(std::hash<std::string_view>()(label)).finish();
 }
 
@@ -25,6 +26,14 @@ Arg Importer::import(int register_id, const std::string& path, const Value& valu
   Guard guard{.path = path};
   Arg arg = import(value, guard);
   guards_.roots.push_back({register_id, std::move(guard)});
+  return arg;
+}
+
+Arg Importer::import_item(int slot) {
+  Guard number{.path = guards_.slot_paths[slot] + ".item()"};
+  history_.declare_symbolic(number.path, number.path);
+  Arg arg = import_literal(element_at(**tensors_[slot], 0), number);
+  guards_.roots.push_back({guards_.roots.front().register_id, {.kind = Guard::Kind::Item, .items = {number}, .slot = slot}});
   return arg;
 }
 

@@ -37,6 +37,8 @@ class Importer {
       : builder_(builder), history_(history), guards_(guards) {}
 
   Arg import(int register_id, const std::string& path, const Value& value);
+  // The number in an input of one element. It is data, so it is symbolic from the first call.
+  Arg import_item(int slot);
   // By slot.
   const std::vector<const Tensor*>& tensors() const { return tensors_; }
   const std::vector<TensorRef>& references() const { return references_; }

@@ -28,7 +28,8 @@ class Pass {
     if (std::ranges::any_of(args, holds_opaque))
       throw Unsupported("an argument is of a kind that Tiercel does not have");
     builder_.set_origin(node.name);
-    values_[graph_.register_of(index)] = node.op->body(builder_, Args(node.op->schema, std::move(args)));
+    values_[graph_.register_of(index)] =
+        node.op->body ? node.op->body(builder_, Args(node.op->schema, std::move(args))) : item_of(args.front().tensor());
     first_writes_.resize(builder_.written_inputs().size(), index);
   }
 
@@ -62,6 +63,15 @@ class Pass {
   }
 
  private:
+  // The number in an unwritten input is an argument like any other. Any other tensor is one in the next segment.
+  Arg item_of(const TensorRef& tensor) {
+    if (tensor.numel() != 1) fail("expected a tensor of one element, but got sizes {}", describe(tensor.sizes));
+    const std::vector<TensorRef>& inputs = importer_.references();
+    const auto slot = std::ranges::find(inputs, tensor.identity, &TensorRef::identity) - inputs.begin();
+    if (slot == std::ssize(inputs) || std::ranges::count(builder_.written_inputs(), slot) > 0) throw NeedsNewSegment{};
+    return importer_.import_item(static_cast<int>(slot));
+  }
+
   Arg resolve(const Operand& operand) {
     if (const auto* literal = std::get_if<Literal>(&operand.value)) return *literal;
     if (const auto* reg = std::get_if<Register>(&operand.value)) {
@@ -125,7 +135,7 @@ class Pass {
 
 }  // namespace
 
-bool is_recordable(const Node& node) { return node.op && node.op->body; }
+bool is_recordable(const Node& node) { return node.op != nullptr; }
 
 Recording record(const Graph& graph, std::span<const int> last_uses, DType default_float, int start,
                  std::span<const Value> frame, History& history) {

@@ -194,6 +194,9 @@ void define_view_ops(OpTable& table) {
     return result;
   });
 
+  // No gradient is ever recorded here, so there is nothing to cut.
+  table.define("detach_(Tensor(a!) self)", [](Builder&, const Args& a) { return a.at(0); });
+
   table.define("permute(Tensor(a) self, int[] dims)", [](Builder& b, const Args& a) -> Arg {
     const int rank = a.self().rank();
     dim_flags(a["dims"], rank);
