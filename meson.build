@@ -25,3 +25,6 @@ with_pch = {'cpp_pch': '../tools/pch/common.h', 'implicit_include_directories': 
 subdir('ir')
 subdir('jit')
 subdir('runtime')
+if get_option('tests')
+  subdir('tests')
+endif

@@ -195,6 +195,14 @@ void define_arithmetic_ops(OpTable& table) {
                             [](Builder& b, const Args& a) { return add_product(b, a, ScalarOp::Mul); });
   table.define_with_inplace("addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1)",
                             [](Builder& b, const Args& a) { return add_product(b, a, ScalarOp::Div); });
+  // What Dynamo rewrites addcmul_ and addcdiv_ to.
+  table.define("prims::fma.default(Tensor a, Tensor b, Tensor c)", [](Builder& b, const Args& a) -> Arg {
+    const DType dtype = result_type(b, a.all());
+    return b.map(dtype, elementwise_geometry(a.all(), dtype), [&](const Index& i) {
+      const auto value = [&](size_t place) { return cast(value_at(b, a.at(place), i), compute_type(dtype)); };
+      return fma(value(0), value(1), value(2));
+    });
+  });
   table.define_with_inplace("lerp.Scalar(Tensor self, Tensor end, Scalar weight)", lerp);
   table.define_with_inplace("lerp.Tensor(Tensor self, Tensor end, Tensor weight)", lerp);
 }

@@ -1,0 +1,55 @@
+#include "jit/pipeline.h"
+#include "runtime/interpreter.h"
+#include "tests/support.h"
+
+namespace tiercel {
+namespace {
+
+CompiledTrace compiled(const std::string& body) {
+  const Value::List arguments = {tensor({8, 16, 32}), tensor({32}), tensor({5}, {}, DType::Int64)};
+  return compile(trace_of("def f(x, w, i):\n    " + body, arguments), evaluate_constant, [](auto&&...) {});
+}
+
+TEST(Fusion, EachOfTheseIsOneKernelWithNoIntermediateInMemory) {
+  for (const char* body : {
+           "return (x * w + 1).tanh().relu()",
+           "return (x.transpose(0, 2) * 2).reshape(-1)[3:] + 1",
+           "return (x * 0.125).masked_fill(x > 3, -inf).softmax(-1)",
+           "return layer_norm(x + x.sin(), [32], w, w)",
+           "return (x - w).abs().sum(2).sqrt()",
+           "return avg_pool2d(x * w, [3, 3], [2, 2], [1, 1]).relu()",
+           "return cat([x * 2, x + 1], 1).exp()",
+           "return x.exp(), x.sum(2)",
+       }) {
+    const CompiledTrace plan = compiled(body);
+    EXPECT_EQ(plan.steps.size(), 1) << body;
+    EXPECT_EQ(plan.memory.slots.size(), 0) << body;
+  }
+}
+
+TEST(Fusion, AGatherFusesAfterItsCheck) {
+  const CompiledTrace plan = compiled("return (x[i] * w).relu()");
+  ASSERT_EQ(plan.steps.size(), 3);
+  EXPECT_TRUE(std::holds_alternative<CheckStep>(plan.steps[1]));
+}
+
+TEST(MemoryPlan, AnElementwiseWriteToAnInputIsDoneInPlace) {
+  const CompiledTrace plan = compiled("x.mul_(w).add_(1).relu_()");
+  EXPECT_EQ(plan.steps.size(), 1);
+  EXPECT_EQ(plan.memory.slots.size() + plan.memory.copies.size(), 0);
+}
+
+TEST(MemoryPlan, AWriteThatReadsOtherElementsGoesThroughTheArena) {
+  EXPECT_EQ(compiled("x.add_(x.flip(0))").memory.slots.size(), 1);
+}
+
+TEST(MemoryPlan, AChainOfLayersReusesItsSlotsAndItsKernel) {
+  std::string body = "m = x[0].T @ x[1]\n";
+  for (int layer = 0; layer < 8; ++layer) body += "    x = (x @ m).tanh()\n";
+  const CompiledTrace plan = compiled(body + "    return x");
+  EXPECT_LE(plan.memory.slots.size(), 3);
+  EXPECT_GE(plan.kernels_reused, 7);
+}
+
+}  // namespace
+}  // namespace tiercel

@@ -1,0 +1,17 @@
+tests = executable(
+  'tiercel_tests',
+  'ir/passes_test.cpp',
+  'ir/sym_test.cpp',
+  'ir/text_test.cpp',
+  'jit/fusion_test.cpp',
+  'jit/kernels_test.cpp',
+  'runtime/function_test.cpp',
+  'runtime/guards_test.cpp',
+  'support.cpp',
+  cpp_pch: 'pch/tests.h',
+  implicit_include_directories: false,
+  override_options: ['optimization=0'],
+  dependencies: [runtime, dependency('gmock'), dependency('gtest', main: true)],
+)
+
+test('c++', tests, timeout: 300)
