@@ -11,6 +11,7 @@ Arg::Arg(Sym integer) : value_(std::move(integer)) {}
 Arg::Arg(Expr real) : value_(std::move(real)) {}
 Arg::Arg(TensorRef tensor) : value_(std::move(tensor)) {}
 Arg::Arg(List items) : value_(std::move(items)) {}
+Arg::Arg(ObjectRef object) : value_(object) {}
 Arg::Arg(const Arg& other) = default;
 Arg::Arg(Arg&& other) noexcept = default;
 Arg& Arg::operator=(const Arg& other) = default;
@@ -98,11 +99,14 @@ Expr Arg::number() const {
 std::string Arg::describe() const {
   if (literal()) return to_string(*literal());
   if (is_tensor()) return fmt::format("a {}{} tensor", name_of(tensor().dtype), tiercel::describe(tensor().sizes));
-  if (is_list()) return fmt::format("a list of {}", list().size());
+  if (is_list()) return fmt::format("a tuple of {}", list().size());
+  if (object()) return std::string(object()->kind ? name_of(*object()->kind) : "a host object");
   return is_int() ? "an int" : "a float";
 }
 
 void Arg::reject(std::string_view expected) const {
+  // The host may know what to do with its own.
+  if (object() || std::get_if<Opaque>(literal())) throw Unsupported(fmt::format("expected {}, but got {}", expected, describe()));
   fail(ErrorKind::Type, "expected {}, but got {}", expected, describe());
 }
 

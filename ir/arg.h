@@ -11,6 +11,12 @@ namespace tiercel {
 
 struct Schema;
 
+// A list, a dict or an instance of the running call, or with no kind, something Opaque that is only passed along.
+struct ObjectRef {
+  int id;
+  std::optional<ObjectKind> kind;
+};
+
 class Arg {
  public:
   using List = std::vector<Arg>;
@@ -21,7 +27,8 @@ class Arg {
   Arg(Sym integer);
   Arg(Expr real);  // float64, in symbols and constants
   Arg(TensorRef tensor);
-  Arg(List items);
+  Arg(List items);  // a tuple
+  Arg(ObjectRef object);
   // NOLINTEND(google-explicit-constructor)
   Arg(const Arg& other);
   Arg(Arg&& other) noexcept;
@@ -35,7 +42,8 @@ class Arg {
   bool is_real() const { return std::holds_alternative<Expr>(value_); }
   bool is_tensor() const { return std::holds_alternative<TensorRef>(value_); }
   bool is_list() const { return std::holds_alternative<List>(value_); }
-  // Anything but an int, a float, a tensor or a list.
+  const ObjectRef* object() const { return std::get_if<ObjectRef>(&value_); }
+  // Anything but an int, a float, a tensor, a list or an object.
   const Literal* literal() const { return std::get_if<Literal>(&value_); }
 
   // Each raises a type error if the argument is something else.
@@ -59,7 +67,7 @@ class Arg {
  private:
   [[noreturn]] void reject(std::string_view expected) const;
 
-  std::variant<Literal, Sym, Expr, TensorRef, List> value_;
+  std::variant<Literal, Sym, Expr, TensorRef, List, ObjectRef> value_;
 };
 
 class Args {

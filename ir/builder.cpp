@@ -80,6 +80,18 @@ TensorRef Builder::view(const TensorRef& base, Geometry geometry, const Sym& off
   return {std::move(geometry), base.dtype, offset, base.storage, identities_++, base.detached};
 }
 
+TensorRef Builder::restride(const TensorRef& tensor, const TensorRef& view) {
+  if (view.storage != tensor.storage) bug("a tensor was given another's storage");
+  TensorRef& changed = restrided_[tensor.identity] = view;
+  changed.identity = tensor.identity;
+  return changed;
+}
+
+const TensorRef& Builder::current(const TensorRef& tensor) const {
+  const auto found = restrided_.find(tensor.identity);
+  return found == restrided_.end() ? tensor : found->second;
+}
+
 Expr Builder::load(const TensorRef& tensor, const Index& index, const Expr& mask) const {
   if (std::ssize(index) != tensor.rank()) bug("an index has the wrong rank");
   if (tensor.empty()) return constant(tensor.dtype, 0);
@@ -165,7 +177,7 @@ void Builder::check(const Sizes& domain, const Element& is_bad, const Element& o
   for (const Sym& extent : domain) hasher.add(extent.fingerprint());
   if (!checks_made_.insert(hasher.add(body->fingerprint).finish()).second) return;
   // Writes land when their segment ends, and those before a failed check must land.
-  if (!written_.empty()) throw NeedsNewSegment{};
+  if (!written_.empty() || has_stores_) throw NeedsNewSegment{};
   const TensorRef worst = reduce(Combine::Max, DType::Int64, {}, domain, offence);
   trace_.add({.kind = Kind::Check,
               .origin = origin_,

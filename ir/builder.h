@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/strides.h"
@@ -18,6 +19,8 @@ struct TensorRef : Geometry {
   int identity = 0;       // equal for what eager would call one object
   bool detached = false;  // a view that autograd does not follow
 };
+
+class State;
 
 // Thrown by an op that must not share a trace with the ops before it.
 struct NeedsNewSegment {};
@@ -39,12 +42,15 @@ class Builder {
     Sym limit;
   };
 
-  Builder(DType default_float, bool inputs_overlap) : default_float_(default_float) {
+  Builder(State& state, DType default_float, bool inputs_overlap) : state_(state), default_float_(default_float) {
     trace_.inputs_overlap = inputs_overlap;
   }
 
   // What torch.get_default_dtype() gives.
   DType default_float() const { return default_float_; }
+
+  // The running call's objects, and the numbers in its tensors.
+  State& state() const { return state_; }
 
   // Arguments of the trace.
   int add_symbol(int64_t hint);
@@ -78,7 +84,15 @@ class Builder {
   void scatter(const TensorRef& destination, const Sizes& domain, Combine combine,
                const std::function<Update(const Index&)>& update);
 
+  // Changes the metadata of a tensor itself, to that of one of its views. Returns the changed tensor.
+  TensorRef restride(const TensorRef& tensor, const TensorRef& view);
+
   // For the recorder.
+  // The tensor itself, or what its metadata has been changed to.
+  const TensorRef& current(const TensorRef& tensor) const;
+  bool has_restrided() const { return !restrided_.empty(); }
+  // A store to an object, which must land even if a later check fails.
+  void note_store() { has_stores_ = true; }
   void set_origin(std::string op) { origin_ = std::move(op); }
   int version_of(const TensorRef& tensor) const { return storages_[tensor.storage].version; }
   // The slots of the inputs written so far, in order of first write.
@@ -99,6 +113,7 @@ class Builder {
                    const std::function<Update(const Index&)>& update);
   void set_version(const TensorRef& tensor, int version);
 
+  State& state_;
   DType default_float_;
   Trace trace_;
   std::vector<Storage> storages_;
@@ -106,6 +121,8 @@ class Builder {
   std::vector<Expr> scalar_conditions_;
   std::vector<int> written_;
   std::unordered_set<Fingerprint, Fingerprint::Hash> checks_made_;
+  std::unordered_map<int, TensorRef> restrided_;  // by identity
+  bool has_stores_ = false;
   int identities_ = 0;
   std::string origin_;
 };

@@ -10,7 +10,7 @@
 namespace tiercel {
 
 // Front ends map these onto their own exception types.
-enum class ErrorKind { Runtime, Index, Type, Value, Syntax, Internal };
+enum class ErrorKind { Runtime, Index, Key, Attribute, Type, Value, ZeroDivision, Assertion, Syntax, Internal };
 
 class Error : public std::runtime_error {
  public:
@@ -25,6 +25,17 @@ class Error : public std::runtime_error {
 class Unsupported : public Error {
  public:
   explicit Unsupported(const std::string& what) : Error(ErrorKind::Runtime, what) {}
+};
+
+// An operation on one of the host's objects that runs code of the host's, such as a property. It is no tensor op, and
+// the host does it there and then.
+class HostAccess : public Unsupported {
+ public:
+  HostAccess(const std::string& what, bool stores) : Unsupported(what), stores_(stores) {}
+  bool stores() const { return stores_; }
+
+ private:
+  bool stores_;
 };
 
 template <typename... Ts>

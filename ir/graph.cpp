@@ -1,19 +1,33 @@
 #include "ir/graph.h"
 
+#include <algorithm>
 #include <unordered_set>
 
+#include "ir/flow.h"
 #include "ir/op.h"
 
 namespace tiercel {
 
 std::string Graph::register_name(int id) const {
-  return id < std::ssize(parameters) ? parameters[id].name : fmt::format("v{}", id - std::ssize(parameters));
+  const int64_t local = id - std::ssize(parameters);
+  if (local < 0) return parameters[id].name;
+  // No name in the text form has a %.
+  return locals[local].empty() ? fmt::format("%{}", local) : locals[local];
+}
+
+Register Graph::add_local(std::string local) {
+  locals.push_back(std::move(local));
+  return {register_count() - 1};
 }
 
 Register Graph::add(Node node) {
   node.op = find_op(node.name);
-  nodes.push_back(std::move(node));
-  return {register_count() - 1};
+  if (node.result < 0) node.result = add_local().id;
+  return {nodes.emplace_back(std::move(node)).result};
+}
+
+void Graph::add_control(Node::Kind kind, std::vector<Operand> args, std::string source) {
+  nodes.push_back({.args = std::move(args), .kind = kind, .source = std::move(source)});
 }
 
 void for_each_register(const Operand& operand, const std::function<void(int)>& visit) {
@@ -28,35 +42,39 @@ void for_each_register(const Node& node, const std::function<void(int)>& visit) 
   for (const auto& [name, arg] : node.kwargs) for_each_register(arg, visit);
 }
 
-std::vector<int> last_uses(const Graph& graph) {
-  std::vector<int> last(graph.register_count(), -1);
-  const int count = static_cast<int>(graph.nodes.size());
-  for (int i = 0; i < count; ++i) for_each_register(graph.nodes[i], [&](int id) { last[id] = i; });
-  for_each_register(graph.result, [&](int id) { last[id] = count; });
-  return last;
-}
-
 void verify(const Graph& graph) {
-  std::unordered_set<std::string_view> names;
-  for (const Parameter& parameter : graph.parameters) {
-    if (!names.insert(parameter.name).second) {
-      fail(ErrorKind::Value, "{} has two parameters named {}", graph.name, parameter.name);
+  std::unordered_set<std::string> names;
+  for (int id = 0; id < graph.register_count(); ++id) {
+    if (!names.insert(graph.register_name(id)).second) {
+      fail(ErrorKind::Value, "{} has two variables named {}", graph.name, graph.register_name(id));
     }
   }
-  const auto defined_before = [](int limit, const std::string& user) {
-    return [limit, &user](int id) {
-      if (id < 0 || id >= limit) fail(ErrorKind::Value, "{} reads value {} before it is defined", user, id);
+  std::vector<bool> assigned(graph.parameters.size(), true);
+  assigned.resize(graph.register_count());
+  // In a loop, a later node may have run first. A read that turns out to come too early is an error of the call.
+  const bool loops = std::ranges::count(graph.nodes, Node::Kind::Loop, &Node::kind) > 0;
+  const auto defined_for = [&](const std::string& user) {
+    return [&](int id) {
+      if (id < 0 || id >= graph.register_count() || !(assigned[id] || loops)) {
+        fail(ErrorKind::Value, "{} reads value {} before it is defined", user, id);
+      }
     };
   };
-  for (int i = 0; i < std::ssize(graph.nodes); ++i) {
-    const Node& node = graph.nodes[i];
-    for_each_register(node, defined_before(graph.register_of(i), node.name));
-    if (!node.op) continue;
-    if (const std::optional<std::string> fault = node.op->schema.mismatch(node, false)) {
+  for (const Node& node : graph.nodes) {
+    for_each_register(node, defined_for(node.name));
+    if (node.kind != Node::Kind::Op) {
+      const bool has_operand = node.kind == Node::Kind::If || node.kind == Node::Kind::Return;
+      if (node.args.size() != static_cast<size_t>(has_operand)) fail(ErrorKind::Value, "a branch has the wrong operands");
+      continue;
+    }
+    if (node.result < 0 || node.result >= graph.register_count()) fail(ErrorKind::Value, "{} has no result", node.name);
+    assigned[node.result] = true;
+    if (const std::optional<std::string> fault = node.op ? node.op->schema.mismatch(node, false) : std::nullopt) {
       fail(ErrorKind::Type, "{}: {}", node.name, *fault);
     }
   }
-  for_each_register(graph.result, defined_before(graph.register_count(), "the result of " + graph.name));
+  for_each_register(graph.result, defined_for("the result of " + graph.name));
+  static_cast<void>(Flow(graph));
 }
 
 }  // namespace tiercel

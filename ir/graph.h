@@ -13,7 +13,7 @@ namespace tiercel {
 
 struct Op;
 
-// Parameters are numbered first, and then each node's result.
+// A variable. Parameters are numbered first.
 struct Register {
   int id;
 };
@@ -22,11 +22,17 @@ struct Operand {
   std::variant<Literal, Register, std::vector<Operand>> value;
 };
 
+// Control flow is written in line: If ... [Else ...] End, and Loop ... End, which repeats until a Break.
 struct Node {
-  std::string name;  // in full, as in "aten.add.Tensor"
-  std::vector<Operand> args;
+  enum class Kind : uint8_t { Op, If, Else, Loop, End, Break, Continue, Return };
+
+  std::string name;           // in full, as in "aten.add.Tensor"
+  std::vector<Operand> args;  // If: a bool. Return: the value
   std::vector<std::pair<std::string, Operand>> kwargs;
   const Op* op = nullptr;  // null if only a host can run it
+  Kind kind = Kind::Op;
+  int result = -1;     // the register that an Op assigns
+  std::string source;  // where the user wrote it, if that is known
 };
 
 // Like Python's annotations, these are not enforced. A named dimension, an `int` and a `float` are symbolic from the
@@ -48,23 +54,28 @@ struct Parameter {
 struct Graph {
   std::string name = "graph";
   std::vector<Parameter> parameters;
+  std::vector<std::string> locals;  // the names of the other registers; a temporary's is empty
   std::vector<Node> nodes;
   Operand result;
 
-  int register_count() const { return static_cast<int>(parameters.size() + nodes.size()); }
-  int register_of(int node) const { return static_cast<int>(parameters.size()) + node; }
+  int register_count() const { return static_cast<int>(parameters.size() + locals.size()); }
   std::string register_name(int id) const;
-  // Looks the op up by name. Parameters must all have been added.
+  // Parameters must all have been added.
+  Register add_local(std::string local = {});
+  // Looks the op up by name. If the node names no result, it gets a new temporary.
   Register add(Node node);
+  void add_control(Node::Kind kind, std::vector<Operand> args = {}, std::string source = {});
 };
+
+// The op that `a = b` is.
+constexpr std::string_view kAssign = "builtins.assign";
+// The op that makes the condition of an If.
+constexpr std::string_view kTruth = "operator.truth";
 
 void for_each_register(const Operand& operand, const std::function<void(int)>& visit);
 void for_each_register(const Node& node, const std::function<void(int)>& visit);
 
-// For each register, the last node that reads it: nodes.size() if it is returned, and -1 if nothing reads it.
-std::vector<int> last_uses(const Graph& graph);
-
-// Raises unless names are distinct, values are defined before use, and each known op's arguments fit its schema.
+// Raises unless names are distinct, blocks nest, what is read is assigned, and each known op's arguments fit its schema.
 void verify(const Graph& graph);
 
 }  // namespace tiercel

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -34,9 +35,14 @@ struct Spelling {
 
 }  // namespace
 
+std::string_view name_of(ObjectKind kind) {
+  constexpr std::array<std::string_view, 3> kNames = {"a list", "a dict", "an object"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
 bool is_keyword(std::string_view name) {
   return name == "contiguous_format" || name == "preserve_format" || name == "channels_last" ||
-         name == "channels_last_3d" || name == "strided" || name == "cpu";
+         name == "channels_last_3d" || name == "strided" || name == "cpu" || name == kEllipsis;
 }
 
 bool identical(const Literal& a, const Literal& b) {

@@ -25,6 +25,18 @@ struct Opaque {
   bool operator==(const Opaque&) const = default;
 };
 
+// A slice is the tuple (Keyword{kSlice}, start, stop, step).
+constexpr const char* kSlice = "slice";
+constexpr const char* kEllipsis = "Ellipsis";
+
+// The mutable things that a value can refer to. An Instance has attributes.
+enum class ObjectKind : uint8_t { List, Dict, Instance };
+// With its article.
+std::string_view name_of(ObjectKind kind);
+
+// `object.key` or `object[key]`.
+enum class Access : uint8_t { Attribute, Item };
+
 using Literal = std::variant<None, bool, int64_t, double, DType, Keyword, std::string, Opaque>;
 
 // Bit for bit: NaN is itself, and 0.0 is not -0.0.

@@ -77,7 +77,7 @@ std::vector<const Op*> find_overloads(std::string_view name) {
 
 Arg invoke(Builder& builder, std::string_view name, std::vector<Arg> args) {
   const Op* op = find_op(name);
-  if (!op || !op->body) bug(fmt::format("there is no op {}", name));
+  if (!op) bug(fmt::format("there is no op {}", name));
   for (size_t i = args.size(); i < op->schema.formals.size(); ++i) {
     const std::optional<Operand>& fallback = op->schema.formals[i].default_value;
     if (!fallback) bug(fmt::format("{} lacks an argument", name));

@@ -18,7 +18,7 @@ struct Op {
   std::string name;       // "aten.add.Tensor"
   std::string signature;  // what `schema` was parsed from
   Schema schema;
-  OpBody body;  // null for `item`, whose result is data: the recorder reads it
+  OpBody body;
 };
 
 class OpTable {

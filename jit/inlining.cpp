@@ -102,6 +102,7 @@ class Inliner {
     const int cost = cost_of(node.body);
     if (times <= 1) return cost <= policy::kMostInlinedCost;
     if (!(node.body->vars & kReadsData)) return cost <= policy::kMostRecomputedCost;
+    if (times <= 2 && cost <= policy::kMostTwiceComputedCost) return true;
     const Expr& copied = node.body->op == ScalarOp::Cast ? node.body->operands.front() : node.body;
     return copied->op == ScalarOp::Load && cost <= 2 && times <= policy::kMostRecomputations;
   }

@@ -9,9 +9,14 @@ constexpr int kMaxVariants = 8;
 // Below this many loop iterations a call keeps its host's lock: letting go would cost more than the call.
 constexpr int64_t kLeastDetachedWork = 1 << 12;
 
+// A segment ends when a loop has unrolled this far, or when a number's expression has grown this large.
+constexpr int kMostUnrolledSteps = 2048;
+constexpr int kLargestScalarExpression = 256;
+
 // Inlining.
 constexpr int kMostInlinedCost = 200;  // bounds the depth of expressions, and the time to substitute into them
 constexpr int kMostRecomputedCost = 8;
+constexpr int kMostTwiceComputedCost = 3;  // no more than the store and the second load that it saves
 constexpr int64_t kMostRecomputations = 9;
 constexpr int64_t kMostUnrolledWindow = 9;
 

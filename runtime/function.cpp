@@ -29,11 +29,19 @@ struct VariantList::Link {
 
 VariantList::~VariantList() { delete first.load(); }
 
-Value resolve(const Operand& operand, std::span<const Value> frame) {
-  if (const auto* reg = std::get_if<Register>(&operand.value)) return frame[reg->id];
+Graph verified(Graph graph) {
+  verify(graph);
+  return graph;
+}
+
+Value resolve(const Graph& graph, const Operand& operand, std::span<const Value> frame) {
+  if (const auto* reg = std::get_if<Register>(&operand.value)) {
+    if (!frame[reg->id].is_bound()) fail("'{}' is read before it is assigned", graph.register_name(reg->id));
+    return frame[reg->id];
+  }
   if (const auto* literal = std::get_if<Literal>(&operand.value)) return {*literal};
   Value::List items;
-  for (const Operand& item : std::get<std::vector<Operand>>(operand.value)) items.push_back(resolve(item, frame));
+  for (const Operand& item : std::get<std::vector<Operand>>(operand.value)) items.push_back(resolve(graph, item, frame));
   return {std::move(items)};
 }
 
@@ -54,6 +62,7 @@ void declare_parameters(const Graph& graph, bool with_labels, History& history) 
 void note_symbolic_results(const Graph& graph, const Recording& recording,
                            std::vector<std::set<std::string>>& by_register) {
   for (const auto& [id, result] : recording.results) {
+    if (id == answers_register(graph)) continue;
     std::set<std::string>& paths = by_register[id];
     const std::string name = graph.register_name(id);
     if (const auto* integer = std::get_if<Sym>(&result.value); integer && !integer->is_constant()) paths.insert(name);
@@ -79,20 +88,16 @@ struct Function::Call {
   Host& host;
   Value::List frame;  // by register
   std::optional<Tier> lowest_tier;
+  bool is_interpreted = false;  // since a store that cannot be replayed
+  int variants_tried = 0;       // of the running segment
 };
 
 Function::Function(Graph graph, Options options)
-    : graph_(std::move(graph)),
+    : graph_(verified(std::move(graph))),
+      flow_(graph_),
       options_(options),
-      dying_(graph_.nodes.size()),
       segments_(graph_.nodes.size()),
       symbolic_paths_(graph_.register_count()) {
-  verify(graph_);
-  last_uses_ = last_uses(graph_);
-  for (int id = static_cast<int>(graph_.parameters.size()); id < graph_.register_count(); ++id) {
-    const int node = std::max(last_uses_[id], id - graph_.register_of(0));
-    if (node < std::ssize(dying_)) dying_[node].push_back(id);
-  }
   if (wants_dump("graph")) {
     emit({.kind = Event::Kind::Dump, .function = graph_.name, .detail = to_string(graph_), .stage = "graph"});
   }
@@ -105,83 +110,100 @@ Value Function::operator()(Value::List arguments, Host& host) {
     fail(ErrorKind::Type, "{} takes {} arguments, but got {}", graph_.name, graph_.parameters.size(), arguments.size());
   }
   Call call{host, std::move(arguments)};
-  call.frame.resize(graph_.register_count());
-  const int count = static_cast<int>(graph_.nodes.size());
-  for (int next = 0; next < count;) {
-    const int start = next;
-    if (is_recordable(graph_.nodes[start])) {
-      next = run_segment(start, call);
-    } else {
-      run_in_host(next++, Unsupported(graph_.nodes[start].name + ": Tiercel does not have this op"), call);
+  call.frame.resize(answers_register(graph_) + 1, {Unbound{}});
+  const Operand* result = &graph_.result;
+  for (int next = 0; next < std::ssize(graph_.nodes);) {
+    const Node& node = graph_.nodes[next];
+    if (node.kind == Node::Kind::Return) {
+      result = &node.args.front();
+      break;
     }
-    for (int node = start; node < next && next < count; ++node) {
-      for (const int id : dying_[node]) call.frame[id] = {};
+    if (next > 0) host.poll();
+    if (is_recordable(node)) {
+      next = run_segment(next, call);
+    } else {
+      run_in_host(next++, Unsupported("Tiercel does not have this op"), true, call);
     }
   }
   emit({.kind = Event::Kind::Call, .function = graph_.name, .tier = call.lowest_tier.value_or(Tier::Interpreter)});
-  return resolve(graph_.result, call.frame);
+  return resolve(graph_, *result, call.frame);
 }
 
 int Function::run_segment(int start, Call& call) {
   Segment& segment = segments_[start];
   Bindings bindings;
-  const Variant* variant = nullptr;
-  const Variant* newest = nullptr;
+  Variant* variant = nullptr;
+  Variant* newest = nullptr;
+  call.variants_tried = 0;
   for (auto* link = segment.variants.first.load(); link && !variant; link = link->rest.first.load()) {
     newest = &link->variant;
-    if (!newest->recording().guards.check(call.frame, bindings)) continue;
-    if (options_.tier != Tier::Interpreter && !newest->recording().refusal)
-      link->variant.promote(graph_.name, call.host);
-    variant = newest;
+    ++call.variants_tried;
+    if (newest->recording().guards.check(call.frame, bindings)) variant = newest;
   }
+  const bool is_new = !variant;
   std::optional<Variant> unkept;
-  if (!variant) {
+  if (is_new) {
     if (std::string why; newest && !newest->recording().guards.check(call.frame, bindings, &why)) {
       emit({.kind = Event::Kind::GuardFailed, .function = graph_.name, .detail = why});
     }
     variant = &record_variant(segment, start, call, unkept);
-    if (std::string why; !variant->recording().guards.check(call.frame, bindings, &why))
-      bug("a new guard fails: " + why);
+    // Only another thread's store to an object can fail it.
+    if (std::string why; !variant->recording().guards.check(call.frame, bindings, &why)) {
+      if (bindings.objects.empty()) bug("a new guard fails: " + why);
+      return start;
+    }
   }
+
   const Recording& recording = variant->recording();
+  call.is_interpreted = call.is_interpreted || (recording.host_access && recording.host_access->stores());
+  if (call.is_interpreted) call.lowest_tier = Tier::Interpreter;
   if (recording.refusal) {
-    run_in_host(start, *recording.refusal, call);
+    run_in_host(start, *recording.refusal, !recording.host_access, call);
     return start + 1;
   }
-  const Tier tier = variant->run(bindings, call.frame, call.host);
+  const bool compiled = options_.tier != Tier::Interpreter && !is_new && !call.is_interpreted;
+  if (is_new || (compiled && variant->promote(graph_.name, call.host))) ++first_runs_;
+  const Tier tier = variant->run(bindings, call.frame, call.host, compiled ? Tier::Baseline : Tier::Interpreter);
   call.lowest_tier = std::min(tier, call.lowest_tier.value_or(tier));
   return recording.end;
 }
 
-const Variant& Function::record_variant(Segment& segment, int start, Call& call, std::optional<Variant>& unkept) {
+Variant& Function::record_variant(Segment& segment, int start, Call& call, std::optional<Variant>& unkept) {
   const Stopwatch stopwatch;
-  const Variant* variant = nullptr;
+  // Recording reads the host's objects, which may take the host's own locks, so it works on a copy and holds none.
+  History history;
+  {
+    const std::lock_guard lock(mutex);
+    if (segment.history) {
+      history = *segment.history;
+    } else {
+      declare_parameters(graph_, start == 0, history);
+    }
+    for (int id = 0; id < graph_.register_count(); ++id) {
+      if (!flow_.is_live(id, start)) continue;
+      for (const std::string& path : symbolic_paths_[id]) history.declare_symbolic(path);
+    }
+  }
+  Recording fresh = record(graph_, flow_, options_.default_float, start, call.frame, history);
+  Variant* variant = nullptr;
   int kept = 0;
   {
     const std::lock_guard lock(mutex);
-    if (!segment.history) {
-      segment.history = std::make_unique<History>();
-      declare_parameters(graph_, start == 0, *segment.history);
-    }
-    for (int node = start; node < std::ssize(graph_.nodes) && is_recordable(graph_.nodes[node]); ++node) {
-      for_each_register(graph_.nodes[node], [&](int id) {
-        for (const std::string& path : symbolic_paths_[id]) segment.history->declare_symbolic(path);
-      });
-    }
-    Recording recording = record(graph_, last_uses_, options_.default_float, start, call.frame, *segment.history);
-    note_symbolic_results(graph_, recording, symbolic_paths_);
+    segment.history = std::make_unique<History>(std::move(history));
+    note_symbolic_results(graph_, fresh, symbolic_paths_);
     VariantList* tail = &segment.variants;
     for (; tail->first; tail = &tail->first.load()->rest) ++kept;
-    if (recording.reusable && kept < options_.max_variants) {
-      tail->first = new VariantList::Link(std::move(recording));
+    // A variant that another thread has added meanwhile is likely to be the same one.
+    if (fresh.reusable && kept < options_.max_variants && kept == call.variants_tried) {
+      tail->first = new VariantList::Link(std::move(fresh));
       variant = &tail->first.load()->variant;
     } else {
-      variant = &unkept.emplace(std::move(recording));
+      variant = &unkept.emplace(std::move(fresh));
     }
   }
   const Recording& recording = variant->recording();
   if (recording.refusal) return *variant;
-  const std::string what = fmt::format("ops {} to {} {}", start, recording.end - 1,
+  const std::string what = fmt::format("{} steps from op {} {}", recording.steps, start,
                                        unkept ? "for one call" : fmt::format("as variant {}", kept + 1));
   emit({.kind = Event::Kind::Recorded,
         .function = graph_.name,
@@ -193,19 +215,30 @@ const Variant& Function::record_variant(Segment& segment, int start, Call& call,
   return *variant;
 }
 
-void Function::run_in_host(int index, const Error& refusal, Call& call) {
+void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& call) {
   const Node& node = graph_.nodes[index];
-  if (!options_.fallback) fail(refusal.kind(), "{} (fallback is off)", refusal.what());
+  const auto explained = [&](std::string_view remark) {
+    return Error(refusal.kind(), fmt::format("{}{}{}: {}{}", node.source, node.source.empty() ? "" : ": ", node.name, refusal.what(), remark));
+  };
   Value::List args;
   Host::Keywords kwargs;
-  for (const Operand& arg : node.args) args.push_back(resolve(arg, call.frame));
-  for (const auto& [name, arg] : node.kwargs) kwargs.emplace_back(name, resolve(arg, call.frame));
-  call.frame[graph_.register_of(index)] = call.host.run_op(node, args, kwargs, refusal);
-  emit({.kind = Event::Kind::HostOp,
-        .function = graph_.name,
-        .detail = node.name,
-        .count = 1,
-        .reason = refusal.what()});
+  for (const Operand& arg : node.args) args.push_back(resolve(graph_, arg, call.frame));
+  for (const auto& [name, arg] : node.kwargs) kwargs.emplace_back(name, resolve(graph_, arg, call.frame));
+  if (!call.host.has_ops() || node.kind != Node::Kind::Op) throw explained("");
+  if (is_op && !options_.fallback) throw explained(" (fallback is off)");
+
+  Value result = call.host.run_op(node, args, kwargs);
+  // An op such as resize_ may have moved memory that other values point into.
+  bool changed = false;
+  for (const Value& arg : args) changed = refresh(arg, call.host) || changed;
+  for (const auto& [name, arg] : kwargs) changed = refresh(arg, call.host) || changed;
+  for (size_t id = 0; changed && id < call.frame.size(); ++id) refresh(call.frame[id], call.host);
+  for_each_register(node, [&](int id) {
+    if (!flow_.is_live(id, index + 1)) call.frame[id] = {Unbound{}};
+  });
+  call.frame.back() = {Unbound{}};
+  if (flow_.is_live(node.result, index + 1)) call.frame[node.result] = std::move(result);
+  if (is_op) emit({.kind = Event::Kind::HostOp, .function = graph_.name, .detail = node.name, .count = 1, .reason = refusal.what()});
 }
 
 }  // namespace tiercel

@@ -4,11 +4,12 @@
 //   Value result = f({{x}, {Literal(2.0)}});
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <set>
 #include <vector>
 
-#include "ir/graph.h"
+#include "ir/flow.h"
 #include "jit/policy.h"
 #include "runtime/events.h"
 #include "runtime/host.h"
@@ -37,6 +38,8 @@ class Function {
   Function& operator=(const Function&) = delete;
 
   const Graph& graph() const { return graph_; }
+  // Grows whenever a call runs a variant on a tier for the first time.
+  int64_t first_runs() const { return first_runs_; }
 
   // Safe to call from many threads.
   Value operator()(Value::List arguments, Host& host = default_host());
@@ -46,15 +49,15 @@ class Function {
   struct Call;
 
   int run_segment(int start, Call& call);
-  const Variant& record_variant(Segment& segment, int start, Call& call, std::optional<Variant>& unkept);
-  void run_in_host(int index, const Error& refusal, Call& call);
+  Variant& record_variant(Segment& segment, int start, Call& call, std::optional<Variant>& unkept);
+  void run_in_host(int index, const Error& refusal, bool is_op, Call& call);
 
   Graph graph_;
+  Flow flow_;
   Options options_;
-  std::vector<int> last_uses_;
-  std::vector<std::vector<int>> dying_;                // by node: the registers that it is the last to read
   std::vector<Segment> segments_;                      // by first node
   std::vector<std::set<std::string>> symbolic_paths_;  // by register
+  std::atomic<int64_t> first_runs_ = 0;
 };
 
 }  // namespace tiercel

@@ -14,13 +14,54 @@ class Checker {
   Checker(const Guards& guards, Bindings& bindings, std::string* why)
       : guards_(guards), bindings_(bindings), why_(why) {}
 
+  bool check(const Guards::Read& read, std::span<const Value> frame) {
+    const Guard& guard = read.guard;
+    if (read.source.kind == Source::Kind::Register) return check(guard, frame[read.source.id]);
+    if (!check_conditions(read.conditions_first)) return false;
+    std::optional<Value> value = read.source.read(bindings_);
+    if (value.has_value() != (guard.kind != Guard::Kind::NotPlain)) {
+      const auto text = [](bool plain) { return plain ? "a plain field" : "a property or a custom method"; };
+      return reject(guard.path, text(!value), text(value.has_value()));
+    }
+    return !value || check(guard, bindings_.found.emplace_front(std::move(*value)));
+  }
+
+  bool check_conditions(size_t count) {
+    for (; conditions_checked_ < count; ++conditions_checked_) {
+      if (!check(guards_.size_conditions[conditions_checked_])) return false;
+    }
+    return true;
+  }
+
+  bool check_distinct(int id) {
+    const void* identity = bindings_.objects[id].object()->identity();
+    for (int other = 0; other < std::ssize(bindings_.objects); ++other) {
+      const Object* object = bindings_.objects[other].object();
+      if (other != id && object && object->identity() == identity) {
+        return reject(guards_.object_paths[id], "an object of its own", guards_.object_paths[other]);
+      }
+    }
+    return true;
+  }
+
   bool check(const Guard& guard, const Value& value) {
     const auto wrong = [&](std::string_view expected) { return reject(guard.path, expected, describe(value)); };
     switch (guard.kind) {
       case Guard::Kind::Tensor: return value.tensor() ? check_tensor(guard, *value.tensor()) : wrong("a tensor");
       case Guard::Kind::Literal:
         return (value.literal() && identical(*value.literal(), guard.literal)) || wrong(to_string(guard.literal));
-      case Guard::Kind::Opaque: return std::get_if<Opaque>(value.literal()) || wrong("a host object");
+      case Guard::Kind::Absent: return !value.is_bound() || wrong("nothing");
+      case Guard::Kind::NotPlain: return false;
+      case Guard::Kind::Opaque:
+        bindings_.objects.push_back(value);
+        return std::get_if<Opaque>(value.literal()) || wrong("a host object");
+      case Guard::Kind::Object: {
+        const Object* object = value.object();
+        if (!object || object->kind() != guard.object_kind) return wrong(name_of(guard.object_kind));
+        if (guard.same_as < 0) bindings_.objects.push_back(value);
+        return guard.same_as < 0 || object->identity() == bindings_.objects[guard.same_as].object()->identity() ||
+               reject(guard.path, guards_.object_paths[guard.same_as], "another object");
+      }
       case Guard::Kind::Int: {
         const auto* integer = std::get_if<int64_t>(value.literal());
         if (!integer) return wrong("an int");
@@ -31,10 +72,9 @@ class Checker {
         if (real) bindings_.symbols.push_back(std::bit_cast<int64_t>(*real));
         return real || wrong("a float");
       }
-      case Guard::Kind::Item: return check(guard.items.front(), {element_at(**bindings_.tensors[guard.slot], 0)});
-      case Guard::Kind::List: {
+      case Guard::Kind::Tuple: {
         const Value::List* list = value.list();
-        if (!list || list->size() != guard.items.size()) return wrong(fmt::format("a list of {}", guard.items.size()));
+        if (!list || list->size() != guard.items.size()) return wrong(fmt::format("a tuple of {}", guard.items.size()));
         return std::ranges::equal(guard.items, *list,
                                   [&](const Guard& item, const Value& x) { return check(item, x); });
       }
@@ -65,7 +105,7 @@ class Checker {
   }
 
   bool check_overlaps() {
-    const auto found = find_overlaps({bindings_.tensors.data(), bindings_.tensors.size()});
+    const auto found = find_overlaps(bindings_.slots());
     const auto text = [](bool shared) { return shared ? "memory shared with another input" : "memory of its own"; };
     return std::ranges::all_of(guards_.overlaps, [&](const Guards::Overlap& overlap) {
       return found[overlap.slot] == overlap.expected ||
@@ -117,18 +157,30 @@ class Checker {
   const Guards& guards_;
   Bindings& bindings_;
   std::string* why_;
+  size_t conditions_checked_ = 0;
 };
 
 }  // namespace
 
+std::optional<Value> Source::read(const Bindings& bindings) const {
+  if (kind == Kind::Element) return Value{element_at(**bindings.tensors[id], 0)};
+  const Object& object = *bindings.objects[id].object();
+  if (kind == Kind::Size) return Value{Literal(object.size())};
+  if (kind == Kind::Keys) return Value{object.keys()};
+  const Literal name = index ? index->evaluate(bindings.values()) : key;
+  if (!object.is_plain(access, name, use)) return std::nullopt;
+  return use == Object::Use::Read ? object.find(access, name).value_or(Value{Unbound{}}) : Value{};
+}
+
 bool Guards::check(std::span<const Value> frame, Bindings& bindings, std::string* why) const {
   bindings.symbols.clear();
   bindings.tensors.clear();
+  bindings.objects.clear();
   Checker checker(*this, bindings, why);
-  const auto holds = [&](const auto& condition) { return checker.check(condition); };
-  return std::ranges::all_of(roots,
-                             [&](const Root& root) { return checker.check(root.guard, frame[root.register_id]); }) &&
-         std::ranges::all_of(size_conditions, holds) && std::ranges::all_of(scalar_conditions, holds) &&
+  return std::ranges::all_of(reads, [&](const Read& read) { return checker.check(read, frame); }) &&
+         checker.check_conditions(size_conditions.size()) &&
+         std::ranges::all_of(scalar_conditions, [&](const Expr& condition) { return checker.check(condition); }) &&
+         std::ranges::all_of(distinct_objects, [&](int id) { return checker.check_distinct(id); }) &&
          (overlaps.empty() || checker.check_overlaps());
 }
 

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "runtime/allocator.h"
@@ -31,13 +32,21 @@ Tensor Host::view(const Tensor& base, const Dims& sizes, const Dims& strides, in
       ViewTensor{{base->data + offset * size_of(base->dtype), base->dtype, sizes, strides}, base});
 }
 
-Value Host::run_op(const Node& /*node*/, const Value::List& /*args*/, const Keywords& /*kwargs*/,
-                   const Error& refusal) {
-  throw Error(refusal);
+void Host::restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) {
+  *tensor = {tensor->data + offset * size_of(tensor->dtype), tensor->dtype, sizes, strides};
+}
+
+Value Host::run_op(const Node& node, const Value::List& /*args*/, const Keywords& /*kwargs*/) {
+  bug("a host with no ops was asked to run " + node.name);
 }
 
 int Host::threads() { return omp_get_max_threads(); }
 void Host::warn(const std::string& message) { fmt::print(stderr, "tiercel: warning: {}\n", message); }
+
+bool refresh(const Value& value, Host& host) {
+  if (value.tensor()) return host.refresh(**value.tensor());
+  return value.list() && std::ranges::count_if(*value.list(), [&](const Value& item) { return refresh(item, host); }) > 0;
+}
 
 Host& default_host() {
   static Host host;

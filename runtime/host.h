@@ -7,7 +7,7 @@
 
 #include "ir/error.h"
 #include "ir/graph.h"
-#include "runtime/value.h"
+#include "runtime/object.h"
 
 namespace tiercel {
 
@@ -23,8 +23,17 @@ class Host {
   virtual Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached);
   virtual void note_write(const Tensor& /*tensor*/) {}
 
-  // Runs an op that Tiercel refused for the given reason. A host with no ops of its own raises that reason.
-  virtual Value run_op(const Node& node, const Value::List& args, const Keywords& kwargs, const Error& refusal);
+  // Gives a tensor itself the metadata of one of its views.
+  virtual void restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset);
+  // Reads a tensor's metadata again from the host's own object. Returns whether it had changed.
+  virtual bool refresh(TensorData& /*tensor*/) { return false; }
+  virtual std::shared_ptr<Object> make(ObjectKind kind) { return make_object(kind); }
+
+  // Whether it can run the ops that Tiercel refuses.
+  virtual bool has_ops() const { return false; }
+  virtual Value run_op(const Node& node, const Value::List& args, const Keywords& kwargs);
+  // Called between segments. It raises to stop a long call.
+  virtual void poll() {}
 
   virtual int threads();
   // Runs long work that touches none of the host's objects.
@@ -33,5 +42,8 @@ class Host {
 };
 
 Host& default_host();
+
+// Refreshes each tensor in a value. Objects hold the host's own tensors, which are read anew anyway.
+bool refresh(const Value& value, Host& host);
 
 }  // namespace tiercel

@@ -22,25 +22,77 @@ const History::Entry& History::observe(const std::string& path, int64_t value) {
   return entry;
 }
 
-Arg Importer::import(int register_id, const std::string& path, const Value& value) {
+Arg Importer::import_register(int id, const std::string& path, const Value& value) {
+  if (!value.is_bound()) fail("'{}' is read before it is assigned", path);
   Guard guard{.path = path};
   Arg arg = import(value, guard);
-  guards_.roots.push_back({register_id, std::move(guard)});
+  guards_.reads.push_back({{Source::Kind::Register, id}, std::move(guard)});
   return arg;
 }
 
-Arg Importer::import_item(int slot) {
-  Guard number{.path = guards_.slot_paths[slot] + ".item()"};
-  history_.declare_symbolic(number.path, number.path);
-  Arg arg = import_literal(element_at(**tensors_[slot], 0), number);
-  guards_.roots.push_back({guards_.roots.front().register_id, {.kind = Guard::Kind::Item, .items = {number}, .slot = slot}});
+Arg Importer::import_element(int slot) {
+  const Source source{Source::Kind::Element, slot};
+  history_.declare_symbolic(path_of(source), path_of(source));
+  return import(source).value();
+}
+
+Arg::List Importer::import_answers(int register_id, const Value& answers) {
+  const std::string name = "data";
+  if (!answers.is_bound()) {
+    guards_.reads.push_back({{Source::Kind::Register, register_id}, {Guard::Kind::Absent, name}});
+    return {};
+  }
+  for (size_t i = 0; i < answers.list()->size(); ++i) {
+    const std::string path = fmt::format(kItemPath, name, i);
+    history_.declare_symbolic(path, path);
+  }
+  return import_register(register_id, name, answers).list();
+}
+
+std::string Importer::path_of(const Source& source) const {
+  if (source.kind == Source::Kind::Element) return guards_.slot_paths[source.id] + ".item()";
+  const std::string& object = guards_.object_paths[source.id];
+  if (source.kind == Source::Kind::Size) return fmt::format("len({})", object);
+  if (source.kind == Source::Kind::Keys) return object + ".keys()";
+  if (source.access == Access::Attribute) return object + "." + std::get<std::string>(source.key);
+  const auto symbol_path = [&](int id) { return guards_.symbol_paths[id]; };
+  return fmt::format(kItemPath, object, source.index ? to_string(*source.index, symbol_path) : to_string(source.key));
+}
+
+std::optional<Arg> Importer::import(const Source& source) {
+  std::optional<Value> value = source.read(bindings_);
+  Guards::Read read{source, {value ? Guard::Kind::Absent : Guard::Kind::NotPlain, path_of(source)}};
+  if (source.index) read.conditions_first = assumptions_.conditions().size();
+  std::optional<Arg> arg;
+  if (value && value->is_bound()) arg = import(bindings_.found.emplace_front(*value), read.guard);
+  guards_.reads.push_back(std::move(read));
+  if (!value) throw HostAccess(path_of(source) + " is not a plain field", source.use != Object::Use::Read);
   return arg;
+}
+
+void Importer::require_distinct(int object) {
+  if (std::ranges::count(guards_.distinct_objects, object) == 0) guards_.distinct_objects.push_back(object);
+}
+
+ObjectRef Importer::import_object(const Value& value, Guard& guard) {
+  const Object* object = value.object();
+  const int id = static_cast<int>(bindings_.objects.size());
+  guard.kind = object ? Guard::Kind::Object : Guard::Kind::Opaque;
+  if (object) {
+    guard.object_kind = object->kind();
+    const auto [entry, fresh] = objects_.try_emplace(object->identity(), id);
+    if (!fresh) return {guard.same_as = entry->second, object->kind()};
+  }
+  bindings_.objects.push_back(value);
+  guards_.object_paths.push_back(guard.path);
+  return {id, object ? std::optional(object->kind()) : std::nullopt};
 }
 
 Arg Importer::import(const Value& value, Guard& guard) {
+  if (value.object() || std::get_if<Opaque>(value.literal())) return import_object(value, guard);
   if (const Literal* literal = value.literal()) return import_literal(*literal, guard);
   if (const Tensor* tensor = value.tensor()) return import_tensor(*tensor, guard);
-  guard.kind = Guard::Kind::List;
+  guard.kind = Guard::Kind::Tuple;
   Arg::List items;
   for (const Value& item : *value.list()) {
     guard.items.push_back({.path = fmt::format(kItemPath, guard.path, items.size())});
@@ -60,10 +112,6 @@ Arg Importer::import_literal(const Literal& literal, Guard& guard) {
     guard.kind = Guard::Kind::Float;
     return param(add_symbol(guard.path, std::bit_cast<int64_t>(*real)));
   }
-  if (std::holds_alternative<Opaque>(literal)) {
-    guard.kind = Guard::Kind::Opaque;
-    return Literal(Opaque{});
-  }
   guard.kind = Guard::Kind::Literal;
   guard.literal = literal;
   return literal;
@@ -71,6 +119,7 @@ Arg Importer::import_literal(const Literal& literal, Guard& guard) {
 
 int Importer::add_symbol(const std::string& path, int64_t value) {
   guards_.symbol_paths.push_back(path);
+  bindings_.symbols.push_back(value);
   return builder_.add_symbol(value);
 }
 
@@ -112,7 +161,7 @@ TensorRef Importer::import_tensor(const Tensor& tensor, Guard& guard) {
     stride = guard.strides.back().expected;
   }
   guards_.slot_paths.push_back(guard.path);
-  tensors_.push_back(&tensor);
+  bindings_.tensors.push_back(&tensor);
   return references_.emplace_back(
       builder_.input(static_cast<int>(references_.size()), tensor->dtype, std::move(geometry)));
 }

@@ -4,7 +4,6 @@
 #include <map>
 #include <string>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "ir/arg.h"
 #include "runtime/guards.h"
@@ -33,30 +32,40 @@ class History {
 
 class Importer {
  public:
-  Importer(Builder& builder, History& history, Guards& guards)
-      : builder_(builder), history_(history), guards_(guards) {}
+  Importer(Builder& builder, const Assumptions& assumptions, History& history, Guards& guards)
+      : builder_(builder), assumptions_(assumptions), history_(history), guards_(guards) {}
 
-  Arg import(int register_id, const std::string& path, const Value& value);
-  // The number in an input of one element. It is data, so it is symbolic from the first call.
-  Arg import_item(int slot);
+  Arg import_register(int id, const std::string& path, const Value& value);
+  // A number that was read from data is symbolic from the first call.
+  Arg import_element(int slot);
+  Arg::List import_answers(int register_id, const Value& answers);
+  // Nothing if the key is absent. Throws HostAccess, with a guard, if the use is not plain.
+  std::optional<Arg> import(const Source& source);
+  // Keeps other objects from being this one.
+  void require_distinct(int object);
+
+  const Bindings& bindings() const { return bindings_; }
   // By slot.
-  const std::vector<const Tensor*>& tensors() const { return tensors_; }
   const std::vector<TensorRef>& references() const { return references_; }
 
  private:
   enum class Role { Dimension, Scalar };
 
+  std::string path_of(const Source& source) const;
   Arg import(const Value& value, Guard& guard);
   Arg import_literal(const Literal& literal, Guard& guard);
+  ObjectRef import_object(const Value& value, Guard& guard);
   TensorRef import_tensor(const Tensor& tensor, Guard& guard);
   IntegerGuard import_integer(const std::string& path, int64_t value, Role role);
   int add_symbol(const std::string& path, int64_t value);
 
   Builder& builder_;
+  const Assumptions& assumptions_;
   History& history_;
   Guards& guards_;
-  std::map<Fingerprint, Sym> symbols_;  // by trail
-  std::vector<const Tensor*> tensors_;
+  Bindings bindings_;
+  std::map<Fingerprint, Sym> symbols_;           // by trail
+  std::unordered_map<const void*, int> objects_;  // by identity
   std::vector<TensorRef> references_;
 };
 

@@ -1,177 +1,258 @@
 #include "runtime/recorder.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/op.h"
 #include "ir/passes/passes.h"
+#include "jit/policy.h"
+#include "runtime/exporter.h"
 
 namespace tiercel {
 namespace {
 
-bool holds_opaque(const Arg& arg) {
-  return arg.is_list() ? std::ranges::any_of(arg.list(), holds_opaque) : std::get_if<Opaque>(arg.literal()) != nullptr;
+// Takes a number's size, as a tree, off the budget, and stops when that is spent.
+void spend(const Sym& x, int& budget) {
+  for (const Term& term : x.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (--budget < 0) return;
+      spend(atom->a, budget);
+      spend(atom->b, budget);
+    }
+  }
 }
 
-// One pass over a range of nodes. It cannot undo an op, so if one has to be left out the pass is made again.
-class Pass {
- public:
-  Pass(const Graph& graph, std::span<const Value> frame, History& history, DType default_float, bool inputs_overlap)
-      : graph_(graph),
-        frame_(frame),
-        builder_(default_float, inputs_overlap),
-        importer_(builder_, history, recording_.guards) {}
+void spend(const Expr& x, int& budget) {
+  if (--budget < 0) return;
+  for (const Sym& coord : x->coords) spend(coord, budget);
+  for (const Expr& operand : x->operands) spend(operand, budget);
+}
 
-  void record_node(int index) {
-    const Node& node = graph_.nodes[index];
-    std::vector<Arg> args;
-    for (const Operand* operand : node.op->schema.bind(node)) args.push_back(resolve(*operand));
-    if (std::ranges::any_of(args, holds_opaque))
-      throw Unsupported("an argument is of a kind that Tiercel does not have");
-    builder_.set_origin(node.name);
-    values_[graph_.register_of(index)] =
-        node.op->body ? node.op->body(builder_, Args(node.op->schema, std::move(args))) : item_of(args.front().tensor());
-    first_writes_.resize(builder_.written_inputs().size(), index);
+bool is_unwieldy(const Arg& value) {
+  int budget = policy::kLargestScalarExpression;
+  if (value.is_int()) spend(value.sym(), budget);
+  if (value.is_real()) spend(value.number(), budget);
+  return budget < 0;
+}
+
+// Thrown by a read of a tensor that has yet to be computed.
+struct NeedsAnswer {
+  TensorRef tensor;
+};
+
+// One pass from a node. It cannot undo an op, so if one has to be left out the pass is made again.
+class Pass : public State {
+ public:
+  Pass(const Graph& graph, const Flow& flow, int start, std::span<const Value> frame, History& history,
+       DType default_float, bool inputs_overlap)
+      : graph_(graph),
+        flow_(flow),
+        frame_(frame),
+        next_(start),
+        builder_(*this, default_float, inputs_overlap),
+        importer_(builder_, assumptions_, history, recording_.guards),
+        objects_(importer_, builder_) {}
+
+  int steps() const { return recording_.steps; }
+
+  void run(int most_steps) {
+    try {
+      for (bool goes_on = true; goes_on && steps() < most_steps && next_ < std::ssize(graph_.nodes); ++recording_.steps) {
+        const Node& node = graph_.nodes[next_];
+        if (!is_recordable(node)) return;
+        goes_on = node.kind == Node::Kind::Op ? record_op(node) : follow(node);
+      }
+    } catch (const NeedsAnswer& question) {
+      question_ = question.tensor;
+    } catch (const HostAccess& access) {
+      recording_.host_access = access;
+      if (steps() == 0) throw;
+    }
   }
 
-  // The first node that writes to an input which shares memory with another.
+  // The first step that writes to an input which shares memory with another.
   std::optional<int> first_overlapping_write() const {
-    const auto overlaps = find_overlaps(importer_.tensors());
+    const auto overlaps = find_overlaps(importer_.bindings().slots());
     for (size_t i = 0; i < first_writes_.size(); ++i) {
       if (overlaps[builder_.written_inputs()[i]]) return first_writes_[i];
     }
     return std::nullopt;
   }
 
-  Recording finish(int start, int end, std::span<const int> last_uses) && {
-    for (int id = graph_.register_of(start); id < graph_.register_of(end); ++id) {
-      if (last_uses[id] >= end) recording_.results.emplace_back(id, leave(values_.at(id)));
+  Recording finish() && {
+    Exporter exporter(builder_, importer_, objects_, recording_);
+    for (const auto& [id, value] : values_) {
+      if (!is_live(id)) {
+        if (frame_[id].is_bound()) recording_.dying.push_back(id);
+      } else if (assigned_.contains(id)) {
+        recording_.results.emplace_back(id, exporter.leave(value));
+      }
     }
-    const auto overlaps = find_overlaps(importer_.tensors());
+    if (question_) {
+      auto answers = std::get<std::vector<LeavingValue>>(exporter.leave(answers_).value);
+      answers.push_back({LeavingValue::Element{std::get<LeavingValue::TensorIndex>(exporter.leave(Arg(*question_)).value).index}});
+      recording_.results.emplace_back(answers_register(graph_), LeavingValue{std::move(answers)});
+    } else {
+      recording_.dying.push_back(answers_register(graph_));
+    }
+    std::vector<int> outputs = std::move(exporter).finish();
+
+    const auto overlaps = find_overlaps(importer_.bindings().slots());
     recording_.written_slots = builder_.written_inputs();
     for (const int slot : recording_.written_slots) recording_.guards.overlaps.push_back({slot, overlaps[slot]});
-    std::vector<int> outputs;
-    for (size_t i = 0; i < output_tensors_.size(); ++i) {
-      outputs.push_back(builder_.version_of(output_tensors_[i]));
-      if (!allocated_as_[i]) recording_.outputs[i] = {{builder_.storage_size(output_tensors_[i])}, {1}};
-    }
     recording_.guards.size_conditions = assumptions_.conditions();
     recording_.guards.scalar_conditions = builder_.scalar_conditions();
     recording_.trace = std::move(builder_).finish(std::move(outputs));
     eliminate_dead_code(recording_.trace);
-    recording_.end = end;
+    recording_.end = next_;
     return std::move(recording_);
   }
 
- private:
-  // The number in an unwritten input is an argument like any other. Any other tensor is one in the next segment.
-  Arg item_of(const TensorRef& tensor) {
+  // The number in an unwritten input is an argument like any other. But a truth would double the variants of all that
+  // came before it, so that waits for a segment of its own.
+  Arg read(const TensorRef& tensor) override {
     if (tensor.numel() != 1) fail("expected a tensor of one element, but got sizes {}", describe(tensor.sizes));
+    if (steps() == 0 && answers_.empty()) given_ = importer_.import_answers(answers_register(graph_), frame_.back());
+    if (steps() == 0 && answers_.size() < given_.size()) return answers_.emplace_back(given_[answers_.size()]);
     const std::vector<TensorRef>& inputs = importer_.references();
     const auto slot = std::ranges::find(inputs, tensor.identity, &TensorRef::identity) - inputs.begin();
-    if (slot == std::ssize(inputs) || std::ranges::count(builder_.written_inputs(), slot) > 0) throw NeedsNewSegment{};
-    return importer_.import_item(static_cast<int>(slot));
+    if (slot == std::ssize(inputs) || std::ranges::count(builder_.written_inputs(), slot) > 0 ||
+        (tensor.dtype == DType::Bool && steps() > 0)) {
+      throw NeedsAnswer{tensor};
+    }
+    return answers_.emplace_back(importer_.import_element(static_cast<int>(slot)));
+  }
+
+  Objects& objects() override { return objects_; }
+
+ private:
+  // These two return whether the segment may go on.
+  bool record_op(const Node& node) {
+    std::vector<Arg> args;
+    for (const Operand* operand : node.op->schema.bind(node)) {
+      args.push_back(prepare(resolve(*operand), node.op->schema.formals[args.size()]));
+    }
+    builder_.set_origin(node.name);
+    answers_.clear();
+    const Arg& result = values_[node.result] = node.op->body(builder_, Args(node.op->schema, std::move(args)));
+    assigned_.insert(node.result);
+    first_writes_.resize(builder_.written_inputs().size(), steps());
+    ++next_;
+    return !has_restrided_an_input() && !is_unwieldy(result);
+  }
+
+  // A loop is unrolled while its test is constant. Otherwise each iteration is a segment, and they share variants.
+  bool follow(const Node& node) {
+    const int here = next_;
+    const size_t conditions = assumptions_.conditions().size() + builder_.scalar_conditions().size();
+    if (node.kind == Node::Kind::Loop) {
+      open_test_ = {here, conditions};
+      symbolic_loops_.erase(here);
+    }
+    if (node.kind == Node::Kind::If && open_test_) {
+      if (conditions > open_test_->second) symbolic_loops_.insert(open_test_->first);
+      open_test_.reset();
+    }
+    next_ = node.kind == Node::Kind::If && resolve(node.args.front()).flag() ? here + 1 : flow_.target(here);
+    return next_ > here || (!symbolic_loops_.contains(next_) && steps() < policy::kMostUnrolledSteps);
+  }
+
+  // Another input may be the same tensor, so the change must land before anything more is read.
+  bool has_restrided_an_input() {
+    if (!builder_.has_restrided()) return false;
+    for (int slot = 0; const TensorRef& input : importer_.references()) {
+      if (const TensorRef& now = builder_.current(input); &now != &input) recording_.restride = {slot, now, now.offset};
+      ++slot;
+    }
+    return recording_.restride.has_value();
+  }
+
+  bool is_live(int id) const {
+    if (next_ == std::ssize(graph_.nodes) || graph_.nodes[next_].kind != Node::Kind::Return) return flow_.is_live(id, next_);
+    bool returned = false;
+    for_each_register(graph_.nodes[next_], [&](int read) { returned = returned || read == id; });
+    return returned;
   }
 
   Arg resolve(const Operand& operand) {
     if (const auto* literal = std::get_if<Literal>(&operand.value)) return *literal;
     if (const auto* reg = std::get_if<Register>(&operand.value)) {
       if (const auto found = values_.find(reg->id); found != values_.end()) return found->second;
-      return values_[reg->id] = importer_.import(reg->id, graph_.register_name(reg->id), frame_[reg->id]);
+      return values_[reg->id] = importer_.import_register(reg->id, graph_.register_name(reg->id), frame_[reg->id]);
     }
     Arg::List items;
     for (const Operand& item : std::get<std::vector<Operand>>(operand.value)) items.push_back(resolve(item));
     return items;
   }
 
-  LeavingValue leave(const Arg& arg) {
-    if (arg.literal()) return {*arg.literal()};
-    if (arg.is_int()) return {arg.sym()};
-    if (arg.is_real()) return {arg.number()};
-    if (arg.is_tensor()) {
-      const auto [entry, fresh] = leaving_.try_emplace(arg.tensor().identity, recording_.tensors.size());
-      if (fresh) recording_.tensors.push_back(leave(arg.tensor()));
-      return {LeavingValue::TensorIndex{entry->second}};
+  // A tensor op gets a list as a tuple, and nothing that Tiercel cannot look into.
+  Arg prepare(const Arg& arg, const Formal& formal, bool is_item = false) {
+    if (arg.is_tensor()) return builder_.current(arg.tensor());
+    const bool is_anything = formal.type == "Any";
+    if (!is_anything && !is_item && arg.object() && arg.object()->kind == ObjectKind::List) {
+      return prepare(objects_.contents(*arg.object()), formal);
     }
-    std::vector<LeavingValue> items;
-    for (const Arg& item : arg.list()) items.push_back(leave(item));
-    return {std::move(items)};
-  }
-
-  LeavingTensor leave(const TensorRef& tensor) {
-    using Source = LeavingTensor::Source;
-    const auto place_in = [&](const std::vector<TensorRef>& tensors) {
-      return static_cast<int>(std::ranges::find(tensors, tensor.storage, &TensorRef::storage) - tensors.begin());
-    };
-    if (builder_.is_input(tensor)) {
-      const int slot = place_in(importer_.references());
-      if (importer_.references()[slot].identity == tensor.identity) return {Source::Input, slot};
-      return {Source::Input, slot, tensor, tensor.offset, tensor.detached};
+    if ((arg.object() && !is_anything) || std::get_if<Opaque>(arg.literal())) {
+      throw Unsupported(fmt::format("'{}' is of a kind that Tiercel does not have", formal.name));
     }
-    const int index = place_in(output_tensors_);
-    if (index == std::ssize(output_tensors_)) {
-      output_tensors_.push_back(tensor);
-      recording_.outputs.emplace_back();
-      allocated_as_.push_back(false);
-    }
-    // A tensor that fills its storage is allocated as itself. Otherwise it is a view of a flat one.
-    if (allocated_as_[index] || !builder_.covers_storage(tensor)) return {Source::Output, index, tensor, tensor.offset};
-    allocated_as_[index] = true;
-    recording_.outputs[index] = tensor;
-    return {Source::Output, index};
+    if (!arg.is_list()) return arg;
+    Arg::List items;
+    for (const Arg& item : arg.list()) items.push_back(prepare(item, formal, true));
+    return items;
   }
 
   const Graph& graph_;
+  const Flow& flow_;
   std::span<const Value> frame_;
+  int next_;
   Assumptions assumptions_;
   Recording recording_;
   Builder builder_;
   Importer importer_;
-  std::unordered_map<int, Arg> values_;      // by register
-  std::vector<int> first_writes_;            // the node, for each written input
-  std::unordered_map<int, size_t> leaving_;  // by identity
-  std::vector<TensorRef> output_tensors_;    // one of each storage
-  std::vector<bool> allocated_as_;
+  ObjectModel objects_;
+  std::map<int, Arg> values_;  // by register
+  std::set<int> assigned_;
+  std::vector<int> first_writes_;  // the step, for each written input
+  Arg::List given_, answers_;      // what the segment before has read for the first op, and what this op has read
+  std::optional<TensorRef> question_;
+  std::optional<std::pair<int, size_t>> open_test_;  // the Loop just entered, and the conditions before it
+  std::set<int> symbolic_loops_;
 };
 
 }  // namespace
 
-bool is_recordable(const Node& node) { return node.op != nullptr; }
+bool is_recordable(const Node& node) { return node.kind == Node::Kind::Op ? node.op != nullptr : node.kind != Node::Kind::Return; }
 
-Recording record(const Graph& graph, std::span<const int> last_uses, DType default_float, int start,
-                 std::span<const Value> frame, History& history) {
+Recording record(const Graph& graph, const Flow& flow, DType default_float, int start, std::span<const Value> frame,
+                 History& history) {
   history.begin_recording();
-  int end = start;
-  while (end < std::ssize(graph.nodes) && is_recordable(graph.nodes[end])) ++end;
+  int most_steps = INT_MAX;
   bool inputs_overlap = false;
   bool reusable = true;
   while (true) {
-    Pass pass(graph, frame, history, default_float, inputs_overlap);
-    int index = start;
+    Pass pass(graph, flow, start, frame, history, default_float, inputs_overlap);
+    std::optional<Error> refusal;
     try {
-      for (; index < end; ++index) pass.record_node(index);
+      pass.run(most_steps);
     } catch (const NeedsNewSegment&) {
-      if (index == start) bug(graph.nodes[index].name + " checks after it writes");
+      if (pass.steps() == 0) bug(graph.nodes[start].name + " checks after it writes");
+      most_steps = pass.steps();
+      continue;
     } catch (const Error& error) {
       reusable = reusable && dynamic_cast<const Unsupported*>(&error) != nullptr;
-      if (index == start) {
-        Recording refused = std::move(pass).finish(start, start, last_uses);
-        refused.refusal.emplace(error.kind(), fmt::format("{}: {}", graph.nodes[index].name, error.what()));
-        refused.reusable = reusable;
-        return refused;
-      }
-    }
-    if (index < end) {
-      end = index;
-      continue;
+      most_steps = pass.steps();
+      if (most_steps > 0) continue;
+      refusal = error;
     }
     // Such a write lands at once, so that whatever reads the other input afterwards sees it.
     if (const std::optional<int> write = pass.first_overlapping_write();
-        write && (!inputs_overlap || *write + 1 < end)) {
-      end = *write + 1;
+        write && (!inputs_overlap || *write + 1 < pass.steps())) {
+      most_steps = *write + 1;
       inputs_overlap = true;
       continue;
     }
-    Recording recording = std::move(pass).finish(start, end, last_uses);
+    Recording recording = std::move(pass).finish();
+    recording.refusal = refusal;
     recording.reusable = reusable;
     return recording;
   }

@@ -6,6 +6,7 @@
 #include "ir/error.h"
 #include "ir/join.h"
 #include "runtime/elements.h"
+#include "runtime/object.h"
 
 namespace tiercel {
 namespace {
@@ -44,7 +45,9 @@ Literal element_at(const TensorData& tensor, int64_t offset) {
 
 std::string describe(const Value& value) {
   if (const Literal* literal = value.literal()) return to_string(*literal);
-  if (const Value::List* list = value.list()) return fmt::format("a list of {}", list->size());
+  if (const Value::List* list = value.list()) return fmt::format("a tuple of {}", list->size());
+  if (value.object()) return std::string(name_of(value.object()->kind()));
+  if (!value.is_bound()) return "nothing";
   const TensorData& tensor = **value.tensor();
   return fmt::format("a {}[{}] tensor", name_of(tensor.dtype),
                      join(tensor.sizes, [](int64_t n) { return std::to_string(n); }));

@@ -23,22 +23,29 @@ struct TensorData {
   const std::byte* end() const;
 };
 
-using Tensor = std::shared_ptr<const TensorData>;
+using Tensor = std::shared_ptr<TensorData>;
+
+class Object;
+
+// What a variable holds until it is assigned.
+struct Unbound {};
 
 struct Value {
-  using List = std::vector<Value>;
+  using List = std::vector<Value>;  // a tuple
 
-  std::variant<Literal, Tensor, List> held;
+  std::variant<Literal, Tensor, List, std::shared_ptr<Object>, Unbound> held;
 
   const Literal* literal() const { return std::get_if<Literal>(&held); }
   const Tensor* tensor() const { return std::get_if<Tensor>(&held); }
   const List* list() const { return std::get_if<List>(&held); }
+  Object* object() const { return held.index() == 3 ? std::get<3>(held).get() : nullptr; }
+  bool is_bound() const { return !std::holds_alternative<Unbound>(held); }
 };
 
 // The element at an offset from the first, as a bool, an int or a float.
 Literal element_at(const TensorData& tensor, int64_t offset);
 
-// For messages: "a float32[2, 3] tensor", "a list of 2", "0.5".
+// For messages: "a float32[2, 3] tensor", "a tuple of 2", "a dict", "0.5".
 std::string describe(const Value& value);
 
 }  // namespace tiercel

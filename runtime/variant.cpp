@@ -35,6 +35,8 @@ Dims evaluate_all(const Sizes& sizes, const Bindings& bindings) {
 
 Value value_of(const LeavingValue& leaving, std::span<const Tensor> tensors, const Bindings& bindings) {
   if (const auto* tensor = std::get_if<LeavingValue::TensorIndex>(&leaving.value)) return {tensors[tensor->index]};
+  if (const auto* object = std::get_if<LeavingValue::ObjectIndex>(&leaving.value)) return bindings.objects[object->index];
+  if (const auto* element = std::get_if<LeavingValue::Element>(&leaving.value)) return {element_at(*tensors[element->index], 0)};
   if (const auto* literal = std::get_if<Literal>(&leaving.value)) return {*literal};
   if (const auto* integer = std::get_if<Sym>(&leaving.value)) return {Literal(integer->evaluate(bindings.values()))};
   if (const auto* real = std::get_if<Expr>(&leaving.value)) {
@@ -47,6 +49,17 @@ Value value_of(const LeavingValue& leaving, std::span<const Tensor> tensors, con
   return {std::move(items)};
 }
 
+void replay(const Effect<LeavingValue>& effect, std::span<const Tensor> tensors, const Bindings& bindings) {
+  Object& object = *bindings.objects[std::get<LeavingValue::ObjectIndex>(effect.object.value).index].object();
+  const Literal key = *value_of(effect.key, tensors, bindings).literal();
+  Value value = value_of(effect.value, tensors, bindings);
+  switch (effect.change) {
+    case Change::Store: return object.store(effect.access, key, std::move(value));
+    case Change::Erase: return object.erase(effect.access, key);
+    case Change::Insert: return object.insert(std::holds_alternative<None>(key) ? object.size() : std::get<int64_t>(key), std::move(value));
+  }
+}
+
 }  // namespace
 
 Variant::Variant(Recording recording) : recording_(std::move(recording)) {
@@ -57,8 +70,8 @@ Variant::Variant(Recording recording) : recording_(std::move(recording)) {
   }
 }
 
-void Variant::promote(std::string_view function, Host& host) {
-  if (promotion_begun_.load(std::memory_order_relaxed) || promotion_begun_.exchange(true)) return;
+bool Variant::promote(std::string_view function, Host& host) {
+  if (promotion_begun_.load(std::memory_order_relaxed) || promotion_begun_.exchange(true)) return false;
   const Stopwatch stopwatch;
   try {
     host.run_detached([&] {
@@ -76,15 +89,15 @@ void Variant::promote(std::string_view function, Host& host) {
     emit({.kind = Event::Kind::CompileFailed, .function = function, .detail = error.what()});
     host.warn(fmt::format("{} stays on the interpreter, because compiling it failed: {}", function, error.what()));
   }
+  return owned_plan_ != nullptr;
 }
 
-Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host) const {
+void Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, const Plan* plan) const {
   Few<std::byte*> input_data;
   Few<std::byte*> output_data;
   for (const Tensor* tensor : bindings.tensors) input_data.push_back((*tensor)->data);
   for (const Tensor& tensor : outputs) output_data.push_back(tensor->data);
   Launch launch{{input_data.data(), input_data.size()}, {output_data.data(), output_data.size()}, bindings.values()};
-  const Plan* plan = plan_.load(std::memory_order_acquire);
   const auto run = [&] { plan ? plan->run(launch) : interpret(recording_.trace, launch); };
   if (work_.evaluate(launch.symbols) < policy::kLeastDetachedWork) {
     run();
@@ -92,17 +105,17 @@ Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, 
     launch.threads = usable_threads(host.threads());
     host.run_detached(std::ref(run));
   }
-  return plan ? Tier::Baseline : Tier::Interpreter;
 }
 
-Tier Variant::run(const Bindings& bindings, std::span<Value> frame, Host& host) const {
+Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, Tier highest) const {
   const Trace& trace = recording_.trace;
   Few<Tensor> outputs;
   for (const Geometry& geometry : recording_.outputs) {
     outputs.push_back(host.allocate(trace.nodes[trace.outputs[outputs.size()]].dtype,
                                     evaluate_all(geometry.sizes, bindings), evaluate_all(geometry.strides, bindings)));
   }
-  const Tier tier = launch(bindings, {outputs.data(), outputs.size()}, host);
+  const Plan* plan = highest == Tier::Interpreter ? nullptr : plan_.load(std::memory_order_acquire);
+  launch(bindings, {outputs.data(), outputs.size()}, host, plan);
   for (const int slot : recording_.written_slots) host.note_write(*bindings.tensors[slot]);
   Few<Tensor> leaving;
   for (const LeavingTensor& tensor : recording_.tensors) {
@@ -113,9 +126,17 @@ Tier Variant::run(const Bindings& bindings, std::span<Value> frame, Host& host) 
                                                evaluate_all(tensor.view->strides, bindings),
                                                tensor.offset.evaluate(bindings.values()), tensor.detached));
   }
-  for (const auto& [id, result] : recording_.results)
-    frame[id] = value_of(result, {leaving.data(), leaving.size()}, bindings);
-  return tier;
+  if (const auto& change = recording_.restride) {
+    host.restride(*bindings.tensors[change->slot], evaluate_all(change->geometry.sizes, bindings),
+                  evaluate_all(change->geometry.strides, bindings), change->offset.evaluate(bindings.values()));
+  }
+  const std::span<const Tensor> tensors(leaving.data(), leaving.size());
+  for (const ObjectKind kind : recording_.made_objects) bindings.objects.push_back({host.make(kind)});
+  for (const Effect<LeavingValue>& effect : recording_.effects) replay(effect, tensors, bindings);
+  for (const int id : recording_.dying) frame[id] = {Unbound{}};
+  for (const auto& [id, result] : recording_.results) frame[id] = value_of(result, tensors, bindings);
+  for (size_t id = 0; recording_.restride && id < frame.size(); ++id) refresh(frame[id], host);
+  return plan ? Tier::Baseline : Tier::Interpreter;
 }
 
 void wait_for_compilations() {

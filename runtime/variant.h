@@ -18,13 +18,14 @@ class Variant {
   const Recording& recording() const { return recording_; }
 
   // Compiles it, once. Other threads go on interpreting meanwhile, and so does everyone if compilation fails.
-  void promote(std::string_view function, Host& host);
+  // Returns whether this call compiled it.
+  bool promote(std::string_view function, Host& host);
 
-  // Runs it, with bindings that its guards gave, and puts its results in the frame.
-  Tier run(const Bindings& bindings, std::span<Value> frame, Host& host) const;
+  // Runs it, with bindings that its guards gave, applies its effects, and puts its results in the frame.
+  Tier run(Bindings& bindings, std::span<Value> frame, Host& host, Tier highest) const;
 
  private:
-  Tier launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host) const;
+  void launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, const Plan* plan) const;
 
   Recording recording_;
   Sym work_;  // loop iterations

@@ -37,9 +37,9 @@ std::vector<double> elements_of(const Value& value) {
 
 Trace trace_of(std::string_view source, Value::List arguments) {
   const Graph graph = parse(source);
-  arguments.resize(graph.register_count());
+  arguments.resize(answers_register(graph) + 1, {Unbound{}});
   History history;
-  Recording recording = record(graph, last_uses(graph), DType::Float32, 0, arguments, history);
+  Recording recording = record(graph, Flow(graph), DType::Float32, 0, arguments, history);
   EXPECT_EQ(recording.end, std::ssize(graph.nodes));
   return std::move(recording.trace);
 }

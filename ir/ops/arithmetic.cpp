@@ -50,20 +50,6 @@ DType checked_division(Builder& b, const Args& a) {
   return dtype;
 }
 
-// Whether truncating went the other way from flooring.
-Expr rounded_up(const Expr& remainder, const Expr& divisor) {
-  return ne(remainder, 0) & ((remainder < 0) ^ (divisor < 0));
-}
-
-Expr floored_quotient(const Expr& x, const Expr& y) {
-  const Expr remainder = x % y;
-  if (!is_float(x->type)) return x / y - cast(rounded_up(remainder, y), x->type);
-  const Expr near = (x - remainder) / y;
-  const Expr quotient = select(rounded_up(remainder, y), near - 1, near);
-  const Expr whole = select(quotient - floor(quotient) > 0.5, floor(quotient) + 1, floor(quotient));
-  return select(eq(y, 0), x / y, select(eq(quotient, 0), copysign(0, x / y), whole));
-}
-
 Arg floor_divide(Builder& b, const Args& a) { return scale_by(b, a, checked_division(b, a), floored_quotient); }
 
 Arg divide(Builder& b, const Args& a) {

@@ -69,6 +69,19 @@ Expr checked_scalar(Builder& b, const Arg& number, DType dtype) {
   return cast(value, dtype);
 }
 
+Expr rounded_up(const Expr& remainder, const Expr& divisor) {
+  return ne(remainder, 0) & ((remainder < 0) ^ (divisor < 0));
+}
+
+Expr floored_quotient(const Expr& x, const Expr& y) {
+  const Expr remainder = x % y;
+  if (!is_float(x->type)) return x / y - cast(rounded_up(remainder, y), x->type);
+  const Expr near = (x - remainder) / y;
+  const Expr quotient = select(rounded_up(remainder, y), near - 1, near);
+  const Expr whole = select(quotient - floor(quotient) > 0.5, floor(quotient) + 1, floor(quotient));
+  return select(eq(y, 0), x / y, select(eq(quotient, 0), copysign(0, x / y), whole));
+}
+
 void define_binary(OpTable& table, std::string_view name, const OpBody& body) {
   table.define_with_inplace(fmt::format("{}.Tensor(Tensor self, Tensor other)", name), body);
   table.define_with_inplace(fmt::format("{}.Scalar(Tensor self, Scalar other)", name), body);

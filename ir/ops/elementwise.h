@@ -26,6 +26,11 @@ Expr scalar_like(const Arg& number, const Expr& like);
 // A number converted to `dtype`. One that does not fit is an error.
 Expr checked_scalar(Builder& b, const Arg& number, DType dtype);
 
+// Whether truncating went the other way from flooring.
+Expr rounded_up(const Expr& remainder, const Expr& divisor);
+// Python's `x // y`.
+Expr floored_quotient(const Expr& x, const Expr& y);
+
 // Defines `name.Tensor`, `name.Scalar` and their in-place forms.
 void define_binary(OpTable& table, std::string_view name, const OpBody& body);
 

@@ -9,6 +9,7 @@ void define_activation_ops(OpTable& table);
 void define_arithmetic_ops(OpTable& table);
 void define_attention_ops(OpTable& table);
 void define_concatenation_ops(OpTable& table);
+void define_container_ops(OpTable& table);
 void define_convolution_ops(OpTable& table);
 void define_copy_ops(OpTable& table);
 void define_factory_ops(OpTable& table);
@@ -28,6 +29,7 @@ inline void define_all_ops(OpTable& table) {
   define_arithmetic_ops(table);
   define_attention_ops(table);
   define_concatenation_ops(table);
+  define_container_ops(table);
   define_convolution_ops(table);
   define_copy_ops(table);
   define_factory_ops(table);

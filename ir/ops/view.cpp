@@ -173,6 +173,11 @@ Arg unfold(Builder& b, const Args& a) {
                 x.offset);
 }
 
+// An op that gives its argument the metadata of one of that argument's views.
+void define_restride(OpTable& table, std::string_view signature, std::string_view view) {
+  table.define(signature, [view](Builder& b, const Args& a) -> Arg { return b.restride(a.self(), invoke(b, view, a.all()).tensor()); });
+}
+
 }  // namespace
 
 void define_view_ops(OpTable& table) {
@@ -239,6 +244,14 @@ void define_view_ops(OpTable& table) {
   table.define("as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None)", as_strided);
   table.define("diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1)", diagonal);
   table.define("unfold(Tensor(a) self, int dimension, int size, int step)", unfold);
+
+  define_restride(table, "t_(Tensor(a!) self)", "aten.t.default");
+  define_restride(table, "transpose_(Tensor(a!) self, int dim0, int dim1)", "aten.transpose.int");
+  define_restride(table, "unsqueeze_(Tensor(a!) self, int dim)", "aten.unsqueeze.default");
+  define_restride(table, "squeeze_(Tensor(a!) self)", "aten.squeeze.default");
+  define_restride(table, "squeeze_.dim(Tensor(a!) self, int dim)", "aten.squeeze.dim");
+  define_restride(table, "squeeze_.dims(Tensor(a!) self, int[] dim)", "aten.squeeze.dims");
+  define_restride(table, "as_strided_(Tensor(a!) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None)", "aten.as_strided.default");
 }
 
 }  // namespace tiercel

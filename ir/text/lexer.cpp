@@ -10,9 +10,9 @@ namespace {
 using Kind = Token::Kind;
 
 // Longest first.
-constexpr std::array<std::string_view, 33> kSymbols = {
-    "...", "**", "//", "==", "!=", "<=", ">=", "+=", "-=", "*=", "/=", "+", "-", "*", "/", "%", "@",
-    "&",   "|",  "^",  "~",  "<",  ">",  "=",  "(",  ")",  "[",  "]",  ",", ":", ".", "{", "}"};
+constexpr auto kSymbols = std::to_array<std::string_view>(
+    {"...", "**=", "//=", "**", "//", "<<", ">>", "==", "!=", "<=", ">=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "+", "-", "*", "/", "%", "@",
+    "&",   "|",  "^",  "~",  "<",  ">",  "=",  "(",  ")",  "[",  "]",  ",", ":", ".", "{", "}"});
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool starts_name(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || (c & 0x80) != 0; }
@@ -89,10 +89,15 @@ class Lexer {
       }
       return add(Kind::Number, taken(), start);
     }
-    if (peek() == '"' || peek() == '\'') return add(Kind::String, read_string(), start);
+    if (peek() == '"' || peek() == '\'') {
+      add(Kind::String, "", start);
+      tokens_.back().text = read_string();
+      return;
+    }
     for (const std::string_view symbol : kSymbols) {
       if (!source_.substr(at_).starts_with(symbol)) continue;
-      brackets_ += static_cast<int>(symbol == "(" || symbol == "[") - static_cast<int>(symbol == ")" || symbol == "]");
+      brackets_ += static_cast<int>(symbol == "(" || symbol == "[" || symbol == "{");
+      brackets_ -= static_cast<int>(symbol == ")" || symbol == "]" || symbol == "}");
       at_ += symbol.size();
       return add(Kind::Symbol, taken(), start);
     }
@@ -102,17 +107,18 @@ class Lexer {
   }
 
   std::string read_string() {
-    const size_t start = at_;
-    const char quote = source_[at_++];
+    const std::string quote(peek(1) == peek() && peek(2) == peek() ? 3 : 1, peek());
     std::string value;
-    for (; peek() != quote; ++at_) {
-      if (at_ >= source_.size() || peek() == '\n' || peek() == '\r')
-        syntax_error(line_, column_of(start), "the string does not end");
+    for (at_ += quote.size(); !source_.substr(at_).starts_with(quote); ++at_) {
+      if (at_ >= source_.size() || (quote.size() == 1 && (peek() == '\n' || peek() == '\r'))) {
+        syntax_error(tokens_.back().line, tokens_.back().column, "the string does not end");
+      }
+      if (peek() == '\n') ++line_;
       const size_t escape = peek() == '\\' ? std::string_view("nrt\\\"'").find(peek(1)) : std::string_view::npos;
       value += escape == std::string_view::npos ? peek() : std::string_view("\n\r\t\\\"'")[escape];
       if (escape != std::string_view::npos) ++at_;
     }
-    ++at_;
+    at_ += quote.size();
     return value;
   }
 

@@ -1,367 +1,217 @@
+// Statements. Expressions are in expressions.cpp.
 #include "ir/text/parser.h"
 
-#include <algorithm>
-#include <array>
-#include <charconv>
-#include <cmath>
-#include <map>
-#include <utility>
+#include <fmt/core.h>
 
-#include "ir/op.h"
-#include "ir/text/lexer.h"
+#include "ir/text/expressions.h"
 
 namespace tiercel {
 namespace {
 
 using Kind = Token::Kind;
-using Operands = std::vector<Operand>;
-
-constexpr int kDeepestNesting = 200;
-
-struct BinaryOperator {
-  std::string_view symbol;
-  int precedence;
-  std::string_view op;
-};
-
-constexpr int kComparison = 0;
-constexpr auto kOperators = std::to_array<BinaryOperator>({
-    {"==", kComparison, "operator.eq"},
-    {"!=", kComparison, "operator.ne"},
-    {"<", kComparison, "operator.lt"},
-    {"<=", kComparison, "operator.le"},
-    {">", kComparison, "operator.gt"},
-    {">=", kComparison, "operator.ge"},
-    {"|", 1, "operator.or_"},
-    {"^", 2, "operator.xor"},
-    {"&", 3, "operator.and_"},
-    {"+", 4, "operator.add"},
-    {"-", 4, "operator.sub"},
-    {"*", 5, "operator.mul"},
-    {"/", 5, "operator.truediv"},
-    {"//", 5, "operator.floordiv"},
-    {"%", 5, "operator.mod"},
-    {"@", 5, "aten.matmul.default"},
-});
-
-std::optional<Literal> constant_named(const std::string& name) {
-  if (name == "None") return None{};
-  if (name == "True" || name == "False") return name == "True";
-  if (name == "inf") return HUGE_VAL;
-  if (name == "nan") return std::nan("");
-  if (is_keyword(name)) return Keyword{name};
-  if (const std::optional<DType> dtype = dtype_named(name)) return *dtype;
-  return std::nullopt;
-}
-
-bool is_python_keyword(std::string_view name) {
-  constexpr auto kWords = std::to_array<std::string_view>(
-      {"and",  "assert", "break",  "class",  "continue", "def",  "del",    "elif", "else",
-       "for",  "from",   "if",     "import", "in",       "is",   "lambda", "not",  "or",
-       "pass", "raise",  "return", "try",    "while",    "with", "yield"});
-  return std::ranges::find(kWords, name) != kWords.end();
-}
+using Place = ExpressionParser::Place;
 
 Operand integer(int64_t value) { return {Literal(value)}; }
 
 class Parser {
  public:
-  explicit Parser(std::string_view source) : tokens_(tokenize(source)) {}
+  explicit Parser(std::string_view source) : in_(source), out_(in_, graph_) {}
 
   Graph function() && {
-    expect("def");
-    graph_.name = take(Kind::Name, "the function's name").text;
-    expect("(");
-    comma_separated(")", [&] { parameter(); });
-    expect(":");
-    take(Kind::Newline, "a new line");
-    take(Kind::Indent, "an indented body");
-    while (peek().kind != Kind::Dedent && !is("return")) statement();
-    if (accept("return")) {
-      if (peek().kind != Kind::Newline) graph_.result = expressions();
-      take(Kind::Newline, "the end of the line");
+    in_.expect("def");
+    graph_.name = in_.take(Kind::Name, "the function's name").text;
+    in_.expect("(");
+    in_.comma_separated(")", [&] {
+      const Token& name = in_.take(Kind::Name, "a parameter");
+      out_.add_parameter(name, in_.accept(":") ? annotation() : Annotation{});
+    });
+    block();
+    in_.take(Kind::End, "the end of the text");
+    out_.finish();
+    if (!graph_.nodes.empty() && graph_.nodes.back().kind == Node::Kind::Return) {
+      graph_.result = graph_.nodes.back().args.front();
+      graph_.nodes.pop_back();
     }
-    take(Kind::Dedent, "the end of the function");
-    take(Kind::End, "the end of the text");
     return std::move(graph_);
   }
 
  private:
-  const Token& peek(size_t ahead = 0) const { return tokens_[std::min(at_ + ahead, tokens_.size() - 1)]; }
-  bool is(std::string_view text, size_t ahead = 0) const {
-    return peek(ahead).kind != Kind::String && peek(ahead).text == text;
-  }
-  bool accept(std::string_view text) { return is(text) && ++at_ != 0; }
-
-  [[noreturn]] static void reject(const Token& token, std::string_view message) {
-    syntax_error(token.line, token.column, message);
-  }
-
-  [[noreturn]] void unexpected(std::string_view wanted) const {
-    const Token& token = peek();
-    std::string found = token.kind == Kind::Indent ? "an indent" : "the end of the line";
-    if (token.kind == Kind::End || token.kind == Kind::Dedent) found = "the end of the block";
-    reject(token,
-           fmt::format("expected {}, but found {}", wanted, token.text.empty() ? found : "'" + token.text + "'"));
-  }
-
-  void expect(std::string_view text) {
-    if (!accept(text)) unexpected(fmt::format("'{}'", text));
-  }
-
-  const Token& take(Kind kind, std::string_view wanted) {
-    if (peek().kind != kind) unexpected(wanted);
-    return tokens_[at_++];
-  }
-
-  // Returns whether there was a comma.
-  bool comma_separated(std::string_view closer, const std::function<void()>& item) {
-    bool comma = false;
-    while (!is(closer)) {
-      item();
-      if (!accept(",")) break;
-      comma = true;
-    }
-    expect(closer);
-    return comma;
-  }
-
-  void bind(const Token& name, Operand value) {
-    if (constant_named(name.text) || is_python_keyword(name.text) || name.text == "aten" || name.text == "operator") {
-      reject(name, fmt::format("'{}' is reserved", name.text));
-    }
-    names_[name.text] = std::move(value);
-  }
-
-  void parameter() {
-    const Token& name = take(Kind::Name, "a parameter");
-    if (names_.contains(name.text)) reject(name, fmt::format("there are two parameters named '{}'", name.text));
-    bind(name, {Register{graph_.register_count()}});
-    graph_.parameters.push_back({name.text, accept(":") ? annotation() : Annotation{}});
-  }
-
   Annotation annotation() {
-    if (accept("int")) return {Annotation::Kind::Int};
-    if (accept("float")) return {Annotation::Kind::Float};
-    const std::optional<DType> dtype = dtype_named(peek().text);
-    if (!dtype) unexpected("int, float, or a dtype with sizes such as float32[n, 3]");
-    ++at_;
+    if (in_.accept("int")) return {Annotation::Kind::Int};
+    if (in_.accept("float")) return {Annotation::Kind::Float};
+    const std::optional<DType> dtype = dtype_named(in_.peek().text);
+    if (!dtype) in_.unexpected("int, float, or a dtype with sizes such as float32[n, 3]");
+    in_.next();
     Annotation result{Annotation::Kind::Tensor, *dtype};
-    expect("[");
-    if (accept("(")) expect(")");
-    comma_separated("]", [&] {
-      if (peek().kind == Kind::Name) return result.dims.push_back(tokens_[at_++].text);
-      const Token& size = take(Kind::Number, "a size");
-      const Literal value = number(size, false);
+    in_.expect("[");
+    if (in_.accept("(")) in_.expect(")");
+    in_.comma_separated("]", [&] {
+      if (in_.peek().kind == Kind::Name) return result.dims.push_back(in_.next().text);
+      const Token& size = in_.take(Kind::Number, "a size");
+      const Literal value = number_of(size);
       if (!std::holds_alternative<int64_t>(value)) reject(size, "a size must be a whole number");
       result.dims.emplace_back(std::get<int64_t>(value));
     });
     return result;
   }
 
-  // The token after the statement's first operand, brackets and all.
-  size_t after_subscript() const {
-    size_t ahead = 1;
-    for (int depth = 0; (depth > 0 || is("[", ahead)) && peek(ahead).kind != Kind::End; ++ahead) {
-      depth += static_cast<int>(is("[", ahead)) - static_cast<int>(is("]", ahead));
-    }
-    return ahead;
+  void block() {
+    const Cursor::Nested nested(in_);
+    in_.expect(":");
+    if (in_.peek().kind != Kind::Newline) return line();
+    in_.next();
+    in_.take(Kind::Indent, "an indented body");
+    while (in_.peek().kind != Kind::Dedent) statement();
+    in_.next();
   }
 
   void statement() {
-    const Token& operation = peek(after_subscript());
-    const bool assigns = peek().kind == Kind::Name && operation.kind == Kind::Symbol;
-    static const std::map<std::string, std::string> kUpdates = {
-        {"+=", "operator.iadd"}, {"-=", "operator.isub"}, {"*=", "operator.imul"}, {"/=", "operator.itruediv"}};
-    if (assigns && (is("=", 1) || is(",", 1))) {
+    if (in_.accept("if")) return branch();
+    if (in_.accept("while")) return while_loop();
+    if (in_.accept("for")) return for_loop();
+    line();
+  }
+
+  void branch() {
+    const Cursor::Nested nested(in_);
+    out_.begin_if(out_.expression());
+    block();
+    if (in_.is("elif") || in_.is("else")) {
+      out_.control(Node::Kind::Else);
+      in_.next().text == "elif" ? branch() : block();
+    }
+    out_.control(Node::Kind::End);
+  }
+
+  void break_unless(const Operand& condition) {
+    out_.begin_if(condition);
+    for (const Node::Kind kind : {Node::Kind::Else, Node::Kind::Break, Node::Kind::End}) out_.control(kind);
+  }
+
+  void loop(const std::function<void()>& head) {
+    out_.set_in_loop(++loops_ > 0);
+    out_.control(Node::Kind::Loop);
+    head();
+    block();
+    out_.control(Node::Kind::End);
+    out_.set_in_loop(--loops_ > 0);
+  }
+
+  void while_loop() {
+    loop([&] { in_.is(":", 1) && in_.accept("True") ? void() : break_unless(out_.expression()); });
+  }
+
+  // A range is only counted through, so its length can stay symbolic.
+  void for_loop() {
+    const size_t names = in_.place();
+    const std::optional<size_t> keyword = in_.find({"in"});
+    if (!keyword) in_.unexpected("variables and 'in'");
+    in_.seek(*keyword + 1);
+    const bool counts = is_whole_range();
+    std::vector<Operand> bounds;
+    if (counts) {
+      const Token& range = in_.next();
+      in_.next();
+      in_.comma_separated(")", [&] { bounds.push_back({out_.assign(out_.expression())}); });
+      if (bounds.empty() || bounds.size() > 3) reject(range, "range takes one to three arguments");
+    }
+    const Operand items = counts ? Operand{} : out_.call("builtins.iterable", {out_.expressions()});
+    const Operand step = bounds.size() == 3 ? bounds[2] : integer(1);
+    const Register index = out_.assign(bounds.size() > 1 ? bounds[0] : integer(0));
+    const size_t body = in_.place();
+    loop([&] {
+      const Operand stop = counts ? bounds[bounds.size() > 1 ? 1 : 0] : out_.call("builtins.len", {items});
+      break_unless(out_.call("builtins.precedes", {{index}, stop, step}));
+      in_.seek(names);
+      targets(counts ? Operand{out_.assign({index})} : out_.call("operator.getitem", {items, {index}}), "in");
+      out_.assign(out_.call("operator.add", {{index}, step}), index.id);
+      in_.seek(body);
+    });
+  }
+
+  bool is_whole_range() {
+    if (!in_.is("range") || !in_.is("(", 1)) return false;
+    const size_t start = in_.place();
+    in_.seek(start + 2);
+    const std::optional<size_t> close = in_.find({")"});
+    in_.seek(start);
+    return close && in_.is(":", *close + 1 - start);
+  }
+
+  void line() {
+    const Token& first = in_.peek();
+    if (in_.accept("return")) {
+      out_.control(Node::Kind::Return, {in_.peek().kind == Kind::Newline ? Operand{} : out_.expressions()});
+    } else if (in_.accept("break") || in_.accept("continue")) {
+      if (loops_ == 0) reject(first, fmt::format("'{}' is outside a loop", first.text));
+      out_.control(first.text == "break" ? Node::Kind::Break : Node::Kind::Continue);
+    } else if (in_.accept("assert")) {
+      const Operand holds = out_.call(kTruth, {out_.expression()});
+      out_.call("builtins.check", {holds, in_.accept(",") ? out_.expression() : Operand{Literal("the assertion is false")}});
+    } else if (in_.accept("del")) {
+      const Place place = out_.place();
+      if (place.kind != Place::Kind::Item && place.kind != Place::Kind::Attribute) reject(first, "only an item or an attribute can be deleted");
+      out_.call(place.kind == Place::Kind::Item ? "operator.delitem" : "builtins.delattr", {place.object, place.key});
+    } else if (in_.find({"="})) {
       assignment();
-    } else if (assigns && (operation.text == "=" || kUpdates.contains(operation.text))) {
-      const Token& name = peek();
-      Operand target = atom();
-      const bool whole = !is("[");
-      while (accept("[")) target = subscript(target, true);
-      ++at_;
-      const Operand result =
-          call(operation.text == "=" ? "aten.copy_.default" : kUpdates.at(operation.text), {target, expression()});
-      if (whole) bind(name, result);
-    } else if (!accept("pass")) {
-      expression();
+    } else if (in_.find({"+=", "-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^="})) {
+      update();
+    } else if (!in_.accept("pass")) {
+      out_.expressions();
     }
-    take(Kind::Newline, "the end of the line");
+    in_.take(Kind::Newline, "the end of the line");
   }
 
+  // As in Python, the value comes first, and then the targets from left to right.
   void assignment() {
-    std::vector<const Token*> targets;
-    const bool unpacks = comma_separated("=", [&] { targets.push_back(&take(Kind::Name, "a name")); });
-    const Operand value = expressions();
-    if (!unpacks) return bind(*targets.front(), value);
-    const auto* items = std::get_if<Operands>(&value.value);
-    if (items && items->size() != targets.size())
-      reject(*targets.front(), fmt::format("cannot unpack {} values", items->size()));
-    for (int64_t i = 0; i < std::ssize(targets); ++i) {
-      bind(*targets[i], items ? (*items)[i] : call("operator.getitem", {value, integer(i)}));
+    const size_t start = in_.place();
+    int count = 0;
+    for (; const std::optional<size_t> sign = in_.find({"="}); ++count) in_.seek(*sign + 1);
+    Operand value = out_.expressions();
+    if (count > 1) value = {out_.assign(value)};
+    const size_t end = in_.place();
+    in_.seek(start);
+    for (; count > 1; --count) targets({out_.assign(value)}, "=");
+    targets(value, "=");
+    in_.seek(end);
+  }
+
+  // Up to and past `closer`.
+  void targets(const Operand& value, std::string_view closer) {
+    const Cursor::Nested nested(in_);
+    const size_t start = in_.place();
+    int64_t count = 0;
+    bool unpacks = closer == "]";
+    for (std::optional<size_t> stop; !in_.is(closer) && (stop = in_.find({",", closer})); ++count) {
+      in_.seek(*stop);
+      unpacks = in_.accept(",") || unpacks;
     }
-  }
-
-  Operand expressions() {
-    Operands items = {expression()};
-    if (!is(",")) return items.front();
-    while (accept(",") && peek().kind != Kind::Newline) items.push_back(expression());
-    return {std::move(items)};
-  }
-
-  Operand expression(int least_precedence = kComparison) {
-    Operand left = unary();
-    for (bool compared = false; peek().kind == Kind::Symbol;) {
-      const auto* found = std::ranges::find(kOperators, peek().text, &BinaryOperator::symbol);
-      if (found == kOperators.end() || found->precedence < least_precedence) break;
-      if (compared) reject(peek(), "comparisons cannot be chained");
-      compared = found->precedence == kComparison;
-      ++at_;
-      left = call(found->op, {left, expression(found->precedence + 1)});
-    }
-    return left;
-  }
-
-  Operand unary() {
-    if (++depth_ > kDeepestNesting) reject(peek(), fmt::format("expressions nest more than {} deep", kDeepestNesting));
-    Operand result;
-    if (is("-") && (peek(1).kind == Kind::Number || is("inf", 1)) && !is("**", 2)) {
-      result = {is("inf", 1) ? Literal(-HUGE_VAL) : number(peek(1), true)};
-      at_ += 2;
-    } else if (accept("-")) {
-      result = call("operator.neg", {unary()});
-    } else if (accept("~")) {
-      result = call("aten.bitwise_not.default", {unary()});
-    } else {
-      result = postfix();
-      if (accept("**")) result = call("operator.pow", {result, unary()});
-    }
-    --depth_;
-    return result;
-  }
-
-  Operand postfix() {
-    Operand value = atom();
-    while (is("[") || is(".")) {
-      if (accept("[")) {
-        value = subscript(value, false);
-        continue;
-      }
-      ++at_;
-      const Token& name = take(Kind::Name, "a method");
-      if (!is("(") && name.text != "shape" && name.text != "T")
-        reject(name, fmt::format("there is no attribute '{}'", name.text));
-      value = is("(") ? named_call(name, name.text, {value})
-                      : call(name.text == "T" ? "aten.t.default" : "aten.sym_size.default", {value});
-    }
-    return value;
-  }
-
-  Operand atom() {
-    const Token& token = peek();
-    if (token.kind == Kind::Number) return {number(tokens_[at_++], false)};
-    if (token.kind == Kind::String) return {Literal(tokens_[at_++].text)};
-    if (accept("[") || accept("(")) {
-      Operands items;
-      const bool comma = comma_separated(token.text == "[" ? "]" : ")", [&] { items.push_back(expression()); });
-      return token.text == "(" && items.size() == 1 && !comma ? items.front() : Operand{std::move(items)};
-    }
-    if (is_python_keyword(token.text)) reject(token, fmt::format("'{}' is not supported here", token.text));
-    std::string name = take(Kind::Name, "an expression").text;
-    if (const auto found = names_.find(name); found != names_.end() && !is("(")) return found->second;
-    if (std::optional<Literal> constant = constant_named(name)) return {std::move(*constant)};
-    while (accept(".")) name += "." + take(Kind::Name, "a name").text;
-    if (!is("(")) reject(token, fmt::format("'{}' is not defined", token.text));
-    return named_call(token, name, {});
-  }
-
-  static Literal number(const Token& token, bool negative) {
-    std::string text = (negative ? "-" : "") + token.text;
-    std::erase(text, '_');
-    const auto read = [&](auto value) -> Literal {
-      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-      if (error != std::errc() || end != text.data() + text.size()) {
-        reject(token, fmt::format("'{}' is not a number that fits 64 bits", token.text));
-      }
-      return value;
-    };
-    return text.find_first_of(".eE") == std::string::npos ? read(int64_t{}) : read(double{});
-  }
-
-  Operand subscript(Operand value, bool is_target) {
-    int64_t dim = 0;
-    bool first = true;
-    comma_separated("]", [&] {
-      const bool alone = std::exchange(first, false) && !is_target;
-      if (accept("None")) return void(value = call("aten.unsqueeze.default", {value, integer(dim++)}));
-      const auto bound = [&] { return is(":") || is(",") || is("]") ? Operand{} : expression(); };
-      const Operand start = bound();
-      if (!accept(":")) {
-        value = alone && is("]") ? call("operator.getitem", {value, start})
-                                 : call("aten.select.int", {value, integer(dim), start});
-        return;
-      }
-      Operands args = {value, integer(dim++), start, bound()};
-      if (accept(":") && !is(",") && !is("]")) args.push_back(expression());
-      value = call("aten.slice.Tensor", std::move(args));
+    in_.seek(start);
+    if (count == 0) in_.unexpected("something to assign to");
+    const Operand items = unpacks ? out_.call("builtins.unpack", {value, integer(count)}) : Operand{};
+    int64_t place = 0;
+    in_.comma_separated(closer, [&] {
+      const Operand item = unpacks ? out_.call("operator.getitem", {items, integer(place++)}) : value;
+      if (in_.is("(") || in_.is("[")) return targets(item, in_.next().text == "(" ? ")" : "]");
+      out_.store(out_.place(), item);
     });
-    return value;
   }
 
-  Operand call(std::string_view op, Operands args) { return {graph_.add({std::string(op), std::move(args)})}; }
-
-  Operand named_call(const Token& token, const std::string& name, Operands args) {
-    Node node{name, std::move(args)};
-    expect("(");
-    comma_separated(")", [&] {
-      if (peek().kind == Kind::Name && is("=", 1)) {
-        at_ += 2;
-        std::string key = tokens_[at_ - 2].text;
-        node.kwargs.emplace_back(std::move(key), expression());
-        return;
-      }
-      if (!node.kwargs.empty()) reject(peek(), "a positional argument follows a keyword argument");
-      node.args.push_back(expression());
-    });
-    const Op* exact = find_op(name);
-    const bool qualified = name.find('.') != std::string::npos;
-    const std::vector<const Op*> overloads =
-        exact ? std::vector{exact} : find_overloads(qualified ? name : "aten." + name);
-    // An op named in full may be one of the host's.
-    if (overloads.empty() && std::ranges::count(name, '.') == 2) return {graph_.add(std::move(node))};
-    if (overloads.empty()) reject(token, fmt::format("there is no op named '{}'", name));
-    return {graph_.add(choose_overload(token, std::move(node), overloads))};
+  void update() {
+    const Place place = out_.place();
+    const Operand old = out_.load(place);
+    const std::string_view sign = in_.peek().text;
+    std::optional<std::string_view> op = sign.ends_with('=') ? operator_named(sign.substr(0, sign.size() - 1)) : std::nullopt;
+    if (!op || *op == "lt" || *op == "gt") in_.unexpected("an operator such as '+='");
+    if (op->ends_with('_')) op->remove_suffix(1);
+    in_.next();
+    out_.store(place, out_.call(fmt::format("operator.i{}", *op), {old, out_.expressions()}));
   }
 
-  // The first overload that fits. As in `x.view(2, 3)`, trailing ints may stand for a list.
-  static Node choose_overload(const Token& token, Node node, const std::vector<const Op*>& overloads) {
-    for (const bool strict : {true, false}) {
-      for (const Op* op : overloads) {
-        Node attempt{op->name, node.args, node.kwargs};
-        if (!op->schema.mismatch(attempt, strict)) return attempt;
-        const auto& formals = op->schema.formals;
-        const auto list = std::ranges::find(formals, true, &Formal::is_list);
-        const auto place = list - formals.begin();
-        if (list == formals.end() || place >= std::ssize(node.args) ||
-            (list + 1 != formals.end() && !list[1].keyword_only))
-          continue;
-        attempt.args.resize(place);
-        attempt.args.push_back({Operands(node.args.begin() + place, node.args.end())});
-        if (!op->schema.mismatch(attempt, strict)) return attempt;
-      }
-    }
-    std::string message = fmt::format("the arguments fit no form of {}:", node.name);
-    for (const Op* op : overloads)
-      message += fmt::format("\n  {}: {}", op->signature, op->schema.mismatch(node, false).value());
-    reject(token, message);
-  }
-
-  std::vector<Token> tokens_;
-  size_t at_ = 0;
-  int depth_ = 0;
+  Cursor in_;
   Graph graph_;
-  std::map<std::string, Operand> names_;
+  ExpressionParser out_;
+  int loops_ = 0;
 };
 
 }  // namespace

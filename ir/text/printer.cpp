@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <set>
 
 #include "ir/join.h"
 
@@ -27,38 +27,57 @@ std::string to_string(const Parameter& parameter) {
 class Printer {
  public:
   explicit Printer(const Graph& graph) : graph_(graph) {
-    const auto clashes = [&](const Parameter& parameter) {
-      return parameter.name.starts_with(prefix_ + "v") &&
-             parameter.name.find_first_not_of("0123456789", prefix_.size() + 1) == std::string::npos &&
-             parameter.name.size() > prefix_.size() + 1;
-    };
-    while (std::ranges::any_of(graph.parameters, clashes)) prefix_ += "_";
+    for (int id = 0; id < graph.register_count(); ++id) names_.push_back(graph.register_name(id));
+    const std::set<std::string> taken(names_.begin(), names_.end());
+    int number = 0;
+    for (std::string& name : names_) {
+      if (!name.starts_with('%')) continue;
+      do name = fmt::format("v{}", number++);
+      while (taken.contains(name));
+    }
   }
 
   std::string print() const {
-    std::string text = fmt::format("def {}({}):\n", graph_.name,
-                                   join(graph_.parameters, [](const Parameter& p) { return to_string(p); }));
-    for (int i = 0; i < std::ssize(graph_.nodes); ++i) {
-      const Node& node = graph_.nodes[i];
-      std::string arguments = join(node.args, [&](const Operand& arg) { return print(arg); });
-      for (const auto& [key, arg] : node.kwargs) arguments += (arguments.empty() ? "" : ", ") + key + "=" + print(arg);
-      text += fmt::format("    {} = {}({})\n", name(graph_.register_of(i)), node.name, arguments);
+    using enum Node::Kind;
+    std::string text = fmt::format("def {}({}):\n", graph_.name, join(graph_.parameters, [](const Parameter& p) { return to_string(p); }));
+    size_t depth = 1;
+    const auto write = [&](const std::string& line) { text += std::string(4 * depth, ' ') + line + "\n"; };
+    for (const Node& node : graph_.nodes) {
+      if (node.kind == Else || node.kind == End) {
+        if (text.ends_with(":\n")) write("pass");
+        --depth;
+      }
+      if (node.kind != End) write(print(node));
+      if (node.kind == If || node.kind == Else || node.kind == Loop) ++depth;
     }
-    return text + "    return " + print(graph_.result) + "\n";
+    write("return " + print(graph_.result));
+    return text;
   }
 
  private:
-  std::string name(int id) const { return (id < graph_.register_of(0) ? "" : prefix_) + graph_.register_name(id); }
+  std::string print(const Node& node) const {
+    std::string arguments = join(node.args, [&](const Operand& arg) { return print(arg); });
+    for (const auto& [key, arg] : node.kwargs) arguments += (arguments.empty() ? "" : ", ") + key + "=" + print(arg);
+    switch (node.kind) {
+      case Node::Kind::If: return "if " + arguments + ":";
+      case Node::Kind::Else: return "else:";
+      case Node::Kind::Loop: return "while True:";
+      case Node::Kind::Break: return "break";
+      case Node::Kind::Continue: return "continue";
+      case Node::Kind::Return: return "return " + arguments;
+      default: return names_[node.result] + " = " + (node.name == kAssign ? arguments : fmt::format("{}({})", node.name, arguments));
+    }
+  }
 
   std::string print(const Operand& operand) const {
     if (const auto* literal = std::get_if<Literal>(&operand.value)) return tiercel::to_string(*literal);
-    if (const auto* reg = std::get_if<Register>(&operand.value)) return name(reg->id);
-    return "[" + join(std::get<std::vector<Operand>>(operand.value), [&](const Operand& item) { return print(item); }) +
-           "]";
+    if (const auto* reg = std::get_if<Register>(&operand.value)) return names_[reg->id];
+    const auto& items = std::get<std::vector<Operand>>(operand.value);
+    return "(" + join(items, [&](const Operand& item) { return print(item); }) + (items.size() == 1 ? ",)" : ")");
   }
 
   const Graph& graph_;
-  std::string prefix_;
+  std::vector<std::string> names_;  // by register
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ nanobind = static_library(
 core = python.extension_module(
   '_core',
   'module.cpp',
+  'python_object.cpp',
   'torch_host.cpp',
   implicit_include_directories: false,
   link_with: nanobind,

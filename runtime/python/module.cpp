@@ -19,7 +19,13 @@
 namespace tiercel::python {
 namespace {
 
-using Origin = TorchHost::Origin;
+using Mode = TorchHost::Mode;
+
+struct HostedFunction : Function {
+  HostedFunction(Graph graph, Options options, Mode mode) : Function(std::move(graph), options), host(TorchHost::instance(mode)) {}
+
+  TorchHost& host;
+};
 
 Operand operand_of(nb::handle object) {
   if (nb::isinstance<Register>(object)) return {nb::cast<Register>(object)};
@@ -28,19 +34,19 @@ Operand operand_of(nb::handle object) {
     for (const nb::handle item : object) items.push_back(operand_of(item));
     return {std::move(items)};
   }
-  const Value value = TorchHost::instance().from_python(object, Origin::Result);
+  const Value value = TorchHost::instance(Mode::Captured).from_python(object);
   if (!value.literal()) fail(ErrorKind::Type, "a tensor enters a graph as a parameter, not as a literal");
   return {*value.literal()};
 }
 
 std::optional<DType> dtype_of(nb::handle object) {
-  const Value value = TorchHost::instance().from_python(object, Origin::Result);
+  const Value value = TorchHost::instance(Mode::Captured).from_python(object);
   const auto* dtype = std::get_if<DType>(value.literal());
   return dtype ? std::optional(*dtype) : std::nullopt;
 }
 
 Register add_parameter(Graph& graph, std::string name, Annotation annotation) {
-  if (!graph.nodes.empty()) fail("parameters must be added before nodes");
+  if (!graph.locals.empty()) fail("parameters must be added before anything else");
   graph.parameters.push_back({std::move(name), std::move(annotation)});
   return {graph.register_count() - 1};
 }
@@ -51,12 +57,33 @@ Tier tier_named(std::string_view name) {
   return static_cast<Tier>(found - kTierNames.begin());
 }
 
-nb::object call(Function& function, const nb::args& args) {
-  TorchHost& host = TorchHost::instance();
+nb::object call(HostedFunction& function, const nb::args& args) {
+  TorchHost& host = function.host;
   Value::List arguments;
-  arguments.reserve(function.graph().register_count());  // it becomes the call's frame
-  for (const nb::handle arg : args) arguments.push_back(host.from_python(arg, Origin::Argument));
+  arguments.reserve(function.graph().register_count() + 1);  // it becomes the call's frame
+  for (const nb::handle arg : args) arguments.push_back(host.from_python(arg, true));
   return host.to_python(function(std::move(arguments), host));
+}
+
+Node::Kind control_named(std::string_view name) {
+  constexpr std::array<std::string_view, 6> kNames = {"", "if", "else", "loop", "end", "break"};
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) fail(ErrorKind::Value, "there is no control named {}", name);
+  return static_cast<Node::Kind>(found - kNames.begin());
+}
+
+PyObject* exception_type(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::Index: return PyExc_IndexError;
+    case ErrorKind::Key: return PyExc_KeyError;
+    case ErrorKind::Attribute: return PyExc_AttributeError;
+    case ErrorKind::Type: return PyExc_TypeError;
+    case ErrorKind::Value: return PyExc_ValueError;
+    case ErrorKind::ZeroDivision: return PyExc_ZeroDivisionError;
+    case ErrorKind::Assertion: return PyExc_AssertionError;
+    case ErrorKind::Syntax: return PyExc_SyntaxError;
+    default: return PyExc_RuntimeError;
+  }
 }
 
 nb::dict stats_as_dict() {
@@ -78,12 +105,9 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyObject* type = PyExc_RuntimeError;
-    if (error.kind() == ErrorKind::Index) type = PyExc_IndexError;
-    if (error.kind() == ErrorKind::Type) type = PyExc_TypeError;
-    if (error.kind() == ErrorKind::Value) type = PyExc_ValueError;
-    if (error.kind() == ErrorKind::Syntax) type = PyExc_SyntaxError;
-    PyErr_SetString(type, error.what());
+    // A file's bytes may be in the message.
+    const std::string_view text = error.what();
+    PyErr_SetObject(exception_type(error.kind()), nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
   }
 }
 
@@ -103,13 +127,28 @@ void bind_graph(nb::module_& m) {
            [](Graph& self, std::string name) { return add_parameter(self, std::move(name), {Annotation::Kind::Int}); })
       .def("add_value", [](Graph& self, std::string name) { return add_parameter(self, std::move(name), {}); })
       .def("add_node",
-           [](Graph& self, std::string name, const nb::list& args, const nb::dict& kwargs) {
-             Node node{std::move(name), std::get<std::vector<Operand>>(operand_of(args).value)};
-             for (const auto [key, value] : kwargs)
-               node.kwargs.emplace_back(nb::cast<std::string>(key), operand_of(value));
+           [](Graph& self, std::string name, const nb::list& args, const nb::dict& kwargs, std::string source, std::optional<Register> result) {
+             Node node{.name = std::move(name), .args = std::get<std::vector<Operand>>(operand_of(args).value), .result = result ? result->id : -1, .source = std::move(source)};
+             for (const auto [key, value] : kwargs) node.kwargs.emplace_back(nb::cast<std::string>(key), operand_of(value));
              return self.add(std::move(node));
+           }, nb::arg("name"), nb::arg("args"), nb::arg("kwargs"), nb::arg("source") = "", nb::arg("result").none() = nb::none())
+      .def("add_control", [](Graph& self, std::string_view kind, const nb::list& args) {
+             self.add_control(control_named(kind), std::get<std::vector<Operand>>(operand_of(args).value));
            })
-      .def("set_result", [](Graph& self, const nb::list& result) { self.result = operand_of(result); });
+      .def("set_result", [](Graph& self, const nb::list& result) { self.result = operand_of(result); })
+      .def_ro("name", &Graph::name)
+      .def("parameter_names", [](const Graph& self) {
+             std::vector<std::string> names;
+             for (const Parameter& parameter : self.parameters) names.push_back(parameter.name);
+             return names;
+           })
+      .def("top_level_nodes", &top_level_nodes)
+      .def("prefix", &prefix_of)
+      .def("describe_node", [](const Graph& self, size_t index) { return std::vector{self.nodes.at(index).name, self.nodes.at(index).source}; })
+      .def("hosted", [](Graph self) {
+             for (Node& node : self.nodes) node.op = node.name.starts_with("aten.") ? nullptr : node.op;
+             return self;
+           });
 }
 
 }  // namespace
@@ -117,15 +156,16 @@ void bind_graph(nb::module_& m) {
 NB_MODULE(_core, m) {
   nb::set_leak_warnings(false);  // Dynamo's caches hold compiled functions past the interpreter's shutdown
   nb::register_exception_translator(translate_error);
-  TorchHost::instance();
+  TorchHost::instance(Mode::Captured);
   bind_graph(m);
-  nb::class_<Function>(m, "Function", nb::is_weak_referenceable())
+
+  nb::class_<HostedFunction>(m, "Function", nb::is_weak_referenceable())
       .def("__init__",
-           [](Function* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float) {
-             new (self) Function(
-                 graph,
-                 {.tier = tier_named(tier), .fallback = fallback, .default_float = dtype_of(default_float).value()});
+           [](HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float, bool direct) {
+             new (self) HostedFunction(graph, {.tier = tier_named(tier), .fallback = fallback, .default_float = dtype_of(default_float).value()},
+                 direct ? Mode::Direct : Mode::Captured);
            })
+      .def("first_runs", [](const HostedFunction& self) { return self.first_runs(); })
       .def("__call__", &call);
   m.def("op_signatures", [] {
     std::map<std::string, std::string> signatures;

@@ -5,8 +5,13 @@
 #include <algorithm>
 #include <optional>
 
+#include "runtime/python/python_object.h"
+
 namespace tiercel::python {
 namespace {
+
+// A tuple nested deeper than this is left to Python.
+constexpr int kDeepestTuple = 200;
 
 // Made and destroyed with the GIL held: frames outlive the stretches that release it.
 struct TorchTensor : TensorData {
@@ -32,22 +37,28 @@ std::optional<DType> dtype_of(const dlpack::Tensor& tensor) {
   }
 }
 
-nb::object tuple_of(const Dims& dims) {
-  nb::object tuple = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(dims.size())));
+template <typename Items, typename Convert>
+nb::object tuple_of(const Items& items, const Convert& convert) {
+  nb::object tuple = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(items.size())));
   if (!tuple) throw nb::python_error();
   Py_ssize_t place = 0;
-  for (const int64_t dim : dims) PyTuple_SET_ITEM(tuple.ptr(), place++, nb::int_(dim).release().ptr());
+  for (const auto& item : items) PyTuple_SET_ITEM(tuple.ptr(), place++, convert(item).release().ptr());
   return tuple;
+}
+
+nb::object tuple_of(const Dims& dims) {
+  return tuple_of(dims, [](int64_t dim) { return nb::int_(dim); });
 }
 
 }  // namespace
 
-TorchHost& TorchHost::instance() {
-  static auto* const host = new TorchHost;  // never destroyed: its objects must not outlive Python
-  return *host;
+TorchHost& TorchHost::instance(Mode mode) {
+  // Never destroyed: their objects must not outlive Python.
+  static const std::array kHosts = {new TorchHost(Mode::Captured), new TorchHost(Mode::Direct)};
+  return *kHosts[static_cast<size_t>(mode)];
 }
 
-TorchHost::TorchHost() : torch_(nb::module_::import_("torch")) {
+TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torch")) {
   const nb::object helpers = nb::module_::import_("tiercel._host");
   tensor_type_ = torch_.attr("Tensor");
   parameter_type_ = torch_.attr("nn").attr("Parameter");
@@ -55,7 +66,12 @@ TorchHost::TorchHost() : torch_(nb::module_::import_("torch")) {
   thread_count_ = torch_.attr("get_num_threads");
   empty_strided_ = helpers.attr("empty_strided");
   view_ = helpers.attr("view");
-  run_op_ = helpers.attr("run_op");
+  restride_ = helpers.attr("restride");
+  run_op_ = helpers.attr(mode == Mode::Captured ? "run_captured_op" : "run_direct_op");
+  size_type_ = torch_.attr("Size");
+  is_readable_ = helpers.attr("is_readable");
+  is_opaque_ = helpers.attr("is_opaque");
+  from_numpy_ = helpers.attr("from_numpy");
   keyword_of_ = helpers.attr("keyword_of");
   from_keyword_ = helpers.attr("from_keyword");
   for (size_t i = 0; i < dtypes_.size(); ++i)
@@ -66,21 +82,25 @@ TorchHost::TorchHost() : torch_(nb::module_::import_("torch")) {
   if (!exchange_ || exchange_->major != 1 || !exchange_->describe) fail("Tiercel needs PyTorch 2.11 or later");
 }
 
-Tensor TorchHost::import_tensor(nb::handle object) const {
+bool TorchHost::describe(nb::handle object, TensorData& tensor) const {
   dlpack::Tensor described{};
   if (exchange_->describe(object.ptr(), &described) != 0) {
     PyErr_Clear();
-    return nullptr;
+    return false;
   }
   const std::optional<DType> dtype = dtype_of(described);
-  if (!dtype || described.device_type != dlpack::kCpu) return nullptr;
+  if (!dtype || described.device_type != dlpack::kCpu) return false;
+  tensor.data = static_cast<std::byte*>(described.data) + described.byte_offset;
+  tensor.dtype = *dtype;
+  tensor.sizes.assign(described.sizes, described.sizes + described.rank);
+  tensor.strides.assign(described.strides, described.strides + described.rank);
+  return described.data || tensor.numel() == 0;
+}
+
+Tensor TorchHost::import_tensor(nb::handle object) const {
   auto tensor = std::make_shared<TorchTensor>();
-  tensor->data = static_cast<std::byte*>(described.data) + described.byte_offset;
-  tensor->dtype = *dtype;
-  tensor->sizes.assign(described.sizes, described.sizes + described.rank);
-  tensor->strides.assign(described.strides, described.strides + described.rank);
   tensor->object = nb::borrow(object);
-  return described.data || tensor->numel() == 0 ? tensor : nullptr;
+  return describe(object, *tensor) ? tensor : nullptr;
 }
 
 Tensor TorchHost::import_own(const nb::object& object) const {
@@ -89,29 +109,43 @@ Tensor TorchHost::import_own(const nb::object& object) const {
   return tensor;
 }
 
-Value TorchHost::from_python(nb::handle object, Origin origin) const {
+Value TorchHost::from_python(nb::handle object, bool is_guarded, int depth) const {
+  const bool is_direct = mode_ == Mode::Direct;
   if (object.type().is(tensor_type_) || object.type().is(parameter_type_)) {
-    const bool is_lazy = origin == Origin::Result && nb::cast<bool>(object.attr("is_neg")());
-    if (Tensor tensor = is_lazy ? nullptr : import_tensor(object)) return {std::move(tensor)};
+    const bool readable = is_direct ? is_readable_(object).is(Py_True) : is_guarded || object.attr("is_neg")().is(Py_False);
+    if (Tensor tensor = readable ? import_tensor(object) : nullptr) return {std::move(tensor)};
   }
-  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return {literal_from_python(object)};
-  Value::List items;
-  for (const nb::handle item : object) items.push_back(from_python(item, origin));
-  return {std::move(items)};
+  const bool is_tuple = is_direct ? PyTuple_CheckExact(object.ptr()) || object.type().is(size_type_)
+                                  : PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
+  if (is_tuple && depth < kDeepestTuple) {
+    Value::List items;
+    for (const nb::handle item : object) items.push_back(from_python(item, is_guarded, depth + 1));
+    return {std::move(items)};
+  }
+  if (PySlice_Check(object.ptr())) {
+    const auto part = [&](const char* name) { return from_python(object.attr(name)); };
+    return {Value::List{{Keyword{kSlice}}, part("start"), part("stop"), part("step")}};
+  }
+  const bool is_container = PyList_CheckExact(object.ptr()) || PyDict_CheckExact(object.ptr());
+  if (std::optional<Literal> literal = is_container ? std::nullopt : literal_from_python(object)) return {std::move(*literal)};
+  if (is_direct && (is_container || is_opaque_(object).is(Py_False))) return {std::make_shared<PythonObject>(object, *this)};
+  if (const nb::object converted = is_direct ? from_numpy_(object) : nb::none(); !converted.is_none()) return from_python(converted);
+  return {Opaque{std::shared_ptr<void>(object.inc_ref().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); })}};
 }
 
-Literal TorchHost::literal_from_python(nb::handle object) const {
+std::optional<Literal> TorchHost::literal_from_python(nb::handle object) const {
+  // To a direct call a subclass, such as an enum, must stay itself.
+  const auto is = [&](PyTypeObject& type) { return mode_ == Mode::Direct ? Py_IS_TYPE(object.ptr(), &type) : PyObject_TypeCheck(object.ptr(), &type); };
   if (object.is_none()) return None{};
   if (PyBool_Check(object.ptr())) return object.is(Py_True);
-  if (int64_t integer = 0; PyLong_Check(object.ptr()) && nb::try_cast(object, integer)) return integer;
-  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
-  if (PyUnicode_Check(object.ptr())) return nb::cast<std::string>(object);
+  if (int64_t integer = 0; is(PyLong_Type) && nb::try_cast(object, integer)) return integer;
+  if (is(PyFloat_Type)) return PyFloat_AS_DOUBLE(object.ptr());
+  if (is(PyUnicode_Type)) return nb::cast<std::string>(object);
   const auto* dtype = std::ranges::find_if(dtypes_, [&](const nb::object& known) { return known.is(object); });
   if (dtype != dtypes_.end()) return static_cast<DType>(dtype - dtypes_.begin());
   if (const nb::object keyword = keyword_of_(object); !keyword.is_none())
     return Keyword{nb::cast<std::string>(keyword)};
-  return Opaque{
-      std::shared_ptr<void>(object.inc_ref().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); })};
+  return std::nullopt;
 }
 
 nb::object TorchHost::literal_to_python(const Literal& literal) const {
@@ -129,9 +163,11 @@ nb::object TorchHost::literal_to_python(const Literal& literal) const {
 nb::object TorchHost::to_python(const Value& value) const {
   if (const Tensor* tensor = value.tensor()) return object_of(*tensor);
   if (const Literal* literal = value.literal()) return literal_to_python(*literal);
-  nb::list items;
-  for (const Value& item : *value.list()) items.append(to_python(item));
-  return items;
+  if (const Object* object = value.object()) return static_cast<const PythonObject*>(object)->object();
+  const Value::List& items = *value.list();
+  const auto* keyword = items.size() == 4 ? std::get_if<Keyword>(items.front().literal()) : nullptr;
+  if (keyword && keyword->name == kSlice) return nb::steal(PySlice_New(to_python(items[1]).ptr(), to_python(items[2]).ptr(), to_python(items[3]).ptr()));
+  return tuple_of(items, [&](const Value& item) { return to_python(item); });
 }
 
 Tensor TorchHost::allocate(DType dtype, const Dims& sizes, const Dims& strides) {
@@ -144,10 +180,28 @@ Tensor TorchHost::view(const Tensor& base, const Dims& sizes, const Dims& stride
 
 void TorchHost::note_write(const Tensor& tensor) { bump_versions_(nb::make_tuple(object_of(tensor))); }
 
-Value TorchHost::run_op(const Node& node, const Value::List& args, const Keywords& kwargs, const Error& /*refusal*/) {
+void TorchHost::restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) {
+  restride_(object_of(tensor), tuple_of(sizes), tuple_of(strides), offset);
+}
+
+bool TorchHost::refresh(TensorData& tensor) {
+  const TensorData before = tensor;
+  if (!describe(static_cast<TorchTensor&>(tensor).object, tensor)) fail("an op has left a tensor whose memory cannot be read");
+  return tensor.data != before.data || tensor.sizes != before.sizes || tensor.strides != before.strides;
+}
+
+std::shared_ptr<Object> TorchHost::make(ObjectKind kind) {
+  return std::make_shared<PythonObject>(kind == ObjectKind::List ? nb::object(nb::list()) : nb::dict(), *this);
+}
+
+Value TorchHost::run_op(const Node& node, const Value::List& args, const Keywords& kwargs) {
   nb::dict named;
   for (const auto& [name, value] : kwargs) named[name.c_str()] = to_python(value);
-  return from_python(run_op_(node.name, to_python({args}), named), Origin::Result);
+  return from_python(run_op_(node.name, node.source, to_python({args}), named));
+}
+
+void TorchHost::poll() {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 int TorchHost::threads() { return nb::cast<int>(thread_count_()); }

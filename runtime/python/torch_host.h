@@ -14,33 +14,42 @@ namespace nb = nanobind;
 
 class TorchHost : public Host {
  public:
-  // Dynamo has already guarded that a graph's arguments have no lazy negation; an op's results may have.
-  enum class Origin { Argument, Result };
+  // A Captured graph has come through Dynamo, which has unpacked its objects and settled autograd and autocast. A
+  // Direct one gets whatever its caller passes.
+  enum class Mode { Captured, Direct };
 
-  static TorchHost& instance();
+  static TorchHost& instance(Mode mode);
 
-  Value from_python(nb::handle object, Origin origin) const;
+  // Dynamo has already guarded that a graph's arguments have no lazy negation.
+  Value from_python(nb::handle object, bool is_guarded = false, int depth = 0) const;
   nb::object to_python(const Value& value) const;
 
   Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides) override;
   Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached) override;
   void note_write(const Tensor& tensor) override;
-  Value run_op(const Node& node, const Value::List& args, const Keywords& kwargs, const Error& refusal) override;
+  void restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) override;
+  bool refresh(TensorData& tensor) override;
+  std::shared_ptr<Object> make(ObjectKind kind) override;
+  bool has_ops() const override { return true; }
+  Value run_op(const Node& node, const Value::List& args, const Keywords& kwargs) override;
+  void poll() override;
   int threads() override;
   void run_detached(const std::function<void()>& work) override;
   void warn(const std::string& message) override;
 
  private:
-  TorchHost();
+  explicit TorchHost(Mode mode);
 
-  // Null if Tiercel cannot read it.
+  // False if Tiercel cannot read it.
+  bool describe(nb::handle object, TensorData& tensor) const;
   Tensor import_tensor(nb::handle object) const;
   Tensor import_own(const nb::object& object) const;
-  Literal literal_from_python(nb::handle object) const;
+  std::optional<Literal> literal_from_python(nb::handle object) const;
   nb::object literal_to_python(const Literal& literal) const;
 
-  nb::object torch_, tensor_type_, parameter_type_, empty_strided_, bump_versions_, thread_count_;
-  nb::object view_, run_op_, keyword_of_, from_keyword_;
+  Mode mode_;
+  nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, bump_versions_, thread_count_;
+  nb::object view_, restride_, run_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_, is_opaque_;
   std::array<nb::object, static_cast<size_t>(DType::Float64) + 1> dtypes_;
   const dlpack::ExchangeTable* exchange_;
 };

@@ -17,9 +17,9 @@ TEST(Fusion, EachOfTheseIsOneKernelWithNoIntermediateInMemory) {
            "return (x * 0.125).masked_fill(x > 3, -inf).softmax(-1)",
            "return layer_norm(x + x.sin(), [32], w, w)",
            "return (x - w).abs().sum(2).sqrt()",
-           "return avg_pool2d(x * w, [3, 3], [2, 2], [1, 1]).relu()",
+           "return (avg_pool2d(x, [3, 3], [2, 2], [1, 1]) * w[:16]).relu()",
            "return cat([x * 2, x + 1], 1).exp()",
-           "return x.exp(), x.sum(2)",
+           "return x.amax(2), x.sum(2)",
        }) {
     const CompiledTrace plan = compiled(body);
     EXPECT_EQ(plan.steps.size(), 1) << body;

@@ -34,14 +34,14 @@ TEST(Function, TheNumberInAWrittenInputIsReadAfterTheWrite) {
 TEST(Function, AnErrorNamesTheOpAndTheCause) {
   Function f(parse("def f(a, b):\n    return add(a, b)"));
   EXPECT_EQ(error_of([&] { f({tensor({2, 3}), tensor({4})}); }),
-            "aten.add.Tensor: sizes [2, 3] and [4] do not broadcast: they differ at dimension 1");
+            "line 2: aten.add.Tensor: sizes [2, 3] and [4] do not broadcast: they differ at dimension 1");
   EXPECT_EQ(error_of([&] { f({tensor({2})}); }), "f takes 2 arguments, but got 1");
   EXPECT_THAT(elements_of(f({tensor({1}, {1}), tensor({1}, {2})})), ElementsAre(3));
 }
 
 TEST(Function, WithNoHostAMissingOpIsAnError) {
   Function f(parse("def f(x):\n    return aten.linalg_matrix_exp.default(x)"));
-  EXPECT_EQ(error_of([&] { f({tensor({2, 2})}); }), "aten.linalg_matrix_exp.default: Tiercel does not have this op");
+  EXPECT_EQ(error_of([&] { f({tensor({2, 2})}); }), "line 2: aten.linalg_matrix_exp.default: Tiercel does not have this op");
 }
 
 TEST(Function, ManyThreadsMayCallItWhileItIsPromoted) {

@@ -3,8 +3,9 @@
 from typing import Any
 
 from tiercel import _core
+from tiercel._load import load
 
-__all__ = ["stats", "wait"]
+__all__ = ["load", "stats", "wait"]
 
 
 def stats() -> dict[str, Any]:

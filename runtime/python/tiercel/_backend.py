@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,9 @@ import torch
 from torch.fx import GraphModule
 
 from tiercel import _core
+from tiercel._check import checked
 from tiercel._eligibility import NeedsPyTorch, require_eligible
+from tiercel._hooks import guard_empty_hooks
 from tiercel._options import Options, parse_options
 from tiercel._tracer import translate
 
@@ -27,6 +30,7 @@ def backend(
 ) -> Compiled:
     settings = parse_options(mode, options)
     name = f"graph_{next(_graph_numbers)}"
+    guard_empty_hooks()
     try:
         require_eligible(module, example_inputs)
         return _native(name, module, example_inputs, settings)
@@ -37,8 +41,14 @@ def backend(
 
 
 def _native(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
-    graph, constants, final_grad_mode = translate(name, module, example_inputs)
-    function = _core.Function(graph, settings.highest_tier, settings.fallback, torch.get_default_dtype())
+    translation = translate(name, module, example_inputs)
+    constants, final_grad_mode = translation.constants, translation.final_grad_mode
+    native = _core.Function(translation.graph, settings.highest_tier, settings.fallback, torch.get_default_dtype(), False)
+    function: Compiled = native
+    if settings.check and translation.has_effects:
+        warnings.warn(f"Tiercel does not check {name}, because running it in eager too would repeat its effects", stacklevel=2)
+    elif settings.check:
+        function = checked(native, translation, module.forward, settings)
     if not constants and final_grad_mode is None:
         return function
 

@@ -1,8 +1,13 @@
 """What the engine asks of PyTorch while a graph runs."""
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Callable
+import numbers
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -18,7 +23,46 @@ _KEYWORDS: dict[str, object] = {
     "channels_last_3d": torch.channels_last_3d,
     "strided": torch.strided,
     "cpu": torch.device("cpu"),
+    "Ellipsis": ...,
 }
+
+
+def _unpack(items: Any, count: int) -> tuple[Any, ...]:
+    values = tuple(items)
+    if len(values) != count:
+        raise ValueError(f"expected {count} values to unpack, but got {len(values)}")
+    return values
+
+
+def _check(holds: bool, message: object) -> None:
+    if not holds:
+        raise AssertionError(message)
+
+
+# The text form's own ops, and those whose Python namesakes return an iterator or take other arguments.
+_LANGUAGE_OPS: dict[str, Callable[..., Any]] = {
+    "builtins.assign": lambda value: value,
+    "builtins.check": _check,
+    "builtins.enumerate": lambda *args, **kwargs: tuple(enumerate(*args, **kwargs)),
+    "builtins.iterable": list,
+    "builtins.precedes": lambda index, stop, step: bool(range(index, stop, step)),
+    "builtins.range": lambda bounds: tuple(range(*bounds)),
+    "builtins.reversed": lambda items: tuple(reversed(items)),
+    "builtins.unpack": _unpack,
+    "builtins.zip": lambda columns: tuple(zip(*columns, strict=False)),
+    "method.pop": lambda container, args: container.pop(*args),
+    "aten.sym_size.default": lambda tensor: tensor.shape,
+    "aten.sym_stride.default": lambda tensor: tensor.stride(),
+}
+
+
+class _Arrays(threading.local):
+    """For the direct call that this thread is in: each NumPy array met, and the tensor over its memory."""
+
+    met: dict[int, tuple[Any, torch.Tensor]]
+
+
+arrays = _Arrays()
 
 
 def keyword_of(value: object) -> str | None:
@@ -29,26 +73,78 @@ def from_keyword(name: str) -> object:
     return _KEYWORDS[name]
 
 
-def view(
-    base: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int, detached: bool
-) -> torch.Tensor:
+def is_readable(tensor: torch.Tensor) -> bool:
+    """Whether a kernel may take the tensor's memory for all that there is to it."""
+    return not (tensor.is_neg() or (tensor.requires_grad and torch.is_grad_enabled()))
+
+
+def _is_numpy(value: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
+
+
+def is_opaque(value: object) -> bool:
+    """Whether it is a kind of number or array, which is computed with and not looked into."""
+    return isinstance(value, torch.Tensor | numbers.Number | str) or _is_numpy(value)
+
+
+def from_numpy(value: Any) -> Any:
+    """Return a NumPy array as a tensor, a NumPy scalar as a number, and None for anything else."""
+    if not _is_numpy(value):
+        return None
+    if not isinstance(value, sys.modules["numpy"].ndarray):
+        return value.item() if value.dtype.kind in "biuf" and value.itemsize <= 8 else None
+    if id(value) not in arrays.met:
+        shareable = value.flags.writeable and value.flags.aligned and value.dtype.isnative
+        if shareable and all(step >= 0 and step % value.itemsize == 0 for step in value.strides):
+            tensor = torch.from_numpy(value)
+        else:
+            with warnings.catch_warnings(action="ignore"):
+                tensor = torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
+        arrays.met[id(value)] = value, tensor
+    return arrays.met[id(value)][1]
+
+
+def view(base: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int, detached: bool) -> torch.Tensor:
     return (base.detach() if detached else base).as_strided(sizes, strides, base.storage_offset() + offset)
 
 
+def restride(tensor: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int) -> None:
+    with torch.no_grad():
+        tensor.as_strided_(sizes, strides, tensor.storage_offset() + offset)
+
+
 @functools.cache
-def _resolve(name: str) -> Callable[..., Any]:
+def _resolve(name: str, any_overload: bool) -> Callable[..., Any]:
     namespace, *path = name.split(".")
+    if name in _LANGUAGE_OPS:
+        return _LANGUAGE_OPS[name]
+    if namespace == "method":
+        return lambda receiver, *args: getattr(receiver, path[0])(*args)
     root = getattr(torch.ops, namespace) if len(path) == 2 else importlib.import_module(namespace)
-    function: Callable[..., Any] = functools.reduce(getattr, path, root)
+    function: Callable[..., Any] = functools.reduce(getattr, path[:1] if any_overload else path, root)
     return function
 
 
-def run_op(name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """Run one op. Autocast's conversions are already in the graph, and no gradient is needed."""
+@contextlib.contextmanager
+def _naming(name: str, source: str) -> Iterator[None]:
     try:
-        with torch._C._AutoDispatchBelowAutograd(), torch._C._DisableAutocast():
-            return _resolve(name)(*args, **kwargs)
+        yield
     except Exception as error:
-        if len(error.args) == 1 and isinstance(error.args[0], str):
-            error.args = (f"{name}: {error.args[0]}",)
+        if isinstance(error, KeyError) or len(error.args) != 1 or not isinstance(error.args[0], str):
+            error.add_note(f"in {name}, at {source}")
+        else:
+            error.args = (": ".join(filter(None, (source, name, error.args[0]))),)
         raise
+
+
+def run_captured_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Autocast's conversions are already in the graph, and no gradient is needed."""
+    with _naming(name, source), torch._C._AutoDispatchBelowAutograd(), torch._C._DisableAutocast():
+        return _resolve(name, False)(*args, **kwargs)
+
+
+def run_direct_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The parser chose an overload without knowing the arguments' types, so PyTorch chooses again."""
+    with _naming(name, source), torch._C._DisableAutocast():
+        return _resolve(name, True)(*args, **kwargs)

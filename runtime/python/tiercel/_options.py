@@ -17,11 +17,12 @@ class Options:
     tier: str = "auto"
     freeze: bool = False
     fallback: bool = True
+    check: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.tier, str) or self.tier not in _HIGHEST_TIER:
             raise ValueError(f"Tiercel's tier must be one of {', '.join(_HIGHEST_TIER)}, but is {self.tier!r}")
-        for name in ("freeze", "fallback"):
+        for name in ("freeze", "fallback", "check"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"Tiercel's {name} must be True or False, but is {getattr(self, name)!r}")
 

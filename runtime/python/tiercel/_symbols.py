@@ -51,6 +51,12 @@ class Symbols:
         self._by_expression: dict[sympy.Basic, Any] = {}
         self._sources: dict[sympy.Basic, tuple[str, Any, int]] = {}
 
+    def copy(self) -> "Symbols":
+        twin = Symbols(self._emit)
+        twin._by_node, twin._by_expression = dict(self._by_node), dict(self._by_expression)
+        twin._sources = dict(self._sources)
+        return twin
+
     def bind(self, number: Any, value: Any) -> None:
         self._by_node[id(number.node)] = number.node, value
         self._by_expression.setdefault(number.node.expr, value)

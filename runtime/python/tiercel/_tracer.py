@@ -4,21 +4,26 @@ Views, in-place ops and autocast's conversions stay as eager would run them: the
 """
 
 import contextlib
-import dataclasses
 import operator
+import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch._guards import TracingContext, detect_fake_mode
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._higher_order_ops.effects import has_effects
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import rebind_unbacked
 from torch.fx.node import map_arg
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
 
-from tiercel import _core
+from tiercel import _control_flow, _core
 from tiercel._eligibility import NeedsPyTorch
-from tiercel._symbols import SYMBOLIC, Symbols
+from tiercel._program import Program
+from tiercel._symbols import SYMBOLIC
 
 aten = torch.ops.aten
 
@@ -31,46 +36,44 @@ _METADATA = {
     *("sym_size", "sym_stride", "sym_numel", "sym_storage_offset"),
     *("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size"),
 }
-# These may move a storage that other values still point into.
+# These reach parts of a storage that no tensor spans.
 _REALLOCATING = {"resize_", "resize_as_", "set_", "resize_storage_bytes_"}
 # Calls that do their work without an op, and that tracing sees the whole effect of.
 _STATE_CHANGES = {"_set_grad_enabled", "_exit_autocast", "_exit_inference_mode", "_check", "_check_is_size", "setitem"}
 _INLINED = {"invoke_subgraph": 2, "tag_activation_checkpoint": 1, "wrap": 1}  # where the operands start
+_FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 
 class Translation(NamedTuple):
     graph: _core.Graph
     constants: list[torch.Tensor]  # Further arguments, after the caller's.
     final_grad_mode: bool | None  # If the graph leaves it changed.
-
-
-@dataclasses.dataclass(eq=False)
-class _Value:
-    """A value of the graph. It gets its register at the end, when all parameters are known."""
-
-    op: str = ""
-    args: Sequence[Any] = ()
-    kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
-    register: _core.Register | None = None
+    written: list[bool]  # For each argument, whether the graph may write to it.
+    has_effects: bool  # Whether running it twice would be noticed outside its arguments.
 
 
 def translate(name: str, module: GraphModule, example_inputs: Sequence[Any]) -> Translation:
     fake_mode = detect_fake_mode(example_inputs) or FakeTensorMode()
     grad_mode = torch.is_grad_enabled()
-    tracer = _Tracer(name, fake_mode)
+    program = Program(name)
+    tracer = _Tracer(program, fake_mode)
     placeholders = module.graph.find_nodes(op="placeholder")
     try:
         inputs = [tracer.add_input(node, value) for node, value in zip(placeholders, example_inputs, strict=True)]
         with _restoring_modes(), torch._C._AutoDispatchBelowAutograd(), fake_mode, tracer:
             result = tracer.run(module, inputs)
             final_grad_mode = torch.is_grad_enabled()
-        graph = tracer.finish(result)
+        graph = program.finish(result)
     except NeedsPyTorch:
         raise
     except Exception as error:
         # Dynamo has already run these ops on fake tensors, so the program is not at fault.
         raise NeedsPyTorch(f"tracing it failed with {type(error).__name__}: {error}") from error
-    return Translation(graph, tracer.constants, None if final_grad_mode == grad_mode else final_grad_mode)
+    written = [isinstance(x, torch.Tensor) and x.untyped_storage()._cdata in tracer.written for x in inputs]
+    written += [True] * len(program.constants)
+    changed_mode = None if final_grad_mode == grad_mode else final_grad_mode
+    return Translation(graph, program.constants, changed_mode, written, tracer.has_effects)
 
 
 @contextlib.contextmanager
@@ -83,22 +86,21 @@ def _restoring_modes() -> Iterator[None]:
         yield
 
 
-def _with_registers(operand: Any) -> Any:
-    if isinstance(operand, list | tuple):
-        return [_with_registers(item) for item in operand]
-    return operand.register if isinstance(operand, _Value) else operand
+def _source_of(node: Node) -> str:
+    """The innermost line of the node's stack that is not PyTorch's own."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    for file, line, code in [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)][-1:] or frames[-1:]:
+        return f"{file}:{line} ({code})" if code else f"{file}:{line}"
+    return ""
 
 
 class _Tracer(TorchDispatchMode):
-    def __init__(self, name: str, fake_mode: FakeTensorMode) -> None:
+    def __init__(self, program: Program, fake_mode: FakeTensorMode) -> None:
         super().__init__()
-        self.constants: list[torch.Tensor] = []
+        self.written: set[int] = set()  # Storages.
+        self.has_effects = False
+        self._program = program
         self._fake_mode = fake_mode
-        self._graph = _core.Graph(name)
-        self._nodes: list[_Value] = []
-        self._symbols = Symbols(self._emit)
-        self._tensors: dict[int, tuple[torch.Tensor, _Value]] = {}  # Holds each tensor, so that its id stays its own.
-        self._parameter_names: set[str] = set()
         self._dispatches = 0
 
     @classmethod
@@ -106,25 +108,11 @@ class _Tracer(TorchDispatchMode):
         return False  # Dynamo is off inside a backend, and disabling it again would cost time on every op.
 
     def add_input(self, node: Node, example: Any) -> Any:
-        if isinstance(example, torch.Tensor):
-            fake = self._fake(example)
-            dims = [str(size) if isinstance(size, torch.SymInt) else size for size in fake.shape]
-            names = [
-                dim if isinstance(dim, int) or dim.isidentifier() else f"{node.name}_{i}" for i, dim in enumerate(dims)
-            ]
-            self._bind(fake, _Value(register=self._graph.add_tensor(self._distinct(node.name), fake.dtype, names)))
-            return fake
-        if isinstance(example, torch.SymInt):
-            # It shares its symbol with the sizes that have its name.
-            label = str(example) if str(example).isidentifier() else node.name
-            self._bind(example, _Value(register=self._graph.add_int(self._distinct(label))))
-        elif isinstance(example, SYMBOLIC):
-            self._bind(example, _Value(register=self._graph.add_value(self._distinct(node.name))))
-        elif isinstance(example, int | float):
-            self._graph.add_value(self._distinct(node.name))  # Dynamo has specialised it.
-        else:
+        if not isinstance(example, (torch.Tensor, int, float, *SYMBOLIC)):
             raise NeedsPyTorch(f"an input is a {type(example).__name__}")
-        return example
+        fake = self._fake(example) if isinstance(example, torch.Tensor) else example
+        self._program.add_parameter(node.name, fake)
+        return fake
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         values: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
@@ -139,19 +127,14 @@ class _Tracer(TorchDispatchMode):
             elif node.op == "call_module":
                 raise NeedsPyTorch(f"it calls the module {node.target}, which Dynamo did not trace")
             else:
+                self._program.source = _source_of(node) or self._program.source
                 values[node] = self._call(node, args, kwargs)
+                # What Dynamo learnt about a size read from data then holds for this run's symbol too.
+                rebind_unbacked(self._fake_mode.shape_env, node, values[node])
         raise NeedsPyTorch("it has no output")
 
-    def finish(self, result: Sequence[Any]) -> _core.Graph:
-        returned = self._operand(list(result))
-        for node in self._nodes:
-            kwargs = {key: _with_registers(value) for key, value in node.kwargs.items()}
-            node.register = self._graph.add_node(node.op, _with_registers(node.args), kwargs)
-        self._graph.set_result(_with_registers(returned))
-        return self._graph
-
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        kwargs, program = kwargs or {}, self._program
         self._dispatches += 1
         if func.namespace == "prim" or (func.namespace == "aten" and func._opname in _METADATA):
             return func(*args, **kwargs)
@@ -164,17 +147,26 @@ class _Tracer(TorchDispatchMode):
         if name not in _NATIVE and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
             with self:  # The C++ kernel, because Python's decompositions change what aliases what.
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
-        value = self._emit(name, *self._operand(args), **{key: self._operand(arg) for key, arg in kwargs.items()})
+        value = program.emit(name, *program.operand(args), **{key: program.operand(arg) for key, arg in kwargs.items()})
+        self._note_effects(func, args, kwargs)
         result = func(*args, **kwargs)
-        self._bind(result, value)
+        program.bind(result, value)
         return result
+
+    def _note_effects(self, func: Any, args: Any, kwargs: Any) -> None:
+        self.has_effects |= "c10d" in func.namespace or (func.namespace != "aten" and has_effects(func))
+        if not func._schema.is_mutable and "_norm" not in func._opname:
+            return
+        for place, formal in enumerate(func._schema.arguments):
+            # The schemas of the norms do not own up to their statistics.
+            if formal.is_write or formal.name.startswith("running_"):
+                given = tree_leaves(args[place] if place < len(args) else kwargs.get(formal.name))
+                self.written.update(x.untyped_storage()._cdata for x in given if isinstance(x, torch.Tensor))
 
     def _call(self, node: Node, args: Any, kwargs: Any) -> Any:
         name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
         if isinstance(node.target, torch._ops.HigherOrderOperator):
-            if name not in _INLINED:
-                raise NeedsPyTorch(f"it uses {name}")
-            return self.run(args[0], args[_INLINED[name] :])
+            return self._call_higher_order(node.target, name, args, kwargs)
         dispatches = self._dispatches
         if isinstance(node.target, str):
             result = getattr(args[0], name)(*args[1:], **kwargs)
@@ -184,15 +176,25 @@ class _Tracer(TorchDispatchMode):
             raise NeedsPyTorch(f"it calls {name}, whose effect is not an op")
         op = f"{(getattr(node.target, '__module__', None) or '').lstrip('_')}.{name}"
         if isinstance(result, SYMBOLIC) and op in _NATIVE and all(isinstance(x, (*SYMBOLIC, int, float)) for x in args):
-            self._bind(result, self._emit(op, *self._operand(args)))
+            self._program.bind(result, self._program.emit(op, *self._program.operand(args)))
+        return result
+
+    def _call_higher_order(self, op: Any, name: str, args: Any, kwargs: Any) -> Any:
+        if name in _INLINED:
+            return self.run(args[0], args[_INLINED[name] :])
+        if name not in _control_flow.TRACERS:
+            raise NeedsPyTorch(f"it uses {name}")
+        with _disable_current_modes(), self._fake_mode:
+            result = op(*args, **kwargs)
+        _control_flow.TRACERS[name](self._program, self.run, args[:4], result)
         return result
 
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
-        with torch.utils._python_dispatch._disable_current_modes():
+        with _disable_current_modes():
             fake = self._fake_mode.from_tensor(value, static_shapes=True)
-        self._bind(fake, self._operand(value))
+        self._program.bind(fake, self._program.operand(value))
         return fake
 
     def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -200,40 +202,4 @@ class _Tracer(TorchDispatchMode):
         symbolic = context.tensor_to_context.get(tensor) if context else None
         if symbolic is None:
             return self._fake_mode.from_tensor(tensor, static_shapes=True)
-        return self._fake_mode.from_tensor(
-            tensor, symbolic_context=symbolic, source=symbolic.tensor_source, trace=False
-        )
-
-    def _distinct(self, name: str) -> str:
-        while name in self._parameter_names:
-            name += "_"
-        self._parameter_names.add(name)
-        return name
-
-    def _emit(self, op: str, /, *args: Any, **kwargs: Any) -> _Value:
-        self._nodes.append(_Value(op, args, kwargs))
-        return self._nodes[-1]
-
-    def _bind(self, result: Any, value: _Value) -> None:
-        if isinstance(result, torch.Tensor):
-            self._tensors[id(result)] = result, value
-            self._symbols.offer(result, value)
-        elif isinstance(result, SYMBOLIC):
-            self._symbols.bind(result, value)
-        elif isinstance(result, list | tuple):
-            for index, item in enumerate(result):
-                self._bind(item, self._emit("operator.getitem", value, index))
-
-    def _operand(self, arg: Any) -> Any:
-        if isinstance(arg, list | tuple):
-            return [self._operand(item) for item in arg]
-        if isinstance(arg, SYMBOLIC):
-            return self._symbols.value_of(arg)
-        if not isinstance(arg, torch.Tensor):
-            return arg
-        if id(arg) not in self._tensors:
-            if isinstance(arg, FakeTensor):
-                raise NeedsPyTorch("it makes a tensor without an op")
-            self.constants.append(arg)
-            self._bind(arg, _Value(register=self._graph.add_value(self._distinct(f"constant_{len(self.constants)}"))))
-        return self._tensors[id(arg)][1]
+        return self._fake_mode.from_tensor(tensor, symbolic_context=symbolic, source=symbolic.tensor_source, trace=False)

@@ -1,0 +1,35 @@
+// The importer's counterpart: says how to make real values of what leaves a segment.
+#pragma once
+
+#include <unordered_map>
+
+#include "runtime/recording.h"
+
+namespace tiercel {
+
+class Exporter {
+ public:
+  // Nothing may be imported from here on.
+  Exporter(const Builder& builder, const Importer& importer, ObjectModel& objects, Recording& recording)
+      : builder_(builder), importer_(importer), objects_(objects), recording_(recording) {}
+
+  LeavingValue leave(const Arg& arg);
+  // Adds the effects and the sizes of the outputs. Returns the trace nodes that are the outputs.
+  std::vector<int> finish() &&;
+
+ private:
+  LeavingValue leave(ObjectRef object);
+  LeavingTensor leave(const TensorRef& tensor);
+  Effect<LeavingValue> leave(const Effect<Arg>& effect);
+
+  const Builder& builder_;
+  const Importer& importer_;
+  ObjectModel& objects_;
+  Recording& recording_;
+  std::unordered_map<int, size_t> tensors_;  // by identity
+  std::vector<TensorRef> outputs_;           // one of each storage
+  std::vector<bool> allocated_as_;
+  std::vector<ObjectRef> made_;
+};
+
+}  // namespace tiercel
