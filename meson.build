@@ -12,6 +12,8 @@ add_project_arguments(
   '-ffp-contract=off',
   '-fno-math-errno',
   '-Wno-missing-field-initializers',
+  # GCC 12 says this of nearly every std::variant that is moved.
+  '-Wno-maybe-uninitialized',
   '-fvisibility=hidden',
   '-fvisibility-inlines-hidden',
   language: 'cpp',

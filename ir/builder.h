@@ -90,6 +90,7 @@ class Builder {
   // For the recorder.
   // The tensor itself, or what its metadata has been changed to.
   const TensorRef& current(const TensorRef& tensor) const;
+  bool inputs_overlap() const { return trace_.inputs_overlap; }
   bool has_restrided() const { return !restrided_.empty(); }
   // A store to an object, which must land even if a later check fails.
   void note_store() { has_stores_ = true; }

@@ -63,7 +63,8 @@ void Flow::find_lifetimes(const Graph& graph) {
     const int write = first_write[id];
     Span& lifetime = lifetimes_.emplace_back(Span{write, reads[id].empty() ? write : reads[id].back()});
     const bool always_written_first =
-        write < 0 || reads[id].empty() || (reads[id].front() > write && reads[id].back() <= blocks_[block_of_[write]].span.end);
+        write < 0 || reads[id].empty() ||
+        (reads[id].front() > write && reads[id].back() <= blocks_[block_of_[write]].span.end);
     for (const int read : reads[id]) {
       for (int block = block_of_[read]; block > 0; block = blocks_[block].parent) {
         const Span& span = blocks_[block].span;
@@ -72,7 +73,8 @@ void Flow::find_lifetimes(const Graph& graph) {
       }
     }
     // A write in a loop may be followed by iterations that skip it.
-    for (int block = write < 0 || always_written_first ? 0 : block_of_[write]; block > 0; block = blocks_[block].parent) {
+    for (int block = write < 0 || always_written_first ? 0 : block_of_[write]; block > 0;
+         block = blocks_[block].parent) {
       if (blocks_[block].loops) lifetime.begin = std::min(lifetime.begin, blocks_[block].span.begin - 1);
     }
   }
@@ -84,7 +86,8 @@ std::vector<int> top_level_nodes(const Graph& graph) {
   for (int i = 0; i < std::ssize(graph.nodes); ++i) {
     const Node::Kind kind = graph.nodes[i].kind;
     if (depth == 0) places.push_back(i);
-    depth += static_cast<int>(kind == Node::Kind::If || kind == Node::Kind::Loop) - static_cast<int>(kind == Node::Kind::End);
+    depth += static_cast<int>(kind == Node::Kind::If || kind == Node::Kind::Loop) -
+             static_cast<int>(kind == Node::Kind::End);
   }
   places.push_back(static_cast<int>(graph.nodes.size()));
   return places;
@@ -96,7 +99,8 @@ Graph prefix_of(const Graph& graph, int end) {
   for (int id = static_cast<int>(graph.parameters.size()); id < graph.register_count(); ++id) {
     if (flow.is_live(id, end)) live.push_back({Register{id}});
   }
-  return {graph.name, graph.parameters, graph.locals, {graph.nodes.begin(), graph.nodes.begin() + end}, {std::move(live)}};
+  return {
+      graph.name, graph.parameters, graph.locals, {graph.nodes.begin(), graph.nodes.begin() + end}, {std::move(live)}};
 }
 
 }  // namespace tiercel

@@ -64,7 +64,8 @@ void verify(const Graph& graph) {
     for_each_register(node, defined_for(node.name));
     if (node.kind != Node::Kind::Op) {
       const bool has_operand = node.kind == Node::Kind::If || node.kind == Node::Kind::Return;
-      if (node.args.size() != static_cast<size_t>(has_operand)) fail(ErrorKind::Value, "a branch has the wrong operands");
+      if (node.args.size() != static_cast<size_t>(has_operand))
+        fail(ErrorKind::Value, "a branch has the wrong operands");
       continue;
     }
     if (node.result < 0 || node.result >= graph.register_count()) fail(ErrorKind::Value, "{} has no result", node.name);

@@ -75,7 +75,8 @@ constexpr std::string_view kTruth = "operator.truth";
 void for_each_register(const Operand& operand, const std::function<void(int)>& visit);
 void for_each_register(const Node& node, const std::function<void(int)>& visit);
 
-// Raises unless names are distinct, blocks nest, what is read is assigned, and each known op's arguments fit its schema.
+// Raises unless names are distinct, blocks nest, what is read is assigned, and each known op's arguments fit its
+// schema.
 void verify(const Graph& graph);
 
 }  // namespace tiercel

@@ -80,9 +80,10 @@ std::vector<StridedWindow> strided_windows(const Trace& trace, int id) {
     Sizes strides;
     for (int dim = 0; dim < std::ssize(window.sizes); ++dim) strides.push_back(coefficient_of(address, dim).value());
     Sym offset = address - dot(loop_vars(window.sizes), strides);
-    windows.push_back({window.element->id, window.sizes, std::move(strides), std::move(offset)});
+    windows.push_back(
+        {window.element->id, window.element->storage, window.sizes, std::move(strides), std::move(offset)});
   }
-  windows.push_back({id, node.sizes, node.strides(), 0});
+  windows.push_back({id, node.dtype, node.sizes, node.strides(), 0});
   return windows;
 }
 

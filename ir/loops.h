@@ -27,6 +27,7 @@ Rewriter addressing(const Trace& trace);
 // A routine's operand, in the memory of a node.
 struct StridedWindow {
   int node;
+  DType dtype;
   Sizes sizes, strides;
   Sym offset;
 };

@@ -31,6 +31,8 @@ class State {
   // the segment ends here and the op is recorded again at the start of the next: so an op reads before it writes.
   virtual Arg read(const TensorRef& tensor) = 0;
   virtual Objects& objects() = 0;
+  // The bytes from the start of one storage to the start of another, if they are inputs that share memory.
+  virtual std::optional<Sym> distance(const TensorRef& from, const TensorRef& to) = 0;
 };
 
 }  // namespace tiercel

@@ -14,6 +14,8 @@ namespace {
 
 using Kind = TraceNode::Kind;
 
+constexpr std::array<std::string_view, 5> kRoutineNames = {"matmul", "convolution", "sort", "topk", "select"};
+
 std::string definition(const TraceNode& node) {
   const auto over = [&] { return fmt::format("{} over {}", to_string(node.body), to_string(node.extents)); };
   switch (node.kind) {
@@ -25,7 +27,7 @@ std::string definition(const TraceNode& node) {
     case Kind::Scan: return fmt::format("running {} along i{} of {}", name_of(node.combine), node.axis, over());
     case Kind::Scatter: return fmt::format("{} {} with {}", name_of(node.combine), to_string(node.target), over());
     case Kind::Call:
-      return fmt::format("{}({})", node.routine.kind == Routine::Kind::MatMul ? "matmul" : "convolution",
+      return fmt::format("{}({})", kRoutineNames[static_cast<size_t>(node.routine.kind)],
                          join(node.windows, [](const Window& window) { return to_string(window.element); }));
     case Kind::Check: return "check " + to_string(node.body);
   }

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from cases import GROUPS, Case
 
 import tiercel
+from cases import GROUPS, Case
 
 ROUNDS, SECONDS_PER_ROUND = 11, 0.06
 MakeCase = Callable[[], Case]

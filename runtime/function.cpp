@@ -41,7 +41,8 @@ Value resolve(const Graph& graph, const Operand& operand, std::span<const Value>
   }
   if (const auto* literal = std::get_if<Literal>(&operand.value)) return {*literal};
   Value::List items;
-  for (const Operand& item : std::get<std::vector<Operand>>(operand.value)) items.push_back(resolve(graph, item, frame));
+  for (const Operand& item : std::get<std::vector<Operand>>(operand.value))
+    items.push_back(resolve(graph, item, frame));
   return {std::move(items)};
 }
 
@@ -218,7 +219,8 @@ Variant& Function::record_variant(Segment& segment, int start, Call& call, std::
 void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& call) {
   const Node& node = graph_.nodes[index];
   const auto explained = [&](std::string_view remark) {
-    return Error(refusal.kind(), fmt::format("{}{}{}: {}{}", node.source, node.source.empty() ? "" : ": ", node.name, refusal.what(), remark));
+    return Error(refusal.kind(), fmt::format("{}{}{}: {}{}", node.source, node.source.empty() ? "" : ": ", node.name,
+                                             refusal.what(), remark));
   };
   Value::List args;
   Host::Keywords kwargs;
@@ -238,7 +240,12 @@ void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& ca
   });
   call.frame.back() = {Unbound{}};
   if (flow_.is_live(node.result, index + 1)) call.frame[node.result] = std::move(result);
-  if (is_op) emit({.kind = Event::Kind::HostOp, .function = graph_.name, .detail = node.name, .count = 1, .reason = refusal.what()});
+  if (is_op)
+    emit({.kind = Event::Kind::HostOp,
+          .function = graph_.name,
+          .detail = node.name,
+          .count = 1,
+          .reason = refusal.what()});
 }
 
 }  // namespace tiercel

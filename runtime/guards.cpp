@@ -164,6 +164,11 @@ class Checker {
 
 std::optional<Value> Source::read(const Bindings& bindings) const {
   if (kind == Kind::Element) return Value{element_at(**bindings.tensors[id], 0)};
+  if (kind == Kind::Distance) {
+    const std::array pair = {bindings.tensors[id], bindings.tensors[std::get<int64_t>(key)]};
+    if (!find_overlaps(pair).front()) return Value{};
+    return Value{Literal(int64_t{(*pair[1])->data - (*pair[0])->data})};
+  }
   const Object& object = *bindings.objects[id].object();
   if (kind == Kind::Size) return Value{Literal(object.size())};
   if (kind == Kind::Keys) return Value{object.keys()};

@@ -51,7 +51,8 @@ struct Guard {
 
 // Where a guarded value comes from: a register, or a tensor or an object that an earlier guard has passed.
 struct Source {
-  enum class Kind : uint8_t { Register, Element, Field, Size, Keys };
+  // Distance: the bytes to the tensor in slot `key`, or None if the two share no memory.
+  enum class Kind : uint8_t { Register, Element, Distance, Field, Size, Keys };
 
   Kind kind;
   int id;  // the register, the slot or the object

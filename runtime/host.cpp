@@ -45,7 +45,8 @@ void Host::warn(const std::string& message) { fmt::print(stderr, "tiercel: warni
 
 bool refresh(const Value& value, Host& host) {
   if (value.tensor()) return host.refresh(**value.tensor());
-  return value.list() && std::ranges::count_if(*value.list(), [&](const Value& item) { return refresh(item, host); }) > 0;
+  return value.list() &&
+         std::ranges::count_if(*value.list(), [&](const Value& item) { return refresh(item, host); }) > 0;
 }
 
 Host& default_host() {

@@ -51,6 +51,10 @@ Arg::List Importer::import_answers(int register_id, const Value& answers) {
 
 std::string Importer::path_of(const Source& source) const {
   if (source.kind == Source::Kind::Element) return guards_.slot_paths[source.id] + ".item()";
+  if (source.kind == Source::Kind::Distance) {
+    return fmt::format("{}.data_ptr() - {}.data_ptr()", guards_.slot_paths[std::get<int64_t>(source.key)],
+                       guards_.slot_paths[source.id]);
+  }
   const std::string& object = guards_.object_paths[source.id];
   if (source.kind == Source::Kind::Size) return fmt::format("len({})", object);
   if (source.kind == Source::Kind::Keys) return object + ".keys()";

@@ -64,7 +64,7 @@ class Importer {
   History& history_;
   Guards& guards_;
   Bindings bindings_;
-  std::map<Fingerprint, Sym> symbols_;           // by trail
+  std::map<Fingerprint, Sym> symbols_;            // by trail
   std::unordered_map<const void*, int> objects_;  // by identity
   std::vector<TensorRef> references_;
 };

@@ -32,6 +32,7 @@ runtime_core = static_library(
   'object.cpp',
   'object_model.cpp',
   'onednn.cpp',
+  'ordering.cpp',
   'plan.cpp',
   'recorder.cpp',
   'routines.cpp',

@@ -36,7 +36,9 @@ ObjectRef ObjectModel::make(ObjectKind kind) {
 // For a dict's items or an instance's attributes. Whether a read is plain is guarded when it is made.
 ObjectModel::Known& ObjectModel::known(ObjectRef object, Access access, const Literal& key, Use use) {
   if (object.kind != (access == Access::Item ? ObjectKind::Dict : ObjectKind::Instance)) {
-    throw HostAccess(fmt::format("{} has no {} {}", Arg(object).describe(), access == Access::Item ? "item" : "attribute", to_string(key)), use != Use::Read);
+    throw HostAccess(fmt::format("{} has no {} {}", Arg(object).describe(),
+                                 access == Access::Item ? "item" : "attribute", to_string(key)),
+                     use != Use::Read);
   }
   if (!is_local(object) && use != Use::Read) importer_.import({Source::Kind::Field, object.id, access, key, {}, use});
   return known_[object.id];
@@ -57,7 +59,10 @@ Arg* ObjectModel::cell(ObjectRef list, const Arg& index) {
   for (auto& [at, value] : known.cells) {
     if (at == place) return &value;
   }
-  return &known.cells.emplace_back(place, importer_.import({.kind = Source::Kind::Field, .id = list.id, .index = place}).value()).second;
+  return &known.cells
+              .emplace_back(place,
+                            importer_.import({.kind = Source::Kind::Field, .id = list.id, .index = place}).value())
+              .second;
 }
 
 // Reads every item, so that they can change places.
@@ -71,14 +76,16 @@ Arg::List& ObjectModel::whole(ObjectRef list) {
 }
 
 std::vector<Literal>& ObjectModel::keys(ObjectRef dict) {
-  if (dict.kind != ObjectKind::Dict) throw HostAccess(fmt::format("{} has no length or items", Arg(dict).describe()), false);
+  if (dict.kind != ObjectKind::Dict)
+    throw HostAccess(fmt::format("{} has no length or items", Arg(dict).describe()), false);
   std::optional<std::vector<Literal>>& known = known_[dict.id].keys;
   if (known) return *known;
   std::vector<Literal> keys;
   const Arg found = importer_.import({Source::Kind::Keys, dict.id}).value();
   for (const Arg& key : found.list()) keys.push_back(plain_key(key, false));
   for (const Effect<Arg>& effect : effects_) {
-    if (effect.object.object()->id == dict.id) update_keys(keys, plain_key(effect.key, true), effect.change == Change::Store);
+    if (effect.object.object()->id == dict.id)
+      update_keys(keys, plain_key(effect.key, true), effect.change == Change::Store);
   }
   return known.emplace(std::move(keys));
 }

@@ -57,7 +57,8 @@ class Pass : public State {
 
   void run(int most_steps) {
     try {
-      for (bool goes_on = true; goes_on && steps() < most_steps && next_ < std::ssize(graph_.nodes); ++recording_.steps) {
+      for (bool goes_on = true; goes_on && steps() < most_steps && next_ < std::ssize(graph_.nodes);
+           ++recording_.steps) {
         const Node& node = graph_.nodes[next_];
         if (!is_recordable(node)) return;
         goes_on = node.kind == Node::Kind::Op ? record_op(node) : follow(node);
@@ -90,7 +91,8 @@ class Pass : public State {
     }
     if (question_) {
       auto answers = std::get<std::vector<LeavingValue>>(exporter.leave(answers_).value);
-      answers.push_back({LeavingValue::Element{std::get<LeavingValue::TensorIndex>(exporter.leave(Arg(*question_)).value).index}});
+      answers.push_back(
+          {LeavingValue::Element{std::get<LeavingValue::TensorIndex>(exporter.leave(Arg(*question_)).value).index}});
       recording_.results.emplace_back(answers_register(graph_), LeavingValue{std::move(answers)});
     } else {
       recording_.dying.push_back(answers_register(graph_));
@@ -124,6 +126,17 @@ class Pass : public State {
   }
 
   Objects& objects() override { return objects_; }
+
+  std::optional<Sym> distance(const TensorRef& from, const TensorRef& to) override {
+    if (!builder_.inputs_overlap() || !builder_.is_input(from) || !builder_.is_input(to)) return std::nullopt;
+    const auto slot_of = [&](const TensorRef& tensor) {
+      const std::vector<TensorRef>& inputs = importer_.references();
+      return int64_t{std::ranges::find(inputs, tensor.storage, &TensorRef::storage) - inputs.begin()};
+    };
+    const Source source{.kind = Source::Kind::Distance, .id = static_cast<int>(slot_of(from)), .key = slot_of(to)};
+    const Arg bytes = importer_.import(source).value();
+    return bytes.is_none() ? std::nullopt : std::optional(bytes.sym());
+  }
 
  private:
   // These two return whether the segment may go on.
@@ -168,7 +181,8 @@ class Pass : public State {
   }
 
   bool is_live(int id) const {
-    if (next_ == std::ssize(graph_.nodes) || graph_.nodes[next_].kind != Node::Kind::Return) return flow_.is_live(id, next_);
+    if (next_ == std::ssize(graph_.nodes) || graph_.nodes[next_].kind != Node::Kind::Return)
+      return flow_.is_live(id, next_);
     bool returned = false;
     for_each_register(graph_.nodes[next_], [&](int read) { returned = returned || read == id; });
     return returned;
@@ -221,7 +235,9 @@ class Pass : public State {
 
 }  // namespace
 
-bool is_recordable(const Node& node) { return node.kind == Node::Kind::Op ? node.op != nullptr : node.kind != Node::Kind::Return; }
+bool is_recordable(const Node& node) {
+  return node.kind == Node::Kind::Op ? node.op != nullptr : node.kind != Node::Kind::Return;
+}
 
 Recording record(const Graph& graph, const Flow& flow, DType default_float, int start, std::span<const Value> frame,
                  History& history) {

@@ -4,6 +4,7 @@
 
 #include "runtime/allocator.h"
 #include "runtime/onednn.h"
+#include "runtime/ordering.h"
 #include "runtime/threads.h"
 
 namespace tiercel {
@@ -89,12 +90,11 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
 
 void run_routine(const Routine& routine, std::span<const StridedWindow> windows, std::span<std::byte* const> memory,
                  const Launch& launch) {
-  const FloatView x = bind(windows[0], memory, launch);
-  const FloatView y = bind(windows[1], memory, launch);
-  const FloatView out = bind(windows[2], memory, launch);
+  const auto view = [&](size_t i) { return bind(windows[i], memory, launch); };
   switch (routine.kind) {
-    case Routine::Kind::MatMul: return multiply(x, y, out, launch.threads);
-    case Routine::Kind::Convolution: return convolve(routine, x, y, out, launch.threads);
+    case Routine::Kind::MatMul: return multiply(view(0), view(1), view(2), launch.threads);
+    case Routine::Kind::Convolution: return convolve(routine, view(0), view(1), view(2), launch.threads);
+    default: return order_rows(routine, windows[0], windows[1], memory, launch);
   }
 }
 

@@ -1,4 +1,4 @@
-// Matrix products and convolutions, which both tiers hand to oneDNN.
+// What both tiers hand to a C++ function: matrix products and convolutions, which go to oneDNN, and sorting.
 #pragma once
 
 #include "ir/loops.h"

@@ -35,8 +35,10 @@ Dims evaluate_all(const Sizes& sizes, const Bindings& bindings) {
 
 Value value_of(const LeavingValue& leaving, std::span<const Tensor> tensors, const Bindings& bindings) {
   if (const auto* tensor = std::get_if<LeavingValue::TensorIndex>(&leaving.value)) return {tensors[tensor->index]};
-  if (const auto* object = std::get_if<LeavingValue::ObjectIndex>(&leaving.value)) return bindings.objects[object->index];
-  if (const auto* element = std::get_if<LeavingValue::Element>(&leaving.value)) return {element_at(*tensors[element->index], 0)};
+  if (const auto* object = std::get_if<LeavingValue::ObjectIndex>(&leaving.value))
+    return bindings.objects[object->index];
+  if (const auto* element = std::get_if<LeavingValue::Element>(&leaving.value))
+    return {element_at(*tensors[element->index], 0)};
   if (const auto* literal = std::get_if<Literal>(&leaving.value)) return {*literal};
   if (const auto* integer = std::get_if<Sym>(&leaving.value)) return {Literal(integer->evaluate(bindings.values()))};
   if (const auto* real = std::get_if<Expr>(&leaving.value)) {
@@ -56,7 +58,9 @@ void replay(const Effect<LeavingValue>& effect, std::span<const Tensor> tensors,
   switch (effect.change) {
     case Change::Store: return object.store(effect.access, key, std::move(value));
     case Change::Erase: return object.erase(effect.access, key);
-    case Change::Insert: return object.insert(std::holds_alternative<None>(key) ? object.size() : std::get<int64_t>(key), std::move(value));
+    case Change::Insert:
+      return object.insert(std::holds_alternative<None>(key) ? object.size() : std::get<int64_t>(key),
+                           std::move(value));
   }
 }
 

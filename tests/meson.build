@@ -7,6 +7,7 @@ tests = executable(
   'jit/kernels_test.cpp',
   'runtime/function_test.cpp',
   'runtime/guards_test.cpp',
+  'runtime/objects_test.cpp',
   'support.cpp',
   cpp_pch: 'pch/tests.h',
   implicit_include_directories: false,

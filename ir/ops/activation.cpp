@@ -49,9 +49,50 @@ Expr hardtanh(const Expr& x, const Args& a) {
 
 Expr relu6_of_shifted(const Expr& x) { return minimum(6, maximum(0, x + 3)); }
 
+Arg celu(Builder& b, const Args& a) {
+  const Expr alpha = cast(a["alpha"].number(), DType::Float64);
+  if (b.holds(eq(alpha, 0))) fail("ZeroDivisionError: alpha cannot be 0");
+  return invoke(b, "aten.elu.default", {a.at(0), alpha, Sym(1), 1 / alpha});
+}
+
+Arg softshrink(Builder& b, const Args& a) {
+  const Expr limit = cast(a["lambd"].number(), DType::Float64);
+  if (!b.holds((limit >= 0) & (limit <= highest_of(a.self().dtype))))
+    fail("lambd must be from 0 to the dtype's greatest value");
+  return on_floats([](const Expr& x, const Args& given) {
+    const Expr lambda = cast(given["lambd"].number(), given.self().dtype);
+    return select(x > lambda, x - lambda, select(x < -lambda, x + lambda, x * 0));
+  })(b, a);
+}
+
+Arg glu(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  require_float(x);
+  const int dim = wrap_dim(a["dim"], x.rank());
+  if (x.rank() == 0 || x.sizes[dim] % 2 != 0) fail("dimension {} of sizes {} cannot be halved", dim, describe(x.sizes));
+  const Sym half = x.sizes[dim] / 2;
+  return elementwise(b, {narrow(b, x, dim, 0, half), narrow(b, x, dim, half, half)}, x.dtype,
+                     [](const Values& v) { return v[0] * (1 / (1 + exp(-v[1]))); });
+}
+
 }  // namespace
 
 void define_activation_ops(OpTable& table) {
+  table.define_with_inplace("celu(Tensor self, Scalar alpha=1.0)", celu);
+  table.define("softshrink(Tensor self, Scalar lambd=0.5)", softshrink);
+  table.define("hardshrink(Tensor self, Scalar lambd=0.5)", on_floats([](const Expr& x, const Args& a) {
+                 return select(abs(x) <= cast(a["lambd"].number(), a.self().dtype), 0, x);
+               }));
+  table.define("glu(Tensor self, int dim=-1)", glu);
+  table.define("log_sigmoid(Tensor self)", [](Builder& b, const Args& a) -> Arg {
+    require_float(a.self());
+    return b.map(a.self().dtype, {a.self().sizes}, [&](const Index& i) { return log_sigmoid(b.load(a.self(), i)); });
+  });
+  table.define("_prelu_kernel(Tensor self, Tensor weight)", [](Builder& b, const Args& a) -> Arg {
+    require_float(a.self());
+    require_same_dtype(a.self(), a.at(1).tensor());
+    return elementwise(b, a.all(), a.self().dtype, [](const Values& v) { return select(v[0] > 0, v[0], v[0] * v[1]); });
+  });
   table.define_with_inplace("relu(Tensor self)", on_numbers([](const Expr& x, const Args&) { return maximum(0, x); }));
   table.define_with_inplace("hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1)", on_numbers(hardtanh));
   table.define_with_inplace("threshold(Tensor self, Scalar threshold, Scalar value)",

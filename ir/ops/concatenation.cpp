@@ -1,4 +1,4 @@
-// Ops that put elements in new places: joining, padding, flipping, repeating and triangles.
+// Ops that join tensors.
 #include <algorithm>
 
 #include "ir/ops/elementwise.h"
@@ -55,66 +55,24 @@ TensorRef cat(Builder& b, std::vector<TensorRef> pieces, const Arg& axis) {
   });
 }
 
-Arg pad_with_constant(Builder& b, const Args& a) {
-  const TensorRef& x = a.self();
-  const Sizes pad = a["pad"].syms();
-  if (pad.size() % 2 != 0 || std::ssize(pad) > 2L * x.rank()) {
-    fail("{} is not a pair of widths for each of up to {} dimensions", describe(pad), x.rank());
+Arg block_diagonal(Builder& b, const Args& a) {
+  std::vector<TensorRef> blocks = a["tensors"].tensors();
+  if (blocks.empty()) return b.map(b.default_float(), {{1, 0}}, {});
+  DType dtype = blocks.front().dtype;
+  Sizes sizes(2);
+  for (TensorRef& block : blocks) {
+    if (block.rank() > 2) fail("a block has at most 2 dimensions, but got sizes {}", describe(block.sizes));
+    while (block.rank() < 2) block = unsqueeze(b, block, 0);
+    dtype = promote_types(dtype, block.dtype);
+    sizes = {sizes[0] + block.sizes[0], sizes[1] + block.sizes[1]};
   }
-  Sizes sizes = x.sizes;
-  Sizes before(x.rank());
-  Geometry cropped = x;
-  for (size_t i = 0; i < pad.size(); i += 2) {
-    const size_t dim = x.rank() - 1 - i / 2;
-    before[dim] = pad[i];
-    sizes[dim] = sizes[dim] + pad[i] + pad[i + 1];
-    cropped.sizes[dim] = cropped.sizes[dim] + (pad[i] < 0 ? pad[i] : 0) + (pad[i + 1] < 0 ? pad[i + 1] : 0);
-    if (cropped.sizes[dim] < 0) fail("padding {} removes more than size {}", describe(pad), x.sizes[dim].hint());
+  TensorRef result = zeros(b, dtype, {sizes});
+  Sym corner = 0;
+  for (const TensorRef& block : blocks) {
+    b.assign(b.view(result, {block.sizes, result.strides}, corner), [&](const Index& i) { return b.load(block, i); });
+    corner = corner + dot(block.sizes, result.strides);
   }
-  const Expr fill = checked_scalar(b, a["value"], x.dtype);
-  const Sizes strides = equal(cropped.sizes, sizes) ? preserved_strides(cropped) : suggested_strides(x, sizes);
-  return b.map(x.dtype, {sizes, strides}, [&](Index i) {
-    Expr inside = boolean(true);
-    for (int dim = 0; dim < x.rank(); ++dim) {
-      i[dim] = i[dim] - before[dim];
-      inside = inside & in_range(i[dim], x.sizes[dim]);
-    }
-    return select(inside, b.load(x, i, inside), fill);
-  });
-}
-
-Arg flip(Builder& b, const Args& a) {
-  const TensorRef& x = a.self();
-  const std::vector<bool> flipped = dim_flags(a["dims"], x.rank());
-  return b.map(x.dtype, {x.sizes, preserved_strides(x)}, [&](Index i) {
-    for (int dim = 0; dim < x.rank(); ++dim) {
-      if (flipped[dim]) i[dim] = x.sizes[dim] - 1 - i[dim];
-    }
-    return b.load(x, i);
-  });
-}
-
-Arg repeat(Builder& b, const Args& a) {
-  TensorRef x = a.self();
-  Sizes sizes = a["repeats"].syms();
-  if (std::ssize(sizes) < x.rank()) fail("expected at least {} repeats, but got {}", x.rank(), sizes.size());
-  while (x.rank() < std::ssize(sizes)) x = unsqueeze(b, x, 0);
-  for (int dim = 0; dim < x.rank(); ++dim) sizes[dim] = sizes[dim] * x.sizes[dim];
-  return b.map(x.dtype, {sizes}, [&](Index i) {
-    for (int dim = 0; dim < x.rank(); ++dim) i[dim] = i[dim] % x.sizes[dim];
-    return b.load(x, i);
-  });
-}
-
-OpBody triangle(bool upper) {
-  return [upper](Builder& b, const Args& a) -> Arg {
-    const TensorRef& x = a.self();
-    if (x.rank() < 2) fail("expected at least 2 dimensions, but got {}", x.rank());
-    return b.map(x.dtype, {x.sizes}, [&](const Index& i) {
-      const Sym above = i[x.rank() - 1] - i[x.rank() - 2] - a["diagonal"].sym();
-      return select(nonnegative(upper ? above : -above), b.load(x, i), 0);
-    });
-  };
+  return result;
 }
 
 }  // namespace
@@ -131,11 +89,7 @@ void define_concatenation_ops(OpTable& table) {
     }
     return cat(b, std::move(pieces), a["dim"]);
   });
-  table.define("constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0)", pad_with_constant);
-  table.define("flip(Tensor self, int[] dims)", flip);
-  table.define("repeat(Tensor self, SymInt[] repeats)", repeat);
-  table.define_with_inplace("tril(Tensor self, SymInt diagonal=0)", triangle(false));
-  table.define_with_inplace("triu(Tensor self, SymInt diagonal=0)", triangle(true));
+  table.define("block_diag(Tensor[] tensors)", block_diagonal);
 }
 
 }  // namespace tiercel

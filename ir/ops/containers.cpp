@@ -88,7 +88,8 @@ Arg set_item(Builder& b, const Args& a) {
   if (object.kind == ObjectKind::List) {
     if (is_slice(a.at(1))) throw HostAccess("assigning to a slice of a list", true);
     const Sym size = objects(b).size(object);
-    if (a.at(1).sym() < -size || a.at(1).sym() >= size) fail(ErrorKind::Index, "index {} is out of range for the list", key_text(a.at(1)));
+    if (a.at(1).sym() < -size || a.at(1).sym() >= size)
+      fail(ErrorKind::Index, "index {} is out of range for the list", key_text(a.at(1)));
   }
   objects(b).store(object, Access::Item, a.at(1), a.at(2));
   return {};
@@ -102,9 +103,11 @@ Sym length(Builder& b, const Arg& x) {
 }
 
 Arg contains(Builder& b, const Args& a) {
-  if (is_object(a.at(0), ObjectKind::Dict)) return Literal(objects(b).find(*a.at(0).object(), Access::Item, a.at(1)).has_value());
+  if (is_object(a.at(0), ObjectKind::Dict))
+    return Literal(objects(b).find(*a.at(0).object(), Access::Item, a.at(1)).has_value());
   if (!is_sequence(a.at(0))) throw HostAccess(fmt::format("`in` of {}", a.at(0).describe()), false);
-  return Literal(std::ranges::any_of(items_of(b, a.at(0)), [&](const Arg& item) { return are_equal(b, item, a.at(1)); }));
+  return Literal(
+      std::ranges::any_of(items_of(b, a.at(0)), [&](const Arg& item) { return are_equal(b, item, a.at(1)); }));
 }
 
 Arg is(Builder& b, const Args& a) {
@@ -137,7 +140,8 @@ Arg range(Builder& /*b*/, const Args& a) {
   const Sym step = bounds.size() == 3 ? bounds[2] : 1;
   Arg::List items;
   for (Sym i = bounds.size() > 1 ? bounds[0] : 0; precedes(i, bounds[bounds.size() > 1 ? 1 : 0], step); i = i + step) {
-    if (items.size() == kLongestRange) fail("outside the head of a for loop, a range has at most {} items", kLongestRange);
+    if (items.size() == kLongestRange)
+      fail("outside the head of a for loop, a range has at most {} items", kLongestRange);
     items.emplace_back(i);
   }
   return items;
@@ -145,7 +149,8 @@ Arg range(Builder& /*b*/, const Args& a) {
 
 Arg unpack(Builder& b, const Args& a) {
   const Arg::List items = items_of(b, a.at(0));
-  if (a.at(1).sym() != std::ssize(items)) fail(ErrorKind::Value, "expected {} values to unpack, but got {}", a.at(1).integer(), items.size());
+  if (a.at(1).sym() != std::ssize(items))
+    fail(ErrorKind::Value, "expected {} values to unpack, but got {}", a.at(1).integer(), items.size());
   return items;
 }
 
@@ -153,7 +158,8 @@ Arg zip(Builder& b, const Args& a) {
   std::vector<Arg::List> columns;
   for (const Arg& column : a.at(0).list()) columns.push_back(items_of(b, column));
   Arg::List rows;
-  while (!columns.empty() && std::ranges::all_of(columns, [&](const Arg::List& column) { return column.size() > rows.size(); })) {
+  while (!columns.empty() &&
+         std::ranges::all_of(columns, [&](const Arg::List& column) { return column.size() > rows.size(); })) {
     Arg::List row;
     for (const Arg::List& column : columns) row.push_back(column[rows.size()]);
     rows.emplace_back(std::move(row));
@@ -168,7 +174,8 @@ Arg pop(Builder& b, const Args& a) {
   }
   const ObjectRef dict = receiver(a, ObjectKind::Dict);
   if (given.empty() || given.size() > 2) fail(ErrorKind::Type, "expected a key and perhaps a default");
-  return given.size() == 2 && !objects(b).find(dict, Access::Item, given[0]) ? given[1] : take(b, dict, Access::Item, given[0]);
+  return given.size() == 2 && !objects(b).find(dict, Access::Item, given[0]) ? given[1]
+                                                                             : take(b, dict, Access::Item, given[0]);
 }
 
 OpBody dict_view(bool keys, bool values) {
@@ -241,7 +248,8 @@ void define_attributes(OpTable& table) {
 void define_container_ops(OpTable& table) {
   table.define("builtins::assign(Any value)", [](Builder&, const Args& a) { return a.at(0); });
   table.define("builtins::tuple(Any items=[])", [](Builder& b, const Args& a) -> Arg { return items_of(b, a.at(0)); });
-  table.define("builtins::list(Any items=[])", [](Builder& b, const Args& a) { return new_list(b, items_of(b, a.at(0))); });
+  table.define("builtins::list(Any items=[])",
+               [](Builder& b, const Args& a) { return new_list(b, items_of(b, a.at(0))); });
   table.define("builtins::dict(Any pairs=[])", [](Builder& b, const Args& a) -> Arg {
     const Arg pairs = is_object(a.at(0), ObjectKind::Dict) ? dict_view(true, true)(b, a) : a.at(0);
     const ObjectRef dict = objects(b).make(ObjectKind::Dict);

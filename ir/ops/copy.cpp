@@ -50,7 +50,7 @@ Arg copy_into(Builder& b, const Args& a) {
         same(source.sizes, destination.sizes) && same(source.strides, destination.strides)) {
       return destination;
     }
-    reject_partial_overlap(destination, source);
+    reject_partial_overlap(b, destination, source);
   }
   b.assign(destination, [&](const Index& i) { return value_at(b, a["src"], i); });
   return destination;
@@ -96,6 +96,11 @@ void define_copy_ops(OpTable& table) {
   const auto fill_op = [](Builder& b, const Args& a) { return fill(b, a.self(), a["value"]); };
   table.define("fill_.Tensor(Tensor(a!) self, Tensor value)", fill_op);
   table.define("fill_.Scalar(Tensor(a!) self, Scalar value)", fill_op);
+  for (const std::string_view type : {"Tensor", "Scalar"}) {
+    table.define(fmt::format("fill.{0}(Tensor self, {0} value)", type), [](Builder& b, const Args& a) {
+      return fill(b, zeros(b, a.self().dtype, {a.self().sizes, preserved_strides(a.self())}), a["value"]);
+    });
+  }
   table.define("zero_(Tensor(a!) self)", [](Builder& b, const Args& a) { return fill(b, a.self(), Sym(0)); });
 
   for (const std::string_view name : {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}) {

@@ -82,6 +82,12 @@ Expr floored_quotient(const Expr& x, const Expr& y) {
   return select(eq(y, 0), x / y, select(eq(quotient, 0), copysign(0, x / y), whole));
 }
 
+Expr log_add_exp(const Expr& x, const Expr& y) {
+  return select(eq(x, y) & eq(abs(x), HUGE_VAL), x, maximum(x, y) + log1p(exp(-abs(x - y))));
+}
+
+Expr log_sigmoid(const Expr& x) { return minimum(0, x) - log1p(exp(-abs(x))); }
+
 void define_binary(OpTable& table, std::string_view name, const OpBody& body) {
   table.define_with_inplace(fmt::format("{}.Tensor(Tensor self, Tensor other)", name), body);
   table.define_with_inplace(fmt::format("{}.Scalar(Tensor self, Scalar other)", name), body);

@@ -31,6 +31,10 @@ Expr rounded_up(const Expr& remainder, const Expr& divisor);
 // Python's `x // y`.
 Expr floored_quotient(const Expr& x, const Expr& y);
 
+// log(e^x + e^y)
+Expr log_add_exp(const Expr& x, const Expr& y);
+Expr log_sigmoid(const Expr& x);
+
 // Defines `name.Tensor`, `name.Scalar` and their in-place forms.
 void define_binary(OpTable& table, std::string_view name, const OpBody& body);
 

@@ -9,7 +9,7 @@ namespace tiercel {
 namespace {
 
 // With no value, the op's `fill_value` is used.
-OpBody filled(std::optional<int> value) {
+OpBody full_of(std::optional<int> value) {
   return [value](Builder& b, const Args& a) -> Arg {
     require_plain_tensor_options(a);
     const Arg fill = value ? Arg(Sym(*value)) : a["fill_value"];
@@ -19,8 +19,7 @@ OpBody filled(std::optional<int> value) {
     Geometry geometry = a["size"].is_none() ? Geometry(like.tensor()) : Geometry{a["size"].syms()};
     if (geometry.strides.empty()) geometry.strides = contiguous_strides(geometry.sizes);
     geometry.strides = format_strides(a["memory_format"], geometry);
-    const Expr element = checked_scalar(b, fill, dtype);
-    return b.map(dtype, std::move(geometry), [&](const Index&) { return element; });
+    return filled(b, dtype, std::move(geometry), checked_scalar(b, fill, dtype));
   };
 }
 
@@ -49,6 +48,38 @@ Arg arange(Builder& b, const Args& a) {
                [&](const Index& i) { return first + stride * cast(position(i[0]), DType::Float64); });
 }
 
+// Each half counts from its own end, so that both ends are exact. With a base, these are its exponents.
+Arg evenly_spaced(Builder& b, const Args& a) {
+  require_plain_tensor_options(a);
+  const DType dtype = a["dtype"].dtype_or(b.default_float());
+  if (!is_float(dtype) || is_half(dtype)) throw Unsupported("evenly spaced integers or 16-bit floats");
+  const Sym steps = a["steps"].sym();
+  const auto bound = [&](const Arg& given) {
+    if (given.is_tensor() && given.tensor().rank() != 0) fail("the ends must be 0-d, but got {}", given.describe());
+    return cast(value_at(b, given, {}), dtype);
+  };
+  const Expr start = bound(a["start"]);
+  const Expr end = bound(a["end"]);
+  const DType type = a["base"].is_none() ? dtype : DType::Float64;
+  return b.map(dtype, {{steps}}, [&](const Index& i) {
+    const auto real = [&](const Sym& count) { return cast(position(count), type); };
+    const Expr step = cast(end - start, type) / real(steps - 1);
+    const Expr value = steps == 1
+                           ? cast(start, type)
+                           : select(nonnegative(i[0] - steps / 2), fma(step, real(i[0] + 1 - steps), cast(end, type)),
+                                    fma(step, real(i[0]), cast(start, type)));
+    return a["base"].is_none() ? value : pow(cast(a["base"].number(), type), value);
+  });
+}
+
+Arg empty_strided(Builder& b, const Args& a) {
+  require_plain_tensor_options(a);
+  const Geometry geometry{a["size"].syms(), a["stride"].syms()};
+  if (geometry.sizes.size() != geometry.strides.size()) fail("sizes and strides differ in length");
+  const DType dtype = a["dtype"].dtype_or(a["self"].is_tensor() ? a.self().dtype : b.default_float());
+  return invoke(b, "aten.as_strided.default", {zeros(b, dtype, {{span_of(geometry)}}), a["size"], a["stride"]});
+}
+
 Arg eye(Builder& b, const Args& a) {
   require_plain_tensor_options(a);
   const Sizes sizes = {a["n"].sym(), (a["m"].is_none() ? a["n"] : a["m"]).sym()};
@@ -67,14 +98,14 @@ void define_factory_ops(OpTable& table) {
                  body);
   };
   for (const std::string name : {"empty", "zeros", "ones"}) {
-    const OpBody body = filled(name == "ones" ? 1 : 0);
+    const OpBody body = full_of(name == "ones" ? 1 : 0);
     define(name == "empty" ? "empty.memory_format" : name, "SymInt[] size", body);
     define(name + "_like", "Tensor self", body);
     define("new_" + name, "Tensor self, SymInt[] size", body);
   }
-  define("full", "SymInt[] size, Scalar fill_value", filled({}));
-  define("full_like", "Tensor self, Scalar fill_value", filled({}));
-  define("new_full", "Tensor self, SymInt[] size, Scalar fill_value", filled({}));
+  define("full", "SymInt[] size, Scalar fill_value", full_of({}));
+  define("full_like", "Tensor self, Scalar fill_value", full_of({}));
+  define("new_full", "Tensor self, SymInt[] size, Scalar fill_value", full_of({}));
   define("scalar_tensor", "Scalar s", [](Builder& b, const Args& a) -> Arg {
     require_plain_tensor_options(a);
     const DType dtype = a["dtype"].dtype_or(b.default_float());
@@ -83,6 +114,16 @@ void define_factory_ops(OpTable& table) {
   define("arange", "Scalar end", arange);
   define("arange.start", "Scalar start, Scalar end", arange);
   define("arange.start_step", "Scalar start, Scalar end, Scalar step=1", arange);
+  for (const std::string start : {"Scalar", "Tensor"}) {
+    for (const std::string end : {"Scalar", "Tensor"}) {
+      const std::string overload = start == "Scalar" && end == "Scalar" ? "" : fmt::format(".{}_{}", start, end);
+      const std::string arguments = fmt::format("{} start, {} end, int steps", start, end);
+      define("linspace" + overload, arguments, evenly_spaced);
+      define("logspace" + overload, arguments + ", float base=10.0", evenly_spaced);
+    }
+  }
+  define("empty_strided", "SymInt[] size, SymInt[] stride", empty_strided);
+  define("new_empty_strided", "Tensor self, SymInt[] size, SymInt[] stride", empty_strided);
   define("eye", "SymInt n", eye);
   define("eye.m", "SymInt n, SymInt m", eye);
 }

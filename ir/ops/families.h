@@ -15,14 +15,22 @@ void define_copy_ops(OpTable& table);
 void define_factory_ops(OpTable& table);
 void define_gather_ops(OpTable& table);
 void define_logic_ops(OpTable& table);
+void define_loss_ops(OpTable& table);
 void define_math_ops(OpTable& table);
 void define_matmul_ops(OpTable& table);
 void define_normalization_ops(OpTable& table);
+void define_padding_ops(OpTable& table);
 void define_pooling_ops(OpTable& table);
 void define_python_ops(OpTable& table);
+void define_rearrangement_ops(OpTable& table);
 void define_reduction_ops(OpTable& table);
+void define_scan_ops(OpTable& table);
 void define_scatter_ops(OpTable& table);
+void define_selection_ops(OpTable& table);
+void define_sorting_ops(OpTable& table);
+void define_upsampling_ops(OpTable& table);
 void define_view_ops(OpTable& table);
+void define_view_copy_ops(OpTable& table);
 
 inline void define_all_ops(OpTable& table) {
   define_activation_ops(table);
@@ -35,14 +43,22 @@ inline void define_all_ops(OpTable& table) {
   define_factory_ops(table);
   define_gather_ops(table);
   define_logic_ops(table);
+  define_loss_ops(table);
   define_math_ops(table);
   define_matmul_ops(table);
   define_normalization_ops(table);
+  define_padding_ops(table);
   define_pooling_ops(table);
   define_python_ops(table);
+  define_rearrangement_ops(table);
   define_reduction_ops(table);
+  define_scan_ops(table);
   define_scatter_ops(table);
+  define_selection_ops(table);
+  define_sorting_ops(table);
+  define_upsampling_ops(table);
   define_view_ops(table);
+  define_view_copy_ops(table);
 }
 
 }  // namespace tiercel

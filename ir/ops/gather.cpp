@@ -47,9 +47,17 @@ Arg index(Builder& b, const Args& a) {
                [&](const Index& i) { return b.load(a.self(), selection.source(i)); });
 }
 
+Arg take(Builder& b, const Args& a) {
+  const TensorRef flat = reshape(b, a.self(), {a.self().numel()});
+  const CheckedIndices picks(b, a["index"].tensor(), flat, 0, Negative::Wraps);
+  return b.map(flat.dtype, {picks.tensor().sizes}, [&](const Index& i) { return b.load(flat, {picks.at(i)}); });
+}
+
 }  // namespace
 
 void define_gather_ops(OpTable& table) {
+  table.define("take(Tensor self, Tensor index)", take);
+  table.define("_unsafe_index.Tensor(Tensor self, Tensor?[] indices)", index);
   table.define(
       "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool "
       "sparse=False)",

@@ -1,5 +1,6 @@
 #include "ir/ops/indices.h"
 
+#include "ir/op.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
@@ -21,14 +22,41 @@ Sym CheckedIndices::at(const Index& where) const {
   return as_index(negative_ == Negative::Wraps ? select(index < 0, index + position(size_), index) : index, size_);
 }
 
-AdvancedIndex::AdvancedIndex(Builder& b, const TensorRef& x, const Arg::List& indices) : by_dim_(x.rank()) {
+namespace {
+
+// A mask stands for the coordinates of its true elements.
+Arg::List without_masks(Builder& b, const TensorRef& x, const Arg::List& given) {
+  Arg::List indices;
+  for (const Arg& index : given) {
+    if (index.is_none() || (index.tensor().dtype != DType::Bool && index.tensor().dtype != DType::UInt8)) {
+      indices.push_back(index);
+      continue;
+    }
+    const TensorRef& mask = index.tensor();
+    if (mask.rank() == 0) throw Unsupported("indexing by one bool");
+    require_mask_fits(mask, x, static_cast<int>(indices.size()));
+    const TensorRef coordinates = invoke(b, "aten.nonzero.default", {mask}).tensor();
+    for (int dim = 0; dim < mask.rank(); ++dim) indices.emplace_back(select(b, coordinates, 1, dim));
+  }
+  return indices;
+}
+
+}  // namespace
+
+void require_mask_fits(const TensorRef& mask, const TensorRef& x, int first) {
+  if (first + mask.rank() > x.rank() || !equal(mask.sizes, subrange(x.sizes, first, first + mask.rank()))) {
+    fail(ErrorKind::Index, "a mask of sizes {} does not match sizes {}", describe(mask.sizes), describe(x.sizes));
+  }
+}
+
+AdvancedIndex::AdvancedIndex(Builder& b, const TensorRef& x, const Arg::List& given) : by_dim_(x.rank()) {
+  const Arg::List indices = without_masks(b, x, given);
   if (std::ssize(indices) > x.rank())
     fail(ErrorKind::Index, "too many indices for a tensor of {} dimensions", x.rank());
   std::vector<int> indexed;
   Sizes shape;
   for (int dim = 0; dim < std::ssize(indices); ++dim) {
     if (indices[dim].is_none()) continue;
-    if (size_of(indices[dim].tensor().dtype) == 1) throw Unsupported("indexing by a mask gives a size read from data");
     shape = broadcast_sizes(shape, indices[dim].tensor().sizes);
     indexed.push_back(dim);
   }

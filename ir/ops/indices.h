@@ -23,10 +23,10 @@ class CheckedIndices {
   Negative negative_;
 };
 
-// What `x[indices]` selects, where each of the indices is a tensor of integers or None.
+// What `x[indices]` selects, where each of the indices is a tensor of integers, a mask or None.
 class AdvancedIndex {
  public:
-  AdvancedIndex(Builder& b, const TensorRef& x, const Arg::List& indices);
+  AdvancedIndex(Builder& b, const TensorRef& x, const Arg::List& given);
 
   const Geometry& result() const { return result_; }
   // The element of x that an element of the result stands for.
@@ -38,6 +38,8 @@ class AdvancedIndex {
   int first_ = 0, count_ = 0;  // the result's dimensions that come from the indices
 };
 
+// Raises unless the mask has x's sizes from dimension `first` on.
+void require_mask_fits(const TensorRef& mask, const TensorRef& x, int first);
 // Raises unless `index` has x's rank and fits inside it, in every dimension but `dim`.
 void check_index_fits(const TensorRef& index, const TensorRef& x, int dim);
 

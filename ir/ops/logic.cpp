@@ -22,12 +22,8 @@ OpBody promoted(ScalarOp op) {
 
 Expr truth(const Expr& x) { return cast(x, DType::Bool); }
 
-void require_mask(const Arg& mask) {
-  if (mask.tensor().dtype != DType::Bool) fail("the mask must be bool, but is {}", name_of(mask.tensor().dtype));
-}
-
 Arg where(Builder& b, const Args& a) {
-  require_mask(a.at(0));
+  require_mask(a.self());
   const DType dtype = result_type(b, {a.at(1), a.at(2)});
   const auto branch = [&](const Arg& value, const Index& i) {
     return value.is_tensor() ? cast(value_at(b, value, i), dtype) : checked_scalar(b, value, dtype);
@@ -42,7 +38,7 @@ Arg where(Builder& b, const Args& a) {
 Arg masked_fill(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
   const Arg& value = a["value"];
-  require_mask(a["mask"]);
+  require_mask(a["mask"].tensor());
   if (value.is_tensor() && value.tensor().rank() != 0) fail("the value must be 0-d, but is {}", value.describe());
   const Expr fill = value.is_tensor() ? cast(b.load(value.tensor(), {}), x.dtype) : checked_scalar(b, value, x.dtype);
   return b.map(x.dtype, {broadcast_sizes(x.sizes, a["mask"].tensor().sizes)},
@@ -93,6 +89,12 @@ void define_logic_ops(OpTable& table) {
                  return is_float(v[0]->type) ? eq(abs(v[0]), HUGE_VAL) : boolean(false);
                }));
 
+  for (const double end : {HUGE_VAL, -HUGE_VAL}) {
+    table.define(end > 0 ? "isposinf(Tensor self)" : "isneginf(Tensor self)",
+                 predicate([end](const Values& v) { return is_float(v[0]->type) ? eq(v[0], end) : boolean(false); }));
+  }
+  table.define("signbit(Tensor self)",
+               predicate([](const Values& v) { return (is_float(v[0]->type) ? copysign(1, v[0]) : v[0]) < 0; }));
   table.define_with_inplace("logical_not(Tensor self)", predicate([](const Values& v) { return ~truth(v[0]); }));
   for (const ScalarOp op : {ScalarOp::And, ScalarOp::Or, ScalarOp::Xor}) {
     table.define_with_inplace(fmt::format("logical_{}(Tensor self, Tensor other)", name_of(op)),
@@ -113,6 +115,18 @@ void define_logic_ops(OpTable& table) {
   table.define_with_inplace("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value)", masked_fill);
   table.define("maximum(Tensor self, Tensor other)", promoted(ScalarOp::Max));
   table.define("minimum(Tensor self, Tensor other)", promoted(ScalarOp::Min));
+  for (const ScalarOp op : {ScalarOp::Max, ScalarOp::Min}) {
+    table.define(fmt::format("f{}(Tensor self, Tensor other)", name_of(op)), [op](Builder& b, const Args& a) -> Arg {
+      return elementwise(b, a.all(), result_type(b, a.all()), [op](const Values& v) {
+        return select(is_nan(v[0]), v[1], select(is_nan(v[1]), v[0], apply(op, v)));
+      });
+    });
+  }
+  table.define_with_inplace("heaviside(Tensor self, Tensor values)", [](Builder& b, const Args& a) -> Arg {
+    require_same_dtype(a.self(), a.at(1).tensor());
+    return elementwise(b, a.all(), a.self().dtype,
+                       [](const Values& v) { return select(eq(v[0], 0), v[1], cast(v[0] > 0, v[0]->type)); });
+  });
   table.define_with_inplace("clamp(Tensor self, Scalar? min=None, Scalar? max=None)", clamp);
   table.define_with_inplace("clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None)", clamp);
   for (const std::string_view end : {"min", "max"}) {

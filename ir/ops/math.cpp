@@ -1,8 +1,10 @@
 // Elementwise functions of real numbers.
 #include <cmath>
+#include <numbers>
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
+#include "ir/ops/shapes.h"
 
 namespace tiercel {
 namespace {
@@ -38,9 +40,78 @@ Arg nan_to_num(Builder& b, const Args& a) {
   });
 }
 
+Arg round_to_decimals(Builder& b, const Args& a) {
+  require_float(a.self());
+  const int64_t decimals = a["decimals"].integer();
+  const double scale = std::pow(10.0, std::abs(static_cast<double>(decimals)));
+  return elementwise(b, {a.at(0)}, a.self().dtype, [&](const Values& v) {
+    const auto nearest = [](const Expr& x) { return apply(ScalarOp::Round, {x}); };
+    return decimals < 0 ? nearest(v[0] / scale) * scale : nearest(v[0] * scale) / scale;
+  });
+}
+
+Arg logit(Builder& b, const Args& a) {
+  return elementwise(b, {a.at(0)}, float_type(b, a.self().dtype), [&](const Values& v) {
+    Expr x = v[0];
+    if (!a["eps"].is_none()) {
+      const Expr eps = scalar_like(a["eps"], x);
+      x = select(eps < 0, x, select(x < eps, eps, select(x > 1 - eps, 1 - eps, x)));
+    }
+    return log(x / (1 - x));
+  });
+}
+
+Arg multivariate_lgamma(Builder& b, const Args& a) {
+  const int64_t order = a["p"].integer();
+  if (order < 1 || a.self().dtype == DType::Bool) fail("p must be at least 1, and the input cannot be bool");
+  const DType dtype = float_type(b, a.self().dtype);
+  const TensorRef sum =
+      b.reduce(Combine::Sum, compute_type(dtype), {a.self().sizes}, {order}, [&](const Index& i, const Index& k) {
+        const Expr x = cast(b.load(a.self(), i), dtype);
+        return apply(ScalarOp::Lgamma, {x - cast(position(k[0]), x->type) * 0.5});
+      });
+  const auto p = static_cast<double>(order);
+  return b.map(dtype, sum,
+               [&](const Index& i) { return b.load(sum, i) + p * (p - 1) / 4 * std::log(std::numbers::pi); });
+}
+
+// x * f(y), which is 0 wherever x is, unless y is NaN.
+OpBody scaled_logarithm(ScalarOp op) {
+  return to_float([op](const Values& v) { return select(eq(v[0], 0) & ~is_nan(v[1]), 0, v[0] * apply(op, {v[1]})); });
+}
+
+void define_special_functions(OpTable& table) {
+  using std::numbers::pi;
+  table.define_with_inplace("deg2rad(Tensor self)", to_float([](const Values& v) { return v[0] * (pi / 180); }));
+  table.define_with_inplace("rad2deg(Tensor self)", to_float([](const Values& v) { return v[0] * (180 / pi); }));
+  table.define("angle(Tensor self)", to_float([](const Values& v) {
+                 return select(is_nan(v[0]), v[0], select(v[0] < 0, constant(v[0]->type, pi), 0));
+               }));
+  table.define_with_inplace("sinc(Tensor self)", to_float([](const Values& v) {
+                              return select(eq(v[0], 0), 1, apply(ScalarOp::Sin, {v[0] * pi}) / (v[0] * pi));
+                            }));
+  table.define("special_entr(Tensor self)", to_float([](const Values& v) {
+                 return select(v[0] < 0, -HUGE_VAL, select(eq(v[0], 0), 0, -v[0] * log(v[0])));
+               }));
+  table.define_with_inplace("xlogy.Tensor(Tensor self, Tensor other)", scaled_logarithm(ScalarOp::Log));
+  table.define_with_inplace("xlogy.Scalar_Other(Tensor self, Scalar other)", scaled_logarithm(ScalarOp::Log));
+  table.define("xlogy.Scalar_Self(Scalar self, Tensor other)", scaled_logarithm(ScalarOp::Log));
+  table.define("special_xlog1py(Tensor self, Tensor other)", scaled_logarithm(ScalarOp::Log1p));
+  table.define("logaddexp(Tensor self, Tensor other)",
+               to_float([](const Values& v) { return log_add_exp(v[0], v[1]); }));
+  table.define("logaddexp2(Tensor self, Tensor other)", to_float([](const Values& v) {
+                 const Expr excess = log1p(apply(ScalarOp::Exp2, {-abs(v[0] - v[1])})) * std::numbers::log2e;
+                 return select(eq(v[0], v[1]) & eq(abs(v[0]), HUGE_VAL), v[0], maximum(v[0], v[1]) + excess);
+               }));
+  table.define_with_inplace("logit(Tensor self, float? eps=None)", logit);
+  table.define_with_inplace("mvlgamma(Tensor self, int p)", multivariate_lgamma);
+  table.define_with_inplace("round.decimals(Tensor self, *, int decimals)", round_to_decimals);
+}
+
 }  // namespace
 
 void define_math_ops(OpTable& table) {
+  define_special_functions(table);
   const auto unary = [&](std::string_view name, const OpBody& body) {
     table.define_with_inplace(fmt::format("{}(Tensor self)", name), body);
   };

@@ -68,6 +68,35 @@ OpBody added_product(int x_rank, int y_rank) {
   };
 }
 
+Arg add_outer_product(Builder& b, const Args& a) {
+  require_ranks(a["vec1"].tensor(), a["vec2"].tensor(), 1, 1);
+  const Sizes sizes = {a["vec1"].tensor().sizes[0], a["vec2"].tensor().sizes[0]};
+  const Arg::List operands = {expand(b, a.self(), sizes), unsqueeze(b, a["vec1"].tensor(), 1), a["vec2"]};
+  const DType dtype = result_type(b, operands);
+  for (const char* name : {"beta", "alpha"}) {
+    if ((a[name].is_real() && !is_float(dtype)) || (a[name].is_bool() && dtype != DType::Bool))
+      fail("{} does not fit a {} result", name, name_of(dtype));
+  }
+  const bool ignored = b.holds(eq(a["beta"].number(), 0));
+  return elementwise(b, operands, dtype, [&](const Values& v) {
+    const Expr product = scalar_like(a["alpha"], v[0]) * v[1] * v[2];
+    return ignored ? product : scalar_like(a["beta"], v[0]) * v[0] + product;
+  });
+}
+
+// The batch joins the depth of one product.
+Arg add_batch_of_products(Builder& b, const Args& a) {
+  const TensorRef& x = a.at(1).tensor();
+  const TensorRef& y = a.at(2).tensor();
+  require_ranks(x, y, 3, 3);
+  require_same_dtype(a.self(), x);
+  require_sizes("batch2", y, with(y.sizes, 1, x.sizes[2]));
+  const Sym depth = x.sizes[0] * x.sizes[2];
+  const TensorRef product =
+      matmul_unrounded(b, reshape(b, transpose(b, x, 0, 1), {x.sizes[1], depth}), reshape(b, y, {depth, y.sizes[2]}));
+  return add_to_product(b, product, a.self(), a["beta"].number(), a["alpha"].number());
+}
+
 Arg linear(Builder& b, const Args& a) {
   const TensorRef& weight = a["weight"].tensor();
   if (weight.rank() != 1 && weight.rank() != 2)
@@ -110,6 +139,9 @@ void define_matmul_ops(OpTable& table) {
   table.define_with_inplace("addmm(Tensor self, Tensor mat1, Tensor mat2" + scales, added_product(2, 2));
   table.define_with_inplace("baddbmm(Tensor self, Tensor batch1, Tensor batch2" + scales, added_product(3, 3));
   table.define_with_inplace("addmv(Tensor self, Tensor mat, Tensor vec" + scales, added_product(2, 1));
+  table.define("vdot(Tensor self, Tensor other)", product_of_ranks(1, 1));
+  table.define_with_inplace("addr(Tensor self, Tensor vec1, Tensor vec2" + scales, add_outer_product);
+  table.define_with_inplace("addbmm(Tensor self, Tensor batch1, Tensor batch2" + scales, add_batch_of_products);
   table.define("linear(Tensor input, Tensor weight, Tensor? bias=None)", linear);
 }
 

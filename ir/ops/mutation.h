@@ -6,7 +6,7 @@
 namespace tiercel {
 
 // Raises where eager can tell that the two share some elements but not all.
-void reject_partial_overlap(const TensorRef& written, const TensorRef& read);
+void reject_partial_overlap(Builder& b, const TensorRef& written, const TensorRef& read);
 
 // Finishes the in-place form of an op, whose functional form gave `result`.
 TensorRef write_result(Builder& b, const Args& args, const TensorRef& result);

@@ -51,8 +51,7 @@ Moments moments_of(Builder& b, const Reducer& reducer, const TensorRef& x, const
 void check_parameter(const Args& a, std::string_view name, const Sizes& sizes) {
   if (a[name].is_none()) return;
   const TensorRef& parameter = a[name].tensor();
-  if (!equal(parameter.sizes, sizes))
-    fail("{} must have sizes {}, but has {}", name, describe(sizes), describe(parameter.sizes));
+  require_sizes(name, parameter, sizes);
   if (parameter.dtype != compute_type(a.self().dtype)) require_same_dtype(a.self(), parameter);
 }
 
@@ -60,6 +59,17 @@ Expr affine(Builder& b, const Args& a, Expr value, const Index& where) {
   if (!a["weight"].is_none()) value = value * cast(b.load(a["weight"].tensor(), where), value->type);
   if (!a["bias"].is_none()) value = value + cast(b.load(a["bias"].tensor(), where), value->type);
   return value;
+}
+
+DType statistics_dtype(const Args& a) {
+  for (const char* name : {"weight", "bias", "running_mean"}) {
+    if (!a[name].is_none()) return a[name].tensor().dtype;
+  }
+  return a.self().dtype;
+}
+
+OpBody first_result_of(const OpBody& body) {
+  return [body](Builder& b, const Args& a) -> Arg { return body(b, a).list().front(); };
 }
 
 // The first of the trailing dimensions that `normalized_shape` names.
@@ -90,8 +100,7 @@ Arg native_layer_norm(Builder& b, const Args& a) {
     return affine(b, a, (b.load(x, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i),
                   subrange(i, first, x.rank()));
   });
-  const Arg& parameter = a["weight"].is_none() ? a["bias"] : a["weight"];
-  const DType saved = parameter.is_none() ? x.dtype : parameter.tensor().dtype;
+  const DType saved = statistics_dtype(a);
   const TensorRef mean = rows.count() == 0
                              ? b.map(saved, {moments.mean.sizes}, [&](const Index&) { return constant(saved, 0); })
                              : convert(b, moments.mean, saved);
@@ -101,7 +110,7 @@ Arg native_layer_norm(Builder& b, const Args& a) {
 Arg group_norm(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
   require_float(x);
-  const int64_t groups = a["num_groups"].integer();
+  const int64_t groups = (a["group"].is_none() ? a["num_groups"] : a["group"]).integer();
   if (x.rank() < 2 || groups <= 0 || x.sizes[1] % groups != 0) {
     fail("the channels of sizes {} do not divide into {} groups", describe(x.sizes), groups);
   }
@@ -118,7 +127,8 @@ Arg group_norm(Builder& b, const Args& a) {
     const Expr normal = (b.load(grouped, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i);
     return affine(b, a, normal, {i[1] * width + i[2]});
   });
-  return b.view(result, {x.sizes, strides}, 0);
+  return Arg::List{b.view(result, {x.sizes, strides}, 0), convert(b, moments.mean, statistics_dtype(a)),
+                   convert(b, moments.inverse_std, statistics_dtype(a))};
 }
 
 void update_running(Builder& b, const Arg& running, const Expr& momentum, const Builder::Element& batch) {
@@ -140,7 +150,12 @@ Arg batch_norm(Builder& b, const Args& a) {
   std::vector<bool> others(x.rank(), true);
   others[1] = false;
   const Reducer reducer(b, x.sizes, others);
-  if (x.empty()) return copy_of(b, x, x.dtype, preserved_strides(x));
+  const DType saved = statistics_dtype(a);
+  const auto unsaved = [&](const TensorRef& result) {
+    return Arg::List{result, zeros(b, saved, {{0}}), zeros(b, saved, {{0}})};
+  };
+  if (x.empty() && a["cudnn_enabled"].is_none()) throw Unsupported("the statistics of an empty batch");
+  if (x.empty()) return unsaved(copy_of(b, x, x.dtype, preserved_strides(x)));
   if (!training && (a["running_mean"].is_none() || a["running_var"].is_none()))
     fail("evaluation needs running statistics");
   const Moments moments = training ? moments_of(b, reducer, x, a["eps"])
@@ -159,14 +174,34 @@ Arg batch_norm(Builder& b, const Args& a) {
   const TensorRef result = b.map(x.dtype, {x.sizes, strides}, [&](const Index& i) {
     return b.load(x, i) * b.load(scale, {i[1]}) + b.load(shift, {i[1]});
   });
-  if (training) {
-    const Expr count = cast(position(reducer.count()), type);
-    update_running(b, a["running_mean"], a["momentum"].number(),
-                   [&](const Index& c) { return b.load(moments.mean, c); });
-    update_running(b, a["running_var"], a["momentum"].number(),
-                   [&](const Index& c) { return b.load(moments.variance, c) * count / (count - 1); });
-  }
-  return result;
+  if (!training) return unsaved(result);
+  const Expr count = cast(position(reducer.count()), type);
+  update_running(b, a["running_mean"], a["momentum"].number(), [&](const Index& c) { return b.load(moments.mean, c); });
+  update_running(b, a["running_var"], a["momentum"].number(),
+                 [&](const Index& c) { return b.load(moments.variance, c) * count / (count - 1); });
+  return Arg::List{result, convert(b, moments.mean, saved), convert(b, moments.inverse_std, saved)};
+}
+
+Arg weight_norm(Builder& b, const Args& a) {
+  const TensorRef& v = a.self();
+  const TensorRef& g = a["g"].tensor();
+  require_float(v);
+  require_same_dtype(v, g);
+  const int dim = wrap_dim(a["dim"], v.rank());
+  if (v.rank() == 0 || g.numel() != v.sizes[dim])
+    fail("g of sizes {} does not fit v of sizes {}", describe(g.sizes), describe(v.sizes));
+  std::vector<bool> others(v.rank(), true);
+  others[dim] = false;
+  const TensorRef squares =
+      Reducer(b, v.sizes, others).reduce(Combine::Sum, compute_type(v.dtype), [&](const Index& i) {
+        return b.load(v, i) * b.load(v, i);
+      });
+  const TensorRef norms = b.map(squares.dtype, squares, [&](const Index& i) { return sqrt(b.load(squares, i)); });
+  const TensorRef gains = reshape(b, g, norms.sizes);
+  return Arg::List{
+      b.map(v.dtype, {v.sizes},
+            [&](const Index& i) { return b.load(v, i) * (b.load(gains, {i[dim]}) / b.load(norms, {i[dim]})); }),
+      reshape(b, norms, g.sizes)};
 }
 
 }  // namespace
@@ -182,16 +217,23 @@ void define_normalization_ops(OpTable& table) {
   table.define(
       "layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
       "bool cudnn_enable=True)",
-      [](Builder& b, const Args& a) -> Arg { return native_layer_norm(b, a).list().front(); });
+      first_result_of(native_layer_norm));
   table.define(
       "group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
       "bool cudnn_enabled=True)",
-      group_norm);
+      first_result_of(group_norm));
+  const std::string affine_input = "(Tensor input, Tensor? weight, Tensor? bias, ";
+  table.define("native_group_norm" + affine_input + "SymInt N, SymInt C, SymInt HxW, int group, float eps)",
+               group_norm);
+  const std::string settings = "bool training, float momentum, float eps";
+  const std::string running = affine_input + "Tensor? running_mean, Tensor? running_var, " + settings;
+  table.define("batch_norm" + running + ", bool cudnn_enabled)", first_result_of(batch_norm));
+  table.define("native_batch_norm" + running + ")", batch_norm);
   table.define(
-      "batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool "
-      "training, "
-      "float momentum, float eps, bool cudnn_enabled)",
+      "_native_batch_norm_legit" + affine_input + "Tensor(a!) running_mean, Tensor(b!) running_var, " + settings + ")",
       batch_norm);
+  table.define("_native_batch_norm_legit.no_stats" + affine_input + settings + ")", batch_norm);
+  table.define("_weight_norm_interface(Tensor v, Tensor g, int dim=0)", weight_norm);
 }
 
 }  // namespace tiercel

@@ -54,6 +54,18 @@ Sweep strided_sweep(const Sym& input, const Args& a, size_t d, size_t dims) {
   return sweep;
 }
 
+// Each index is a place in the plane of the dimensions after the `lead`ing ones.
+void scatter_into_planes(Builder& b, const TensorRef& result, int lead, const TensorRef& indices,
+                         const TensorRef& values, Combine combine) {
+  const Sizes flat =
+      concatenated(subrange(result.sizes, 0, lead), {product(subrange(result.sizes, lead, result.rank()))});
+  const TensorRef planes = reshape(b, result, flat);
+  const CheckedIndices places(b, indices, planes, lead, CheckedIndices::Negative::Fails, ErrorKind::Runtime);
+  b.scatter(planes, values.sizes, combine, [&](const Index& o) {
+    return Builder::Update{concatenated(subrange(o, 0, lead), {places.at(o)}), b.load(values, o)};
+  });
+}
+
 class Pool {
  public:
   // The windows come from `kernel_size` if the op has one, and otherwise adapt to `output_size` or to the gradient.
@@ -99,15 +111,9 @@ class Pool {
   }
 
   TensorRef maxima_backward() const {
-    const TensorRef& gradient = a_["grad_output"].tensor();
-    if (!equal(a_["indices"].tensor().sizes, sizes_)) fail("the indices must have sizes {}", describe(sizes_));
-    const TensorRef result = b_.map(x_.dtype, geometry(x_.sizes), [&](const Index&) { return constant(x_.dtype, 0); });
-    const Sizes flat = concatenated(subrange(x_.sizes, 0, lead_), {product(subrange(x_.sizes, lead_, x_.rank()))});
-    const TensorRef planes = reshape(b_, result, flat);
-    const CheckedIndices places(b_, a_["indices"].tensor(), planes, lead_, CheckedIndices::Negative::Fails);
-    b_.scatter(planes, sizes_, Combine::Sum, [&](const Index& o) {
-      return Builder::Update{concatenated(subrange(o, 0, lead_), {places.at(o)}), b_.load(gradient, o)};
-    });
+    require_sizes("the indices", a_["indices"].tensor(), sizes_);
+    TensorRef result = zeros(b_, x_.dtype, geometry(x_.sizes));
+    scatter_into_planes(b_, result, lead_, a_["indices"].tensor(), a_["grad_output"].tensor(), Combine::Sum);
     return result;
   }
 
@@ -197,9 +203,25 @@ OpBody pool_with_indices(int dims) {
   };
 }
 
+Arg unpool(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  const Sizes plane = a["output_size"].syms();
+  const int lead = x.rank() - static_cast<int>(plane.size());
+  if (lead != 1 && lead != 2) fail("sizes {} cannot be unpooled to {}", describe(x.sizes), describe(plane));
+  require_float(x);
+  require_sizes("the indices", a["indices"].tensor(), x.sizes);
+  const Sizes sizes = concatenated(subrange(x.sizes, 0, lead), plane);
+  TensorRef result = zeros(b, x.dtype, {sizes, lead == 2 && x.rank() == 4 ? suggested_strides(x, sizes) : Sizes{}});
+  scatter_into_planes(b, result, lead, a["indices"].tensor(), x, Combine::Replace);
+  return result;
+}
+
 }  // namespace
 
 void define_pooling_ops(OpTable& table) {
+  table.define("max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size)", unpool);
+  table.define("max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] padding)",
+               unpool);
   for (const int dims : {1, 2, 3}) {
     const auto define = [&](const std::string& signature, const OpBody& body) {
       table.define(fmt::format(fmt::runtime(signature), dims), body);

@@ -29,7 +29,9 @@ Numbers comparison(Condition (*on_ints)(const Sym&, const Sym&), Expr (*on_reals
   };
 }
 
-Arg sequence_like(Builder& b, const Arg& like, const Arg::List& items) { return like.is_list() ? items : new_list(b, items); }
+Arg sequence_like(Builder& b, const Arg& like, const Arg::List& items) {
+  return like.is_list() ? items : new_list(b, items);
+}
 
 Arg add(Builder& b, const Arg& x, const Arg& y) {
   const auto* text = std::get_if<std::string>(x.literal());
@@ -45,7 +47,8 @@ Arg multiply(Builder& b, const Arg& x, const Arg& y) {
   const Arg::List once = items_of(b, x);
   if (y.sym() * std::ssize(once) > 1 << 20) throw HostAccess("a sequence this long", false);
   Arg::List items;
-  for (int64_t times = once.empty() ? 0 : y.integer(); times > 0; --times) items.insert(items.end(), once.begin(), once.end());
+  for (int64_t times = once.empty() ? 0 : y.integer(); times > 0; --times)
+    items.insert(items.end(), once.begin(), once.end());
   return sequence_like(b, x, items);
 }
 
@@ -103,15 +106,17 @@ void define_operator(OpTable& table, std::string_view name, const std::string& a
 }
 
 // Also `a op= b`, which writes to a tensor or a list, and makes a new value of anything else.
-void define_with_update(OpTable& table, const std::string& name, const std::string& aten, const std::string& inplace, const Numbers& on_numbers) {
+void define_with_update(OpTable& table, const std::string& name, const std::string& aten, const std::string& inplace,
+                        const Numbers& on_numbers) {
   define_operator(table, name, aten, on_numbers);
-  table.define(fmt::format("operator::i{}(Any a, Any b)", name.substr(0, name.find('_'))), [=](Builder& b, const Args& a) {
-    if (a.at(0).is_tensor()) return invoke(b, inplace, a.all());
-    if (!a.at(0).object()) return invoke(b, "operator." + name, a.all());
-    if (name != "add" || !is_sequence(a.at(0))) throw HostAccess("the object has its own operator", true);
-    invoke(b, "method.extend", a.all());
-    return a.at(0);
-  });
+  table.define(fmt::format("operator::i{}(Any a, Any b)", name.substr(0, name.find('_'))),
+               [=](Builder& b, const Args& a) {
+                 if (a.at(0).is_tensor()) return invoke(b, inplace, a.all());
+                 if (!a.at(0).object()) return invoke(b, "operator." + name, a.all());
+                 if (name != "add" || !is_sequence(a.at(0))) throw HostAccess("the object has its own operator", true);
+                 invoke(b, "method.extend", a.all());
+                 return a.at(0);
+               });
 }
 
 Arg number_in(Builder& b, const Arg& x) { return x.is_tensor() ? b.state().read(x.tensor()) : x; }
@@ -153,13 +158,20 @@ void define_operators(OpTable& table) {
   define_with_update(table, "mul", "aten.mul.Tensor", "aten.mul_.Tensor", multiply);
   define_with_update(table, "floordiv", "aten.floor_divide.default", "aten.floor_divide_.Tensor", floor_divide);
   define_with_update(table, "mod", "aten.remainder.Tensor", "aten.remainder_.Tensor", modulo);
-  define_with_update(table, "and_", "aten.bitwise_and.Tensor", "aten.bitwise_and_.Tensor", bitwise([](int64_t x, int64_t y) { return x & y; }));
-  define_with_update(table, "or_", "aten.bitwise_or.Tensor", "aten.bitwise_or_.Tensor", bitwise([](int64_t x, int64_t y) { return x | y; }));
-  define_with_update(table, "xor", "aten.bitwise_xor.Tensor", "aten.bitwise_xor_.Tensor", bitwise([](int64_t x, int64_t y) { return x ^ y; }));
-  define_operator(table, "lshift", "aten.bitwise_left_shift.Tensor", [](Builder&, const Arg& x, const Arg& y) { return x.sym() * power_of_two(y); });
-  define_operator(table, "rshift", "aten.bitwise_right_shift.Tensor", [](Builder&, const Arg& x, const Arg& y) { return x.sym() / power_of_two(y); });
-  define_operator(table, "eq", "aten.eq.Tensor", [](Builder& b, const Arg& x, const Arg& y) { return truth(are_equal(b, x, y)); });
-  define_operator(table, "ne", "aten.ne.Tensor", [](Builder& b, const Arg& x, const Arg& y) { return truth(!are_equal(b, x, y)); });
+  define_with_update(table, "and_", "aten.bitwise_and.Tensor", "aten.bitwise_and_.Tensor",
+                     bitwise([](int64_t x, int64_t y) { return x & y; }));
+  define_with_update(table, "or_", "aten.bitwise_or.Tensor", "aten.bitwise_or_.Tensor",
+                     bitwise([](int64_t x, int64_t y) { return x | y; }));
+  define_with_update(table, "xor", "aten.bitwise_xor.Tensor", "aten.bitwise_xor_.Tensor",
+                     bitwise([](int64_t x, int64_t y) { return x ^ y; }));
+  define_operator(table, "lshift", "aten.bitwise_left_shift.Tensor",
+                  [](Builder&, const Arg& x, const Arg& y) { return x.sym() * power_of_two(y); });
+  define_operator(table, "rshift", "aten.bitwise_right_shift.Tensor",
+                  [](Builder&, const Arg& x, const Arg& y) { return x.sym() / power_of_two(y); });
+  define_operator(table, "eq", "aten.eq.Tensor",
+                  [](Builder& b, const Arg& x, const Arg& y) { return truth(are_equal(b, x, y)); });
+  define_operator(table, "ne", "aten.ne.Tensor",
+                  [](Builder& b, const Arg& x, const Arg& y) { return truth(!are_equal(b, x, y)); });
   define_operator(table, "lt", "aten.lt.Tensor", comparison(operator<, operator<));
   define_operator(table, "le", "aten.le.Tensor", comparison(operator<=, operator<=));
   define_operator(table, "gt", "aten.gt.Tensor", comparison(operator>, operator>));
@@ -181,7 +193,8 @@ void define_operators(OpTable& table) {
     if (!a.at(0).is_tensor()) return invoke(b, "operator.pow", a.all());
     return invoke(b, a.at(1).is_tensor() ? "aten.pow_.Tensor" : "aten.pow_.Scalar", a.all());
   });
-  table.define("operator::matmul(Any a, Any b)", [](Builder& b, const Args& a) { return invoke(b, "aten.matmul.default", a.all()); });
+  table.define("operator::matmul(Any a, Any b)",
+               [](Builder& b, const Args& a) { return invoke(b, "aten.matmul.default", a.all()); });
   table.define("operator::neg(Any a)", [](Builder& b, const Args& a) {
     if (a.at(0).is_tensor()) return invoke(b, "aten.neg.default", a.all());
     return a.at(0).is_real() ? Arg(-real(a.at(0))) : Arg(-a.at(0).sym());
@@ -210,7 +223,8 @@ void define_functions(OpTable& table) {
     return a.at(0).is_real() || a.at(1).is_real() ? Arg(minimum(real(a.at(0)), real(a.at(1))))
                                                   : Arg(min(a.at(0).sym(), a.at(1).sym()));
   });
-  table.define("torch::sym_ite(Any b, Any t, Any f)", [](Builder&, const Args& a) { return a.at(a.at(0).flag() ? 1 : 2); });
+  table.define("torch::sym_ite(Any b, Any t, Any f)",
+               [](Builder&, const Args& a) { return a.at(a.at(0).flag() ? 1 : 2); });
   for (const char* signature : {"torch::sym_float(Any a)", "builtins::float(Any x)"}) {
     table.define(signature, [](Builder& b, const Args& a) -> Arg { return real(number_in(b, a.at(0))); });
   }

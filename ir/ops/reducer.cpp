@@ -59,6 +59,14 @@ TensorRef Reducer::shaped(const TensorRef& result, bool keepdim) const {
   return b_.view(result, {sizes, contiguous_strides(sizes)}, 0);
 }
 
+DType accumulation_dtype(const Args& a) {
+  return a["dtype"].dtype_or(is_float(a.self().dtype) ? a.self().dtype : DType::Int64);
+}
+
+Builder::Element elements_as(Builder& b, const TensorRef& x, DType dtype) {
+  return [&b, &x, dtype](const Index& i) { return cast(b.load(x, i), dtype); };
+}
+
 TensorRef softmax(Builder& b, const TensorRef& x, int dim, DType dtype, bool zero_if_all_masked) {
   const DType type = compute_type(dtype);
   const Reducer rows(b, x.sizes, Arg(Sym(dim)));

@@ -37,6 +37,10 @@ class Reducer {
   Sizes kept_, window_;
 };
 
+// The op's `dtype`, or else its input's, with integers widened to int64.
+DType accumulation_dtype(const Args& a);
+Builder::Element elements_as(Builder& b, const TensorRef& x, DType dtype);
+
 // With `zero_if_all_masked`, a row of -inf gives zeros.
 TensorRef softmax(Builder& b, const TensorRef& x, int dim, DType dtype, bool zero_if_all_masked);
 

@@ -1,21 +1,14 @@
-// Reductions and scans.
+// Reductions.
 #include <cmath>
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/reducer.h"
 #include "ir/ops/shapes.h"
+#include "ir/state.h"
 
 namespace tiercel {
 namespace {
-
-DType accumulation_dtype(const Args& a) {
-  return a["dtype"].dtype_or(is_float(a.self().dtype) ? a.self().dtype : DType::Int64);
-}
-
-Builder::Element elements_as(Builder& b, const TensorRef& x, DType dtype) {
-  return [&b, &x, dtype](const Index& i) { return cast(b.load(x, i), dtype); };
-}
 
 OpBody accumulate(Combine combine) {
   return [combine](Builder& b, const Args& a) -> Arg {
@@ -124,14 +117,57 @@ Arg logsumexp(Builder& b, const Args& a) {
                         a["keepdim"].flag());
 }
 
-OpBody running(Combine combine) {
-  return [combine](Builder& b, const Args& a) -> Arg {
-    const TensorRef& x = a.self();
-    const DType dtype = accumulation_dtype(a);
-    // As in eager, float32 accumulates in float64.
-    const DType carried = dtype == DType::Float32 ? DType::Float64 : dtype;
-    return convert(b, b.scan(combine, carried, x.sizes, wrap_dim(a["dim"], x.rank()), elements_as(b, x, dtype)), dtype);
-  };
+Arg norm(Builder& b, const Args& a) {
+  return invoke(b, "aten.linalg_vector_norm.default",
+                {a.at(0), a["p"].is_none() ? Sym(2) : a["p"], a["dim"], Literal(a["keepdim"].flag()), a["dtype"]});
+}
+
+Arg renorm(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  const Expr limit = cast(a["maxnorm"].number(), compute_type(x.dtype));
+  if (x.rank() < 2 || !b.holds((a["p"].number() > 0) & (limit >= 0)))
+    fail("it needs 2 dimensions, a positive p and a maxnorm of at least 0");
+  const int dim = wrap_dim(a["dim"], x.rank());
+  Arg::List others;
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other != dim) others.emplace_back(Sym(other));
+  }
+  const TensorRef norms =
+      invoke(b, "aten.linalg_vector_norm.default", {x, a["p"], others, Literal(false), Literal(limit->type)}).tensor();
+  return b.map(x.dtype, {x.sizes}, [&](const Index& i) {
+    const Expr length = b.load(norms, {i[dim]});
+    return b.load(x, i) * select(length > limit, limit / (length + 1e-7), 1);
+  });
+}
+
+Arg nansum(Builder& b, const Args& a) {
+  const Reducer reducer(b, a.self().sizes, a["dim"]);
+  const DType dtype = accumulation_dtype(a);
+  return reducer.shaped(reducer.reduce(Combine::Sum, dtype,
+                                       [&](const Index& i) {
+                                         const Expr value = b.load(a.self(), i);
+                                         return cast(select(is_nan(value), 0, value), dtype);
+                                       }),
+                        a["keepdim"].flag());
+}
+
+Arg count_nonzero(Builder& b, const Args& a) {
+  return Reducer(b, a.self().sizes, a["dim"]).reduce(Combine::Sum, DType::Int64, elements_as(b, a.self(), DType::Bool));
+}
+
+Arg equal_tensors(Builder& b, const Args& a) {
+  if (!equal(a.self().sizes, a.at(1).tensor().sizes)) return Literal(false);
+  return b.state().read(invoke(b, "aten.all.default", {invoke(b, "aten.eq.Tensor", a.all())}).tensor());
+}
+
+Arg assert_nonzero(Builder& b, const Args& a) {
+  if (a.self().numel() != 1) fail("the truth of {} is ambiguous", a.at(0).describe());
+  std::string message;  // the check formats it
+  for (const char c : a["assert_msg"].is_none() ? "expected a nonzero value" : a["assert_msg"].text())
+    message.append(c == '{' || c == '}' ? 2 : 1, c);
+  const auto value = [&](const Index& i) { return cast(b.load(a.self(), i), DType::Bool); };
+  b.check(a.self().sizes, [&](const Index& i) { return ~value(i); }, value, {ErrorKind::Runtime, message});
+  return {};
 }
 
 }  // namespace
@@ -144,8 +180,28 @@ void define_reduction_ops(OpTable& table) {
   table.define("prod.dim_int(Tensor self, int dim, bool keepdim=False" + typed, accumulate(Combine::Product));
   table.define("mean(Tensor self" + typed, mean);
   table.define("mean.dim(Tensor self, int[1]? dim, bool keepdim=False" + typed, mean);
-  table.define("cumsum(Tensor self, int dim" + typed, running(Combine::Sum));
-  table.define("cumprod(Tensor self, int dim" + typed, running(Combine::Product));
+  table.define("nansum(Tensor self, int[1]? dim=None, bool keepdim=False" + typed, nansum);
+  table.define("count_nonzero.dim_IntList(Tensor self, int[] dim)", count_nonzero);
+  table.define("count_nonzero(Tensor self, int? dim=None)", count_nonzero);
+  table.define("norm.Scalar(Tensor self, Scalar p=2)", norm);
+  table.define("norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False)", norm);
+  table.define("norm.ScalarOpt_dim_dtype(Tensor self, Scalar? p, int[1] dim, bool keepdim, *, ScalarType dtype)", norm);
+  table.define("dist(Tensor self, Tensor other, Scalar p=2)", [](Builder& b, const Args& a) {
+    return invoke(b, "aten.norm.Scalar", {invoke(b, "aten.sub.Tensor", {a.at(0), a.at(1)}), a["p"]});
+  });
+  table.define_with_inplace("renorm(Tensor self, Scalar p, int dim, Scalar maxnorm)", renorm);
+  table.define("aminmax(Tensor self, *, int? dim=None, bool keepdim=False)", [](Builder& b, const Args& a) -> Arg {
+    return Arg::List{extreme(Combine::Min, Wanted::Value)(b, a), extreme(Combine::Max, Wanted::Value)(b, a)};
+  });
+  table.define("trace(Tensor self)", [](Builder& b, const Args& a) {
+    if (a.self().rank() != 2) fail("expected a matrix, but got sizes {}", describe(a.self().sizes));
+    return invoke(b, "aten.sum.default", {invoke(b, "aten.diagonal.default", a.all())});
+  });
+  table.define("equal(Tensor self, Tensor other)", equal_tensors);
+  table.define("_is_all_true(Tensor self)", logical(Combine::Min));
+  table.define("_is_any_true(Tensor self)", logical(Combine::Max));
+  table.define("_assert_async(Tensor self)", assert_nonzero);
+  table.define("_assert_async.msg(Tensor self, str assert_msg)", assert_nonzero);
   table.define("linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False" + typed,
                vector_norm);
   table.define("logsumexp(Tensor self, int[1] dim, bool keepdim=False)", logsumexp);

@@ -12,7 +12,9 @@ inline bool is_sequence(const Arg& x) { return x.is_list() || is_object(x, Objec
 inline bool is_keyword(const Arg& x, std::string_view name) {
   return std::get_if<Keyword>(x.literal()) != nullptr && x.text() == name;
 }
-inline bool is_slice(const Arg& x) { return x.is_list() && x.list().size() == 4 && is_keyword(x.list().front(), kSlice); }
+inline bool is_slice(const Arg& x) {
+  return x.is_list() && x.list().size() == 4 && is_keyword(x.list().front(), kSlice);
+}
 
 // What iterating over a tuple, a list, a dict or a tensor gives.
 Arg::List items_of(Builder& b, const Arg& x);

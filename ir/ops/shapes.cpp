@@ -111,6 +111,33 @@ TensorRef reshape(Builder& b, const TensorRef& x, const Sizes& sizes) {
   return b.view(copy_of(b, x, x.dtype), {sizes, contiguous_strides(sizes)}, 0);
 }
 
+TensorRef move_dim(Builder& b, const TensorRef& x, int from, int to) {
+  return b.view(
+      x, {inserted(without(x.sizes, from), to, x.sizes[from]), inserted(without(x.strides, from), to, x.strides[from])},
+      x.offset);
+}
+
+Index unflatten(const Sym& place, const Sizes& sizes) {
+  Index coords;
+  Sym outer = 0;
+  for (const Sym& stride : contiguous_strides(sizes)) {
+    const Sym steps = place / stride;
+    coords.push_back(steps - outer * sizes[coords.size()]);
+    outer = steps;
+  }
+  return coords;
+}
+
+int doublings_to(const Sym& size) {
+  int count = 0;
+  while (size > int64_t{1} << count) ++count;
+  return count;
+}
+
+TensorRef filled(Builder& b, DType dtype, Geometry geometry, const Expr& value) {
+  return b.map(dtype, std::move(geometry), [&](const Index&) { return value; });
+}
+
 TensorRef at_least_1d(Builder& b, const TensorRef& x) { return x.rank() == 0 ? unsqueeze(b, x, 0) : x; }
 
 TensorRef copy_of(Builder& b, const TensorRef& x, DType dtype, Sizes strides) {
@@ -141,6 +168,14 @@ void require_plain_tensor_options(const Args& args) {
 
 void require_float(const TensorRef& x) {
   if (!is_float(x.dtype)) fail("expected a floating-point tensor, but got {}", name_of(x.dtype));
+}
+
+void require_mask(const TensorRef& x) {
+  if (x.dtype != DType::Bool) fail("the mask must be bool, but is {}", name_of(x.dtype));
+}
+
+void require_sizes(std::string_view name, const TensorRef& x, const Sizes& sizes) {
+  if (!equal(x.sizes, sizes)) fail("{} must have sizes {}, but has {}", name, describe(sizes), describe(x.sizes));
 }
 
 void require_same_dtype(const TensorRef& x, const TensorRef& y) {

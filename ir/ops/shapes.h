@@ -29,6 +29,16 @@ TensorRef narrow(Builder& b, const TensorRef& x, int dim, const Sym& start, cons
 TensorRef select(Builder& b, const TensorRef& x, int dim, const Sym& index);
 // A view if the strides allow one, and otherwise a copy.
 TensorRef reshape(Builder& b, const TensorRef& x, const Sizes& sizes);
+// Moves one dimension to another place.
+TensorRef move_dim(Builder& b, const TensorRef& x, int from, int to);
+// The coordinates of an element, from its place in row-major order.
+Index unflatten(const Sym& place, const Sizes& sizes);
+// How many doublings of 1 reach `size`, with guards.
+int doublings_to(const Sym& size);
+TensorRef filled(Builder& b, DType dtype, Geometry geometry, const Expr& value);
+inline TensorRef zeros(Builder& b, DType dtype, Geometry geometry) {
+  return filled(b, dtype, std::move(geometry), constant(dtype, 0));
+}
 // Gives a 0-d tensor one dimension.
 TensorRef at_least_1d(Builder& b, const TensorRef& x);
 
@@ -41,6 +51,8 @@ Sizes format_strides(const Arg& format, const Geometry& like);
 // Raises Unsupported for a layout, a device or pinning that Tiercel does not have.
 void require_plain_tensor_options(const Args& args);
 void require_float(const TensorRef& x);
+void require_mask(const TensorRef& x);
+void require_sizes(std::string_view name, const TensorRef& x, const Sizes& sizes);
 void require_same_dtype(const TensorRef& x, const TensorRef& y);
 
 }  // namespace tiercel

@@ -50,14 +50,17 @@ Selection select_by(Builder& b, const TensorRef& x, const Arg& key) {
       step_over(1);
     } else if (is_slice(item)) {
       const Arg::List& parts = item.list();
-      view = invoke(b, "aten.slice.Tensor", {view, Sym(dim), parts[1], parts[2], parts[3].is_none() ? Sym(1) : parts[3]}).tensor();
+      view =
+          invoke(b, "aten.slice.Tensor", {view, Sym(dim), parts[1], parts[2], parts[3].is_none() ? Sym(1) : parts[3]})
+              .tensor();
       step_over(1);
     } else if (is_sequence(item) || (item.is_tensor() && item.tensor().rank() > 0)) {
       selection.indices.resize(selection.indices.size() + std::exchange(skipped, 0));
       selection.indices.push_back(item.is_tensor() ? item : index_tensor(b, items_of(b, item)));
       dim += dims_taken_by(item);
     } else {
-      view = invoke(b, "aten.select.int", {view, Sym(dim), item.is_tensor() ? b.state().read(item.tensor()) : item}).tensor();
+      view = invoke(b, "aten.select.int", {view, Sym(dim), item.is_tensor() ? b.state().read(item.tensor()) : item})
+                 .tensor();
     }
   }
   return selection;
@@ -72,7 +75,8 @@ TensorRef subscript(Builder& b, const TensorRef& x, const Arg& key) {
 
 void assign_subscript(Builder& b, const TensorRef& x, const Arg& key, const Arg& value) {
   const auto [view, indices] = select_by(b, x, key);
-  TensorRef source = value.is_tensor() ? value.tensor() : invoke(b, "aten.scalar_tensor.default", {value, Literal(x.dtype)}).tensor();
+  TensorRef source =
+      value.is_tensor() ? value.tensor() : invoke(b, "aten.scalar_tensor.default", {value, Literal(x.dtype)}).tensor();
   if (indices.empty() && source.rank() == 0) return void(invoke(b, "aten.fill_.Tensor", {view, source}));
   if (indices.empty() && equal(view.sizes, source.sizes)) return void(invoke(b, "aten.copy_.default", {view, source}));
   while (source.rank() > 0 && source.sizes[0] == 1) source = select(b, source, 0, 0);

@@ -175,7 +175,9 @@ Arg unfold(Builder& b, const Args& a) {
 
 // An op that gives its argument the metadata of one of that argument's views.
 void define_restride(OpTable& table, std::string_view signature, std::string_view view) {
-  table.define(signature, [view](Builder& b, const Args& a) -> Arg { return b.restride(a.self(), invoke(b, view, a.all()).tensor()); });
+  table.define(signature, [view](Builder& b, const Args& a) -> Arg {
+    return b.restride(a.self(), invoke(b, view, a.all()).tensor());
+  });
 }
 
 }  // namespace
@@ -230,6 +232,8 @@ void define_view_ops(OpTable& table) {
   table.define("select.int(Tensor(a) self, int dim, SymInt index)", select_index);
   table.define("split.Tensor(Tensor(a) self, SymInt split_size, int dim=0)",
                [](Builder& b, const Args& a) { return split_evenly(b, a.self(), axis_of(a), a["split_size"].sym()); });
+  table.define("unsafe_split.Tensor(Tensor self, SymInt split_size, int dim=0)",
+               [](Builder& b, const Args& a) { return invoke(b, "aten.split.Tensor", a.all()); });
   table.define("split_with_sizes(Tensor(a) self, SymInt[] split_sizes, int dim=0)",
                [](Builder& b, const Args& a) { return split_into(b, a.self(), axis_of(a), a["split_sizes"].syms()); });
   table.define("chunk(Tensor(a) self, int chunks, int dim=0)", chunk);
@@ -251,7 +255,8 @@ void define_view_ops(OpTable& table) {
   define_restride(table, "squeeze_(Tensor(a!) self)", "aten.squeeze.default");
   define_restride(table, "squeeze_.dim(Tensor(a!) self, int dim)", "aten.squeeze.dim");
   define_restride(table, "squeeze_.dims(Tensor(a!) self, int[] dim)", "aten.squeeze.dims");
-  define_restride(table, "as_strided_(Tensor(a!) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None)", "aten.as_strided.default");
+  define_restride(table, "as_strided_(Tensor(a!) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None)",
+                  "aten.as_strided.default");
 }
 
 }  // namespace tiercel

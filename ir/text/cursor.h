@@ -16,7 +16,9 @@ class Cursor {
   void seek(size_t place) { at_ = place; }
 
   const Token& peek(size_t ahead = 0) const { return tokens_[std::min(at_ + ahead, tokens_.size() - 1)]; }
-  bool is(std::string_view text, size_t ahead = 0) const { return peek(ahead).kind != Token::Kind::String && peek(ahead).text == text; }
+  bool is(std::string_view text, size_t ahead = 0) const {
+    return peek(ahead).kind != Token::Kind::String && peek(ahead).text == text;
+  }
   bool accept(std::string_view text) { return is(text) && ++at_ != 0; }
   const Token& next() { return tokens_[std::min(at_++, tokens_.size() - 1)]; }
   void expect(std::string_view text);
@@ -44,6 +46,8 @@ class Cursor {
   int depth_ = 0;
 };
 
-[[noreturn]] inline void reject(const Token& token, std::string_view message) { syntax_error(token.line, token.column, message); }
+[[noreturn]] inline void reject(const Token& token, std::string_view message) {
+  syntax_error(token.line, token.column, message);
+}
 
 }  // namespace tiercel

@@ -70,7 +70,8 @@ void ExpressionParser::control(Node::Kind kind, Operands args) { graph_.add_cont
 
 void ExpressionParser::begin_if(const Operand& condition) {
   const auto* reg = std::get_if<Register>(&condition.value);
-  const bool is_bool = reg && !graph_.nodes.empty() && graph_.nodes.back().name == kTruth && graph_.nodes.back().result == reg->id;
+  const bool is_bool =
+      reg && !graph_.nodes.empty() && graph_.nodes.back().name == kTruth && graph_.nodes.back().result == reg->id;
   control(Node::Kind::If, {is_bool ? condition : call(kTruth, {condition})});
 }
 
@@ -173,7 +174,8 @@ Operand ExpressionParser::negation() {
 Operand ExpressionParser::comparison() {
   const auto follows = [&] {
     const Operator* found = operator_at(in_.peek());
-    return (found && found->precedence == kComparison) || in_.is("is") || in_.is("in") || (in_.is("not") && in_.is("in", 1));
+    return (found && found->precedence == kComparison) || in_.is("is") || in_.is("in") ||
+           (in_.is("not") && in_.is("in", 1));
   };
   Operand left = binary(kComparison + 1);
   const auto compare = [&] {
@@ -182,8 +184,10 @@ Operand ExpressionParser::comparison() {
     if (symbol.text == "is") negated = in_.accept("not");
     const Operand before = left;
     left = binary(kComparison + 1);
-    const Operand outcome = symbol.text == "in" ? call("operator.contains", {left, before})
-                                                : call(fmt::format("operator.{}", operator_named(symbol.text).value_or("is_")), {before, left});
+    const Operand outcome =
+        symbol.text == "in"
+            ? call("operator.contains", {left, before})
+            : call(fmt::format("operator.{}", operator_named(symbol.text).value_or("is_")), {before, left});
     return negated ? call("operator.not_", {outcome}) : outcome;
   };
   if (!follows()) return left;
@@ -198,7 +202,8 @@ Operand ExpressionParser::comparison() {
 
 Operand ExpressionParser::binary(int least_precedence) {
   Operand left = unary();
-  for (const Operator* found = operator_at(in_.peek()); found && found->precedence >= least_precedence; found = operator_at(in_.peek())) {
+  for (const Operator* found = operator_at(in_.peek()); found && found->precedence >= least_precedence;
+       found = operator_at(in_.peek())) {
     in_.next();
     left = call(fmt::format("operator.{}", found->op), {left, binary(found->precedence + 1)});
   }
@@ -268,8 +273,10 @@ Place ExpressionParser::named() {
   // An unknown name before a dot is a namespace, as in `aten.relu.default(x)`.
   std::string name = token.text;
   size_t ahead = 0;
-  for (; in_.is(".", ahead) && in_.peek(ahead + 1).kind == Kind::Name; ahead += 2) name += "." + in_.peek(ahead + 1).text;
-  const bool is_namespace = is_reserved(token.text) || token.text == "math" || ahead == 4 || name.starts_with("method.");
+  for (; in_.is(".", ahead) && in_.peek(ahead + 1).kind == Kind::Name; ahead += 2)
+    name += "." + in_.peek(ahead + 1).text;
+  const bool is_namespace =
+      is_reserved(token.text) || token.text == "math" || ahead == 4 || name.starts_with("method.");
   if (in_.is("(", ahead) && (ahead == 0 || (is_namespace && !variables_.contains(token.text)))) {
     in_.seek(in_.place() + ahead);
     return {Place::Kind::Value, &token, named_call(token, name, {})};

@@ -147,10 +147,12 @@ class Parser {
       out_.control(first.text == "break" ? Node::Kind::Break : Node::Kind::Continue);
     } else if (in_.accept("assert")) {
       const Operand holds = out_.call(kTruth, {out_.expression()});
-      out_.call("builtins.check", {holds, in_.accept(",") ? out_.expression() : Operand{Literal("the assertion is false")}});
+      out_.call("builtins.check",
+                {holds, in_.accept(",") ? out_.expression() : Operand{Literal("the assertion is false")}});
     } else if (in_.accept("del")) {
       const Place place = out_.place();
-      if (place.kind != Place::Kind::Item && place.kind != Place::Kind::Attribute) reject(first, "only an item or an attribute can be deleted");
+      if (place.kind != Place::Kind::Item && place.kind != Place::Kind::Attribute)
+        reject(first, "only an item or an attribute can be deleted");
       out_.call(place.kind == Place::Kind::Item ? "operator.delitem" : "builtins.delattr", {place.object, place.key});
     } else if (in_.find({"="})) {
       assignment();
@@ -201,7 +203,8 @@ class Parser {
     const Place place = out_.place();
     const Operand old = out_.load(place);
     const std::string_view sign = in_.peek().text;
-    std::optional<std::string_view> op = sign.ends_with('=') ? operator_named(sign.substr(0, sign.size() - 1)) : std::nullopt;
+    std::optional<std::string_view> op =
+        sign.ends_with('=') ? operator_named(sign.substr(0, sign.size() - 1)) : std::nullopt;
     if (!op || *op == "lt" || *op == "gt") in_.unexpected("an operator such as '+='");
     if (op->ends_with('_')) op->remove_suffix(1);
     in_.next();

@@ -39,7 +39,8 @@ class Printer {
 
   std::string print() const {
     using enum Node::Kind;
-    std::string text = fmt::format("def {}({}):\n", graph_.name, join(graph_.parameters, [](const Parameter& p) { return to_string(p); }));
+    std::string text = fmt::format("def {}({}):\n", graph_.name,
+                                   join(graph_.parameters, [](const Parameter& p) { return to_string(p); }));
     size_t depth = 1;
     const auto write = [&](const std::string& line) { text += std::string(4 * depth, ' ') + line + "\n"; };
     for (const Node& node : graph_.nodes) {
@@ -65,7 +66,9 @@ class Printer {
       case Node::Kind::Break: return "break";
       case Node::Kind::Continue: return "continue";
       case Node::Kind::Return: return "return " + arguments;
-      default: return names_[node.result] + " = " + (node.name == kAssign ? arguments : fmt::format("{}({})", node.name, arguments));
+      default:
+        return names_[node.result] + " = " +
+               (node.name == kAssign ? arguments : fmt::format("{}({})", node.name, arguments));
     }
   }
 

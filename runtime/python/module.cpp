@@ -22,7 +22,8 @@ namespace {
 using Mode = TorchHost::Mode;
 
 struct HostedFunction : Function {
-  HostedFunction(Graph graph, Options options, Mode mode) : Function(std::move(graph), options), host(TorchHost::instance(mode)) {}
+  HostedFunction(Graph graph, Options options, Mode mode)
+      : Function(std::move(graph), options), host(TorchHost::instance(mode)) {}
 
   TorchHost& host;
 };
@@ -107,7 +108,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     // A file's bytes may be in the message.
     const std::string_view text = error.what();
-    PyErr_SetObject(exception_type(error.kind()), nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
+    PyErr_SetObject(exception_type(error.kind()),
+                    nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
   }
 }
 
@@ -126,29 +128,42 @@ void bind_graph(nb::module_& m) {
       .def("add_int",
            [](Graph& self, std::string name) { return add_parameter(self, std::move(name), {Annotation::Kind::Int}); })
       .def("add_value", [](Graph& self, std::string name) { return add_parameter(self, std::move(name), {}); })
-      .def("add_node",
-           [](Graph& self, std::string name, const nb::list& args, const nb::dict& kwargs, std::string source, std::optional<Register> result) {
-             Node node{.name = std::move(name), .args = std::get<std::vector<Operand>>(operand_of(args).value), .result = result ? result->id : -1, .source = std::move(source)};
-             for (const auto [key, value] : kwargs) node.kwargs.emplace_back(nb::cast<std::string>(key), operand_of(value));
-             return self.add(std::move(node));
-           }, nb::arg("name"), nb::arg("args"), nb::arg("kwargs"), nb::arg("source") = "", nb::arg("result").none() = nb::none())
-      .def("add_control", [](Graph& self, std::string_view kind, const nb::list& args) {
+      .def(
+          "add_node",
+          [](Graph& self, std::string name, const nb::list& args, const nb::dict& kwargs, std::string source,
+             std::optional<Register> result) {
+            Node node{.name = std::move(name),
+                      .args = std::get<std::vector<Operand>>(operand_of(args).value),
+                      .result = result ? result->id : -1,
+                      .source = std::move(source)};
+            for (const auto [key, value] : kwargs)
+              node.kwargs.emplace_back(nb::cast<std::string>(key), operand_of(value));
+            return self.add(std::move(node));
+          },
+          nb::arg("name"), nb::arg("args"), nb::arg("kwargs"), nb::arg("source") = "",
+          nb::arg("result").none() = nb::none())
+      .def("add_control",
+           [](Graph& self, std::string_view kind, const nb::list& args) {
              self.add_control(control_named(kind), std::get<std::vector<Operand>>(operand_of(args).value));
            })
       .def("set_result", [](Graph& self, const nb::list& result) { self.result = operand_of(result); })
       .def_ro("name", &Graph::name)
-      .def("parameter_names", [](const Graph& self) {
+      .def("parameter_names",
+           [](const Graph& self) {
              std::vector<std::string> names;
              for (const Parameter& parameter : self.parameters) names.push_back(parameter.name);
              return names;
            })
       .def("top_level_nodes", &top_level_nodes)
       .def("prefix", &prefix_of)
-      .def("describe_node", [](const Graph& self, size_t index) { return std::vector{self.nodes.at(index).name, self.nodes.at(index).source}; })
+      .def("describe_node",
+           [](const Graph& self, size_t index) {
+             return std::vector{self.nodes.at(index).name, self.nodes.at(index).source};
+           })
       .def("hosted", [](Graph self) {
-             for (Node& node : self.nodes) node.op = node.name.starts_with("aten.") ? nullptr : node.op;
-             return self;
-           });
+        for (Node& node : self.nodes) node.op = node.name.starts_with("aten.") ? nullptr : node.op;
+        return self;
+      });
 }
 
 }  // namespace
@@ -161,8 +176,11 @@ NB_MODULE(_core, m) {
 
   nb::class_<HostedFunction>(m, "Function", nb::is_weak_referenceable())
       .def("__init__",
-           [](HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float, bool direct) {
-             new (self) HostedFunction(graph, {.tier = tier_named(tier), .fallback = fallback, .default_float = dtype_of(default_float).value()},
+           [](HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float,
+              bool direct) {
+             new (self) HostedFunction(
+                 graph,
+                 {.tier = tier_named(tier), .fallback = fallback, .default_float = dtype_of(default_float).value()},
                  direct ? Mode::Direct : Mode::Captured);
            })
       .def("first_runs", [](const HostedFunction& self) { return self.first_runs(); })

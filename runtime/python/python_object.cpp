@@ -16,10 +16,13 @@ const Methods& methods() {
   return *instance;
 }
 
-nb::handle on_class(nb::handle type, nb::handle name) { return _PyType_Lookup(reinterpret_cast<PyTypeObject*>(type.ptr()), name.ptr()); }
+nb::handle on_class(nb::handle type, nb::handle name) {
+  return _PyType_Lookup(reinterpret_cast<PyTypeObject*>(type.ptr()), name.ptr());
+}
 
 bool is_generic(nb::handle method, void* generic) {
-  return method && Py_IS_TYPE(method.ptr(), &PyWrapperDescr_Type) && reinterpret_cast<PyWrapperDescrObject*>(method.ptr())->d_wrapped == generic;
+  return method && Py_IS_TYPE(method.ptr(), &PyWrapperDescr_Type) &&
+         reinterpret_cast<PyWrapperDescrObject*>(method.ptr())->d_wrapped == generic;
 }
 
 void require_success(int status) {
@@ -45,16 +48,20 @@ bool PythonObject::is_plain_attribute(const nb::object& name, Use use) const {
   const nb::handle declared = on_class(type, name);
   const bool is_slot = declared && Py_IS_TYPE(declared.ptr(), &PyMemberDescr_Type);
   const bool is_field = is_slot || (declared && use == Use::Read && declared.type().is(known.tuple_field));
-  if (declared && !is_field && (Py_TYPE(declared.ptr())->tp_descr_get || Py_TYPE(declared.ptr())->tp_descr_set)) return false;
+  if (declared && !is_field && (Py_TYPE(declared.ptr())->tp_descr_get || Py_TYPE(declared.ptr())->tp_descr_set))
+    return false;
   if (!is_generic(on_class(type, known.get_name), reinterpret_cast<void*>(PyObject_GenericGetAttr))) return false;
   if (use == Use::Read) {
     const nb::handle fallback = on_class(type, known.fallback_name);
     return !fallback || fallback.is(on_class(known.module, known.fallback_name));
   }
   const nb::handle setter = on_class(type, known.set_name);
-  if (is_generic(setter, reinterpret_cast<void*>(PyObject_GenericSetAttr))) return is_slot || Py_TYPE(object_.ptr())->tp_dictoffset != 0;
+  if (is_generic(setter, reinterpret_cast<void*>(PyObject_GenericSetAttr)))
+    return is_slot || Py_TYPE(object_.ptr())->tp_dictoffset != 0;
   // A module's own __setattr__ checks the type of what replaces a parameter, a submodule or a buffer.
-  const auto registers = [&](const char* table) { return PySequence_Contains(object_.attr(table).ptr(), name.ptr()) != 0; };
+  const auto registers = [&](const char* table) {
+    return PySequence_Contains(object_.attr(table).ptr(), name.ptr()) != 0;
+  };
   return setter.is(on_class(known.module, known.set_name)) && !registers("_parameters") && !registers("_modules") &&
          (use == Use::StoreTensor || !registers("_buffers"));
 }
@@ -81,10 +88,13 @@ void PythonObject::store(Access access, const Literal& key, Value value) {
 
 void PythonObject::erase(Access access, const Literal& key) {
   const nb::object name = host_.to_python({key});
-  require_success(access == Access::Item ? PyObject_DelItem(object_.ptr(), name.ptr()) : PyObject_SetAttr(object_.ptr(), name.ptr(), nullptr));
+  require_success(access == Access::Item ? PyObject_DelItem(object_.ptr(), name.ptr())
+                                         : PyObject_SetAttr(object_.ptr(), name.ptr(), nullptr));
 }
 
-void PythonObject::insert(int64_t index, Value value) { require_success(PyList_Insert(object_.ptr(), index, host_.to_python(value).ptr())); }
+void PythonObject::insert(int64_t index, Value value) {
+  require_success(PyList_Insert(object_.ptr(), index, host_.to_python(value).ptr()));
+}
 
 Value::List PythonObject::keys() const {
   Value::List keys;

@@ -112,7 +112,8 @@ Tensor TorchHost::import_own(const nb::object& object) const {
 Value TorchHost::from_python(nb::handle object, bool is_guarded, int depth) const {
   const bool is_direct = mode_ == Mode::Direct;
   if (object.type().is(tensor_type_) || object.type().is(parameter_type_)) {
-    const bool readable = is_direct ? is_readable_(object).is(Py_True) : is_guarded || object.attr("is_neg")().is(Py_False);
+    const bool readable =
+        is_direct ? is_readable_(object).is(Py_True) : is_guarded || object.attr("is_neg")().is(Py_False);
     if (Tensor tensor = readable ? import_tensor(object) : nullptr) return {std::move(tensor)};
   }
   const bool is_tuple = is_direct ? PyTuple_CheckExact(object.ptr()) || object.type().is(size_type_)
@@ -127,15 +128,21 @@ Value TorchHost::from_python(nb::handle object, bool is_guarded, int depth) cons
     return {Value::List{{Keyword{kSlice}}, part("start"), part("stop"), part("step")}};
   }
   const bool is_container = PyList_CheckExact(object.ptr()) || PyDict_CheckExact(object.ptr());
-  if (std::optional<Literal> literal = is_container ? std::nullopt : literal_from_python(object)) return {std::move(*literal)};
-  if (is_direct && (is_container || is_opaque_(object).is(Py_False))) return {std::make_shared<PythonObject>(object, *this)};
-  if (const nb::object converted = is_direct ? from_numpy_(object) : nb::none(); !converted.is_none()) return from_python(converted);
-  return {Opaque{std::shared_ptr<void>(object.inc_ref().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); })}};
+  if (std::optional<Literal> literal = is_container ? std::nullopt : literal_from_python(object))
+    return {std::move(*literal)};
+  if (is_direct && (is_container || is_opaque_(object).is(Py_False)))
+    return {std::make_shared<PythonObject>(object, *this)};
+  if (const nb::object converted = is_direct ? from_numpy_(object) : nb::none(); !converted.is_none())
+    return from_python(converted);
+  return {Opaque{
+      std::shared_ptr<void>(object.inc_ref().ptr(), [](void* held) { Py_DECREF(static_cast<PyObject*>(held)); })}};
 }
 
 std::optional<Literal> TorchHost::literal_from_python(nb::handle object) const {
   // To a direct call a subclass, such as an enum, must stay itself.
-  const auto is = [&](PyTypeObject& type) { return mode_ == Mode::Direct ? Py_IS_TYPE(object.ptr(), &type) : PyObject_TypeCheck(object.ptr(), &type); };
+  const auto is = [&](PyTypeObject& type) {
+    return mode_ == Mode::Direct ? Py_IS_TYPE(object.ptr(), &type) : PyObject_TypeCheck(object.ptr(), &type);
+  };
   if (object.is_none()) return None{};
   if (PyBool_Check(object.ptr())) return object.is(Py_True);
   if (int64_t integer = 0; is(PyLong_Type) && nb::try_cast(object, integer)) return integer;
@@ -166,7 +173,8 @@ nb::object TorchHost::to_python(const Value& value) const {
   if (const Object* object = value.object()) return static_cast<const PythonObject*>(object)->object();
   const Value::List& items = *value.list();
   const auto* keyword = items.size() == 4 ? std::get_if<Keyword>(items.front().literal()) : nullptr;
-  if (keyword && keyword->name == kSlice) return nb::steal(PySlice_New(to_python(items[1]).ptr(), to_python(items[2]).ptr(), to_python(items[3]).ptr()));
+  if (keyword && keyword->name == kSlice)
+    return nb::steal(PySlice_New(to_python(items[1]).ptr(), to_python(items[2]).ptr(), to_python(items[3]).ptr()));
   return tuple_of(items, [&](const Value& item) { return to_python(item); });
 }
 
@@ -186,7 +194,8 @@ void TorchHost::restride(const Tensor& tensor, const Dims& sizes, const Dims& st
 
 bool TorchHost::refresh(TensorData& tensor) {
   const TensorData before = tensor;
-  if (!describe(static_cast<TorchTensor&>(tensor).object, tensor)) fail("an op has left a tensor whose memory cannot be read");
+  if (!describe(static_cast<TorchTensor&>(tensor).object, tensor))
+    fail("an op has left a tensor whose memory cannot be read");
   return tensor.data != before.data || tensor.sizes != before.sizes || tensor.strides != before.strides;
 }
 

@@ -20,7 +20,9 @@ int64_t count(const Trace& trace, Kind kind) {
   return std::ranges::count(trace.sequence, kind, [&](int id) { return trace.nodes[id].kind; });
 }
 
-TEST(Cse, ComputesARepeatedValueOnce) { EXPECT_EQ(count(optimized("return x.exp().sum() + x.exp().sum()"), Kind::Reduce), 1); }
+TEST(Cse, ComputesARepeatedValueOnce) {
+  EXPECT_EQ(count(optimized("return x.exp().sum() + x.exp().sum()"), Kind::Reduce), 1);
+}
 
 TEST(Cse, KeepsEqualOutputsApart) {
   const Trace trace = optimized("return x.exp(), x.exp()");

@@ -44,7 +44,8 @@ TEST_P(Kernels, MatchTheInterpreterAtEveryTailLength) {
   FencedHost host;
   for (int dtype = 0; dtype <= static_cast<int>(DType::Float64); ++dtype) {
     for (const std::string_view length : {"n", "1", "7", "16", "37"}) {
-      const Graph graph = parse(fmt::format("def f(x: float32[3, {}]):\n    return {}", length, std::get<1>(GetParam())));
+      const Graph graph =
+          parse(fmt::format("def f(x: float32[3, {}]):\n    return {}", length, std::get<1>(GetParam())));
       Function reference(graph, {.tier = Tier::Interpreter});
       Function compiled(graph);
       const int64_t first = length == "n" ? 4 : std::stoi(std::string(length));
@@ -60,14 +61,14 @@ TEST_P(Kernels, MatchTheInterpreterAtEveryTailLength) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Baseline, Kernels,
-                         testing::Combine(testing::Values("avx2", "avx512"),
-                                          testing::Values("x * x + x", "x[1] > x", "x.to(float64) * 0.5", "x.flip(1)",
-                                                          "x.T.clone(memory_format=contiguous_format)", "x[:, ::2] + x[2, 0]",
-                                                          "x.sum(1)", "x.amax(0)", "x.to(int16).argmin(1)", "x.any(1)",
-                                                          "x.cumsum(0)", "constant_pad_nd(x, [2, 1], 1)",
-                                                          "cat([x, x[:, 1:]], 1)", "x.gather(0, x.to(int64) % 3)",
-                                                          "x.scatter(0, x.to(int64) % 3, x)")));
+INSTANTIATE_TEST_SUITE_P(
+    Baseline, Kernels,
+    testing::Combine(testing::Values("avx2", "avx512"),
+                     testing::Values("x * x + x", "x[1] > x", "x.to(float64) * 0.5", "x.flip(1)",
+                                     "x.T.clone(memory_format=contiguous_format)", "x[:, ::2] + x[2, 0]", "x.sum(1)",
+                                     "x.amax(0)", "x.to(int16).argmin(1)", "x.any(1)", "x.cumsum(0)",
+                                     "constant_pad_nd(x, [2, 1], 1)", "cat([x, x[:, 1:]], 1)",
+                                     "x.gather(0, x.to(int64) % 3)", "x.scatter(0, x.to(int64) % 3, x)")));
 
 }  // namespace
 }  // namespace tiercel

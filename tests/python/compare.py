@@ -31,23 +31,25 @@ def relative_error(got, want):
     return ((got.double() - want.double()).norm() / want.double().norm()).item()
 
 
-def observe(fn, args):
-    """A deep copy keeps the strides, the offsets and the shared storages of the arguments."""
-    args = copy.deepcopy(args)
-    versions = [t._version for t in tensors(args)]
-    torch.manual_seed(1)
-    result = fn(*args)
+def facts_of(result, args, versions):
     everything = tensors(result) + tensors(args)
     storages = [t.untyped_storage().data_ptr() if t.numel() else -k - 1 for k, t in enumerate(everything)]
-    values = {"result": result, "arguments": tensors(args)}
-    facts = {
+    return {
         "strides": [
             [step for step, n in zip(t.stride(), t.shape, strict=True) if n > 1 and t.numel()] for t in everything
         ],
         "aliasing": [storages.index(storage) for storage in storages],
         "written": [t._version > version for t, version in zip(tensors(args), versions, strict=True) if t.numel()],
     }
-    return values, facts
+
+
+def observe(fn, args):
+    """A deep copy keeps the strides, the offsets and the shared storages of the arguments."""
+    args = copy.deepcopy(args)
+    versions = [t._version for t in tensors(args)]
+    torch.default_generator.manual_seed(1)
+    result = fn(*args)
+    return {"result": result, "arguments": tensors(args)}, facts_of(result, args, versions)
 
 
 def assert_same(compiled, fn, args, exact=False, **tolerance):

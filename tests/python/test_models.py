@@ -1,11 +1,15 @@
 """Real models with their real weights, and no op in PyTorch."""
 
+import copy
+import functools
+
 import pytest
 import timm
 import torch
 import transformers
 
 from compare import counting, relative_error
+from detector import Detector
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = ["A tiercel is a male falcon, smaller and quicker than the female.", "It stoops."]
@@ -48,3 +52,34 @@ def test_minilm_at_twenty_lengths_compiles_at_most_two_variants():
     assert gained.variants_compiled <= 2
     assert gained.calls["baseline"] >= 18
     assert not gained.host_ops
+
+
+def test_a_detector_whose_heads_cache_their_grids():
+    model = Detector(width=4, depths=(1, 1, 1, 1, 1), classes=3).calibrated()
+    compiled = torch.compile(copy.deepcopy(model), backend="tiercel", options={"fallback": False}, dynamic=True)
+    with counting() as gained:
+        for side in (64, 64, 64, 96, 96, 160, 64):
+            image = torch.randn(1, 3, side, side + 32)
+            assert relative_error(compiled(image), model(image)) < 1e-4
+    assert gained.calls["baseline"] >= 3
+
+
+def test_generation_is_compiled_from_the_fifth_token():
+    name = "distilbert/distilgpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(SENTENCES[0], return_tensors="pt")
+    want, compiled, steps = (
+        model.generate(**inputs, max_new_tokens=12),
+        torch.compile(model.forward, backend="tiercel"),
+        [],
+    )
+
+    @functools.wraps(model.forward)
+    def forward(*args, **kwargs):
+        with counting() as gained:
+            steps.append(gained)
+            return compiled(*args, **kwargs)
+
+    model.forward = forward
+    assert torch.equal(model.generate(**inputs, max_new_tokens=12), want)
+    assert [(step.calls, step.host_ops) for step in steps[4:]] == [({"baseline": 1}, {})] * 8

@@ -3,8 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from compare import assert_same, check, counting
+from torch.fx.experimental.proxy_tensor import make_fx
 
+from compare import assert_same, check, counting
 from tiercel import _core
 
 aten = torch.ops.aten
@@ -43,7 +44,10 @@ def test_type_promotion():
 
 
 def test_conversions():
-    check(lambda *xs: [x.to(y.dtype) for x in xs for y in xs], *(whole_numbers(21, dtype=d) for d in [*DTYPES, torch.bool]))
+    check(
+        lambda *xs: [x.to(y.dtype) for x in xs for y in xs],
+        *(whole_numbers(21, dtype=d) for d in [*DTYPES, torch.bool]),
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -65,7 +69,14 @@ def test_optimizer_updates():
 def test_views_keep_eagers_strides_and_aliasing():
     def fn(x):
         y = x.permute(2, 0, 1) * 2
-        views = y[1:, ::2], y.flatten(1), y.reshape(-1), y.unsqueeze(1).expand(-1, 3, -1, -1), y.diagonal(1), y.unfold(0, 2, 2)
+        views = (
+            y[1:, ::2],
+            y.flatten(1),
+            y.reshape(-1),
+            y.unsqueeze(1).expand(-1, 3, -1, -1),
+            y.diagonal(1),
+            y.unfold(0, 2, 2),
+        )
         return views, x[1].t(), x.chunk(2, 2), y.contiguous(), x.contiguous(), y.as_strided((2, 3), (5, 1), 2) + 1
 
     check(fn, torch.randn(3, 4, 5), exact=True)
@@ -86,7 +97,14 @@ def test_writes_through_views():
 @pytest.mark.parametrize("dims", [0, 1, -1, (0, 2), (0, 1, 2)])
 def test_reductions(dims):
     def fn(x):
-        plain = x.sum(dims), x.mean(dims, keepdim=True), x.amax(dims), x.amin(dims), x.var(dims), x.std(dims, correction=0)
+        plain = (
+            x.sum(dims),
+            x.mean(dims, keepdim=True),
+            x.amax(dims),
+            x.amin(dims),
+            x.var(dims),
+            x.std(dims, correction=0),
+        )
         return plain, x.logsumexp(dims), torch.linalg.vector_norm(x, 3, dims), (x > 1).any(dims), (x > 0).sum(dims)
 
     check(fn, torch.randn(6, 20, 35))
@@ -96,14 +114,23 @@ def test_reductions(dims):
 def test_places_scans_and_softmax(dim):
     x = whole_numbers(19, 37)
     x[3, 5] = x[3, 30] = torch.nan
-    check(lambda x: (x.max(dim), x.argmin(dim), x.cumsum(dim), (x / 4).cumprod(dim), x.softmax(dim), x.log_softmax(dim)), x)
+    check(
+        lambda x: (x.max(dim), x.argmin(dim), x.cumsum(dim), (x / 4).cumprod(dim), x.softmax(dim), x.log_softmax(dim)),
+        x,
+    )
 
 
 def test_norms():
     def fn(x, w, b):
         running = b.clone(), w.abs()
         trained = F.batch_norm(x, *running, w, b, training=True)
-        return F.layer_norm(x, (6,), w, b), F.group_norm(x, 3, w, b), F.batch_norm(x, b, w.abs(), w, b), trained, running
+        return (
+            F.layer_norm(x, (6,), w, b),
+            F.group_norm(x, 3, w, b),
+            F.batch_norm(x, b, w.abs(), w, b),
+            trained,
+            running,
+        )
 
     check(fn, torch.randn(2, 6, 5, 6), torch.randn(6), torch.randn(6))
 
@@ -125,13 +152,21 @@ def test_joining_and_padding():
 
 
 def test_factories():
-    check(lambda x: (torch.arange(2, 40, 3), torch.eye(3, 4), torch.full_like(x.t(), 2), x.new_ones(3)), torch.ones(2, 3))
+    check(
+        lambda x: (torch.arange(2, 40, 3), torch.eye(3, 4), torch.full_like(x.t(), 2), x.new_ones(3)), torch.ones(2, 3)
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.int64])
 def test_matrix_products(dtype):
     def fn(a, b):
-        return a @ b, a[0] @ b[:, 0], a @ a.mT, F.linear(a, b.t(), b[0]), torch.addmm(b[1], a[0, ::2], b, beta=2, alpha=3)
+        return (
+            a @ b,
+            a[0] @ b[:, 0],
+            a @ a.mT,
+            F.linear(a, b.t(), b[0]),
+            torch.addmm(b[1], a[0, ::2], b, beta=2, alpha=3),
+        )
 
     check(fn, whole_numbers(3, 6, 9, dtype=dtype) % 3, whole_numbers(9, 5, dtype=dtype) % 3, exact=True)
 
@@ -168,6 +203,49 @@ def test_pooling(layout):
         return maxima, average, backward, F.adaptive_avg_pool2d(x, (5, 2)), F.adaptive_avg_pool2d(x, 1)
 
     check(fn, torch.randn(2, 5, 11, 20).contiguous(memory_format=layout))
+
+
+def gradient_of(forward, x):
+    """The backward ops that autograd would call, as a function that needs no autograd."""
+
+    def backward(x):
+        y = forward(x.requires_grad_())
+        return torch.autograd.grad(y, x, y.detach())
+
+    with torch.enable_grad():
+        return make_fx(backward)(x.clone())
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_pooling_and_upsampling_with_their_backward_ops(dims):
+    def pool(name, *args, **kwargs):
+        return lambda x: getattr(F, f"{name}{dims}d")(x, *args, **kwargs)
+
+    linear = ["linear", "bilinear", "trilinear"][dims - 1]
+    forwards = [
+        pool("max_pool", 3, 2, 1, ceil_mode=True),
+        pool("max_pool", 2, 1, dilation=2),
+        pool("avg_pool", 3, 2, 1, ceil_mode=True, count_include_pad=False),
+        pool("avg_pool", 7, 1),
+        pool("adaptive_max_pool", 3),
+        pool("adaptive_avg_pool", (5, 11, 2)[:dims]),
+        lambda x: F.interpolate(x, scale_factor=1.7),
+        lambda x: F.interpolate(x, size=5, mode="nearest-exact"),
+        lambda x: F.interpolate(x, scale_factor=2.3, mode=linear),
+        lambda x: F.interpolate(x, size=4, mode=linear, align_corners=True),
+        *[lambda x: F.interpolate(x, size=(13, 5), mode="bicubic")] * (dims == 2),
+    ]
+    x = torch.randn(2, 3, *(7, 8, 9)[:dims], dtype=torch.float64)
+    gradients = [gradient_of(forward, x) for forward in forwards]
+    check(lambda x: [f(x) for f in forwards + gradients], x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_sorting_breaks_ties_as_eager_does(dtype):
+    def fn(x):
+        return x.sort(stable=True), x.sort(0, True), x.topk(3), x.topk(40, largest=False), x.kthvalue(7), x.median(1)
+
+    check(fn, whole_numbers(20, 300, dtype=dtype), exact=True)
 
 
 @pytest.mark.parametrize("sizes", [(0, 3), (3, 0), (1, 1), ()])

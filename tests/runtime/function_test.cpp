@@ -21,7 +21,8 @@ TEST(Function, AWriteLandsOncePerCallOnEachTier) {
 TEST(Function, TheNumberInAnInputIsAnArgument) {
   Function f(parse("def f(x, k):\n    return (x + 1) * k.item()"));
   const Events events;
-  for (const double k : {0.5, 3.0, -1.0}) EXPECT_THAT(elements_of(f({tensor({1}, {1}), tensor({}, {k})})), ElementsAre(2 * k));
+  for (const double k : {0.5, 3.0, -1.0})
+    EXPECT_THAT(elements_of(f({tensor({1}, {1}), tensor({}, {k})})), ElementsAre(2 * k));
   EXPECT_EQ(events.recordings, 1);
 }
 
@@ -41,7 +42,8 @@ TEST(Function, AnErrorNamesTheOpAndTheCause) {
 
 TEST(Function, WithNoHostAMissingOpIsAnError) {
   Function f(parse("def f(x):\n    return aten.linalg_matrix_exp.default(x)"));
-  EXPECT_EQ(error_of([&] { f({tensor({2, 2})}); }), "line 2: aten.linalg_matrix_exp.default: Tiercel does not have this op");
+  EXPECT_EQ(error_of([&] { f({tensor({2, 2})}); }),
+            "line 2: aten.linalg_matrix_exp.default: Tiercel does not have this op");
 }
 
 TEST(Function, ManyThreadsMayCallItWhileItIsPromoted) {

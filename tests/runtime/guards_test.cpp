@@ -29,7 +29,8 @@ class Guarded : public testing::Test {
 };
 
 TEST_F(Guarded, Size) {
-  expect_failure({tensor({3, 2}, {1, 2, 3, 4, 5, 6}), number(2.0)}, "x.shape[0]: expected 2, got 3", {2, 4, 6, 8, 10, 12});
+  expect_failure({tensor({3, 2}, {1, 2, 3, 4, 5, 6}), number(2.0)}, "x.shape[0]: expected 2, got 3",
+                 {2, 4, 6, 8, 10, 12});
 }
 
 TEST_F(Guarded, Rank) { expect_failure({tensor({2}, {1, 2}), number(2.0)}, "x.ndim: expected 2, got 1", {2, 4}); }
@@ -39,12 +40,15 @@ TEST_F(Guarded, Stride) {
 }
 
 TEST_F(Guarded, DType) {
-  expect_failure({tensor({2, 2}, {1, 2, 3, 4}, DType::Int8), number(2.0)}, "x.dtype: expected float32, got int8", {2, 4, 6, 8});
+  expect_failure({tensor({2, 2}, {1, 2, 3, 4}, DType::Int8), number(2.0)}, "x.dtype: expected float32, got int8",
+                 {2, 4, 6, 8});
 }
 
 TEST_F(Guarded, Scalar) { expect_failure({x_, number(0.5)}, "k: expected 2.0, got 0.5", {0.5, 1, 1.5, 2}); }
 TEST_F(Guarded, TypeOfScalar) { expect_failure({x_, number(int64_t{2})}, "k: expected 2.0, got 2", {2, 4, 6, 8}); }
-TEST_F(Guarded, TensorForScalar) { expect_failure({x_, x_}, "k: expected 2.0, got a float32[2, 2] tensor", {1, 4, 9, 16}); }
+TEST_F(Guarded, TensorForScalar) {
+  expect_failure({x_, x_}, "k: expected 2.0, got a float32[2, 2] tensor", {1, 4, 9, 16});
+}
 
 TEST(Guards, NameAPathInsideAList) {
   Function f(parse("def f(xs):\n    return xs[1][0] + 1"));
@@ -60,7 +64,8 @@ TEST(Guards, WhatHasChangedOnceBecomesAnArgument) {
   const Events events;
   for (int64_t n = 2; n < 40; ++n) {
     const double k = 0.25 * static_cast<double>(n);
-    EXPECT_THAT(elements_of(f({tensor({n, 2}, std::vector(2 * n, 1.0)), number(k)})), ElementsAre(2.0 * static_cast<double>(n) * k));
+    EXPECT_THAT(elements_of(f({tensor({n, 2}, std::vector(2 * n, 1.0)), number(k)})),
+                ElementsAre(2.0 * static_cast<double>(n) * k));
   }
   EXPECT_EQ(events.recordings, 2);
 }
@@ -81,7 +86,8 @@ TEST(Guards, InputsThatBeginToOverlap) {
     EXPECT_THAT(elements_of(f({view_of(pool, {2}, {1}), view_of(pool, {2}, {1}, 1)})), ElementsAre(24, 6));
     EXPECT_THAT(elements_of(pool), ElementsAre(11, 12, 3));
   }
-  EXPECT_THAT(events.guard_failures, ElementsAre("a: expected memory of its own, got memory shared with another input"));
+  EXPECT_THAT(events.guard_failures,
+              ElementsAre("a: expected memory of its own, got memory shared with another input"));
   EXPECT_EQ(events.calls.back(), Tier::Baseline);
 }
 

@@ -43,10 +43,14 @@ def backend(
 def _native(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
     translation = translate(name, module, example_inputs)
     constants, final_grad_mode = translation.constants, translation.final_grad_mode
-    native = _core.Function(translation.graph, settings.highest_tier, settings.fallback, torch.get_default_dtype(), False)
+    native = _core.Function(
+        translation.graph, settings.highest_tier, settings.fallback, torch.get_default_dtype(), False
+    )
     function: Compiled = native
     if settings.check and translation.has_effects:
-        warnings.warn(f"Tiercel does not check {name}, because running it in eager too would repeat its effects", stacklevel=2)
+        warnings.warn(
+            f"Tiercel does not check {name}, because running it in eager too would repeat its effects", stacklevel=2
+        )
     elif settings.check:
         function = checked(native, translation, module.forward, settings)
     if not constants and final_grad_mode is None:

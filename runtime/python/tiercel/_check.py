@@ -86,7 +86,9 @@ def _locate(graph: _core.Graph, snapshot: _Snapshot, tier: str) -> str:
     return f"The first op that differs is {name or 'in a branch or a loop'}: {difference(ends[place])}.\n  {source}"
 
 
-def checked(function: _core.Function, translation: Translation, eager: Callable[..., Any], settings: Options) -> Callable[..., Any]:
+def checked(
+    function: _core.Function, translation: Translation, eager: Callable[..., Any], settings: Options
+) -> Callable[..., Any]:
     count = len(translation.written) - len(translation.constants)
 
     def run(*args: Any) -> Any:

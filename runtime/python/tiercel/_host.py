@@ -105,7 +105,9 @@ def from_numpy(value: Any) -> Any:
     return arrays.met[id(value)][1]
 
 
-def view(base: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int, detached: bool) -> torch.Tensor:
+def view(
+    base: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int, detached: bool
+) -> torch.Tensor:
     return (base.detach() if detached else base).as_strided(sizes, strides, base.storage_offset() + offset)
 
 

@@ -74,7 +74,9 @@ def load(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None)
     try:
         text = contents.decode("utf-16" if contents[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not a .tir file: it is not UTF-8 text ({error.reason} at byte {error.start})") from None
+        raise ValueError(
+            f"{path} is not a .tir file: it is not UTF-8 text ({error.reason} at byte {error.start})"
+        ) from None
     try:
         return _Loaded(_core.Graph.parse(text), settings)
     except SyntaxError as error:

@@ -46,7 +46,9 @@ class Program:
     def add_parameter(self, name: str, example: Any) -> None:
         if isinstance(example, torch.Tensor):
             dims = [str(size) if isinstance(size, torch.SymInt) else size for size in example.shape]
-            labels = [dim if isinstance(dim, int) or dim.isidentifier() else f"{name}_{i}" for i, dim in enumerate(dims)]
+            labels = [
+                dim if isinstance(dim, int) or dim.isidentifier() else f"{name}_{i}" for i, dim in enumerate(dims)
+            ]
             register = self._graph.add_tensor(self._distinct(name), example.dtype, labels)
         elif isinstance(example, torch.SymInt):
             # It shares its symbol with the sizes that have its name.

@@ -4,6 +4,7 @@ Views, in-place ops and autocast's conversions stay as eager would run them: the
 """
 
 import contextlib
+import functools
 import operator
 import os
 import re
@@ -15,7 +16,7 @@ from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops.effects import has_effects
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import rebind_unbacked
+from torch.fx.experimental.symbolic_shapes import rebind_unbacked, statically_known_true, sym_eq
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
@@ -94,6 +95,18 @@ def _source_of(node: Node) -> str:
     return ""
 
 
+@functools.cache
+def _functional_form(func: Any) -> tuple[Any, list[str]]:
+    """For an `out=` overload: the native one that returns new tensors, and the names of the destinations."""
+    outs = [formal.name for formal in func._schema.arguments if formal.is_out]
+
+    def inputs(op: Any) -> list[tuple[str, str]]:
+        return [(formal.name, str(formal.type)) for formal in op._schema.arguments if not formal.is_out]
+
+    overloads = (getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads()) if outs else ()
+    return next((op for op in overloads if str(op) in _NATIVE and inputs(op) == inputs(func)), None), outs
+
+
 class _Tracer(TorchDispatchMode):
     def __init__(self, program: Program, fake_mode: FakeTensorMode) -> None:
         super().__init__()
@@ -147,11 +160,34 @@ class _Tracer(TorchDispatchMode):
         if name not in _NATIVE and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
             with self:  # The C++ kernel, because Python's decompositions change what aliases what.
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
+        if name not in _NATIVE and (result := self._as_functional_and_copy(func, args, kwargs)) is not None:
+            return result
         value = program.emit(name, *program.operand(args), **{key: program.operand(arg) for key, arg in kwargs.items()})
         self._note_effects(func, args, kwargs)
         result = func(*args, **kwargs)
         program.bind(result, value)
         return result
+
+    def _as_functional_and_copy(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Trace an `out=` overload whose destinations already fit its results. Return None for any other call."""
+        functional, names = _functional_form(func)
+        if functional is None:
+            return None
+        outs, others = [kwargs[name] for name in names], {key: x for key, x in kwargs.items() if key not in names}
+        if any(formal.name == "dtype" and others.get("dtype") is None for formal in functional._schema.arguments):
+            return None  # It would take the destination's.
+        if torch.Tag.nondeterministic_seeded in func.tags or torch.Tag.dynamic_output_shape in functional.tags:
+            return None
+        results = tree_leaves(functional(*args, **others))
+        if not all(
+            x.dtype == y.dtype and statically_known_true(sym_eq(x.shape, y.shape))
+            for x, y in zip(outs, results, strict=True)
+        ):
+            return None
+        with self, torch._C._DisableAutocast():
+            for out, result in zip(outs, tree_leaves(functional(*args, **others)), strict=True):
+                aten.copy_.default(out, result)
+        return outs[0] if len(outs) == 1 else tuple(outs)
 
     def _note_effects(self, func: Any, args: Any, kwargs: Any) -> None:
         self.has_effects |= "c10d" in func.namespace or (func.namespace != "aten" and has_effects(func))
@@ -202,4 +238,6 @@ class _Tracer(TorchDispatchMode):
         symbolic = context.tensor_to_context.get(tensor) if context else None
         if symbolic is None:
             return self._fake_mode.from_tensor(tensor, static_shapes=True)
-        return self._fake_mode.from_tensor(tensor, symbolic_context=symbolic, source=symbolic.tensor_source, trace=False)
+        return self._fake_mode.from_tensor(
+            tensor, symbolic_context=symbolic, source=symbolic.tensor_source, trace=False
+        )

@@ -1,0 +1,79 @@
+// Padding with a constant, a reflection or the edge. A negative width crops.
+#include "ir/ops/elementwise.h"
+#include "ir/ops/families.h"
+#include "ir/ops/shapes.h"
+
+namespace tiercel {
+namespace {
+
+Arg pad_with_constant(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  const Sizes pad = a["pad"].syms();
+  if (pad.size() % 2 != 0 || std::ssize(pad) > 2L * x.rank()) {
+    fail("{} is not a pair of widths for each of up to {} dimensions", describe(pad), x.rank());
+  }
+  Sizes sizes = x.sizes;
+  Sizes before(x.rank());
+  Geometry cropped = x;
+  for (size_t i = 0; i < pad.size(); i += 2) {
+    const size_t dim = x.rank() - 1 - i / 2;
+    before[dim] = pad[i];
+    sizes[dim] = sizes[dim] + pad[i] + pad[i + 1];
+    cropped.sizes[dim] = cropped.sizes[dim] + (pad[i] < 0 ? pad[i] : 0) + (pad[i + 1] < 0 ? pad[i + 1] : 0);
+    if (cropped.sizes[dim] < 0) fail("padding {} removes more than size {}", describe(pad), x.sizes[dim].hint());
+  }
+  const Expr fill = checked_scalar(b, a["value"], x.dtype);
+  const Sizes strides = equal(cropped.sizes, sizes) ? preserved_strides(cropped) : suggested_strides(x, sizes);
+  return b.map(x.dtype, {sizes, strides}, [&](Index i) {
+    Expr inside = boolean(true);
+    for (int dim = 0; dim < x.rank(); ++dim) {
+      i[dim] = i[dim] - before[dim];
+      inside = inside & in_range(i[dim], x.sizes[dim]);
+    }
+    return select(inside, b.load(x, i, inside), fill);
+  });
+}
+
+OpBody pad_with_own_elements(int dims, bool reflects) {
+  return [=](Builder& b, const Args& a) -> Arg {
+    const TensorRef& x = a.self();
+    const Sizes pad = a["padding"].syms(2L * dims);
+    const int lead = x.rank() - dims;
+    if (std::ssize(pad) != 2L * dims || (lead != 1 && lead != 2) || x.dtype == DType::Bool ||
+        Geometry{subrange(x.sizes, lead - 1, x.rank())}.empty()) {
+      fail("{} cannot be padded by {} in {} dimensions", a.at(0).describe(), describe(pad), dims);
+    }
+    const auto widths = [&](int dim) { return std::span(pad).subspan(2L * (x.rank() - 1 - dim), 2); };
+    Sizes sizes = x.sizes;
+    for (int dim = lead; dim < x.rank(); ++dim) {
+      for (const Sym& width : widths(dim)) {
+        if (reflects && width >= x.sizes[dim])
+          fail("padding {} is too wide to reflect sizes {}", describe(pad), describe(x.sizes));
+        sizes[dim] = sizes[dim] + width;
+      }
+      if (sizes[dim] < 1) throw Unsupported("padding that leaves nothing");
+    }
+    return b.map(x.dtype, {sizes, lead == 2 && dims > 1 ? suggested_strides(x, sizes) : Sizes{}}, [&](Index i) {
+      for (int dim = lead; dim < x.rank(); ++dim) {
+        const Sym place = i[dim] - widths(dim)[0];
+        const Sym last = x.sizes[dim] - 1;
+        i[dim] = reflects ? min(max(place, -place), 2 * last - place) : min(max(place, 0), last);
+      }
+      return b.load(x, i);
+    });
+  };
+}
+
+}  // namespace
+
+void define_padding_ops(OpTable& table) {
+  table.define("constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0)", pad_with_constant);
+  for (const int dims : {1, 2, 3}) {
+    for (const std::string_view mode : {"reflection", "replication"}) {
+      table.define(fmt::format("{}_pad{}d(Tensor self, SymInt[{}] padding)", mode, dims, 2 * dims),
+                   pad_with_own_elements(dims, mode == "reflection"));
+    }
+  }
+}
+
+}  // namespace tiercel

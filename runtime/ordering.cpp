@@ -1,0 +1,67 @@
+#include "runtime/ordering.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "runtime/allocator.h"
+#include "runtime/threads.h"
+
+namespace tiercel {
+namespace {
+
+constexpr int64_t kLeastParallelKeys = 1 << 12;
+// With k this much smaller than the row, a heap is quicker than a partition.
+constexpr int64_t kHeapRatio = 64;
+
+// Ordered as the numbers are, with every NaN equal and greatest, and the two zeros equal.
+int64_t rank_of(double x) {
+  if (std::isnan(x)) return INT64_MAX;
+  const auto magnitude = std::bit_cast<int64_t>(std::abs(x));
+  return x < 0 ? -magnitude : magnitude;
+}
+
+struct Entry {
+  int64_t key, place;
+};
+
+// Which of several equal elements is picked depends on the algorithm, so these are the ones that eager uses.
+void order(const Routine& routine, std::span<Entry> row, int64_t count) {
+  const auto before = [](const Entry& a, const Entry& b) { return a.key < b.key; };
+  if (routine.kind == Routine::Kind::Sort) {
+    std::stable_sort(row.begin(), row.end(), before);
+  } else if (routine.kind == Routine::Kind::TopK && count * kHeapRatio <= std::ssize(row)) {
+    std::partial_sort(row.begin(), row.begin() + count, row.end(), before);
+  } else {
+    std::nth_element(row.begin(), row.begin() + count - 1, row.end(), before);
+    if (routine.kind == Routine::Kind::TopK && routine.sorted) std::sort(row.begin(), row.begin() + count - 1, before);
+  }
+}
+
+}  // namespace
+
+// Both are contiguous.
+void order_rows(const Routine& routine, const StridedWindow& keys, const StridedWindow& places,
+                std::span<std::byte* const> memory, const Launch& launch) {
+  const int64_t length = keys.sizes.back().evaluate(launch.symbols);
+  const int64_t count = places.sizes.back().evaluate(launch.symbols);
+  const int64_t total = product(keys.sizes).evaluate(launch.symbols);
+  const int threads = total < kLeastParallelKeys || total == length ? 1 : launch.threads;
+  const Workspace workspace(Workspace::Purpose::Routine, threads * length * sizeof(Entry));
+  parallel_for(threads, total / length, [&](int thread, int64_t begin, int64_t end) {
+    const std::span entries(reinterpret_cast<Entry*>(workspace.data()) + thread * length, length);
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t i = 0; i < length; ++i) {
+        const int64_t at = row * length + i;
+        const int64_t key = is_float(keys.dtype) ? rank_of(reinterpret_cast<const double*>(memory[keys.node])[at])
+                                                 : reinterpret_cast<const int64_t*>(memory[keys.node])[at];
+        entries[i] = {routine.descending ? ~key : key, i};
+      }
+      order(routine, entries, count);
+      std::ranges::transform(entries.first(count), reinterpret_cast<int64_t*>(memory[places.node]) + row * count,
+                             &Entry::place);
+    }
+  });
+}
+
+}  // namespace tiercel

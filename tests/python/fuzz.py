@@ -1,0 +1,121 @@
+"""A seeded differential fuzzer: random programs on every tier against eager. A failure is shrunk to a .tir file.
+
+python tests/python/fuzz.py [--first SEED] [--count N] [--out FOLDER]
+"""
+
+import argparse
+import dataclasses
+import os
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+import tiercel
+from compare import counting, facts_of, tensors
+from fuzz_programs import random_program
+
+
+def outcome(fn, call):
+    args = call.arguments()
+    versions = [t._version for t in tensors(args)]
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            result = fn(*args)
+    except (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError, NameError) as error:
+        return error
+    return {"results": result, "arguments": tensors(args)}, facts_of(result, args, versions)
+
+
+def difference(got, want, rounded):
+    if isinstance(got, Exception) or isinstance(want, Exception):
+        agree = isinstance(got, Exception) and isinstance(want, Exception) and "internal error" not in str(got)
+        return (
+            None
+            if agree
+            else f"Tiercel gave {got if isinstance(got, Exception) else 'a result'!r}, eager {want if isinstance(want, Exception) else 'a result'!r}"
+        )
+    try:
+        for k, (ours, theirs) in enumerate(zip(tensors(got[0]), tensors(want[0]), strict=True)):
+            torch.testing.assert_close(ours, theirs, equal_nan=True, **({} if k in rounded else {"rtol": 0, "atol": 0}))
+    except AssertionError as error:
+        return f"tensor {k}: {' '.join(str(error).split())}"
+    return None if got[1] == want[1] else f"{got[1]} where eager has {want[1]}"
+
+
+def fault_of(program, path):
+    """Each call is made twice, so that a variant which the first records is compiled for the second."""
+    path.write_text(program.text())
+    scope, function = {"torch": torch}, tiercel.load(path)
+    exec(program.text(), scope)
+    rounded = {k for k, name in enumerate(program.results) if name.startswith("r")}
+    for number, call in enumerate(program.calls):
+        want = outcome(scope["fuzzed"], call)
+        for repeat in ("first", "second"):
+            with counting() as gained:
+                fault = difference(outcome(function, call), want, rounded)
+            if fault or gained.compile_failures:
+                return f"call {number}, {repeat} time: {fault or 'compilation failed'}"
+    return None
+
+
+def shrunk(program, path):
+    """Drop whatever the program still fails without."""
+
+    def smaller():
+        for field in ("calls", "results", "lines"):
+            items = getattr(program, field)
+            for k in reversed(range(len(items) if field != "calls" or len(items) > 1 else 0)):
+                yield dataclasses.replace(program, **{field: items[:k] + items[k + 1 :]})
+
+    def still_fails(candidate):
+        try:
+            return fault_of(candidate, path) is not None
+        except SyntaxError:  # It uses a value whose line has gone.
+            return False
+
+    while candidate := next(filter(still_fails, smaller()), None):
+        program = candidate
+    return program
+
+
+def fuzz(seeds, folder):
+    """Return the files of the failures, and what the counters gained."""
+    failures = []
+    with tempfile.TemporaryDirectory() as scratch, counting() as gained, torch.no_grad():
+        path = Path(scratch, "program.tir")
+        for seed in seeds:
+            with mock.patch.dict(os.environ, TIERCEL_ISA=("avx2", "avx512")[seed % 2]):
+                if not fault_of(program := random_program(seed), path):
+                    continue
+                program = shrunk(program, path)
+                notes = [f"Seed {seed}, {fault_of(program, path)}"]
+            for call in program.calls:
+                notes.append(", ".join(f"{x.dtype}{list(x.shape)} strides {x.stride()}" for x in call.arguments()[:-1]))
+                notes.append(f"  from {call}")
+            failures.append(Path(folder, f"fuzz_{seed}.tir"))
+            failures[-1].write_text("".join(f"# {' '.join(note.splitlines())}\n" for note in notes) + program.text())
+    return failures, gained
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--count", type=int, default=10000)
+    parser.add_argument("--out", type=Path, default=Path("build/fuzz"))
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    failures, gained = fuzz(range(options.first, options.first + options.count), options.out)
+    print(*failures, f"{options.count} programs, {len(failures)} failed", sep="\n")
+    print(
+        f"calls {gained.calls}, guard failures {gained.guard_failures}, in PyTorch {Counter(gained.host_ops).most_common()}"
+    )
+    sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    main()
