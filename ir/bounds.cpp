@@ -38,6 +38,7 @@ std::optional<Sym> extreme(const AtomPtr& atom, bool upper) {
   if (atom->kind == Atom::Kind::Var || atom->kind == Atom::Kind::Data) return upper ? atom->a - 1 : Sym(0);
   const std::optional<Sym> a = extreme(atom->a, upper);
   const std::optional<Sym> b = extreme(atom->b, upper);
+  if ((!a || !b) && atom->kind == (upper ? Atom::Kind::Min : Atom::Kind::Max)) return a ? a : b;
   if (!a || !b) return std::nullopt;
   if (atom->kind == Atom::Kind::Div) return atom->b.vars() ? std::nullopt : std::optional(*a / *b);
   return atom->kind == Atom::Kind::Min ? min(*a, *b) : max(*a, *b);
@@ -49,8 +50,9 @@ std::optional<Sym> extreme(const Sym& x, bool upper) {
   for (const Term& term : x.terms()) {
     Sym part = term.coefficient;
     for (const AtomPtr& factor : term.factors) {
-      // A product is monotonic only in factors that keep their sign.
-      if (term.factors.size() > 1 && interval_of(*factor).low < 0) return std::nullopt;
+      // A product is monotonic in one factor only if the others keep their sign.
+      const auto other_varies = [&](const AtomPtr& other) { return &other != &factor && other->vars != 0; };
+      if (std::ranges::any_of(term.factors, other_varies) && interval_of(*factor).low < 0) return std::nullopt;
       const std::optional<Sym> end = extreme(factor, upper == (term.coefficient > 0));
       if (!end) return std::nullopt;
       part = part * *end;

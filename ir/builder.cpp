@@ -197,6 +197,12 @@ void Builder::set_version(const TensorRef& tensor, int version) {
   storage.version = version;
 }
 
+void Builder::bump_version(const TensorRef& tensor) {
+  if (!is_input(tensor)) return;
+  const int slot = trace_.nodes[storages_[tensor.storage].input].slot;
+  if (std::ranges::count(bumped_, slot) == 0) bumped_.push_back(slot);
+}
+
 void Builder::assign(const TensorRef& destination, const Element& element) {
   if (destination.empty()) return;
   if (covers_storage(destination)) {

@@ -98,6 +98,9 @@ class Builder {
   int version_of(const TensorRef& tensor) const { return storages_[tensor.storage].version; }
   // The slots of the inputs written so far, in order of first write.
   const std::vector<int>& written_inputs() const { return written_; }
+  // Eager bumps the version of whatever an op's schema says that it writes, even if no element changes.
+  void bump_version(const TensorRef& tensor);
+  const std::vector<int>& bumped_inputs() const { return bumped_; }
   const std::vector<Expr>& scalar_conditions() const { return scalar_conditions_; }
   Trace finish(std::vector<int> outputs) &&;
 
@@ -120,7 +123,7 @@ class Builder {
   std::vector<Storage> storages_;
   std::vector<int64_t> hints_;
   std::vector<Expr> scalar_conditions_;
-  std::vector<int> written_;
+  std::vector<int> written_, bumped_;
   std::unordered_set<Fingerprint, Fingerprint::Hash> checks_made_;
   std::unordered_map<int, TensorRef> restrided_;  // by identity
   bool has_stores_ = false;

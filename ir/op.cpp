@@ -35,6 +35,16 @@ Arg to_arg(const Operand& operand) {
 
 }  // namespace
 
+Arg Op::record(Builder& builder, std::vector<Arg> args) const {
+  // Eager bumps no version for these two, whatever their schemas say.
+  const bool bumps = name != "aten.detach_.default" && name != "aten._native_batch_norm_legit.default";
+  for (size_t i = 0; i < args.size() && bumps; ++i) {
+    if (!schema.formals[i].written || args[i].is_none()) continue;
+    for (const Arg& item : args[i].is_list() ? args[i].list() : Arg::List{args[i]}) builder.bump_version(item.tensor());
+  }
+  return body(builder, Args(schema, std::move(args)));
+}
+
 void OpTable::define(std::string_view signature, OpBody body) {
   Schema schema = Schema::parse(signature);
   std::string name = schema.name;
@@ -83,7 +93,7 @@ Arg invoke(Builder& builder, std::string_view name, std::vector<Arg> args) {
     if (!fallback) bug(fmt::format("{} lacks an argument", name));
     args.push_back(to_arg(*fallback));
   }
-  return op->body(builder, Args(op->schema, std::move(args)));
+  return op->record(builder, std::move(args));
 }
 
 }  // namespace tiercel

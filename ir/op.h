@@ -19,6 +19,9 @@ struct Op {
   std::string signature;  // what `schema` was parsed from
   Schema schema;
   OpBody body;
+
+  // One argument per formal.
+  Arg record(Builder& builder, std::vector<Arg> args) const;
 };
 
 class OpTable {

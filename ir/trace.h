@@ -24,7 +24,7 @@ struct Routine {
     MatMul,       // [batch..., M, K] x [batch..., K, N], float32
     Convolution,  // [N, C, spatial...] with [O, C / groups, window...], float32
     // These give int64 places along the last dimension of an int64 or float64 operand. NaN is the greatest.
-    Sort,    // all of them, in a stable order
+    Sort,    // all of them
     TopK,    // the first, as many as the result has
     Select,  // the same, of which only the last is in its place
   };
@@ -32,7 +32,7 @@ struct Routine {
   Kind kind = Kind::MatMul;
   std::vector<int64_t> stride, padding, dilation;
   int64_t groups = 1;
-  bool descending = false, sorted = true;
+  bool descending = false, sorted = true, stable = true;
 };
 
 // A strided tensor that a routine reads: `element` is a load, over one variable per dimension.

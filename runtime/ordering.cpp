@@ -25,16 +25,45 @@ struct Entry {
   int64_t key, place;
 };
 
+// Quickselect with Hoare's partition, around the median of three.
+void select(std::span<Entry> row, int64_t wanted) {
+  const auto put_in_order = [&](int64_t first, int64_t second) {
+    if (row[first].key > row[second].key) std::swap(row[first], row[second]);
+  };
+  int64_t low = 0;
+  int64_t high = std::ssize(row) - 1;
+  while (high - low > 1) {
+    std::swap(row[(low + high) / 2], row[low + 1]);
+    put_in_order(low + 1, high);
+    put_in_order(low, high);
+    put_in_order(low + 1, low);
+    const int64_t pivot = row[low].key;
+    int64_t up = low + 1;
+    int64_t down = high;
+    for (;; std::swap(row[up], row[down])) {
+      while (row[++up].key < pivot) continue;
+      while (row[--down].key > pivot) continue;
+      if (down < up) break;
+    }
+    std::swap(row[low], row[down]);
+    if (down <= wanted) low = up;
+    if (down >= wanted) high = down - 1;
+  }
+  if (low < high) put_in_order(low, high);
+}
+
 // Which of several equal elements is picked depends on the algorithm, so these are the ones that eager uses.
 void order(const Routine& routine, std::span<Entry> row, int64_t count) {
   const auto before = [](const Entry& a, const Entry& b) { return a.key < b.key; };
-  if (routine.kind == Routine::Kind::Sort) {
-    std::stable_sort(row.begin(), row.end(), before);
-  } else if (routine.kind == Routine::Kind::TopK && count * kHeapRatio <= std::ssize(row)) {
+  if (routine.kind == Routine::Kind::Select) {
+    select(row, count - 1);
+  } else if (routine.kind == Routine::Kind::Sort) {
+    routine.stable ? std::stable_sort(row.begin(), row.end(), before) : std::sort(row.begin(), row.end(), before);
+  } else if (count * kHeapRatio <= std::ssize(row)) {
     std::partial_sort(row.begin(), row.begin() + count, row.end(), before);
   } else {
     std::nth_element(row.begin(), row.begin() + count - 1, row.end(), before);
-    if (routine.kind == Routine::Kind::TopK && routine.sorted) std::sort(row.begin(), row.begin() + count - 1, before);
+    if (routine.sorted) std::sort(row.begin(), row.begin() + count - 1, before);
   }
 }
 

@@ -100,8 +100,8 @@ class Pass : public State {
     std::vector<int> outputs = std::move(exporter).finish();
 
     const auto overlaps = find_overlaps(importer_.bindings().slots());
-    recording_.written_slots = builder_.written_inputs();
-    for (const int slot : recording_.written_slots) recording_.guards.overlaps.push_back({slot, overlaps[slot]});
+    recording_.bumped_slots = builder_.bumped_inputs();
+    for (const int slot : builder_.written_inputs()) recording_.guards.overlaps.push_back({slot, overlaps[slot]});
     recording_.guards.size_conditions = assumptions_.conditions();
     recording_.guards.scalar_conditions = builder_.scalar_conditions();
     recording_.trace = std::move(builder_).finish(std::move(outputs));
@@ -147,7 +147,7 @@ class Pass : public State {
     }
     builder_.set_origin(node.name);
     answers_.clear();
-    const Arg& result = values_[node.result] = node.op->body(builder_, Args(node.op->schema, std::move(args)));
+    const Arg& result = values_[node.result] = node.op->record(builder_, std::move(args));
     assigned_.insert(node.result);
     first_writes_.resize(builder_.written_inputs().size(), steps());
     ++next_;

@@ -48,7 +48,7 @@ struct Recording {
   Guards guards;
   Trace trace;
   std::vector<Geometry> outputs;  // what to allocate for each of the trace's outputs
-  std::vector<int> written_slots;
+  std::vector<int> bumped_slots;  // whose version counters go up
   std::vector<LeavingTensor> tensors;
   std::vector<ObjectKind> made_objects;
   std::vector<Effect<LeavingValue>> effects;

@@ -120,7 +120,7 @@ Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, Tier h
   }
   const Plan* plan = highest == Tier::Interpreter ? nullptr : plan_.load(std::memory_order_acquire);
   launch(bindings, {outputs.data(), outputs.size()}, host, plan);
-  for (const int slot : recording_.written_slots) host.note_write(*bindings.tensors[slot]);
+  for (const int slot : recording_.bumped_slots) host.note_write(*bindings.tensors[slot]);
   Few<Tensor> leaving;
   for (const LeavingTensor& tensor : recording_.tensors) {
     const Tensor& base =

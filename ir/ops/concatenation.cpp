@@ -11,14 +11,14 @@ namespace {
 // Up to this many pieces are read under masks by one kernel, which can fuse. More are copied one at a time.
 constexpr size_t kMostMaskedPieces = 2;
 
-TensorRef cat(Builder& b, std::vector<TensorRef> pieces, const Arg& axis) {
+TensorRef cat(Builder& b, std::vector<TensorRef> pieces, const Arg& axis, bool follows_format = true) {
   if (pieces.empty()) fail(ErrorKind::Value, "expected at least one tensor");
   DType dtype = pieces.front().dtype;
   for (const TensorRef& piece : pieces) {
     if (piece.rank() == 0) fail("a 0-d tensor cannot be concatenated");
     dtype = promote_types(dtype, piece.dtype);
   }
-  const bool channels_last = std::ranges::all_of(pieces, suggests_channels_last);
+  const bool channels_last = follows_format && std::ranges::all_of(pieces, suggests_channels_last);
   // A 1-D empty tensor joins tensors of any rank.
   std::erase_if(pieces, [](const TensorRef& piece) { return piece.rank() == 1 && piece.empty(); });
   if (pieces.empty()) return b.map(dtype, {{0}}, {});
@@ -55,6 +55,22 @@ TensorRef cat(Builder& b, std::vector<TensorRef> pieces, const Arg& axis) {
   });
 }
 
+Arg stack(Builder& b, const Args& a) {
+  std::vector<TensorRef> pieces = a["tensors"].tensors();
+  if (pieces.empty()) fail("expected at least one tensor");
+  const Sizes sizes = pieces.front().sizes;
+  const int dim = wrap_dim(a["dim"], pieces.front().rank() + 1);
+  for (const TensorRef& piece : pieces) {
+    if (!equal(piece.sizes, sizes)) fail("sizes {} and {} must be equal", describe(sizes), describe(piece.sizes));
+  }
+  // Unless the new dimension is the last, eager joins the pieces as they are and views the result.
+  const bool is_last = dim == std::ssize(sizes);
+  if (!is_last && std::ranges::all_of(pieces, suggests_channels_last))
+    return reshape(b, cat(b, pieces, Sym(dim)), inserted(sizes, dim, std::ssize(pieces)));
+  for (TensorRef& piece : pieces) piece = unsqueeze(b, piece, dim);
+  return cat(b, std::move(pieces), Sym(dim), is_last);
+}
+
 Arg block_diagonal(Builder& b, const Args& a) {
   std::vector<TensorRef> blocks = a["tensors"].tensors();
   if (blocks.empty()) return b.map(b.default_float(), {{1, 0}}, {});
@@ -80,15 +96,7 @@ Arg block_diagonal(Builder& b, const Args& a) {
 void define_concatenation_ops(OpTable& table) {
   table.define("cat(Tensor[] tensors, int dim=0)",
                [](Builder& b, const Args& a) -> Arg { return cat(b, a["tensors"].tensors(), a["dim"]); });
-  table.define("stack(Tensor[] tensors, int dim=0)", [](Builder& b, const Args& a) -> Arg {
-    std::vector<TensorRef> pieces = a["tensors"].tensors();
-    for (TensorRef& piece : pieces) {
-      const Sizes& first = a["tensors"].list().front().tensor().sizes;
-      if (!equal(piece.sizes, first)) fail("sizes {} and {} must be equal", describe(first), describe(piece.sizes));
-      piece = unsqueeze(b, piece, wrap_dim(a["dim"], piece.rank() + 1));
-    }
-    return cat(b, std::move(pieces), a["dim"]);
-  });
+  table.define("stack(Tensor[] tensors, int dim=0)", stack);
   table.define("block_diag(Tensor[] tensors)", block_diagonal);
 }
 

@@ -42,7 +42,10 @@ Expr value_at(const Builder& b, const Arg& operand, const Index& index) {
 }
 
 TensorRef elementwise(Builder& b, const Arg::List& operands, DType common, DType result, const Formula& formula) {
-  return b.map(result, elementwise_geometry(operands, common), [&](const Index& i) {
+  Geometry geometry = elementwise_geometry(operands, common);
+  // A formula that rejects the dtype does so even with nothing to compute.
+  if (geometry.empty()) formula(Values(operands.size(), constant(common, 1)));
+  return b.map(result, std::move(geometry), [&](const Index& i) {
     Values values;
     for (const Arg& operand : operands) values.push_back(cast(value_at(b, operand, i), common));
     return formula(values);

@@ -72,6 +72,8 @@ class Pool {
   Pool(Builder& b, const Args& a, int dims) : b_(b), a_(a), x_(a["self"].tensor()), lead_(x_.rank() - dims) {
     if (lead_ != 1 && lead_ != 2)
       fail("expected {} or {} dimensions, but got sizes {}", dims + 1, dims + 2, describe(x_.sizes));
+    if (!a["kernel_size"].is_none() && x_.sizes[lead_ - 1] == 0)
+      fail("there must be a channel, but got sizes {}", describe(x_.sizes));
     sizes_ = subrange(x_.sizes, 0, lead_);
     const Arg& gradient = a["grad_output"];
     const Sizes asked = a["output_size"].is_none() ? (gradient.is_none() ? Sizes{} : gradient.tensor().sizes)
@@ -112,7 +114,7 @@ class Pool {
 
   TensorRef maxima_backward() const {
     require_sizes("the indices", a_["indices"].tensor(), sizes_);
-    TensorRef result = zeros(b_, x_.dtype, geometry(x_.sizes));
+    TensorRef result = zeros(b_, x_.dtype, geometry(Combine::Max, x_.sizes));
     scatter_into_planes(b_, result, lead_, a_["indices"].tensor(), a_["grad_output"].tensor(), Combine::Sum);
     return result;
   }
@@ -131,11 +133,11 @@ class Pool {
     const TensorRef& gradient = a_["grad_output"].tensor();
     const DType type = compute_type(x_.dtype);
     TensorRef spread =
-        b_.map(type, geometry(sizes_), [&](const Index& o) { return averaged(b_.load(gradient, o), o); });
+        b_.map(type, geometry(Combine::Sum, sizes_), [&](const Index& o) { return averaged(b_.load(gradient, o), o); });
     for (int dim = x_.rank() - 1; dim >= lead_; --dim) {
       const Sweep& sweep = sweeps_[dim - lead_];
-      spread = b_.reduce(Combine::Sum, type, geometry(with(spread.sizes, dim, sweep.input)), {sweep.overlaps()},
-                         [&](const Index& i, const Index& k) {
+      spread = b_.reduce(Combine::Sum, type, geometry(Combine::Sum, with(spread.sizes, dim, sweep.input)),
+                         {sweep.overlaps()}, [&](const Index& i, const Index& k) {
                            const Sym o = sweep.last_window_of(i[dim]) - k[0];
                            return b_.load(spread, with(i, dim, o),
                                           in_range(o, sweep.output) & nonnegative(sweep.end(o) - 1 - i[dim]));
@@ -145,19 +147,19 @@ class Pool {
   }
 
  private:
-  Geometry geometry(const Sizes& sizes) const {
+  Geometry geometry(Combine combine, const Sizes& sizes) const {
     // Eager's 3-D average pooling ignores the memory format.
-    const bool follows_format = lead_ == 2 && !(sweeps_.size() == 3 && !a_["count_include_pad"].is_none());
+    const bool follows_format = lead_ == 2 && !(sweeps_.size() == 3 && combine == Combine::Sum);
     return {sizes, follows_format ? suggested_strides(x_, sizes) : contiguous_strides(sizes)};
   }
 
   TensorRef over_windows(
       Combine combine, DType dtype,
       const std::function<Expr(const Index& o, const Index& source, const Expr& inside)>& element) const {
-    if (Geometry{sizes_}.empty()) return b_.map(dtype, geometry(sizes_), {});
+    if (Geometry{sizes_}.empty()) return b_.map(dtype, geometry(combine, sizes_), {});
     Sizes window;
     for (const Sweep& sweep : sweeps_) window.push_back(sweep.taps());
-    return b_.reduce(combine, dtype, geometry(sizes_), window, [&](const Index& o, const Index& k) {
+    return b_.reduce(combine, dtype, geometry(combine, sizes_), window, [&](const Index& o, const Index& k) {
       Index source = o;
       Expr inside = boolean(true);
       for (size_t d = 0; d < sweeps_.size(); ++d) {

@@ -47,14 +47,18 @@ Arg roll(Builder& b, const Args& a) {
   const TensorRef x = dims.empty() ? reshape(b, a.self(), {a.self().numel()}) : a.self();
   if (x.rank() == 0) fail(ErrorKind::Index, "a 0-d tensor has no dimensions");
   Sizes total(x.rank());
+  bool channels_last = suggests_channels_last(x);
   for (size_t k = 0; k < shifts.size(); ++k) {
-    Sym& shift = total[dims.empty() ? 0 : wrap_dim(dims[k], x.rank())];
-    shift = shift + shifts[k];
+    const int dim = dims.empty() ? 0 : wrap_dim(dims[k], x.rank());
+    total[dim] = total[dim] + shifts[k];
+    // Eager joins two pieces, and an empty one makes the result contiguous.
+    channels_last = channels_last && shifts[k] % x.sizes[dim] != 0;
   }
-  const TensorRef rolled = b.map(x.dtype, {x.sizes, suggested_strides(x, x.sizes)}, [&](Index i) {
-    for (int dim = 0; dim < x.rank(); ++dim) i[dim] = (i[dim] - total[dim] % x.sizes[dim]) % x.sizes[dim];
-    return b.load(x, i);
-  });
+  const TensorRef rolled =
+      b.map(x.dtype, {x.sizes, channels_last ? channels_last_strides(x.sizes) : Sizes{}}, [&](Index i) {
+        for (int dim = 0; dim < x.rank(); ++dim) i[dim] = (i[dim] - total[dim] % x.sizes[dim]) % x.sizes[dim];
+        return b.load(x, i);
+      });
   return dims.empty() ? reshape(b, rolled, a.self().sizes) : rolled;
 }
 

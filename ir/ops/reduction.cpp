@@ -41,6 +41,7 @@ enum class Wanted { Value, Place, Both };
 OpBody extreme(Combine combine, Wanted wanted) {
   return [=](Builder& b, const Args& a) -> Arg {
     const TensorRef& x = a.self();
+    if (wanted == Wanted::Place && x.dtype == DType::Bool) fail("it is not defined for bool");
     const Reducer reducer(b, x.sizes, a["dim"]);
     if (reducer.count() == 0)
       fail(ErrorKind::Index, "cannot reduce a dimension of size 0 in sizes {}", describe(x.sizes));

@@ -9,6 +9,7 @@ namespace tiercel {
 namespace {
 
 constexpr int64_t kLongestScannedSet = 64;
+constexpr int64_t kShortestRadixSort = 1 << 15;
 
 class Ordering {
  public:
@@ -59,7 +60,7 @@ class Ordering {
         rows.reduce(Combine::Sum, DType::Int64, [&](const Index& i) { return ~is_nan(b_.load(x_, i)); });
     return one(places({.kind = Routine::Kind::Sort}, length()), keepdim, [&](const Index& i) {
       const Expr count = rows.at(numbers, i);
-      const Expr middle = apply(ScalarOp::ShiftRight, maximum(count - 1, 0), 1);
+      const Expr middle = apply(ScalarOp::ShiftRight, select(count > 0, count, position(length())) - 1, 1);
       return as_index(skips_nan ? middle : select(count < position(length()), count, middle), length());
     });
   }
@@ -73,7 +74,13 @@ class Ordering {
 
 Arg sort(Builder& b, const Args& a) {
   const Ordering rows(b, a.self(), a["dim"]);
-  return rows.first({.kind = Routine::Kind::Sort, .descending = a["descending"].flag()}, rows.length(), true);
+  const TensorRef& x = a.self();
+  const bool descending = a["descending"].flag();
+  // Eager leaves a broadcast dimension as it is, and sorts a long vector of integers by radix.
+  const bool stable =
+      a["stable"].flag() || x.rank() == 0 || x.strides[wrap_dim(a["dim"], x.rank())] == 0 ||
+      (x.rank() == 1 && !is_float(x.dtype) && x.dtype != DType::Bool && !descending && x.numel() >= kShortestRadixSort);
+  return rows.first({.kind = Routine::Kind::Sort, .descending = descending, .stable = stable}, rows.length(), true);
 }
 
 Sym checked_k(const Args& a, const Ordering& rows, int least) {

@@ -25,7 +25,11 @@ Fingerprint fingerprint_of(const TraceNode& node) {
   add_numbers(node.order);
   for (const Expr& root : node.roots()) hasher.add(root->fingerprint);
   for (const Window& window : node.windows) add_sizes(window.sizes);
-  hasher.add(node.routine.kind).add(node.routine.groups).add(node.routine.descending).add(node.routine.sorted);
+  hasher.add(node.routine.kind)
+      .add(node.routine.groups)
+      .add(node.routine.descending)
+      .add(node.routine.sorted)
+      .add(node.routine.stable);
   add_numbers(node.routine.stride);
   add_numbers(node.routine.padding);
   add_numbers(node.routine.dilation);

@@ -47,6 +47,8 @@ void assemble(const KernelIr& kernel, Isa isa, asmjit::CodeHolder& code, asmjit:
   code.setLogger(logger);
   {
     asmjit::x86::Compiler compiler(&code);
+    // The register allocator rewrites operands, and the assembler would encode a wrong form without a word.
+    compiler.addDiagnosticOptions(asmjit::DiagnosticOptions::kValidateAssembler);
     Emitter(compiler, kernel, isa == Isa::Avx512).emit_function();
     if (error.text.empty()) compiler.finalize();
   }

@@ -66,7 +66,7 @@ Operand Emitter::emit(const Instruction& x) {
     case Code::Broadcast: return x.type == Type::Mask ? broadcast_truth(x.a) : broadcast(x.type, gp(x.a));
     case Code::FirstLane: {
       const Gp result = cc_.newInt64();
-      cc_.vmovq(result, vec(x.a).xmm());
+      cc_.vpextrq(result, vec(x.a).xmm(), 0);
       if (!is_wide(at(x.a).type)) cc_.movsxd(result, result.r32());
       return result;
     }

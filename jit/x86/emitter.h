@@ -2,6 +2,9 @@
 //
 // A Mask is a k register with AVX-512. With AVX2 it is a whole ymm register, so in a kernel of 64-bit lanes it is
 // narrowed to meet 32-bit values. Constants are never kept in registers: each use reads the function's pool.
+//
+// Never move a vector or a mask to a general register with vmovq or kmov. If the source has been spilled, asmjit makes
+// it a memory operand, and that is another instruction.
 #pragma once
 
 #include <asmjit/x86.h>

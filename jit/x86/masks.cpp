@@ -103,7 +103,9 @@ Gp Emitter::mask_bits(Reg mask) {
   if (mask == kNoReg) {
     cc_.mov(bits, (1 << lanes_) - 1);
   } else if (avx512_) {
-    cc_.kmovw(bits, k(mask));
+    const Mem held = spill_slot(3).cloneResized(2);
+    cc_.kmovw(held, k(mask));
+    cc_.movzx(bits, held);
   } else {
     cc_.emit(lanes_ == 4 ? Inst::kIdVmovmskpd : Inst::kIdVmovmskps, bits, vec(mask));
   }

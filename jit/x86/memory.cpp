@@ -106,9 +106,9 @@ void Emitter::store(const Instruction& x) {
 
 void Emitter::store_one(const Instruction& x) {
   const int size = size_of(x.element);
-  const Gp bits = cc_.newInt64();
-  cc_.vmovq(bits, vec(x.d).xmm());
-  cc_.mov(address(x, size), low_part(bits, size));
+  const Vec value = vec(x.d).xmm();
+  if (size >= 4) return void(cc_.emit(size == 4 ? Inst::kIdVmovd : Inst::kIdVmovq, address(x, size), value));
+  cc_.emit(size == 1 ? Inst::kIdVpextrb : Inst::kIdVpextrw, address(x, size), value, asmjit::Imm(0));
 }
 
 void Emitter::scatter(const Instruction& x) {

@@ -10,7 +10,7 @@ import warnings
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 from compare import observe, tensors
 from tiercel import _core
@@ -18,6 +18,8 @@ from tiercel import _core
 NATIVE = frozenset(_core.op_signatures())
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 HALVES = (torch.float16, torch.bfloat16)
+# Inside a dispatch mode, eager would not bump version counters.
+PLAIN_DISPATCH = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
 
 
 def one_op(op, args, kwargs):
@@ -37,8 +39,13 @@ def one_op(op, args, kwargs):
     return _core.Function(graph, "baseline", False, torch.float32, False), eager, inputs
 
 
-def is_as_near_to_float64(got, want, eager, inputs):
-    exact = observe(eager, [x.double() if x.dtype in HALVES else x for x in inputs])[0]
+def is_as_near_to_float64(got, want, op, args, kwargs):
+    def widened(x):
+        if isinstance(x, torch.Tensor):
+            return x.double() if x.dtype in HALVES else x
+        return torch.float64 if isinstance(x, torch.dtype) and x in HALVES else x
+
+    exact = observe(*one_op(op, *tree_map(widened, (args, kwargs)))[1:])[0]
 
     def error(values):
         gaps = [(x.double() - y).nan_to_num(0).abs() for x, y in zip(tensors(values), tensors(exact), strict=True)]
@@ -62,7 +69,7 @@ def fault_of(op, args, kwargs):
             got, got_facts = observe(function, inputs)
             torch.testing.assert_close(got, want, equal_nan=True, **tolerance)
         except AssertionError as error:
-            if not (is_half and is_as_near_to_float64(got, want, eager, inputs)):
+            if not (is_half and is_as_near_to_float64(got, want, op, args, kwargs)):
                 return f"{tier}: {' '.join(str(error).split())[:200]}"
         except Exception as error:
             return "hosted" if "fallback is off" in str(error) and "internal" not in str(error) else repr(error)
@@ -87,7 +94,7 @@ class Comparing(TorchDispatchMode):
                 return op._op_dk(COMPOSITE, *args, **kwargs)
         plain = all(x.layout == torch.strided and not x.is_complex() for x in tensors((args, kwargs)))
         if str(op) in NATIVE and plain and "empty" not in str(op):
-            with _disable_current_modes():
+            with _disable_current_modes(), torch._C._ForceDispatchKeyGuard(*PLAIN_DISPATCH):
                 fault = fault_of(op, args, kwargs)
             (self.declined if fault == "hosted" else self.native).add(str(op))
             if fault and fault != "hosted":
@@ -102,7 +109,7 @@ def compare_samples(dtype, most_samples, names=()):
         if (names and info.name not in names) or dtype not in info.supported_dtypes("cpu"):
             continue
         # These read memory that nothing has written, or are made of ops that Tiercel leaves to PyTorch.
-        if "empty" in info.name or info.name.startswith(("resize", "fft", "sparse")):
+        if "empty" in info.name or info.name.startswith(("resize", "fft", "sparse", "jiterator")):
             continue
         torch.manual_seed(0)
         samples = list(info.sample_inputs("cpu", dtype))

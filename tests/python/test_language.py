@@ -178,7 +178,7 @@ PROGRAMS = [
     "for k, item in enumerate(items):\n    if k == 1:\n        continue\n    x = x + item\nreturn x, k",
     "out = []\nfor a, b in zip(items, reversed(items)):\n    out.append(x * a - b)\nreturn out, out[0]",
     "if n > 4 and not items or x.sum() > n:\n    return x\nelif 0 < n <= 2:\n    return -x\nreturn None",
-    "items.append(n)\nitems[0], items[-1] = items[-1], items[0]\nreturn x + items[0], items[1:]",
+    "items.append(n)\nitems[0], items[-1] = items[-1], items[0]\nreturn x + items.pop(1), items[1:]",
     "d = {'a': x, n: [x + 1]}\nd['b'] = d.get('c', n)\nreturn d, d['a'] is x",
     "y = z = x[n % 3] * 1\ny += 1\nreturn y, z, n // -2, n % -3, n / 4, n ** 2 if n else 0.5",
     "x.add_(1)\nitems.append(0)\nassert n != 5, 'five'\nx.add_(1)\nitems.append(1)\nreturn 6 // (n - 2)",

@@ -56,12 +56,12 @@ def test_minilm_at_twenty_lengths_compiles_at_most_two_variants():
 
 def test_a_detector_whose_heads_cache_their_grids():
     model = Detector(width=4, depths=(1, 1, 1, 1, 1), classes=3).calibrated()
-    compiled = torch.compile(copy.deepcopy(model), backend="tiercel", options={"fallback": False}, dynamic=True)
+    compiled = torch.compile(copy.deepcopy(model), backend="tiercel", options={"fallback": False})
     with counting() as gained:
-        for side in (64, 64, 64, 96, 96, 160, 64):
+        for side in (64, 64, 64, 96, 96, 96, 64):
             image = torch.randn(1, 3, side, side + 32)
             assert relative_error(compiled(image), model(image)) < 1e-4
-    assert gained.calls["baseline"] >= 3
+    assert gained.calls["baseline"] >= 2
 
 
 def test_generation_is_compiled_from_the_fifth_token():

@@ -27,7 +27,7 @@ def calls_of(fn, *arguments, hosted=()):
         lambda a, b: (b.copy_(a), a.mul_(3), b - a),
         lambda a, b: a.copy_(a.t() + b),
         lambda a, b: (a[1:].add_(a[:-1] * 1), a.sum(0)),
-        lambda a, b: (a.data.add_(1), a.detach()),
+        lambda a, b: (a.detach().add_(1), b[:0].zero_()),
         lambda a, b: torch.add(a, 1, out=b),
         lambda a, b: torch.mm(a, a, out=b).relu_(),
     ],
@@ -60,7 +60,7 @@ def test_one_op_on_partly_overlapping_inputs_raises_as_in_eager():
 
 @pytest.mark.parametrize(
     "change",
-    [aten.t_, lambda x: aten.unsqueeze_(x, 1), lambda x: aten.as_strided_(x, [2, 2], [1, 3], 1)],
+    [aten.t_, lambda x: aten.transpose_(x, 1, 0), lambda x: aten.as_strided_(x, [2, 2], [1, 3])],
 )
 def test_metadata_changes_reach_the_callers_tensor(change):
     def fn(x):

@@ -3,6 +3,8 @@
 from torch._dynamo.guards import GuardBuilder
 from torch._guards import TracingContext
 
+_GLOBAL_TABLES = ("._global_forward_hooks", "._global_forward_pre_hooks")
+
 
 def guard_empty_hooks() -> None:
     """Dynamo notes each empty table of hooks that it relied on, but by default checks none of them.
@@ -14,5 +16,5 @@ def guard_empty_hooks() -> None:
         return
     guards = context.guards_context.dynamo_guards
     for guard in list(guards):
-        if guard.inner_create_fn() is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
+        if guard.inner_create_fn() is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT or guard.name.endswith(_GLOBAL_TABLES):
             guards.add(guard.originating_source.make_guard(GuardBuilder.SEQUENCE_LENGTH), collect_debug_stack=False)

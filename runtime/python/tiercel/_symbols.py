@@ -49,7 +49,7 @@ class Symbols:
         # By node first: SymPy reorders float arithmetic, and the program's own order is the one that rounds right.
         self._by_node: dict[int, tuple[Any, Any]] = {}
         self._by_expression: dict[sympy.Basic, Any] = {}
-        self._sources: dict[sympy.Basic, tuple[str, Any, int]] = {}
+        self._sources: dict[sympy.Basic, tuple[Any, tuple[str, Any, int]]] = {}
 
     def copy(self) -> "Symbols":
         twin = Symbols(self._emit)
@@ -68,7 +68,7 @@ class Symbols:
         for op, numbers in (("aten.sym_size.int", tensor.shape), ("aten.sym_stride.int", tensor.stride())):
             for dim, number in enumerate(numbers):
                 if isinstance(number, torch.SymInt) and number.node.expr.is_Symbol:
-                    self._sources.setdefault(number.node.expr, (op, value, dim))
+                    self._sources.setdefault(number.node.expr, (number.node, (op, value, dim)))
 
     def value_of(self, number: Any) -> Any:
         known = self._by_node.get(id(number.node))
@@ -85,7 +85,14 @@ class Symbols:
 
     def _compute(self, expression: sympy.Basic) -> Any:
         if expression in self._sources:
-            return self._emit(*self._sources[expression])
+            return self._emit(*self._sources[expression][1])
+        # A size read from data is renamed once PyTorch knows that it equals another.
+        for node, value in self._by_node.values() if expression.is_Symbol else ():
+            if node.expr == expression:
+                return value
+        for node, source in self._sources.values() if expression.is_Symbol else ():
+            if node.expr == expression:
+                return self._emit(*source)
         op = _OPS.get(type(expression).__name__)
         if op is None:
             raise NeedsPyTorch(f"it computes the size {expression}")
