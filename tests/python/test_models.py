@@ -83,3 +83,46 @@ def test_generation_is_compiled_from_the_fifth_token():
     model.forward = forward
     assert torch.equal(model.generate(**inputs, max_new_tokens=12), want)
     assert [(step.calls, step.host_ops) for step in steps[4:]] == [({"baseline": 1}, {})] * 8
+
+
+def text_and_mask():
+    ids = torch.randint(100, 2000, (2, 17))
+    return {"input_ids": ids, "attention_mask": (torch.arange(17) < torch.tensor([[17], [12]])).long()}
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "make_inputs"),
+    [
+        (
+            "google-t5/t5-small",
+            "Seq2SeqLM",
+            lambda: text_and_mask() | {"decoder_input_ids": torch.randint(2000, (2, 5))},
+        ),
+        ("google/vit-base-patch16-224", "ImageClassification", lambda: {"pixel_values": torch.randn(1, 3, 224, 224)}),
+        (
+            "openai/whisper-tiny",
+            "SpeechSeq2Seq",
+            lambda: {"input_features": torch.randn(1, 80, 3000), "decoder_input_ids": torch.randint(2000, (1, 5))},
+        ),
+        ("facebook/detr-resnet-50", "ObjectDetection", lambda: {"pixel_values": torch.randn(1, 3, 224, 320)}),
+    ],
+)
+def test_other_architectures(name, task, make_inputs):
+    assert_matches_on_both_tiers(getattr(transformers, f"AutoModelFor{task}").from_pretrained(name), **make_inputs())
+
+
+def test_three_encoders_serve_padded_requests_within_the_recompile_limit():
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    configs = [transformers.AutoConfig.for_model(kind, **sizes) for kind in ("bert", "roberta", "electra")]
+    models = [transformers.AutoModel.from_config(config).eval() for config in configs]
+    served = [torch.compile(model, backend="tiercel", dynamic=True, isolate_recompiles=True) for model in models]
+    shapes = [
+        *[(1, 1), (5, 1), (1, 7), (16, 256)] * 3,
+        *(torch.rand(188, 2) * torch.tensor([16, 256]) + 1).long().tolist(),
+    ]
+    with counting() as gained, torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
+        for k, (batch, length) in enumerate(shapes):
+            mask = torch.arange(length) <= torch.randint(length, (batch, 1))
+            request = {"input_ids": torch.randint(5, 2000, (batch, length)), "attention_mask": mask.long()}
+            assert relative_error(served[k % 3](**request)[0], models[k % 3](**request)[0]) < 1e-4
+    assert (gained.calls, gained.host_ops) == ({"interpreter": 12, "baseline": 188}, {})
