@@ -9,7 +9,6 @@ import os
 import sys
 import tempfile
 import warnings
-from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -34,11 +33,8 @@ def outcome(fn, call):
 def difference(got, want, rounded):
     if isinstance(got, Exception) or isinstance(want, Exception):
         agree = isinstance(got, Exception) and isinstance(want, Exception) and "internal error" not in str(got)
-        return (
-            None
-            if agree
-            else f"Tiercel gave {got if isinstance(got, Exception) else 'a result'!r}, eager {want if isinstance(want, Exception) else 'a result'!r}"
-        )
+        ours, theirs = (repr(side) if isinstance(side, Exception) else "a result" for side in (got, want))
+        return None if agree else f"Tiercel gave {ours}, eager {theirs}"
     try:
         for k, (ours, theirs) in enumerate(zip(tensors(got[0]), tensors(want[0]), strict=True)):
             torch.testing.assert_close(ours, theirs, equal_nan=True, **({} if k in rounded else {"rtol": 0, "atol": 0}))
@@ -111,9 +107,7 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
     failures, gained = fuzz(range(options.first, options.first + options.count), options.out)
     print(*failures, f"{options.count} programs, {len(failures)} failed", sep="\n")
-    print(
-        f"calls {gained.calls}, guard failures {gained.guard_failures}, in PyTorch {Counter(gained.host_ops).most_common()}"
-    )
+    print(f"calls {gained.calls}, guard failures {gained.guard_failures}, in PyTorch {gained.host_ops}")
     sys.exit(bool(failures))
 
 

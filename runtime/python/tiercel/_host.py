@@ -8,13 +8,13 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch._dynamo  # Defines the allocator below.
 
 # Skips the dispatcher, as Inductor's generated code does.
-empty_strided = torch._C._dynamo.guards._empty_strided_cpu
+empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 _KEYWORDS: dict[str, object] = {
     "contiguous_format": torch.contiguous_format,
@@ -124,8 +124,8 @@ def _resolve(name: str, any_overload: bool) -> Callable[..., Any]:
     if namespace == "method":
         return lambda receiver, *args: getattr(receiver, path[0])(*args)
     root = getattr(torch.ops, namespace) if len(path) == 2 else importlib.import_module(namespace)
-    function: Callable[..., Any] = functools.reduce(getattr, path[:1] if any_overload else path, root)
-    return function
+    function: Any = functools.reduce(getattr, path[:1] if any_overload else path, root)
+    return cast(Callable[..., Any], function)
 
 
 @contextlib.contextmanager

@@ -108,7 +108,7 @@ def _functional_form(func: Any) -> tuple[Any, list[str]]:
 
 
 class _Tracer(TorchDispatchMode):
-    def __init__(self, program: Program, fake_mode: FakeTensorMode) -> None:
+    def __init__(self, program: Program, fake_mode: Any) -> None:
         super().__init__()
         self.written: set[int] = set()  # Storages.
         self.has_effects = False
@@ -233,7 +233,7 @@ class _Tracer(TorchDispatchMode):
         self._program.bind(fake, self._program.operand(value))
         return fake
 
-    def _fake(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _fake(self, tensor: torch.Tensor) -> Any:
         context = TracingContext.try_get()
         symbolic = context.tensor_to_context.get(tensor) if context else None
         if symbolic is None:
