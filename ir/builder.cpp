@@ -254,7 +254,7 @@ void Builder::add_scatter(const TensorRef& destination, const Sizes& domain, Com
   }
   value = cast(value, destination.dtype);
   if (may_read(value, base)) {
-    const Expr early = value;
+    Expr early = value;
     value = load(map(destination.dtype, {domain, {}}, [&](const Index&) { return early; }), vars);
   }
   set_version(destination, trace_.add({.kind = Kind::Scatter,

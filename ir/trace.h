@@ -18,7 +18,10 @@ std::string_view name_of(Combine combine);
 ScalarOp op_of(Combine combine, DType type);
 Expr identity_of(Combine combine, DType type);
 
-// Work that every CPU tier hands to the same C++ function.
+// A float32 holds every integer below this, and the quotient of two exactly enough to round it down.
+constexpr int64_t kSmallIndex = 1 << 23;
+
+// Work that the interpreter hands to a C++ function. Compiled tiers generate their own products and convolutions.
 struct Routine {
   enum class Kind : uint8_t {
     MatMul,       // [batch..., M, K] x [batch..., K, N], float32
@@ -32,6 +35,7 @@ struct Routine {
   Kind kind = Kind::MatMul;
   std::vector<int64_t> stride, padding, dilation;
   int64_t groups = 1;
+  bool has_small_planes = false;  // a channel has fewer places than kSmallIndex, and offsets within it fit in int32
   bool descending = false, sorted = true, stable = true;
 };
 

@@ -10,7 +10,7 @@ namespace tiercel {
 namespace {
 
 // Costs, in vector instructions.
-constexpr double kGatherPerLane = 1.5, kScatterPerLane = 3, kSumOfLanes = 12, kLoopEntry = 3;
+constexpr double kGatherPerLane = 1.5, kScatterPerLane = 3, kEveryOther = 4, kSumOfLanes = 12, kLoopEntry = 3;
 
 std::vector<Expr> roots_of(const Loop& loop) { return Nest{.loops = {loop}}.roots(); }
 
@@ -86,6 +86,7 @@ class CostModel {
         const bool written =
             std::ranges::any_of(loop.statements, [&](const Statement& s) { return same(s.destination, x); });
         cost = lanes_ * (written ? kScatterPerLane : kGatherPerLane);
+        if (!written && size_of(x->storage) <= 4 && coefficient_of(x->coords.front(), along->id).value_or(0).is(2)) cost = kEveryOther;
       }
       per_row += x->vars & inner ? cost * steps : cost;  // the rest is hoisted
     });
@@ -179,7 +180,6 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
   while (surely < policy::kWantedTasks &&
          schedule.task_axes + static_cast<size_t>(schedule.lanes_are_rows) < nest.outer.size()) {
     const Sym& extent = nest.outer[schedule.task_axes++].extent;
-    schedule.tasks = schedule.tasks * extent;
     surely *= extent.is_constant() ? extent.hint() : 2;
   }
   if (surely >= policy::kWantedTasks || !schedule.lanes_are_rows) return;
@@ -190,7 +190,7 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
       std::clamp<int64_t>(extent.hint() * surely / policy::kWantedTasks, has_inner_loop ? step : 1024, 8192);
   if (extent.is_constant() && extent.hint() <= wanted) return;
   schedule.block = wanted / step * step;
-  schedule.tasks = schedule.tasks * ceil_div(extent, schedule.block);
+  
 }
 
 }  // namespace

@@ -17,7 +17,6 @@ struct CpuSchedule {
   // A task is an iteration of the first `task_axes` outer axes, and of the lane axis in blocks if `block` is not 0.
   size_t task_axes = 0;
   int64_t block = 0;
-  Sym tasks = 1;
   // Of the whole nest, in vector instructions times lanes.
   Sym cost;
 };

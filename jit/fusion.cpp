@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "jit/contractions/passes.h"
 #include "jit/group.h"
 #include "jit/loop_ir.h"
 
@@ -93,7 +94,7 @@ class NestWriter {
     for (auto dim = node.order.rbegin(); dim != node.order.rend(); ++dim) {
       if (!member.is_row_dim(*dim)) strides[*dim] = std::exchange(step, step * node.sizes[*dim]);
     }
-    nest_.row_buffers[id] = step;
+    nest_.row_buffers[id] = step * size_of(node.dtype);
   }
 
   void address() {
@@ -126,11 +127,17 @@ std::vector<Step> fuse(const Trace& trace) {
   std::vector<std::variant<Group, int>> groups;
   std::vector<size_t> group_of(trace.nodes.size(), SIZE_MAX);
   std::vector<bool> escapes = trace.pinned();
+  // By the node at whose place each runs.
+  std::map<int, Contraction> contractions = find_contractions(trace);
   for (const int id : trace.sequence) {
     const TraceNode& node = trace.nodes[id];
     if (node.has_no_work()) continue;
     Group* last = groups.empty() ? nullptr : std::get_if<Group>(&groups.back());
-    if (node.kind == Kind::Call || node.kind == Kind::Check) {
+    if (is_contraction(node) && !contractions.contains(id)) {
+      for (const int read : node.reads()) escapes[read] = true;
+      continue;
+    }
+    if (node.kind == Kind::Call || node.kind == Kind::Check || contractions.contains(id)) {
       groups.emplace_back(id);
     } else if (!last || !last->try_add(id)) {
       groups.emplace_back(std::in_place_type<Group>, trace, id);
@@ -140,9 +147,15 @@ std::vector<Step> fuse(const Trace& trace) {
   }
   std::vector<Step> steps;
   for (const auto& group : groups) {
-    const auto* nodes = std::get_if<Group>(&group);
-    steps.push_back(nodes ? Step(NestWriter(trace, *nodes, escapes).write()) : Step(std::get<int>(group)));
+    if (const auto* nodes = std::get_if<Group>(&group)) {
+      steps.emplace_back(NestWriter(trace, *nodes, escapes).write());
+    } else if (auto found = contractions.extract(std::get<int>(group))) {
+      steps.emplace_back(std::move(found.mapped()));
+    } else {
+      steps.emplace_back(std::get<int>(group));
+    }
   }
+  fuse_attention(trace, steps);
   return steps;
 }
 

@@ -4,6 +4,7 @@
 #include "ir/passes/passes.h"
 #include "jit/policy.h"
 #include "jit/trace_passes.h"
+#include "jit/writes.h"
 
 namespace tiercel {
 namespace {
@@ -48,17 +49,8 @@ void unroll(TraceNode& node) {
 
 class Inliner {
  public:
-  explicit Inliner(Trace& trace) : trace_(trace), uses_(trace.nodes.size()), stored_(trace.pinned()) {
-    std::vector<int> place_of(trace.nodes.size());
-    for (int place = 0; place < std::ssize(trace.sequence); ++place) {
-      const int id = trace.sequence[place];
-      place_of[id] = place;
-      note_uses(trace.nodes[id], place);
-      if (trace.nodes[id].kind == Kind::Scatter) writes_.push_back({trace.home_of(id), place, true});
-    }
-    for (const auto [input, value] : trace.commits) {
-      if (trace.home_of(value) != input) writes_.push_back({input, place_of[trace.home_of(value)], false});
-    }
+  explicit Inliner(Trace& trace) : trace_(trace), uses_(trace.nodes.size()), stored_(trace.pinned()), writes_(trace) {
+    for (int place = 0; place < std::ssize(trace.sequence); ++place) note_uses(trace.nodes[trace.sequence[place]], place);
   }
 
   void run() {
@@ -73,7 +65,7 @@ class Inliner {
       rewrite_node(node, expand);
       if (node.kind == Kind::Reduce) unroll(node);
       inlined[id] =
-          node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) && can_move(node, place, uses_[id].last);
+          node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) && writes_.allow_moving(id, trace_.sequence[uses_[id].last]);
     }
   }
 
@@ -81,11 +73,6 @@ class Inliner {
   struct Uses {
     double evaluations = 0;
     int last = 0;
-  };
-
-  struct Write {
-    int home, place;
-    bool is_scatter;
   };
 
   void note_uses(const TraceNode& node, int place) {
@@ -107,22 +94,10 @@ class Inliner {
     return copied->op == ScalarOp::Load && cost <= 2 && times <= policy::kMostRecomputations;
   }
 
-  bool can_move(const TraceNode& node, int from, int to) const {
-    const auto is_input = [&](int id) { return trace_.nodes[id].kind == Kind::Input; };
-    return std::ranges::none_of(writes_, [&](const Write& write) {
-      // A Map may read the memory that it replaces: the memory plan then decides whether it can work in place.
-      if (write.place <= from || write.place > to || (write.place == to && !write.is_scatter)) return false;
-      return std::ranges::any_of(node.reads(), [&](int read) {
-        const int home = trace_.home_of(read);
-        return home == write.home || (trace_.inputs_overlap && is_input(home) && is_input(write.home));
-      });
-    });
-  }
-
   Trace& trace_;
   std::vector<Uses> uses_;
   std::vector<bool> stored_;
-  std::vector<Write> writes_;
+  Writes writes_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "jit/kernel_builder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/expr.h"
 
@@ -16,7 +17,7 @@ std::optional<int64_t> KernelBuilder::constant_value(Reg reg) const {
 Reg KernelBuilder::record(const Instruction& instruction, int depth) {
   const Code code = instruction.code;
   const bool makes_lanes = code == Code::LaneNumbers || code == Code::LanesBelow || code == Code::Load ||
-                           code == Code::Variable || (code == Code::Constant && instruction.type == Type::Mask);
+                           code == Code::Variable || code == Code::Shuffle || (code == Code::Constant && instruction.type == Type::Mask);
   const bool uniform = instruction.type == Type::Scalar ||
                        (!makes_lanes && std::ranges::all_of(instruction.operands(),
                                                             [&](Reg x) { return x == kNoReg || is_uniform(x); }));
@@ -31,7 +32,7 @@ Reg KernelBuilder::here(Instruction instruction) {
 }
 
 Reg KernelBuilder::pure(Instruction instruction) {
-  int deepest = 0;
+  int deepest = least_depth_;
   for (const Reg operand : instruction.operands()) {
     if (operand == kNoReg) continue;
     if (kernel_.instructions[operand].code == Code::Variable) return here(instruction);
@@ -59,6 +60,33 @@ Reg KernelBuilder::lanes_below(Reg count) {
   const std::optional<int64_t> known = constant_value(count);
   return known ? constant(Type::Mask, (1 << std::min<int64_t>(*known, lanes())) - 1)
                : pure({Code::LanesBelow, Type::Mask, count});
+}
+
+Reg KernelBuilder::floor_divide(Reg a, Reg b) {
+  const std::optional<int64_t> x = constant_value(a);
+  const std::optional<int64_t> y = constant_value(b);
+  if (x && y) return scalar((Sym(*x) / *y).constant_term());
+  return y == 1 ? a : pure({Code::FloorDiv, Type::Scalar, a, b});
+}
+
+Reg KernelBuilder::offset(Reg pointer, Reg elements, DType element) {
+  if (constant_value(elements) == 0) return pointer;
+  return pure({.code = Code::Offset, .a = pointer, .b = elements, .imm = size_of(element)});
+}
+
+Reg KernelBuilder::shuffle(Shuffle how, Reg a, Reg b) {
+  return pure({.code = Code::Shuffle, .type = type(a), .a = a, .b = b, .imm = how.encoded()});
+}
+
+void KernelBuilder::transpose(std::vector<Reg>& square) {
+  for (int width = lanes() / 2; width > 0; width /= 2) {
+    for (int row = 0; row < lanes(); ++row) {
+      if (row & width) continue;
+      const Reg low = shuffle({Shuffle::Kind::Low, width}, square[row], square[row + width]);
+      square[row + width] = shuffle({Shuffle::Kind::High, width}, square[row], square[row + width]);
+      square[row] = low;
+    }
+  }
 }
 
 std::optional<Reg> KernelBuilder::simplify(ScalarOp op, Reg a, Reg b) {
@@ -99,6 +127,18 @@ void KernelBuilder::loop(Reg begin, Reg end, int64_t step, const std::function<v
   open_blocks_.pop_back();
   // Only now, so that whatever the body hoisted comes before the loop.
   kernel_.blocks[open_blocks_.back()].push_back(index);
+}
+
+void KernelBuilder::when(Reg truth, const std::function<void()>& body) {
+  loop(scalar(0), truth, 1, [&](Reg) { isolated(body); });
+}
+
+void KernelBuilder::isolated(const std::function<void()>& body) {
+  auto outside = std::exchange(made_, {});
+  const int depth = std::exchange(least_depth_, static_cast<int>(open_blocks_.size()) - 1);
+  body();
+  least_depth_ = depth;
+  made_ = std::move(outside);
 }
 
 KernelIr KernelBuilder::finish() && {

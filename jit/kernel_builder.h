@@ -34,12 +34,28 @@ class KernelBuilder {
   // Operands have one type, except for a Select's condition.
   Reg apply(ScalarOp op, Reg a, Reg b = kNoReg, Reg c = kNoReg);
   Reg add(Reg a, Reg b) { return apply(ScalarOp::Add, a, b); }
+  
+  Reg subtract(Reg a, Reg b) { return apply(ScalarOp::Sub, a, b); }
   Reg multiply(Reg a, Reg b) { return apply(ScalarOp::Mul, a, b); }
+  Reg lesser(Reg a, Reg b) { return apply(ScalarOp::Min, a, b); }
+  Reg greater(Reg a, Reg b) { return apply(ScalarOp::Max, a, b); }
+  Reg plus(Reg a, int64_t b) { return add(a, scalar(b)); }
+  Reg times(Reg a, int64_t b) { return multiply(a, scalar(b)); }
+  Reg floor_divide(Reg a, Reg b);
+  Reg offset(Reg pointer, Reg elements, DType element);
+  Reg shuffle(Shuffle how, Reg a, Reg b);
+  // As many vectors of 32-bit lanes as there are lanes.
+  void transpose(std::vector<Reg>& square);
   Reg convert(Type type, Reg x) { return this->type(x) == type ? x : pure({Code::Convert, type, x}); }
 
   Reg variable(Reg initial) { return here({Code::Variable, type(initial), initial}); }
   void assign(Reg variable, Reg value) { here({Code::Assign, type(variable), variable, value}); }
+  void accumulate(Reg variable, Reg a, Reg b) { here({Code::Accumulate, type(variable), variable, a, b}); }
   void loop(Reg begin, Reg end, int64_t step, const std::function<void(Reg index)>& body);
+  // `truth` is a Scalar.
+  void when(Reg truth, const std::function<void()>& body);
+  // Nothing that `body` makes is hoisted out of it or shared with the rest, so it holds no register elsewhere.
+  void isolated(const std::function<void()>& body);
 
   // Without the instructions that nothing needs.
   KernelIr finish() &&;
@@ -56,6 +72,7 @@ class KernelBuilder {
   KernelIr kernel_;
   std::vector<Facts> facts_;
   std::vector<int> open_blocks_;
+  int least_depth_ = 0;
   std::unordered_map<Fingerprint, Reg, Fingerprint::Hash> made_;
 };
 

@@ -24,7 +24,7 @@ void print_block(const KernelIr& kernel, int block, int depth, std::string& text
       text += fmt::format("r{}: {} = ", reg, kTypeNames[static_cast<size_t>(x.type)]);
     text += kCodeNames[static_cast<size_t>(x.code)];
     if (x.op != ScalarOp::Constant) text += fmt::format(" {}", name_of(x.op));
-    if (x.code >= Code::Load && x.code <= Code::Scatter) text += fmt::format(" {}", name_of(x.element));
+    if (x.code >= Code::Load && x.code <= Code::Prefetch) text += fmt::format(" {}", name_of(x.element));
     for (const Reg operand : x.operands()) text += operand == kNoReg ? "" : fmt::format(" r{}", operand);
     text += x.imm != 0 || x.code <= Code::Constant ? fmt::format(" #{}\n", x.imm) : "\n";
     if (x.code == Code::Loop) print_block(kernel, x.body, depth + 1, text);
@@ -38,6 +38,17 @@ Type vector_type(DType compute) {
 }
 
 DType element_type(Type type) { return kElementTypes[static_cast<size_t>(type)]; }
+
+int Shuffle::source(int lane, int lanes) const {
+  switch (kind) {
+    case Kind::Low: return lane & width ? lanes + lane - width : lane;
+    case Kind::High: return lane & width ? lanes + lane : lane + width;
+    case Kind::Alternate: return 2 * lane + static_cast<int>(lane >= lanes / 2);
+    case Kind::SpreadLow: return lane % 2 == 0 ? lane / 2 : lanes + lane;
+    case Kind::SpreadHigh: return lane % 2 == 1 ? (lanes + lane) / 2 : lanes + lane;
+  }
+  bug("unknown shuffle");
+}
 
 void Instruction::hash_into(Hasher& hasher) const {
   hasher.add(code).add(type).add(a).add(b).add(c).add(d).add(imm).add(op).add(element).add(body);

@@ -33,10 +33,11 @@ constexpr Reg kNoReg = -1;
   X(Argument)    /* a[imm] */                                                            \
   X(Constant)    /* the bits `imm` in every lane; for a Mask, one bit per lane */        \
   X(LaneNumbers) /* 0, 1, 2, ... */                                                      \
-  X(LanesBelow)  /* the Mask of the first a lanes, for a from 1 to 64 */                 \
+  X(LanesBelow)  /* the Mask of the first a lanes, for a from 0 to 64 */                 \
   X(Broadcast)   /* the low bits of the Scalar a in every lane */                        \
   X(FirstLane)   /* of integers, as a Scalar */                                          \
   X(SwapLanes)   /* lane i takes lane i ^ imm */                                         \
+  X(Shuffle)     /* of two vectors of 32-bit lanes, by the Shuffle that imm encodes */ \
   X(Apply)       /* op(a, b, c) */                                                       \
   X(Patch)       /* op(a, b) in the lanes of c, which are rare, and d in the others */   \
   X(FloorDiv)    /* of Scalars, with b positive */                                       \
@@ -51,14 +52,34 @@ constexpr Reg kNoReg = -1;
   X(Store)                                                                               \
   X(StoreOne) /* the first lane */                                                       \
   X(Scatter)  /* in order of lane */                                                     \
+  X(Prefetch) /* never faults */ \
   X(Variable) /* starts as a */                                                          \
   X(Assign)   /* a = b */                                                                \
+  X(Accumulate) /* a = fma(b, c, a) */ \
   X(Loop)     /* for (result = a; result < b; result += imm) run block `body` */
 
 enum class Code : uint8_t {
 #define TIERCEL_ENUMERATOR(name) name,
   TIERCEL_KERNEL_CODES(TIERCEL_ENUMERATOR)
 #undef TIERCEL_ENUMERATOR
+};
+
+struct Shuffle {
+  enum class Kind : uint8_t {
+    Low,         // a step of a transposition: the first `width` lanes of every two such runs, of a and then of b
+    High,        // and the second
+    Alternate,   // a's even lanes, and then b's odd ones
+    SpreadLow,   // a's first half in the even lanes, and b in the rest
+    SpreadHigh,  // a's second half in the odd lanes, and b in the rest
+  };
+
+  Kind kind;
+  int width = 0;
+
+  int64_t encoded() const { return width << 3 | static_cast<int>(kind); }
+  static Shuffle decoded(int64_t imm) { return {static_cast<Kind>(imm & 7), static_cast<int>(imm >> 3)}; }
+  // Which lane a result lane takes. Those of b count on from a's.
+  int source(int lane, int lanes) const;
 };
 
 struct Instruction {

@@ -9,9 +9,6 @@
 namespace tiercel {
 namespace {
 
-constexpr int kArguments = 0, kScratch = 3;
-constexpr int64_t kCacheLine = 64;
-
 // int32 values sit sign-extended in Scalars, so only what cannot overflow is done there.
 bool has_scalar_form(ScalarOp op, DType type) {
   using enum ScalarOp;
@@ -22,48 +19,16 @@ bool has_scalar_form(ScalarOp op, DType type) {
 
 }  // namespace
 
-KernelContext::KernelContext(const Nest& nest, int lanes, int row_width) : k(lanes), row_width_(row_width) {
-  for (const Loop& loop : nest.loops) {
-    for (const Statement& statement : loop.statements) {
-      const int id = statement.destination->id;
-      written_.insert(id);
-      if (!nest.row_buffers.contains(id)) continue;
-      scratch_offsets_[id] = scratch_bytes_;
-      const Sym bytes = nest.row_buffers.at(id) * row_width * size_of(statement.destination->storage);
-      scratch_bytes_ = scratch_bytes_ + ceil_div(bytes, kCacheLine) * kCacheLine;
-    }
-  }
-}
-
-Reg KernelContext::argument(const KernelArgument& wanted) {
-  const auto found = std::ranges::find_if(arguments_, [&](const KernelArgument& known) {
-    return known.node == wanted.node && (!wanted.scalar || same(known.scalar, wanted.scalar));
-  });
-  const int64_t number = found - arguments_.begin();
-  if (found == arguments_.end()) arguments_.push_back(wanted);
-  return k.pure({.code = Code::Argument, .a = parameter(kArguments), .imm = number});
-}
-
-Reg KernelContext::pointer_to(int node) {
-  return is_row_buffer(node) ? k.add(parameter(kScratch), invariant(scratch_offsets_.at(node))) : argument({node});
-}
-
-Reg KernelContext::invariant(const Expr& x) {
-  if (!is_constant(x)) return argument({.scalar = x->type == DType::Int32 ? cast(x, DType::Int64) : x});
-  return k.scalar(x->type == DType::Int32 ? static_cast<int32_t>(x->bits) : static_cast<int64_t>(x->bits));
-}
-
-LaneGroup LaneGroup::at(int var, Reg value) const {
+LaneGroup LaneGroup::at(int var, Reg value, int64_t further) const {
   LaneGroup group = *this;
   group.lowered_.clear();
   const std::optional<int64_t> known = k_->constant_value(value);
-  group.vars_[var] = known ? Binding{k_->scalar(0), *known} : Binding{value, 0};
+  group.vars_[var] = known ? Binding{k_->scalar(0), *known + further} : Binding{value, further};
   return group;
 }
 
 LaneGroup LaneGroup::along(int var, Reg first, int number, Reg mask) const {
-  LaneGroup group = at(var, first);
-  group.vars_[var].offset += int64_t{number} * k_->lanes();
+  LaneGroup group = at(var, first, int64_t{number} * k_->lanes());
   group.along_ = var;
   group.number_ = number;
   group.mask_ = mask;

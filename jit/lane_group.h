@@ -4,62 +4,30 @@
 #include <map>
 #include <unordered_map>
 
-#include "ir/expr.h"
-#include "jit/kernel_builder.h"
-#include "jit/loop_ir.h"
+#include "jit/kernel_context.h"
 
 namespace tiercel {
-
-// What a kernel is given: a node's address, or a value that depends only on the trace's symbols.
-struct KernelArgument {
-  int node = -1;
-  Expr scalar;
-};
-
-// What all of a kernel's lane groups share.
-class KernelContext {
- public:
-  // A row buffer holds `row_width` rows side by side.
-  KernelContext(const Nest& nest, int lanes, int row_width);
-
-  KernelBuilder k;
-
-  Reg parameter(int number) { return k.pure({.code = Code::Parameter, .imm = number}); }
-  Reg pointer_to(int node);
-  // A Scalar, for an expression that does not vary inside the kernel.
-  Reg invariant(const Expr& x);
-  Reg invariant(const Sym& x) { return invariant(position(x)); }
-  bool is_written(int node) const { return written_.contains(node); }
-  bool is_row_buffer(int node) const { return scratch_offsets_.contains(node); }
-  int row_width() const { return row_width_; }
-
-  const std::vector<KernelArgument>& arguments() const { return arguments_; }
-  const Sym& scratch_bytes() const { return scratch_bytes_; }
-
- private:
-  Reg argument(const KernelArgument& wanted);
-
-  int row_width_;
-  std::set<int> written_;
-  std::map<int, Sym> scratch_offsets_;
-  Sym scratch_bytes_;
-  std::vector<KernelArgument> arguments_;
-};
 
 class LaneGroup {
  public:
   explicit LaneGroup(KernelContext& context) : context_(&context), k_(&context.k) {}
 
-  // The same group, inside a loop that gives `var` this value.
-  LaneGroup at(int var, Reg value) const;
+  // The same group, inside a loop that gives `var` this value plus `further`.
+  LaneGroup at(int var, Reg value, int64_t further = 0) const;
   // A group whose lanes run along `var`, from `first` plus `number` vectors. `mask` may be absent.
   LaneGroup along(int var, Reg first, int number, Reg mask) const;
 
   Reg mask() const { return mask_; }
   void set_row_value(int node, Reg value) { row_values_[node] = value; }
+  // The caller knows that offsets between lanes fit in int32, and dividends are below kSmallIndex.
+  void assume_small_indices() { has_small_indices_ = true; }
 
   Reg vector(const Expr& x);
   Reg scalar(const Sym& x);
+  // Where a load would read, in the first lane.
+  Reg pointer(const Expr& load);
+  // Fetches what lies `ahead` elements past that.
+  void prefetch(const Expr& load, const Sym& ahead);
   // Rounds or wraps a vector to a narrow dtype.
   Reg narrow(Reg value, DType dtype);
   void store(const Expr& destination, Reg value);
@@ -79,7 +47,7 @@ class LaneGroup {
   };
 
   struct Access {
-    enum class Pattern { Uniform, Consecutive, Scattered };
+    enum class Pattern { Uniform, Consecutive, EveryOther, Scattered };
 
     Pattern pattern;
     Instruction instruction;
@@ -103,7 +71,10 @@ class LaneGroup {
   Reg lane_offsets(const SplitIndex& index, Type type);
   Reg as_index_vector(Reg reg, Type type);
 
+  Type lane_type(const Sym& x) const;
+
   Access access(const Expr& place, bool must_scatter);
+  Reg load_every_other(Instruction load, const std::function<Reg(const Instruction&)>& emit);
   Reg to_memory(Reg value, DType dtype);
   Reg from_memory(Reg bits, DType dtype);
 
@@ -112,6 +83,7 @@ class LaneGroup {
   std::map<int, Binding> vars_;
   int along_ = -1, number_ = 0;
   Reg mask_ = kNoReg;
+  bool has_small_indices_ = false;
   std::map<int, Reg> row_values_;
   std::unordered_map<Fingerprint, Reg, Fingerprint::Hash> lowered_;
 };

@@ -4,14 +4,11 @@
 #include <bit>
 
 #include "ir/bounds.h"
+#include "ir/trace.h"
 #include "jit/lane_group.h"
 
 namespace tiercel {
-namespace {
-
-Type lane_type(const Sym& x) { return fits_int32(x) ? Type::I32 : Type::I64; }
-
-}  // namespace
+Type LaneGroup::lane_type(const Sym& x) const { return has_small_indices_ || fits_int32(x) ? Type::I32 : Type::I64; }
 
 LaneGroup::SplitIndex LaneGroup::split(const Sym& x) {
   SplitIndex index{.constant = x.constant_term(), .lane_step = k_->scalar(0)};
@@ -115,14 +112,14 @@ Reg LaneGroup::lower_division(const Atom& atom) {
   const Type type = lane_type(atom.a);
   const Reg dividend = lower_index(atom.a, type);
   const Reg divisor = context_->invariant(atom.b);
-  if (k_->type(dividend) == Type::Scalar) return k_->pure({Code::FloorDiv, Type::Scalar, dividend, divisor});
+  if (k_->type(dividend) == Type::Scalar) return k_->floor_divide(dividend, divisor);
   if (const auto known = static_cast<uint64_t>(atom.b.constant_term());
       atom.b.is_constant() && std::has_single_bit(known)) {
     return k_->apply(ScalarOp::ShiftRight, dividend, k_->constant(type, std::countr_zero(known)));
   }
   // A correctly rounded quotient of integers that the float type holds never rounds across a whole number.
   const Interval range = interval_of(atom.a);
-  const bool small = std::max({-range.low, range.high, interval_of(atom.b).high}) < 0x1p23L;
+  const bool small = has_small_indices_ || std::max({-range.low, range.high, interval_of(atom.b).high}) < kSmallIndex;
   const Type real = small ? Type::F32 : Type::F64;
   const Reg quotient = k_->apply(ScalarOp::Div, k_->convert(real, dividend), k_->convert(real, divisor));
   return k_->convert(type, k_->apply(ScalarOp::Floor, quotient));

@@ -22,6 +22,7 @@ LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter) {
   Pattern pattern = Pattern::Scattered;
   if (index.irregular.is(0) && step == 1) pattern = Pattern::Consecutive;
   if (index.irregular.is(0) && step == 0 && !must_scatter) pattern = Pattern::Uniform;
+  if (index.irregular.is(0) && step == 2 && size_of(element) <= 4 && !context_->is_written(place->id)) pattern = Pattern::EveryOther;
 
   Instruction instruction{
       .type = vector_type(compute_type(element)), .a = context_->pointer_to(place->id), .element = element};
@@ -31,17 +32,37 @@ LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter) {
     index.scalars.insert(index.scalars.begin(), k_->scalar(index.constant));
   }
   if (pattern == Pattern::Scattered) {
-    const bool near = step && std::abs(*step) < (1 << 24) && fits_int32(index.irregular * 2);
+    const bool near = has_small_indices_ || (step && std::abs(*step) < (1 << 24) && fits_int32(index.irregular * 2));
     instruction.b = lane_offsets(index, near ? Type::I32 : Type::I64);
   } else if (!index.scalars.empty()) {
     instruction.b = index.scalars.back();
     index.scalars.pop_back();
   }
-  for (const Reg part : index.scalars) {
-    instruction.a = k_->pure({.code = Code::Offset, .a = instruction.a, .b = part, .imm = size_of(element)});
-  }
+  for (const Reg part : index.scalars) instruction.a = k_->offset(instruction.a, part, element);
   if (pattern != Pattern::Uniform && !interleaved) instruction.c = mask_;
   return {pattern, instruction};
+}
+
+Reg LaneGroup::pointer(const Expr& load) {
+  return k_->offset(context_->pointer_to(load->id), sum_of_scalars(split(load->coords.front())), load->storage);
+}
+
+void LaneGroup::prefetch(const Expr& load, const Sym& ahead) {
+  Instruction fetch = access(tiercel::load(load->id, load->storage, {load->coords.front() + ahead}), false).instruction;
+  k_->here({.code = Code::Prefetch, .a = fetch.a, .b = fetch.b, .imm = fetch.imm, .element = fetch.element});
+}
+
+// The second load starts one element early, so that it ends at the last one wanted.
+Reg LaneGroup::load_every_other(Instruction load, const std::function<Reg(const Instruction&)>& emit) {
+  const Reg zero = k_->constant(Type::I32, 0);
+  const Reg wanted = load.c == kNoReg ? kNoReg : k_->apply(ScalarOp::Select, load.c, k_->constant(Type::I32, 1), zero);
+  const auto half = [&](Shuffle::Kind spread) {
+    if (wanted != kNoReg) load.c = k_->apply(ScalarOp::Less, zero, k_->shuffle({spread}, wanted, zero));
+    return emit(load);
+  };
+  const Reg low = half(Shuffle::Kind::SpreadLow);
+  load.imm += k_->lanes() - 1;
+  return k_->shuffle({Shuffle::Kind::Alternate}, low, half(Shuffle::Kind::SpreadHigh));
 }
 
 Reg LaneGroup::lower_load(const Expr& x) {
@@ -52,19 +73,19 @@ Reg LaneGroup::lower_load(const Expr& x) {
     return context_->is_written(x->id) ? k_->here(instruction) : k_->pure(instruction);
   };
   if (pattern != Access::Pattern::Uniform) {
-    load.code = pattern == Access::Pattern::Consecutive ? Code::Load : Code::Gather;
+    load.code = pattern == Access::Pattern::Scattered ? Code::Gather : Code::Load;
     if (condition != kNoReg) {
       const Reg wanted = as_vector(condition, DType::Bool);
       load.c = load.c == kNoReg ? wanted : k_->apply(ScalarOp::And, load.c, wanted);
     }
-    return from_memory(emit(load), x->storage);
+    return from_memory(pattern == Access::Pattern::EveryOther ? load_every_other(load, emit) : emit(load), x->storage);
   }
   load.code = Code::LoadOne;
   if (!is_float(x->storage)) load.type = Type::Scalar;
   if (condition == kNoReg) return from_memory(emit(load), x->storage);
   // Where the condition fails the address may be bad, so the kernel's first argument is read in its place.
   const Reg offset = k_->add(load.b == kNoReg ? k_->scalar(0) : load.b, k_->scalar(std::exchange(load.imm, 0)));
-  const Reg address = k_->pure({.code = Code::Offset, .a = load.a, .b = offset, .imm = size_of(load.element)});
+  const Reg address = k_->offset(load.a, offset, load.element);
   load.a = k_->apply(ScalarOp::Select, condition, address, context_->parameter(0));
   load.b = kNoReg;
   const Reg pick = load.type == Type::Scalar ? condition : as_vector(condition, DType::Bool);

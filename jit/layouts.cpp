@@ -52,9 +52,9 @@ void choose_layouts(Trace& trace) {
     TraceNode& node = trace.nodes[id];
     if (fixed[id] || (node.kind != Kind::Map && node.kind != Kind::Reduce && !is_convolution(node))) continue;
     const std::optional<std::vector<int>> order = convolved[id] || is_convolution(node)
-                                                      ? channels_last_order(static_cast<int>(node.sizes.size()))
+                                                      ? row_major_order(static_cast<int>(node.sizes.size()))
                                                       : order_of_operand(trace, node, moved);
-    moved[id] = order.has_value();
+    moved[id] = order && *order != node.order;
     node.order = order.value_or(node.order);
   }
 }

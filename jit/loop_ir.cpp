@@ -20,6 +20,35 @@ std::string to_string(const Statement& statement) {
   return fmt::format("{} {} {}", place, how, to_string(statement.value));
 }
 
+std::string text_of(const Nest& nest) {
+  std::string text = header(nest.outer) + (nest.ordered ? "  # in order\n" : "\n");
+  for (const auto& [id, bytes] : nest.row_buffers) text += fmt::format("  v{} = bytes({})\n", id, to_string(bytes));
+  for (const Loop& loop : nest.loops) {
+    if (!loop.axes.empty()) text += "  " + header(loop.axes) + "\n";
+    for (const Statement& statement : loop.statements)
+      text += (loop.axes.empty() ? "  " : "    ") + to_string(statement) + "\n";
+  }
+  return text;
+}
+
+std::string text_of(const Contraction& c) {
+  std::vector<Axis> outer = c.batch;
+  outer.insert(outer.end(), {c.row, c.column});
+  const std::vector<Axis> inner = c.taps.extent.is(1) ? std::vector{c.depth} : std::vector{c.depth, c.taps};
+  return fmt::format("{}\n  {}\n    v{}[0] sum= {} * {}\n  {} = {}\n", header(outer), header(inner), c.node,
+                     to_string(c.left), to_string(c.right), to_string(c.destination), to_string(c.epilogue));
+}
+
+std::string text_of(const Attention& a) { return "attention:\n" + text_of(a.scores) + text_of(a.softmax) + text_of(a.mixture); }
+std::string text_of(int node) { return fmt::format("v{}\n", node); }
+
+std::set<int> reads_of(const Contraction& c) {
+  std::set<int> nodes;
+  for_each_load(std::array{c.left, c.right, c.epilogue}, [&](const Expr& load) { nodes.insert(load->id); });
+  nodes.erase(c.node);
+  return nodes;
+}
+
 }  // namespace
 
 std::vector<Expr> Nest::roots() const {
@@ -56,16 +85,36 @@ std::set<int> Nest::writes() const {
   return nodes;
 }
 
-std::string to_string(const Nest& nest) {
-  std::string text = header(nest.outer) + (nest.ordered ? "  # in order\n" : "\n");
-  for (const auto& [id, elements] : nest.row_buffers)
-    text += fmt::format("  v{} = buffer({})\n", id, to_string(elements));
-  for (const Loop& loop : nest.loops) {
-    if (!loop.axes.empty()) text += "  " + header(loop.axes) + "\n";
-    for (const Statement& statement : loop.statements)
-      text += (loop.axes.empty() ? "  " : "    ") + to_string(statement) + "\n";
+Sym Contraction::multiplications() const {
+  Sym count = row.extent * column.extent * depth.extent * taps.extent;
+  for (const Axis& axis : batch) count = count * axis.extent;
+  return count;
+}
+
+std::set<int> reads_of(const Trace& trace, const Step& step) {
+  if (const auto* nest = std::get_if<Nest>(&step)) return nest->reads();
+  if (const auto* contraction = std::get_if<Contraction>(&step)) return reads_of(*contraction);
+  if (const auto* attention = std::get_if<Attention>(&step)) {
+    std::set<int> nodes = attention->softmax.reads();
+    nodes.merge(reads_of(attention->scores));
+    nodes.merge(reads_of(attention->mixture));
+    nodes.erase(attention->mixture.left->id);
+    return nodes;
   }
-  return text;
+  const std::vector<int> nodes = trace.nodes[std::get<int>(step)].reads();
+  return {nodes.begin(), nodes.end()};
+}
+
+std::set<int> writes_of(const Trace& trace, const Step& step) {
+  if (const auto* nest = std::get_if<Nest>(&step)) return nest->writes();
+  if (const auto* contraction = std::get_if<Contraction>(&step)) return {contraction->destination->id};
+  if (const auto* attention = std::get_if<Attention>(&step)) return {attention->mixture.destination->id};
+  const int id = std::get<int>(step);
+  return trace.nodes[id].kind == TraceNode::Kind::Check ? std::set<int>() : std::set{id};
+}
+
+std::string to_string(const Step& step) {
+  return std::visit([](const auto& held) { return text_of(held); }, step);
 }
 
 }  // namespace tiercel

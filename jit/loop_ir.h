@@ -45,7 +45,7 @@ struct Nest {
 
   // Nodes of which the nest computes one value per row. Its loads of them mean that value, whatever their address.
   std::set<int> row_values;
-  // Nodes that only this nest reads, within the row that wrote them, with the elements that a row has.
+  // Nodes that only this nest reads, within the row that wrote them, with the bytes that a row has.
   std::map<int, Sym> row_buffers;
 
   std::vector<Expr> roots() const;
@@ -54,12 +54,41 @@ struct Nest {
   std::set<int> writes() const;
 };
 
-// A nest, or a trace node that is not one: a Call or a Check.
-using Step = std::variant<Nest, int>;
+// A matrix product or a convolution, with the elementwise work that follows it. Every load is addressed.
+//
+//   for batch, row, column:
+//     destination = epilogue(sum over depth of left * right)
+struct Contraction {
+  int node;  // the epilogue's loads of it mean the sum
+  std::vector<Axis> batch;
+  Axis row, column, depth;
+  Expr left, right;  // loads, which do not vary with the column and with the row
+  // A convolution's depth is channel * taps + tap. Its `right` reads with `depth` as the channel, and with this.
+  Axis taps;
+  bool has_small_indices = false;  // see LaneGroup::assume_small_indices
+  Expr destination, epilogue;
 
-// Groups neighbouring nodes into nests.
+  Sym multiplications() const;
+};
+
+// Two products, and a nest between them that turns each row of the first into a row of the second's left operand. All
+// three have the same batch and row axes, and neither of those rows reaches memory.
+struct Attention {
+  Contraction scores;
+  Nest softmax;
+  Contraction mixture;
+};
+
+// An int is a trace node that is none of the others: a Call or a Check.
+using Step = std::variant<Nest, Contraction, Attention, int>;
+
+// The nodes in memory that outlives a step.
+std::set<int> reads_of(const Trace& trace, const Step& step);
+std::set<int> writes_of(const Trace& trace, const Step& step);
+
+// Groups neighbouring nodes into steps.
 std::vector<Step> fuse(const Trace& trace);
 
-std::string to_string(const Nest& nest);
+std::string to_string(const Step& step);
 
 }  // namespace tiercel

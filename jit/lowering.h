@@ -1,17 +1,17 @@
+// Schedules Loop IR for a CPU, and writes it as Kernel IR.
 #pragma once
 
-#include "jit/lane_group.h"
+#include "jit/kernel_context.h"
+#include "jit/loop_ir.h"
 
 namespace tiercel {
 
-struct LoweredKernel {
-  KernelIr ir;
-  std::vector<KernelArgument> arguments;
-  Sym tasks, cost;
-  Sym scratch_bytes;  // per thread
+struct CpuTarget {
+  int vector_bytes;
+  int threads;  // to divide work for. A kernel is right, and gives the same bits, with any number
 };
 
-// Schedules a nest for a CPU with vectors of this size, and writes it as Kernel IR.
-LoweredKernel lower_for_cpu(const Nest& nest, int vector_bytes);
+// For any step but a trace node.
+LoweredKernel lower_for_cpu(const Step& step, const CpuTarget& target);
 
 }  // namespace tiercel

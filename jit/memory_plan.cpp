@@ -57,18 +57,10 @@ class Planner {
         Lifetime& lifetime = lifetimes_[trace_.home_of(id)];
         lifetime = {lifetime.first < 0 ? step : lifetime.first, step};
       };
-      if (const Nest* nest = std::get_if<Nest>(&steps_[step])) {
-        std::ranges::for_each(nest->reads(), touch);
-        std::ranges::for_each(nest->writes(), touch);
-        continue;
-      }
-      const int id = std::get<int>(steps_[step]);
-      std::ranges::for_each(trace_.nodes[id].reads(), touch);
-      if (trace_.nodes[id].kind == Kind::Check) {
-        last_check_ = step;
-      } else {
-        touch(id);
-      }
+      std::ranges::for_each(reads_of(trace_, steps_[step]), touch);
+      std::ranges::for_each(writes_of(trace_, steps_[step]), touch);
+      const int* id = std::get_if<int>(&steps_[step]);
+      if (id && trace_.nodes[*id].kind == Kind::Check) last_check_ = step;
     }
   }
 

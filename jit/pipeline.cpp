@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ir/fork_safe_mutex.h"
+#include "jit/contractions/passes.h"
 #include "jit/lowering.h"
 #include "jit/trace_passes.h"
 #include "jit/x86/baseline.h"
@@ -33,10 +34,10 @@ class KernelCache {
   size_t next_sweep_ = 0;
 };
 
-KernelStep compile_nest(const Nest& nest, x86::Isa isa, const StageDump& dump, CompiledTrace& compiled) {
+KernelStep compile_step(const Step& step, x86::Isa isa, int threads, const StageDump& dump, CompiledTrace& compiled) {
   static auto* const cache = new KernelCache;
-  dump("loops", [&] { return to_string(nest); });
-  LoweredKernel kernel = lower_for_cpu(nest, x86::vector_bytes(isa));
+  dump("loops", [&] { return to_string(step); });
+  LoweredKernel kernel = lower_for_cpu(step, {x86::vector_bytes(isa), threads});
   dump("kernels", [&] { return to_string(kernel.ir); });
   dump("asm", [&] { return x86::assembly_of(kernel.ir, isa); });
   const Fingerprint key = Hasher().add(isa).add(kernel.ir.fingerprint()).finish();
@@ -48,11 +49,12 @@ KernelStep compile_nest(const Nest& nest, x86::Isa isa, const StageDump& dump, C
 
 }  // namespace
 
-CompiledTrace compile(Trace trace, const NodeEvaluator& evaluate_constant, const StageDump& dump) {
+CompiledTrace compile(Trace trace, int threads, const NodeEvaluator& evaluate_constant, const StageDump& dump) {
   const x86::Isa isa = x86::chosen_isa();
   eliminate_common_subexpressions(trace);
   fold_constants(trace, evaluate_constant);
   eliminate_dead_code(trace);
+  prepare_contractions(trace);
   inline_maps(trace);
   choose_layouts(trace);
   split_long_reductions(trace);
@@ -60,8 +62,8 @@ CompiledTrace compile(Trace trace, const NodeEvaluator& evaluate_constant, const
 
   CompiledTrace compiled{.memory = plan_memory(trace, steps)};
   for (const Step& step : steps) {
-    if (const Nest* nest = std::get_if<Nest>(&step)) {
-      compiled.steps.emplace_back(compile_nest(*nest, isa, dump, compiled));
+    if (!std::holds_alternative<int>(step)) {
+      compiled.steps.emplace_back(compile_step(step, isa, threads, dump, compiled));
     } else if (const int id = std::get<int>(step); trace.nodes[id].kind == TraceNode::Kind::Call) {
       compiled.steps.emplace_back(RoutineStep{id, strided_windows(trace, id)});
     } else {

@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "ir/passes/passes.h"
-#include "jit/lane_group.h"
+#include "jit/kernel_context.h"
 #include "jit/machine_code.h"
 #include "jit/memory_plan.h"
 
@@ -37,6 +37,6 @@ struct CompiledTrace {
 // Receives the text of a stage ("loops", "kernels" or "asm"). It calls `text` only if it wants that stage.
 using StageDump = std::function<void(std::string_view stage, const std::function<std::string()>& text)>;
 
-CompiledTrace compile(Trace trace, const NodeEvaluator& evaluate_constant, const StageDump& dump);
+CompiledTrace compile(Trace trace, int threads, const NodeEvaluator& evaluate_constant, const StageDump& dump);
 
 }  // namespace tiercel

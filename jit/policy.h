@@ -3,6 +3,9 @@
 
 #include <cstdint>
 
+#include <cstdlib>
+inline int knob(const char* name, int otherwise) { const char* s = getenv(name); return s ? atoi(s) : otherwise; }
+
 namespace tiercel::policy {
 
 constexpr int kMaxVariants = 8;
@@ -36,5 +39,23 @@ constexpr int64_t kReductionParts = 64;
 constexpr int64_t kLeastParallelCost = 1 << 17;  // about 5 microseconds, twice what it takes to wake a thread
 constexpr int64_t kWantedTasks = 64;
 constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, before its rounding errors are tracked
+
+// Contractions. Sizes are in float32 elements.
+constexpr int64_t kMostUnrolledTaps = 25;
+constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;  // a depth, and a result, too small for tiles
+constexpr int64_t kTypicalExtent = 128;                    // stands for a symbolic one
+constexpr int64_t kLeastParallelProducts = 1 << 18;
+inline const int kDepthUnroll = knob("UNROLL", 2);
+inline const int64_t kMostDepth = knob("KC", 768), kStreamedDepth = knob("SKC", 128);
+inline const int64_t kPackedFloats = knob("PF", 48 << 10);  // well inside a second-level cache
+inline const int64_t kMostLanes = knob("LC", 256), kMostTransposedLanes = knob("TLC", 128);
+constexpr int64_t kTransposedRows = 48;  // a multiple of every tile's height and of every vector
+constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;
+inline const int64_t kLeastPrefetchedFloats = knob("PRE", 1 << 15);
+inline const int64_t kLeastStreamedFloats = knob("STR", 1 << 18);
+constexpr int64_t kDotsPerTask = 64, kLongestSweep = 4096;
+inline const int kSweptLevels = knob("SWL", 8);
+constexpr int64_t kStreamedProductCost = 2;
+inline const int64_t kWidestFusedHead = knob("HEAD", 256);
 
 }  // namespace tiercel::policy

@@ -9,7 +9,7 @@ namespace tiercel {
 // never moves past a write to the memory that it reads.
 void inline_maps(Trace& trace);
 
-// Lays out the intermediates that nobody sees by their strides: channels-last around convolutions, and otherwise like
+// Lays out the intermediates that nobody sees by their strides: plane by plane around convolutions, and otherwise like
 // what they are computed from.
 void choose_layouts(Trace& trace);
 

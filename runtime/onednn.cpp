@@ -75,7 +75,7 @@ class Layout {
     if (!reorder_) return;
     float* data = view.data;
     if (gathers_) {
-      data = static_cast<float*>(place.get_data_handle()) + aligned(wanted_.get_size()) / sizeof(float);
+      data = reinterpret_cast<float*>(static_cast<std::byte*>(place.get_data_handle()) + aligned(wanted_.get_size()));
       gather(view, 0, view.data, data);
     }
     dnnl::memory source(actual_, engine(), data);

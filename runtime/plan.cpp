@@ -52,7 +52,7 @@ struct Run {
 
 Plan::Plan(const Trace& trace, std::string_view function)
     : compiled_(
-          compile(trace, evaluate_constant, [&](std::string_view stage, const std::function<std::string()>& text) {
+          compile(trace, omp_get_max_threads(), evaluate_constant, [&](std::string_view stage, const std::function<std::string()>& text) {
             if (wants_dump(stage))
               emit({.kind = Event::Kind::Dump, .function = function, .detail = text(), .stage = stage});
           })) {

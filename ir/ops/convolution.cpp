@@ -1,4 +1,6 @@
 // Convolution in one to three dimensions.
+#include <algorithm>
+
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
 
@@ -47,6 +49,12 @@ Sizes output_sizes(const TensorRef& x, const TensorRef& weight, const Convolutio
   return sizes;
 }
 
+bool has_small_planes(const TensorRef& x, const Sizes& result, const Routine& how) {
+  Sym reach = span_of({subrange(x.sizes, 2, x.rank()), subrange(x.strides, 2, x.rank())});
+  for (size_t d = 0; d < how.stride.size(); ++d) reach = reach + x.strides[d + 2] * (2 * how.padding[d] + how.stride[d]);
+  return reach < INT32_MAX / 4 && product(subrange(x.sizes, 2, x.rank())) < kSmallIndex && product(subrange(result, 2, x.rank())) < kSmallIndex;
+}
+
 // For what the routine lacks: other dtypes, and transposed convolution.
 TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Convolution& c,
                        const Geometry& result) {
@@ -76,8 +84,9 @@ TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
   }
   require_same_dtype(x, weight);
   if (x.dtype == DType::Bool) fail("convolution is not defined for bool");
-  const Convolution c = read_settings(a, weight.rank() - 2);
+  Convolution c = read_settings(a, weight.rank() - 2);
   Geometry geometry{output_sizes(x, weight, c)};
+  c.how.has_small_planes = has_small_planes(x, geometry.sizes, c.how);
   const bool follows_format = x.rank() == 4 || (is_float(x.dtype) && x.dtype != DType::Float64);
   const bool channels_last = follows_format && (suggests_channels_last(x) || suggests_channels_last(weight));
   geometry.strides = channels_last ? channels_last_strides(geometry.sizes) : contiguous_strides(geometry.sizes);

@@ -58,7 +58,7 @@ Arg copy_into(Builder& b, const Args& a) {
 
 Arg fill(Builder& b, const TensorRef& x, const Arg& value) {
   if (value.is_tensor() && value.tensor().rank() != 0) fail("the value must be 0-d, but is {}", value.describe());
-  const Expr element = value.is_tensor() ? b.load(value.tensor(), {}) : checked_scalar(b, value, x.dtype);
+  Expr element = value.is_tensor() ? b.load(value.tensor(), {}) : checked_scalar(b, value, x.dtype);
   // An expanded tensor may be filled, since every copy of an element gets the same value.
   Geometry distinct = x;
   for (int dim = 0; dim < x.rank(); ++dim) {

@@ -8,8 +8,7 @@
 namespace tiercel {
 namespace {
 
-// A matrix-vector product up to this many multiplications is quicker as a fused reduction than as a library call.
-constexpr int64_t kMostFusedProducts = 1 << 16;
+
 
 // The batch sizes are already equal.
 TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) {
@@ -17,10 +16,7 @@ TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) 
   const int column = x.rank() - 1;
   const Sizes sizes = with(x.sizes, column, y.sizes[column]);
   const Sym& depth = x.sizes[column];
-  const Sym work = product(sizes) * depth;
-  const bool small =
-      (sizes[row].is(1) || sizes[column].is(1)) && work.is_constant() && work.hint() <= kMostFusedProducts;
-  if (x.dtype == DType::Float32 && !work.is(0) && !small) {
+  if (x.dtype == DType::Float32 && !x.empty() && !y.empty()) {
     return b.call({.kind = Routine::Kind::MatMul}, x.dtype, {sizes}, {x, y});
   }
   return b.reduce(Combine::Sum, x.dtype, {sizes}, {depth}, [&](const Index& i, const Index& k) {

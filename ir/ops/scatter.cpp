@@ -1,5 +1,5 @@
 // Ops that write through tensors of indices. Where an index repeats, the last write wins.
-#include <ranges>
+#include <algorithm>
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"

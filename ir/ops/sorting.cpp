@@ -1,4 +1,6 @@
 // Sorting, order statistics and searches. A routine finds the places, and the values are gathered from them.
+#include <cmath>
+
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/indices.h"

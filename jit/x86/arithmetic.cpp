@@ -211,6 +211,32 @@ Vec Emitter::swap_lanes(const Instruction& x) {
   return make(bytes, Inst::kIdVshuff32x4, a, a, Imm(distance == 16 ? 0xb1 : 0x4e));
 }
 
+Vec Emitter::shuffle(const Instruction& x) {
+  const int bytes = bytes_of(x.type);
+  const Shuffle how = Shuffle::decoded(x.imm);
+  const auto source = [&](int lane) { return how.source(lane, lanes_); };
+  const Vec a = vec(x.a);
+  const Vec b = vec(x.b);
+  const auto sources = [&] { return make(bytes, Inst::kIdVmovups, pooled(4, lanes_, source)); };
+  const bool low = how.kind == Shuffle::Kind::Low;
+  if (how.width == 2) return make(bytes, Inst::kIdVshufps, a, b, Imm(low ? 0x44 : 0xee));
+  if (avx512_) {
+    const Vec result = copy_of_vec(x.a);
+    cc_.emit(Inst::kIdVpermt2ps, result, sources(), b);
+    return result;
+  }
+  if (how.width == 4) return low ? make(bytes, Inst::kIdVinsertf128, a, b.xmm(), Imm(1)) : make(bytes, Inst::kIdVperm2f128, a, b, Imm(0x31));
+  if (how.kind == Shuffle::Kind::Alternate) {
+    const Vec pairs = make(bytes, Inst::kIdVshufps, a, b, Imm(0xd8));
+    return bytes == 16 ? pairs : make(bytes, Inst::kIdVpermpd, pairs, Imm(0xd8));
+  }
+  if (how.width == 1) {
+    return make(bytes, Inst::kIdVblendps, low ? a : make(bytes, Inst::kIdVmovshdup, a), low ? make(bytes, Inst::kIdVmovsldup, b) : b, Imm(0xaa));
+  }
+  const Vec spread = bytes == 16 ? make(bytes, Inst::kIdVpermilps, a, sources()) : make(bytes, Inst::kIdVpermps, sources(), a);
+  return make(bytes, Inst::kIdVblendps, spread, b, Imm(how.kind == Shuffle::Kind::SpreadLow ? 0xaa : 0x55));
+}
+
 Vec Emitter::call_reference(ScalarOp op, const Instruction& x) {
   cc_.emit(Inst::kIdVmovups, spill_slot(0), vec(x.a));
   if (x.b != kNoReg) cc_.emit(Inst::kIdVmovups, spill_slot(1), vec(x.b));

@@ -71,11 +71,16 @@ Operand Emitter::emit(const Instruction& x) {
       return result;
     }
     case Code::SwapLanes: return swap_lanes(x);
+    case Code::Shuffle: return shuffle(x);
     case Code::Apply: return x.type == Type::Scalar ? scalar_apply(x) : vector_apply(x);
     case Code::Patch: return patch(x);
     case Code::FloorDiv: return floor_divide(x);
     case Code::Offset: {
       const Gp result = cc_.newInt64();
+      if (is_constant(x.b) && is_immediate(at(x.b).imm * x.imm)) {
+        cc_.lea(result, asmjit::x86::ptr(gp(x.a), static_cast<int32_t>(at(x.b).imm * x.imm)));
+        return result;
+      }
       cc_.lea(result, asmjit::x86::ptr(gp(x.a), gp(x.b), std::countr_zero(static_cast<uint64_t>(x.imm))));
       return result;
     }
@@ -90,6 +95,10 @@ Operand Emitter::emit(const Instruction& x) {
     case Code::Store: store(x); return {};
     case Code::StoreOne: store_one(x); return {};
     case Code::Scatter: scatter(x); return {};
+    case Code::Prefetch: cc_.prefetcht0(address(x, 0)); return {};
+    case Code::Accumulate:
+      cc_.emit(is_wide(x.type) ? Inst::kIdVfmadd231pd : Inst::kIdVfmadd231ps, values_[x.a], vec(x.b), vec_or_memory(x.c));
+      return {};
     case Code::Variable: return copy_of_vec(x.a);
     case Code::Assign: cc_.emit(Inst::kIdVmovaps, values_[x.a], vec(x.b)); return {};
     case Code::Loop: break;
@@ -122,7 +131,13 @@ Gp Emitter::scalar_apply(const Instruction& x) {
   switch (x.op) {
     case ScalarOp::Add: return in_place(Inst::kIdAdd);
     case ScalarOp::Sub: return in_place(Inst::kIdSub);
-    case ScalarOp::Mul: return in_place(Inst::kIdImul);
+    case ScalarOp::Mul: {
+      const auto factor = static_cast<uint64_t>(at(x.b).imm);
+      if (!is_constant(x.b) || !std::has_single_bit(factor)) return in_place(Inst::kIdImul);
+      const Gp result = copy_of_gp(x.a);
+      cc_.shl(result, std::countr_zero(factor));
+      return result;
+    }
     case ScalarOp::And: return in_place(Inst::kIdAnd);
     case ScalarOp::Or: return in_place(Inst::kIdOr);
     case ScalarOp::Xor: return in_place(Inst::kIdXor);

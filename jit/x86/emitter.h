@@ -99,6 +99,7 @@ class Emitter {
   Vec convert(const Instruction& x);
   Vec broadcast(Type type, const Gp& bits);
   Vec swap_lanes(const Instruction& x);
+  Vec shuffle(const Instruction& x);
   Vec patch(const Instruction& x);
   Vec call_reference(ScalarOp op, const Instruction& x);
 

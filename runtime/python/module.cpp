@@ -107,7 +107,7 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     // A file's bytes may be in the message.
-    const std::string_view text = error.what();
+    const std::string text = error.what();
     PyErr_SetObject(exception_type(error.kind()),
                     nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
   }
@@ -151,6 +151,7 @@ void bind_graph(nb::module_& m) {
       .def("parameter_names",
            [](const Graph& self) {
              std::vector<std::string> names;
+names.reserve(self.parameters.size());
              for (const Parameter& parameter : self.parameters) names.push_back(parameter.name);
              return names;
            })

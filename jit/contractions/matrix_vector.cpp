@@ -1,0 +1,116 @@
+// A matrix times a few vectors. Memory sets the pace, so the matrix is read once, as it lies and in its own dtype.
+#include "jit/contractions/kernels.h"
+#include "jit/contractions/passes.h"
+#include "jit/contractions/tile_writer.h"
+#include "jit/policy.h"
+
+namespace tiercel {
+namespace {
+
+class MatrixVector {
+ public:
+  MatrixVector(const Contraction& c, bool rows_are_few, int lanes)
+      : c_(c), few_(rows_are_few ? c.row : c.column), many_(rows_are_few ? c.column : c.row),
+        vector_(rows_are_few ? c.left : c.right), matrix_(rows_are_few ? c.right : c.left),
+        context_(lanes, 1, {c.destination->id}), k_(context_.k), tiles_(context_) {}
+
+  std::optional<LoweredKernel> write(int threads) && {
+    const bool by_dots = steps_by(matrix_, c_.depth, 1);
+    if (!is_few(few_.extent) || !matrix_->operands.empty() || (!by_dots && !steps_by(matrix_, many_, 1))) return std::nullopt;
+    Sizes bases;
+    for (const Axis& axis : c_.batch) bases.push_back(axis.extent);
+    // Long runs suit the prefetcher, so a sweep has as few tasks as will do.
+    const Sym parts = round_up(ceil_div(many_.extent, policy::kLongestSweep), ceil_div(threads, product(bases)));
+    const Sym block = by_dots ? policy::kDotsPerTask : round_up(ceil_div(many_.extent, parts), tiles_.width());
+    bases.push_back(ceil_div(many_.extent, block));
+    const Sym sums_at = context_.add_scratch(block * few_.extent * size_of(DType::Float32));
+    context_.for_each_task(bases, [&](const std::vector<Reg>& digits) {
+      LaneGroup item = LaneGroup(context_).at(c_.taps.id, k_.scalar(0));
+      for (size_t i = 0; i < c_.batch.size(); ++i) item = item.at(c_.batch[i].id, digits[i]);
+      const Reg begin = k_.multiply(digits.back(), context_.invariant(block));
+      const Range range{begin, k_.lesser(k_.add(begin, context_.invariant(block)), context_.invariant(many_.extent))};
+      const Scratch sums{context_.scratch_at(sums_at), context_.invariant(block)};
+      k_.isolated([&] { by_dots ? dots(item, range, sums) : sweep(item, range, sums); });
+      tiles_.finish(c_, item, few_, {k_.scalar(0), context_.invariant(few_.extent)}, many_, range, is_whole(many_), sums);
+    });
+    return std::move(context_).finish(c_.multiplications() * policy::kStreamedProductCost);
+  }
+
+ private:
+  bool is_whole(const Axis& axis) const { return tiles_.divides(k_.lanes(), axis.extent); }
+  bool is_large() const { return many_.extent.hint() * c_.depth.extent.hint() >= policy::kLeastPrefetchedFloats; }
+
+  void for_each_of_few(const LaneGroup& item, const std::function<void(Reg number, const LaneGroup& group)>& body) {
+    k_.loop(k_.scalar(0), context_.invariant(few_.extent), 1, [&](Reg number) { body(number, item.at(few_.id, number)); });
+  }
+
+  // A vector's worth of the matrix's rows at a time. Each row has a vector of partial sums, and they are added as they
+  // are transposed.
+  void dots(const LaneGroup& item, Range range, const Scratch& sums) {
+    const Range depth{k_.scalar(0), context_.invariant(c_.depth.extent)};
+    k_.loop(range.begin, range.end, k_.lanes(), [&](Reg first) {
+      for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
+        std::vector<Reg> parts(k_.lanes());
+        for (Reg& part : parts) part = k_.variable(k_.constant(Type::F32, 0));
+        const Reg next = group.at(many_.id, first, k_.lanes()).at(c_.depth.id, k_.scalar(0)).pointer(matrix_);
+        tiles_.for_each_vector(depth, is_whole(c_.depth), [&](Reg level, Reg mask) {
+          const Reg factor = group.along(c_.depth.id, level, 0, mask).vector(vector_);
+          for (int64_t ahead = 0; is_large() && ahead < k_.lanes() * k_.lanes(); ahead += kCacheLine / size_of(matrix_->storage)) {
+            k_.here({.code = Code::Prefetch, .a = next, .b = k_.times(level, k_.lanes()), .imm = ahead, .element = matrix_->storage});
+          }
+          for (int i = 0; i < k_.lanes(); ++i) {
+            const LaneGroup row = is_whole(many_) ? group.at(many_.id, first, i) : group.at(many_.id, k_.lesser(k_.plus(first, i), k_.plus(range.end, -1)));
+            k_.accumulate(parts[i], factor, row.along(c_.depth.id, level, 0, mask).vector(matrix_));
+          }
+        });
+        for (int width = k_.lanes() / 2; width > 0; width /= 2) {
+          for (int i = 0; i < width; ++i) {
+            parts[i] = k_.add(k_.shuffle({Shuffle::Kind::Low, width}, parts[i], parts[i + width]), k_.shuffle({Shuffle::Kind::High, width}, parts[i], parts[i + width]));
+          }
+        }
+        tiles_.store(tiles_.row_of(sums, number), k_.subtract(first, range.begin), 0, parts.front());
+      });
+    });
+  }
+
+  // A few levels of the depth at a time, added along the whole range.
+  void sweep(const LaneGroup& item, Range range, const Scratch& sums) {
+    k_.loop(k_.scalar(0), k_.multiply(sums.pitch, context_.invariant(few_.extent)), k_.lanes(), [&](Reg place) { tiles_.store(sums.start, place, 0, k_.constant(Type::F32, 0)); });
+    const auto add_levels = [&](const Sym& begin, const Sym& end, int count) {
+      k_.loop(context_.invariant(begin), context_.invariant(end), count, [&](Reg level) {
+        for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
+          const Reg row = tiles_.at(tiles_.row_of(sums, number), k_.subtract(k_.scalar(0), range.begin));
+          tiles_.for_each_vector(range, is_whole(many_), [&](Reg first, Reg mask) {
+            Reg sum = k_.constant(Type::F32, 0);
+            for (int i = 0; i < count; ++i) {
+              LaneGroup lanes = group.at(c_.depth.id, level, i).along(many_.id, first, 0, mask);
+              sum = k_.apply(ScalarOp::Fma, lanes.vector(matrix_), lanes.vector(vector_), sum);
+              if (is_large() && knob("SWP", 1)) lanes.prefetch(matrix_, coefficient_of(matrix_->coords.front(), c_.depth.id).value() * count);
+            }
+            tiles_.store(row, first, 0, k_.add(tiles_.load(row, first), sum));
+          });
+        });
+      });
+    };
+    const Sym whole = c_.depth.extent / policy::kSweptLevels * policy::kSweptLevels;
+    add_levels(0, whole, policy::kSweptLevels);
+    add_levels(whole, c_.depth.extent, 1);
+  }
+
+  const Contraction& c_;
+  Axis few_, many_;
+  Expr vector_, matrix_;
+  KernelContext context_;
+  KernelBuilder& k_;
+  TileWriter tiles_;
+};
+
+}  // namespace
+
+std::optional<LoweredKernel> lower_matrix_vector(const Contraction& c, int lanes, const CpuTarget& target) {
+  if (!c.taps.extent.is(1) || c.left->op != ScalarOp::Load || c.right->op != ScalarOp::Load) return std::nullopt;
+  const bool rows_are_few = is_few(c.row.extent) && !(is_few(c.column.extent) && c.column.extent.hint() < c.row.extent.hint());
+  return MatrixVector(c, rows_are_few, lanes).write(target.threads);
+}
+
+}  // namespace tiercel

@@ -1,0 +1,34 @@
+// From a trace's matrix products and convolutions to Loop IR. Nothing here knows a target.
+#pragma once
+
+#include <map>
+
+#include "jit/loop_ir.h"
+
+namespace tiercel {
+
+// A product with at most this many rows or columns streams its matrix once, and is not tiled.
+constexpr int64_t kMostVectors = 3;
+inline bool is_few(const Sym& extent) { return extent.is_constant() && extent.constant_term() <= kMostVectors; }
+
+bool is_contraction(const TraceNode& node);
+
+// Before inlining. Turns depthwise convolutions and tiny products into ordinary nodes, and lets the rest read through
+// copies and conversions.
+void prepare_contractions(Trace& trace);
+
+// Each contraction, by the node that it writes: its own, or that of the Map which has become its epilogue.
+std::map<int, Contraction> find_contractions(const Trace& trace);
+
+void fuse_attention(const Trace& trace, std::vector<Step>& steps);
+
+// Whether the expression needs only 32-bit lanes.
+bool is_narrow(const Expr& x);
+// Whether a load's address moves by this much with each step of an axis.
+bool steps_by(const Expr& load, const Axis& axis, int64_t step);
+
+// Where a convolution's tap reads, for an index of its result. Outside the input that gives 0.
+Expr convolved_element(const TraceNode& convolution, const Index& result, const Sym& channel, const Index& tap);
+Expr element_of(const Window& window, const Index& index);
+
+}  // namespace tiercel

@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <utility>
+
+#include "ir/ops/shapes.h"
+#include "ir/passes/passes.h"
+#include "jit/contractions/passes.h"
+#include "jit/policy.h"
+#include "jit/writes.h"
+
+namespace tiercel {
+namespace {
+
+using Kind = TraceNode::Kind;
+
+bool is_at_most(const Sym& extent, int64_t limit) { return extent.is_constant() && extent.constant_term() <= limit; }
+
+using Factors = std::function<std::pair<Expr, Expr>(const Index& result, const Index& window)>;
+
+void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors) {
+  const Sym count = product(window);
+  const int rank = static_cast<int>(node.sizes.size());
+  if (is_at_most(count, policy::kMostUnrolledTaps)) {
+    Expr sum = constant(node.dtype, 0);
+    for (int64_t step = 0; step < count.constant_term(); ++step) {
+      const auto [x, y] = factors(loop_vars(node.sizes), unflatten(step, window));
+      sum = fma(x, y, sum);
+    }
+    node.kind = Kind::Map;
+    node.body = sum;
+  } else {
+    node.extents = concatenated(node.sizes, window);
+    const Index vars = loop_vars(node.extents);
+    const auto [x, y] = factors(subrange(vars, 0, rank), subrange(vars, rank, static_cast<int>(vars.size())));
+    node.kind = Kind::Reduce;
+    node.combine = Combine::Sum;
+    node.body = x * y;
+  }
+  node.windows.clear();
+}
+
+// Whether the dimensions from `first` on are one run in memory.
+bool is_one_run(const StridedWindow& window, int first) {
+  std::optional<Sym> reach;
+  for (int dim = static_cast<int>(window.sizes.size()) - 1; dim >= first; --dim) {
+    if (window.sizes[dim].is(1)) continue;
+    if (reach && !same(*reach, window.strides[dim])) return false;
+    reach = window.strides[dim] * window.sizes[dim];
+  }
+  return true;
+}
+
+class Preparer {
+ public:
+  explicit Preparer(Trace& trace) : trace_(trace), pinned_(trace.pinned()), writes_(trace) {}
+
+  void run() {
+    for (const int id : std::exchange(trace_.sequence, {})) {
+      const TraceNode& node = trace_.nodes[id];
+      if (is_contraction(node) && !node.has_no_work())
+        node.routine.kind == Routine::Kind::MatMul ? prepare_product(id) : prepare_convolution(id);
+      trace_.sequence.push_back(id);
+    }
+  }
+
+ private:
+  void prepare_product(int id) {
+    TraceNode& node = trace_.nodes[id];
+    const int row = static_cast<int>(node.sizes.size()) - 2;
+    const int column = row + 1;
+    const Sym depth = node.windows[0].sizes[column];
+    if (is_at_most(depth, policy::kShallowProduct) || is_at_most(node.sizes[row] * node.sizes[column], policy::kTinyProduct)) {
+      return make_sum_of_products(node, {depth}, [&](const Index& i, const Index& k) {
+        return std::pair(element_of(node.windows[0], with(i, column, k[0])), element_of(node.windows[1], with(i, row, k[0])));
+      });
+    }
+    const bool streams = is_few(node.sizes[row]) || is_few(node.sizes[column]);
+    const VarSet batch = var_bit(row) - 1;
+    // A tile broadcasts one operand from float32, so only the other can stay narrow. That is the weights.
+    read_through_copy(id, 0, streams);
+    read_through_copy(id, 1, streams || (node.windows[1].element->vars & batch) == 0);
+  }
+
+  void read_through_copy(int id, int operand, bool may_be_narrow) {
+    Window& window = trace_.nodes[id].windows[operand];
+    const int rank = static_cast<int>(window.sizes.size());
+    const std::vector<Axis> matrix = axes_of(window.sizes, rank - 2, rank);
+    for (int copy = window.element->id; trace_.nodes[copy].kind == Kind::Map && !pinned_[copy]; copy = window.element->id) {
+      const Expr& body = trace_.nodes[copy].body;
+      if (body->op != ScalarOp::Load || !body->operands.empty() || !writes_.allow_moving(copy, id)) return;
+      Rewriter substitute;
+      for (int dim = 0; dim < std::ssize(window.element->coords); ++dim) substitute.vars[dim] = window.element->coords[dim];
+      const Expr source = substitute(body);
+      const Expr addressed = addressing(trace_)(source);
+      const Sym& address = addressed->coords.front();
+      const auto is_strided = [&](const Axis& axis) {
+        const std::optional<Sym> step = coefficient_of(address, axis.id);
+        return step && step->vars() == 0;
+      };
+      if ((source->storage != DType::Float32 && !may_be_narrow) || (address.vars() & kReadsData) ||
+          !std::ranges::all_of(matrix, is_strided) ||
+          std::ranges::none_of(matrix, [&](const Axis& axis) { return steps_by(addressed, axis, 1); })) {
+        return;
+      }
+      window.element = source;
+    }
+  }
+
+  void prepare_convolution(int id) {
+    TraceNode& node = trace_.nodes[id];
+    const Window weight = node.windows[1];
+    const int rank = static_cast<int>(weight.sizes.size());
+    if (weight.sizes[1].is(1) && node.routine.groups > 1) {
+      return make_sum_of_products(node, subrange(weight.sizes, 2, rank), [&](const Index& i, const Index& tap) {
+        return std::pair(convolved_element(node, i, 0, tap), element_of(weight, concatenated({i[1], 0}, tap)));
+      });
+    }
+    if (is_one_run(strided_windows(trace_, id)[1], 1)) return;
+    const int copy = trace_.add({.kind = Kind::Map,
+                                 .dtype = node.dtype,
+                                 .sizes = weight.sizes,
+                                 .order = row_major_order(rank),
+                                 .origin = node.origin,
+                                 .extents = weight.sizes,
+                                 .body = weight.element});
+    trace_.nodes[id].windows[1].element = load(copy, DType::Float32, loop_vars(weight.sizes));
+  }
+
+  Trace& trace_;
+  std::vector<bool> pinned_;
+  Writes writes_;
+};
+
+}  // namespace
+
+void prepare_contractions(Trace& trace) {
+  Preparer(trace).run();
+  eliminate_dead_code(trace);
+}
+
+}  // namespace tiercel

@@ -1,0 +1,207 @@
+// A product or a convolution in register tiles.
+//
+//   for each task:               a batch item, a block of rows and a block of lanes
+//     for each block of depth:   pack it, to stay in the second-level cache
+//       for each group of rows:
+//         for each tile of rows, for each panel:  multiply
+//         after the last of the depth:            the epilogue
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "jit/contractions/kernels.h"
+#include "jit/contractions/passes.h"
+#include "jit/contractions/tile_writer.h"
+#include "jit/policy.h"
+
+namespace tiercel {
+namespace {
+
+// Which of the contraction's two axes is in lanes.
+struct Orientation {
+  Axis rows, lanes;
+  Expr broadcast, packed;
+};
+
+bool is_transposed(const Contraction& c, const Orientation& way) {
+  return !steps_by(c.destination, way.lanes, 1) && steps_by(c.destination, way.rows, 1);
+}
+
+// In cycles for each of the batch, roughly.
+double cost_of(const Contraction& c, const Orientation& way, int lanes) {
+  const Expr& x = way.broadcast;
+  const std::optional<Sym> step = coefficient_of(x->coords.front(), way.rows.id);
+  if (x->storage != DType::Float32 || !x->operands.empty() || !step || step->vars() != 0) return HUGE_VAL;
+  const auto size = [](const Axis& axis) { return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent); };
+  const double rows = size(way.rows), depth = size(c.depth), width = size(way.lanes);
+  const double per_packed = steps_by(way.packed, way.lanes, 1) ? 0.2 : steps_by(way.packed, c.depth, 1) ? 0.4 : 1.5;
+  // A large operand that is read across its rows keeps missing the cache.
+  const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
+  return rows * depth * std::ceil(width / lanes) * (strays ? 1 : 0.5) + width * depth * per_packed + rows * width * (is_transposed(c, way) ? 0.4 : 0);
+}
+
+Orientation orient(const Contraction& c, int lanes) {
+  const Orientation columns_in_lanes{c.row, c.column, c.left, c.right};
+  const Orientation rows_in_lanes{c.column, c.row, c.right, c.left};
+  const bool may_turn = c.taps.extent.is(1);
+  return may_turn && cost_of(c, rows_in_lanes, lanes) < cost_of(c, columns_in_lanes, lanes) ? rows_in_lanes : columns_in_lanes;
+}
+
+class TiledKernel {
+ public:
+  TiledKernel(const Contraction& c, int lanes, const CpuTarget& target)
+      : c_(c), way_(orient(c, lanes)), context_(lanes, 1, {c.destination->id}), k_(context_.k), tiles_(context_),
+        height_(TileWriter::height_for(target.vector_bytes)), transposed_(is_transposed(c, way_)),
+        group_(transposed_ ? policy::kTransposedRows : height_) {
+    choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts ? 1 : target.threads);
+    const Sym levels = round_up(depth_block_ * c.taps.extent, lanes);
+    // An odd number of lines apart, so that panels do not meet in the cache.
+    panel_pitch_ = (levels + 1) * tiles_.width();
+    sums_pitch_ = lane_block_ + (lane_block_.is_constant() && lane_block_.hint() % 128 == 0 ? tiles_.width() : 0);
+    const auto floats = [&](const Sym& count) { return context_.add_scratch(count * size_of(DType::Float32)); };
+    panels_at_ = floats(panel_pitch_ * (lane_block_ / tiles_.width()));
+    sums_at_ = floats(sums_pitch_ * ((is_split() ? row_block_ : 0) + group_));
+    turned_at_ = floats(transposed_ ? lane_block_ * group_ : 0);
+  }
+
+  LoweredKernel write() && {
+    Sizes bases;
+    for (const Axis& axis : c_.batch) bases.push_back(axis.extent);
+    bases.insert(bases.end(), {row_blocks_, lane_blocks_});
+    context_.for_each_task(bases, [&](const std::vector<Reg>& digits) {
+      LaneGroup item(context_);
+      for (size_t i = 0; i < c_.batch.size(); ++i) item = item.at(c_.batch[i].id, digits[i]);
+      const Range rows = share(digits.end()[-2], row_blocks_, way_.rows, row_grain());
+      const Range lanes = share(digits.back(), lane_blocks_, way_.lanes, tiles_.width());
+      const Reg all = context_.invariant(c_.depth.extent);
+      k_.loop(k_.scalar(0), context_.invariant(ceil_div(c_.depth.extent, depth_block_)), 1, [&](Reg block) {
+        const Reg begin = k_.multiply(block, context_.invariant(depth_block_));
+        const Reg end = k_.add(begin, context_.invariant(depth_block_));
+        run_block(item, rows, lanes, {begin, k_.lesser(end, all)});
+      });
+    });
+    return std::move(context_).finish(c_.multiplications());
+  }
+
+ private:
+  bool is_split() const { return !same(depth_block_, c_.depth.extent); }
+  int64_t row_grain() const { return transposed_ ? std::lcm(height_, k_.lanes()) : height_; }
+
+  // The packed operand is the weights, read along their rows: each block is fetched while the one before is in use.
+  bool streams_panels() const {
+    return c_.taps.extent.is(1) && steps_by(way_.packed, way_.lanes, 1) && way_.lanes.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
+  }
+
+  void choose_blocks(int threads) {
+    const int width = tiles_.width();
+    const Sym& rows = way_.rows.extent;
+    const Sym panels = ceil_div(way_.lanes.extent, width);
+    const Sym& taps = c_.taps.extent;
+    const Sym most = max((streams_panels() ? policy::kStreamedDepth : policy::kMostDepth) / taps, 1);
+    const Sym parts = ceil_div(c_.depth.extent, most);
+    depth_block_ = parts.is(1) ? c_.depth.extent : !parts.is_constant() ? most : round_up(ceil_div(c_.depth.extent, parts), taps.is(1) ? 16 : 1);
+    const Sym most_panels = max(min(policy::kPackedFloats / (depth_block_ * taps), transposed_ ? policy::kMostTransposedLanes : policy::kMostLanes) / width, 1);
+
+    // Threads divide the larger operand between them. Each packs all of the lanes that it uses.
+    Sym batch = 1;
+    for (const Axis& axis : c_.batch) batch = batch * axis.extent;
+    const Sym wanted = ceil_div(threads, batch);
+    const bool divides_rows = way_.lanes.extent.is_constant() ? rows.hint() > way_.lanes.extent.hint() && rows.is_constant() : rows.is_constant() && rows.hint() >= policy::kTypicalExtent;
+    row_blocks_ = divides_rows ? min(wanted, ceil_div(rows, policy::kLeastTaskRows)) : min(ceil_div(wanted, panels), ceil_div(rows, row_grain()));
+    if (is_split()) row_blocks_ = round_up(ceil_div(rows, policy::kMostTaskRows), row_blocks_);
+    lane_blocks_ = min(round_up(ceil_div(panels, most_panels), ceil_div(wanted, row_blocks_)), panels);
+    lane_block_ = (panels.is_constant() && lane_blocks_.is_constant() ? ceil_div(panels, lane_blocks_) : most_panels) * width;
+    row_block_ = ceil_div(ceil_div(rows, row_grain()), row_blocks_) * row_grain();
+  }
+
+  // One of `parts` even shares of an axis, in whole grains.
+  Range share(Reg part, const Sym& parts, const Axis& axis, int64_t grain) {
+    const auto edge = [&](Reg number) {
+      const Reg grains = k_.floor_divide(k_.multiply(number, context_.invariant(ceil_div(axis.extent, grain))), context_.invariant(parts));
+      return k_.times(grains, grain);
+    };
+    return {edge(part), k_.lesser(edge(k_.plus(part, 1)), context_.invariant(axis.extent))};
+  }
+
+  void run_block(const LaneGroup& item, Range rows, Range lanes, Range depth) {
+    const Scratch panels{context_.scratch_at(panels_at_), context_.invariant(panel_pitch_)};
+    tiles_.pack({way_.packed, way_.lanes, c_.depth, c_.taps, c_.has_small_indices}, item, lanes, depth, panels);
+    const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
+    k_.loop(rows.begin, rows.end, group_, [&](Reg first) {
+      const Range group{first, k_.lesser(k_.plus(first, group_), rows.end)};
+      Scratch sums{context_.scratch_at(sums_at_), context_.invariant(sums_pitch_)};
+      if (is_split()) sums.start = tiles_.row_of(sums, k_.subtract(first, rows.begin));
+      tiles_.for_each_tile(way_.rows, group, height_, [&](Reg row, int height, bool repeats) {
+        const Scratch tile_sums{tiles_.row_of(sums, k_.subtract(row, first)), sums.pitch};
+        run_tiles(item, rows, row, height, repeats, lanes, depth, panels, tile_sums);
+      });
+      k_.when(is_last, [&] { finish(item, group, lanes, sums); });
+    });
+  }
+
+  void run_tiles(const LaneGroup& item, Range rows, Reg row, int height, bool repeats, Range lanes, Range depth, const Scratch& panels, const Scratch& sums) {
+    const Sym& address = way_.broadcast->coords.front();
+    const Sym step = coefficient_of(address, c_.taps.extent.is(1) ? c_.depth.id : c_.taps.id).value();
+    const bool is_large = way_.rows.extent.hint() * c_.depth.extent.hint() * c_.taps.extent.hint() >= policy::kLeastPrefetchedFloats;
+    const TileWriter::Broadcast operand{way_.broadcast, way_.rows, step, is_large && step.is(1) && height == height_};
+    const LaneGroup start = item.at(c_.depth.id, depth.begin).at(c_.taps.id, k_.scalar(0));
+    const Reg levels = k_.multiply(k_.subtract(depth.end, depth.begin), context_.invariant(c_.taps.extent));
+    const Reg vectors = k_.floor_divide(k_.plus(k_.subtract(lanes.end, lanes.begin), k_.lanes() - 1), k_.scalar(k_.lanes()));
+    const Reg whole = k_.floor_divide(vectors, k_.scalar(TileWriter::kVectors));
+    const auto run = [&](Reg panel, int count) {
+      const Scratch place{tiles_.at(sums.start, k_.times(panel, tiles_.width())), sums.pitch};
+      tiles_.multiply(operand, start, row, repeats, {height, count, tiles_.row_of(panels, panel), levels, place, k_.apply(ScalarOp::Less, k_.scalar(0), depth.begin)});
+    };
+    k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {
+      if (streams_panels()) prefetch_next_block(item, k_.add(k_.multiply(k_.floor_divide(k_.subtract(row, rows.begin), k_.scalar(height_)), whole), panel), lanes, depth);
+      run(panel, TileWriter::kVectors);
+    });
+    if (tiles_.divides(TileWriter::kVectors, ceil_div(way_.lanes.extent, k_.lanes()))) return;
+    k_.when(k_.apply(ScalarOp::And, vectors, k_.scalar(1)), [&] { run(whole, 1); });
+  }
+
+  // Each tile fetches its share of the rows.
+  void prefetch_next_block(const LaneGroup& item, Reg tile, Range lanes, Range depth) {
+    const Reg share = context_.invariant(ceil_div(depth_block_, ceil_div(row_block_, height_) * (lane_block_ / tiles_.width())));
+    const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
+    const Reg first_level = k_.apply(ScalarOp::Select, is_last, k_.scalar(0), depth.end);
+    const Reg first_lane = k_.apply(ScalarOp::Select, is_last, lanes.end, lanes.begin);
+    const Reg begin = k_.multiply(tile, share);
+    const DType dtype = way_.packed->storage;
+    k_.loop(begin, k_.lesser(k_.add(begin, share), context_.invariant(depth_block_)), 1, [&](Reg level) {
+      const Reg start = item.at(c_.depth.id, k_.add(first_level, level)).at(way_.lanes.id, first_lane).pointer(way_.packed);
+      k_.loop(k_.scalar(0), k_.subtract(lanes.end, lanes.begin), kCacheLine / size_of(dtype), [&](Reg lane) {
+        k_.here({.code = Code::Prefetch, .a = start, .b = lane, .element = dtype});
+      });
+    });
+  }
+
+  void finish(const LaneGroup& item, Range rows, Range lanes, const Scratch& sums) {
+    if (!transposed_) return tiles_.finish(c_, item, way_.rows, rows, way_.lanes, lanes, tiles_.divides(k_.lanes(), way_.lanes.extent), sums);
+    const Scratch turned{context_.scratch_at(turned_at_), k_.scalar(group_)};
+    tiles_.transpose(sums, k_.subtract(rows.end, rows.begin), k_.subtract(lanes.end, lanes.begin), turned);
+    tiles_.finish(c_, item, way_.lanes, lanes, way_.rows, rows, tiles_.divides(k_.lanes(), way_.rows.extent), turned);
+  }
+
+  const Contraction& c_;
+  Orientation way_;
+  KernelContext context_;
+  KernelBuilder& k_;
+  TileWriter tiles_;
+  int height_;
+  bool transposed_;
+  int64_t group_;                             // rows between epilogues
+  Sym depth_block_, row_block_, lane_block_;  // at most
+  Sym row_blocks_, lane_blocks_;
+  Sym panel_pitch_, sums_pitch_;
+  Sym panels_at_, sums_at_, turned_at_;
+};
+
+}  // namespace
+
+LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target) {
+  if (std::optional<LoweredKernel> kernel = lower_matrix_vector(contraction, lanes, target)) return *std::move(kernel);
+  return TiledKernel(contraction, lanes, target).write();
+}
+
+}  // namespace tiercel

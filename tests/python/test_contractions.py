@@ -1,0 +1,104 @@
+"""Generated products, convolutions and attention. Whole numbers make every order of addition exact."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from compare import assert_same, check, counting
+
+SIZES = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33, 49, 64, 100, 197]
+
+
+def whole(*sizes, dtype=torch.float32):
+    return torch.randint(-3, 4, sizes).to(dtype)
+
+
+def laid_out(rng, *sizes, dtype=torch.float32):
+    layouts = [
+        lambda: whole(*sizes, dtype=dtype),
+        lambda: whole(*sizes[:-2], sizes[-1], sizes[-2], dtype=dtype).mT,
+        lambda: whole(*sizes[:-1], sizes[-1] + 3, dtype=dtype)[..., 3:],
+        lambda: whole(*sizes[:-1], sizes[-1] * 2, dtype=dtype)[..., ::2],
+        lambda: whole(*sizes[:-2], 1, sizes[-1], dtype=dtype).expand(sizes),
+    ]
+    return rng.choices(layouts, [4, 4, 1, 1, 1])[0]()
+
+
+EPILOGUES = [
+    lambda y, bias: y,
+    lambda y, bias: (y + bias).relu(),
+    lambda y, bias: (y * bias).mT.contiguous(),
+    lambda y, bias: y.flatten(0, -2) * 2 - bias,
+    lambda y, bias: y.double() + torch.arange(y.shape[-1]),
+    lambda y, bias: (y + bias, y.amax(-1)),
+]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_products_of_any_size_and_layout(seed):
+    rng, args, epilogues = random.Random(seed), [], []
+    for _ in range(8):
+        (m, n), k = rng.choices(SIZES, k=2), rng.choice([*SIZES, 800, 1601])
+        dtype = rng.choice([torch.float32] * 4 + [torch.bfloat16, torch.float16])
+        k = k if dtype == torch.float32 else min(k, 24)
+        left, right = rng.choice([((), ()), ((3,), ()), ((), (2,)), ((2, 3), (2, 3)), ((2, 1), (3,))])
+        args.append((laid_out(rng, *left, m, k, dtype=dtype), laid_out(rng, *right, k, n, dtype=dtype), whole(n, dtype=dtype)))
+        epilogues.append(rng.choice(EPILOGUES))
+    check(lambda args: [f(x @ y, bias) for f, (x, y, bias) in zip(epilogues, args, strict=True)], args, exact=True)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 700, 5000), (3, 1030, 515), (70, 900, 610), (5000, 800, 20), (600, 70, 700)])
+def test_products_of_many_blocks(m, k, n):
+    check(lambda x, y, w: (x @ y + 1, F.linear(x, w, y[0])), whole(m, k), whole(k, n), whole(n, k), exact=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_convolutions_of_any_shape(seed):
+    rng, args, settings = random.Random(seed), [], []
+    for _ in range(6):
+        dims, groups = rng.choice([1, 2, 2, 2, 3]), rng.choice([1, 1, 1, 2, 5])
+        inputs, outputs = rng.choice([1, 1, 3, 8, 19, 100]), rng.choice([1, 2, 6, 16, 29])
+        kernel, stride, dilation = ([rng.choice(choices) for _ in range(dims)] for choices in ([1, 3, 3, 2, 5], [1, 1, 2, 3], [1, 1, 2]))
+        plane = [(k - 1) * d + rng.choice([1, 5, 14, 30][: 5 - dims]) for k, d in zip(kernel, dilation, strict=True)]
+        x, w = whole(rng.choice([1, 3]), inputs * groups, *plane), whole(outputs * groups, inputs, *kernel)
+        if dims == 2 and rng.random() < 0.3:
+            x, w = (t.contiguous(memory_format=torch.channels_last) for t in (x, w))
+        args.append((x, w, whole(outputs * groups)))
+        settings.append((getattr(F, f"conv{dims}d"), stride, [rng.choice([0, k // 2, k // 2]) for k in kernel], dilation, groups))
+    check(lambda args: [f(*a, *rest).relu() for (f, *rest), a in zip(settings, args, strict=True)], args, exact=True)
+
+
+def attention_by_hand(q, k, v, bias):
+    return ((q @ k.mT / 4 + bias).softmax(-1) @ v).transpose(1, 2).flatten(2)
+
+
+@pytest.mark.parametrize(("queries", "keys", "width"), [(1, 40, 16), (5, 3, 8), (16, 16, 32), (37, 70, 20), (64, 300, 64)])
+def test_attention(queries, keys, width):
+    def fn(q, k, v, bias):
+        attend = F.scaled_dot_product_attention
+        masks = bias, bias > -1, bias[:, :, :1]
+        shared = attend(q, k[:, :2], v[:, :2], enable_gqa=True)
+        return [attend(q, k, v, mask) for mask in masks], attend(q, k, v, is_causal=True), shared, attention_by_hand(q, k, v, bias)
+
+    q, (k, v) = torch.randn(2, queries, 4, width).transpose(1, 2), torch.randn(2, 2, keys, 4, width).transpose(2, 3)
+    check(fn, q, k, v, torch.randn(2, 1, queries, keys))
+
+
+def test_one_variant_serves_every_size():
+    def fn(x, w, image, filters):
+        y = F.linear(x, w, w[:, 0])
+        heads = y.unflatten(-1, (2, -1)).transpose(1, 2) / 16
+        attended = F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        convolved = F.conv2d(F.conv2d(image, filters, padding=1), filters, stride=2, padding=1)
+        return y @ w, y.mT @ x, attended, convolved, F.conv2d(image, filters[:, :1], stride=2, padding=1, groups=5)
+
+    compiled, w, filters = torch.compile(fn, backend="tiercel", dynamic=True), whole(40, 21), whole(5, 5, 3, 3)
+    for weight in (w, filters):
+        torch._dynamo.mark_static(weight)
+    with counting() as gained:
+        for batch, length in [(3, 30), (2, 6), (4, 17), (7, 49), (2, 300), (3, 1000), (2, 16)]:
+            args = whole(batch, length, 21), w, whole(batch, 5, 7 + length % 20, 9 + length % 23), filters
+            assert_same(compiled, fn, args, rtol=1e-4, atol=1e-4)
+    assert gained.calls["baseline"] >= 5
