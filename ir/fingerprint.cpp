@@ -5,9 +5,13 @@
 
 namespace tiercel {
 
-Fingerprint Hasher::finish() const {
-  const XXH128_hash_t hash = XXH3_128bits(words_.data(), words_.size() * sizeof(uint64_t));
+Fingerprint fingerprint_of(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return {hash.low64, hash.high64};
+}
+
+Fingerprint Hasher::finish() const {
+  return fingerprint_of({reinterpret_cast<const char*>(words_.data()), words_.size() * sizeof(uint64_t)});
 }
 
 }  // namespace tiercel

@@ -5,6 +5,7 @@
 #include <compare>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace tiercel {
@@ -16,6 +17,8 @@ struct Fingerprint {
     size_t operator()(const Fingerprint& print) const { return print.low; }
   };
 };
+
+Fingerprint fingerprint_of(std::string_view bytes);
 
 class Hasher {
  public:

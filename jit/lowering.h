@@ -3,13 +3,9 @@
 
 #include "jit/kernel_context.h"
 #include "jit/loop_ir.h"
+#include "jit/target.h"
 
 namespace tiercel {
-
-struct CpuTarget {
-  int vector_bytes;
-  int threads;  // to divide work for. A kernel is right, and gives the same bits, with any number
-};
 
 // For any step but a trace node.
 LoweredKernel lower_for_cpu(const Step& step, const CpuTarget& target);

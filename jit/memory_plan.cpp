@@ -122,4 +122,26 @@ class Planner {
 
 MemoryPlan plan_memory(const Trace& trace, const std::vector<Step>& steps) { return Planner(trace, steps).plan(); }
 
+std::vector<bool> find_barriers(const Trace& trace, const std::vector<Step>& steps, const MemoryPlan& memory) {
+  using Block = std::pair<Region, int>;
+  std::vector<Block> blocks(trace.nodes.size());
+  for (const auto [node, region, index] : memory.placements)
+    blocks[node] = {region, region == Region::Input && trace.inputs_overlap ? 0 : index};
+  std::set<Block> read;
+  std::set<Block> written;
+  std::vector<bool> barriers;
+  for (const Step& step : steps) {
+    const std::set<int> reads = reads_of(trace, step);
+    const std::set<int> writes = writes_of(trace, step);
+    const auto meets = [&](const std::set<int>& nodes, const std::set<Block>& earlier) {
+      return std::ranges::any_of(nodes, [&](int id) { return earlier.contains(blocks[id]); });
+    };
+    barriers.push_back(meets(reads, written) || meets(writes, written) || meets(writes, read));
+    if (barriers.back()) read = written = {};
+    for (const int id : reads) read.insert(blocks[id]);
+    for (const int id : writes) written.insert(blocks[id]);
+  }
+  return barriers;
+}
+
 }  // namespace tiercel

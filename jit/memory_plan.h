@@ -25,4 +25,7 @@ struct MemoryPlan {
 
 MemoryPlan plan_memory(const Trace& trace, const std::vector<Step>& steps);
 
+// For each step, whether threads must wait for each other before it.
+std::vector<bool> find_barriers(const Trace& trace, const std::vector<Step>& steps, const MemoryPlan& memory);
+
 }  // namespace tiercel

@@ -8,9 +8,12 @@ jit_core = static_library(
   'contractions/tile_writer.cpp',
   'contractions/tiled.cpp',
   'cpu_schedule.cpp',
+  'disk_cache.cpp',
+  'freezing.cpp',
   'fusion.cpp',
   'group.cpp',
   'inlining.cpp',
+  'kernel.cpp',
   'kernel_builder.cpp',
   'kernel_context.cpp',
   'kernel_ir.cpp',
@@ -18,12 +21,15 @@ jit_core = static_library(
   'lane_indices.cpp',
   'lane_memory.cpp',
   'layouts.cpp',
+  'llvm/arithmetic.cpp',
+  'llvm/module_text.cpp',
   'loop_ir.cpp',
   'loop_writer.cpp',
   'lowering.cpp',
   'memory_plan.cpp',
   'pipeline.cpp',
   'split_reductions.cpp',
+  'target.cpp',
   'vector_math.cpp',
   'writes.cpp',
   kwargs: with_pch,
@@ -42,9 +48,25 @@ jit_x86 = static_library(
   dependencies: ir,
 )
 
+# Linked statically and hidden, since a process may hold another LLVM, such as Triton's.
+llvm_config = find_program('llvm-config-19')
+llvm_parts = ['orcjit', 'passes', 'irreader', 'x86codegen']
+llvm_links = run_command(llvm_config, '--link-static', '--ldflags', '--libs', llvm_parts, check: true).stdout().split()
+
+jit_llvm = static_library(
+  'tiercel_jit_llvm',
+  'llvm/orc.cpp',
+  cpp_args: [
+    '-isystem' + run_command(llvm_config, '--includedir', check: true).stdout().strip(),
+    '-DTIERCEL_VERSION="@0@"'.format(meson.project_version()),
+  ],
+  implicit_include_directories: false,
+  dependencies: ir,
+)
+
 jit = declare_dependency(
-  link_with: [jit_core, jit_x86],
+  link_with: [jit_core, jit_x86, jit_llvm],
   # See jit/x86/baseline.cpp.
-  link_args: ['-Wl,--wrap=stderr', '-Wl,--exclude-libs,ALL'],
-  dependencies: [ir, cxx.find_library('asmjit', has_headers: 'asmjit/x86.h', static: true)],
+  link_args: ['-Wl,--wrap=stderr', '-Wl,--exclude-libs,ALL', '-Wl,--gc-sections'] + llvm_links,
+  dependencies: [ir, dependency('zlib'), dependency('libzstd'), cxx.find_library('asmjit', has_headers: 'asmjit/x86.h', static: true)],
 )

@@ -12,6 +12,17 @@ constexpr int kMaxVariants = 8;
 // Below this many loop iterations a call keeps its host's lock: letting go would cost more than the call.
 constexpr int64_t kLeastDetachedWork = 1 << 12;
 
+// The optimized tier; see runtime/promotion.h. The assumed figures give way to measured ones.
+constexpr double kAssumedSecondsPerInstruction = 40e-6, kAssumedSaving = 0.15, kLeastSaving = 0.05, kLearningRate = 0.5;
+constexpr int64_t kInstructionsPerKernel = 100;  // what a compilation costs however small its kernel
+constexpr double kExpectedFuture = 10;           // times as long as a plan has run so far
+constexpr double kBriefCall = 50e-6;             // seconds; of such calls only a sample is timed
+constexpr int kCallsPerSample = 16, kSettlingRuns = 4;
+constexpr double kRestPerCompilation = 1;
+constexpr int64_t kMostCachedBytes = 256 << 20;
+constexpr int64_t kMostFrozenSets = 256;
+constexpr int kAssumedThreads = 4;  // for a variant that is compiled while there is one
+
 // A segment ends when a loop has unrolled this far, or when a number's expression has grown this large.
 constexpr int kMostUnrolledSteps = 2048;
 constexpr int kLargestScalarExpression = 256;

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "ir/fork_safe_mutex.h"
+#include "ir/short_lock.h"
 #include "runtime/log.h"
 
 namespace tiercel {
@@ -15,7 +15,6 @@ struct Stream {
   std::array<std::atomic<int64_t>, kTierNames.size()> calls{};
   std::atomic<bool> has_subscribers = false;
 
-  ForkSafeMutex mutex;
   Stats totals;
   std::vector<const Subscription*> subscribers;
 };
@@ -32,6 +31,8 @@ void count(const Event& event, Stats& totals) {
     case Event::Kind::HostOp: totals.host_ops[std::string(event.detail)] += event.count; break;
     case Event::Kind::Promoted:
       ++totals.variants_compiled;
+      [[fallthrough]];
+    case Event::Kind::KernelOptimized:
       totals.kernels_compiled += event.count;
       totals.cache_hits += event.reused;
       break;
@@ -48,7 +49,7 @@ void emit(const Event& event) {
     s.calls[static_cast<size_t>(event.tier)].fetch_add(1, std::memory_order_relaxed);
     if (!s.has_subscribers.load(std::memory_order_relaxed)) return;
   }
-  const std::lock_guard lock(s.mutex);
+  const ShortLock lock;
   count(event, s.totals);
   for (const Subscription* subscriber : s.subscribers) subscriber->receive_(event);
 }
@@ -56,19 +57,19 @@ void emit(const Event& event) {
 bool wants_dump(std::string_view stage) { return Log::from_environment().shows(stage); }
 
 Subscription::Subscription(std::function<void(const Event&)> receive) : receive_(std::move(receive)) {
-  const std::lock_guard lock(stream().mutex);
+  const ShortLock lock;
   stream().subscribers.push_back(this);
   stream().has_subscribers = true;
 }
 
 Subscription::~Subscription() {
-  const std::lock_guard lock(stream().mutex);
+  const ShortLock lock;
   std::erase(stream().subscribers, this);
   stream().has_subscribers = !stream().subscribers.empty();
 }
 
 Stats stats() {
-  const std::lock_guard lock(stream().mutex);
+  const ShortLock lock;
   Stats totals = stream().totals;
   for (size_t tier = 0; tier < totals.calls.size(); ++tier) totals.calls[tier] = stream().calls[tier];
   return totals;

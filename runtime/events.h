@@ -10,9 +10,9 @@
 
 namespace tiercel {
 
-enum class Tier : uint8_t { Interpreter, Baseline };
+enum class Tier : uint8_t { Interpreter, Baseline, Optimized };
 
-constexpr std::array<std::string_view, 2> kTierNames = {"interpreter", "baseline"};
+constexpr std::array<std::string_view, 3> kTierNames = {"interpreter", "baseline", "optimized"};
 constexpr std::string_view name_of(Tier tier) { return kTierNames[static_cast<size_t>(tier)]; }
 
 struct Event {
@@ -21,6 +21,7 @@ struct Event {
     Recorded,       // a new variant
     GuardFailed,    // `detail` names the path, what was expected and what was found
     Promoted,       // `count` kernels were compiled, and `reused` were found in the cache
+    KernelOptimized,  // in the background; `count` or `reused` is 1
     CompileFailed,  // `detail` says why
     HostOp,         // the op that `detail` names ran `count` times in the host, for `reason`
     Dump,           // `detail` is the text of the stage that `stage` names

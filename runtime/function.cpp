@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "ir/fork_safe_mutex.h"
+#include "ir/short_lock.h"
 #include "ir/op.h"
 #include "ir/text/printer.h"
 #include "runtime/stopwatch.h"
@@ -12,7 +12,6 @@
 namespace tiercel {
 namespace {
 
-ForkSafeMutex mutex;
 
 // Variants are only ever appended, so calls walk the list with no lock.
 struct VariantList {
@@ -22,7 +21,7 @@ struct VariantList {
 };
 
 struct VariantList::Link {
-  explicit Link(Recording recording) : variant(std::move(recording)) {}
+  Link(Recording recording, std::string_view function, const Options& options) : variant(std::move(recording), function, options) {}
   Variant variant;
   VariantList rest;
 };
@@ -96,7 +95,7 @@ struct Function::Call {
 Function::Function(Graph graph, Options options)
     : graph_(verified(std::move(graph))),
       flow_(graph_),
-      options_(options),
+      options_(std::move(options)),
       segments_(graph_.nodes.size()),
       symbolic_paths_(graph_.register_count()) {
   if (wants_dump("graph")) {
@@ -142,7 +141,7 @@ int Function::run_segment(int start, Call& call) {
     if (newest->recording().guards.check(call.frame, bindings)) variant = newest;
   }
   const bool is_new = !variant;
-  std::optional<Variant> unkept;
+  std::unique_ptr<Variant> unkept;
   if (is_new) {
     if (std::string why; newest && !newest->recording().guards.check(call.frame, bindings, &why)) {
       emit({.kind = Event::Kind::GuardFailed, .function = graph_.name, .detail = why});
@@ -163,18 +162,19 @@ int Function::run_segment(int start, Call& call) {
     return start + 1;
   }
   const bool compiled = options_.tier != Tier::Interpreter && !is_new && !call.is_interpreted;
-  if (is_new || (compiled && variant->promote(graph_.name, call.host))) ++first_runs_;
-  const Tier tier = variant->run(bindings, call.frame, call.host, compiled ? Tier::Baseline : Tier::Interpreter);
+  if (compiled) variant->promote(call.host);
+  const Tier tier = variant->run(bindings, call.frame, call.host, compiled);
+  if (variant->note_run(tier)) ++first_runs_;
   call.lowest_tier = std::min(tier, call.lowest_tier.value_or(tier));
   return recording.end;
 }
 
-Variant& Function::record_variant(Segment& segment, int start, Call& call, std::optional<Variant>& unkept) {
+Variant& Function::record_variant(Segment& segment, int start, Call& call, std::unique_ptr<Variant>& unkept) {
   const Stopwatch stopwatch;
   // Recording reads the host's objects, which may take the host's own locks, so it works on a copy and holds none.
   History history;
   {
-    const std::lock_guard lock(mutex);
+    const ShortLock lock;
     if (segment.history) {
       history = *segment.history;
     } else {
@@ -189,17 +189,18 @@ Variant& Function::record_variant(Segment& segment, int start, Call& call, std::
   Variant* variant = nullptr;
   int kept = 0;
   {
-    const std::lock_guard lock(mutex);
+    const ShortLock lock;
     segment.history = std::make_unique<History>(std::move(history));
     note_symbolic_results(graph_, fresh, symbolic_paths_);
     VariantList* tail = &segment.variants;
     for (; tail->first; tail = &tail->first.load()->rest) ++kept;
     // A variant that another thread has added meanwhile is likely to be the same one.
     if (fresh.reusable && kept < options_.max_variants && kept == call.variants_tried) {
-      tail->first = new VariantList::Link(std::move(fresh));
+      tail->first = new VariantList::Link(std::move(fresh), graph_.name, options_);
       variant = &tail->first.load()->variant;
     } else {
-      variant = &unkept.emplace(std::move(fresh));
+      unkept = std::make_unique<Variant>(std::move(fresh), graph_.name, options_);
+      variant = unkept.get();
     }
   }
   const Recording& recording = variant->recording();

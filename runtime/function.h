@@ -10,24 +10,12 @@
 #include <vector>
 
 #include "ir/flow.h"
-#include "jit/policy.h"
-#include "runtime/events.h"
 #include "runtime/host.h"
+#include "runtime/options.h"
 
 namespace tiercel {
 
 class Variant;
-
-struct Options {
-  // The highest tier to promote to.
-  Tier tier = Tier::Baseline;
-  // Whether the host may run the ops that Tiercel lacks.
-  bool fallback = true;
-  // The dtype of float results that no operand decides.
-  DType default_float = DType::Float32;
-  // Per segment. Past this, a call that no variant fits is recorded and interpreted on its own.
-  int max_variants = policy::kMaxVariants;
-};
 
 class Function {
  public:
@@ -49,7 +37,7 @@ class Function {
   struct Call;
 
   int run_segment(int start, Call& call);
-  Variant& record_variant(Segment& segment, int start, Call& call, std::optional<Variant>& unkept);
+  Variant& record_variant(Segment& segment, int start, Call& call, std::unique_ptr<Variant>& unkept);
   void run_in_host(int index, const Error& refusal, bool is_op, Call& call);
 
   Graph graph_;

@@ -82,6 +82,7 @@ struct Guards {
   std::vector<Expr> scalar_conditions;
   std::vector<Overlap> overlaps;
   std::vector<int> distinct_objects;  // stored to or compared, so they must not have become one with another
+  std::vector<std::pair<int, int>> slot_registers;  // each slot that is a whole register, and that register
   std::vector<std::string> symbol_paths, slot_paths, object_paths;
 
   // On failure, fills `why` if it is given.

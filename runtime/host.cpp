@@ -18,7 +18,25 @@ struct ViewTensor : TensorData {
   Tensor base;
 };
 
+class VersionWatch : public Watch {
+ public:
+  explicit VersionWatch(const Tensor& tensor) : tensor_(tensor), version_(tensor->version) {}
+
+  bool is(const Tensor& tensor) const override { return tensor_.lock() == tensor; }
+  bool is_current() const override {
+    const Tensor tensor = tensor_.lock();
+    return tensor && tensor->version == version_;
+  }
+
+ private:
+  std::weak_ptr<TensorData> tensor_;
+  int64_t version_;
+};
+
 }  // namespace
+
+void Host::note_write(const Tensor& tensor) { ++tensor->version; }
+std::unique_ptr<Watch> Host::watch(const Tensor& tensor) { return std::make_unique<VersionWatch>(tensor); }
 
 Tensor Host::allocate(DType dtype, const Dims& sizes, const Dims& strides) {
   auto tensor = std::make_shared<OwnedTensor>(OwnedTensor{{nullptr, dtype, sizes, strides}});
@@ -33,7 +51,7 @@ Tensor Host::view(const Tensor& base, const Dims& sizes, const Dims& strides, in
 }
 
 void Host::restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) {
-  *tensor = {tensor->data + offset * size_of(tensor->dtype), tensor->dtype, sizes, strides};
+  *tensor = {tensor->data + offset * size_of(tensor->dtype), tensor->dtype, sizes, strides, tensor->version};
 }
 
 Value Host::run_op(const Node& node, const Value::List& /*args*/, const Keywords& /*kwargs*/) {

@@ -11,6 +11,15 @@
 
 namespace tiercel {
 
+// Remembers a tensor as it was, without keeping it alive.
+class Watch {
+ public:
+  virtual ~Watch() = default;
+  virtual bool is(const Tensor& tensor) const = 0;
+  // Whether it still exists, and has had no write that the host counts.
+  virtual bool is_current() const = 0;
+};
+
 class Host {
  public:
   using Keywords = std::vector<std::pair<std::string, Value>>;
@@ -21,7 +30,8 @@ class Host {
   virtual Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides);
   // The offset counts from the base's first element.
   virtual Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached);
-  virtual void note_write(const Tensor& /*tensor*/) {}
+  virtual void note_write(const Tensor& tensor);
+  virtual std::unique_ptr<Watch> watch(const Tensor& tensor);
 
   // Gives a tensor itself the metadata of one of its views.
   virtual void restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset);

@@ -26,6 +26,7 @@ Arg Importer::import_register(int id, const std::string& path, const Value& valu
   if (!value.is_bound()) fail("'{}' is read before it is assigned", path);
   Guard guard{.path = path};
   Arg arg = import(value, guard);
+  if (arg.is_tensor()) guards_.slot_registers.emplace_back(references_.size() - 1, id);
   guards_.reads.push_back({{Source::Kind::Register, id}, std::move(guard)});
   return arg;
 }

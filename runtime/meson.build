@@ -20,8 +20,10 @@ runtime_blocks = static_library(
 runtime_core = static_library(
   'tiercel_runtime',
   'allocator.cpp',
+  'compiler_thread.cpp',
   'events.cpp',
   'exporter.cpp',
+  'frozen_weights.cpp',
   'function.cpp',
   'guards.cpp',
   'host.cpp',
@@ -34,6 +36,7 @@ runtime_core = static_library(
   'onednn.cpp',
   'ordering.cpp',
   'plan.cpp',
+  'promotion.cpp',
   'recorder.cpp',
   'routines.cpp',
   'threads.cpp',

@@ -3,7 +3,7 @@
 #include <dnnl.hpp>
 #include <map>
 
-#include "ir/fork_safe_mutex.h"
+#include "ir/short_lock.h"
 #include "ir/strides.h"
 #include "runtime/allocator.h"
 #include "runtime/threads.h"
@@ -169,13 +169,12 @@ std::shared_ptr<const Convolution> prepared(const Routine& routine, const FloatV
   const Fingerprint key = hasher.finish();
 
   static auto* const cache = new std::map<Fingerprint, std::shared_ptr<const Convolution>>;
-  static ForkSafeMutex mutex;
   {
-    const std::lock_guard lock(mutex);
+    const ShortLock lock;
     if (const auto found = cache->find(key); found != cache->end()) return found->second;
   }
   auto convolution = std::make_shared<const Convolution>(routine, input, weight, out);
-  const std::lock_guard lock(mutex);
+  const ShortLock lock;
   if (cache->size() >= kMostPreparedConvolutions) cache->clear();
   return (*cache)[key] = convolution;
 }

@@ -5,9 +5,9 @@
 
 #include "jit/policy.h"
 #include "runtime/allocator.h"
-#include "runtime/events.h"
 #include "runtime/interpreter.h"
 #include "runtime/routines.h"
+#include "runtime/stopwatch.h"
 #include "runtime/threads.h"
 #include "runtime/value.h"
 
@@ -20,56 +20,74 @@ size_t largest(const Sizes& sizes, const Launch& launch) {
   return aligned(bytes);
 }
 
-// One call's pieces of the workspace.
-struct Run {
-  const Trace& trace;
-  const Launch& launch;
-  std::span<std::byte*> memory;  // by node
-  int64_t* arguments;
-  std::byte* scratch;
-  size_t scratch_per_thread;
-
-  void operator()(const KernelStep& step) const {
-    int64_t* next = arguments;
-    for (const KernelArgument& argument : step.arguments) {
-      *next++ = argument.scalar ? static_cast<int64_t>(evaluate(argument.scalar, launch.symbols))
-                                : reinterpret_cast<int64_t>(memory[argument.node]);
-    }
-    const bool parallel = launch.threads > 1 && step.cost.evaluate(launch.symbols) >= policy::kLeastParallelCost;
-    parallel_for(parallel ? launch.threads : 1, step.tasks.evaluate(launch.symbols),
-                 [&](int thread, int64_t begin, int64_t end) {
-                   step.code->function(arguments, begin, end, scratch + thread * scratch_per_thread);
-                 });
-  }
-
-  void operator()(const RoutineStep& step) const {
-    run_routine(trace.nodes[step.node].routine, step.windows, memory, launch);
-  }
-  void operator()(const CheckStep& step) const { run_check(trace.nodes[step.node], memory, launch); }
+// A kernel with this call's arguments. Nothing about running it can throw.
+struct Job {
+  KernelFunction function;
+  const int64_t* arguments;
+  int64_t tasks;
+  bool is_parallel, needs_barrier;
+  Plan::Timing* timing;
 };
+
+struct Scratch {
+  std::byte* start;
+  size_t per_thread;
+};
+
+// One thread's part. What is not parallel runs on the first, so a run of such jobs needs no barrier inside it.
+void run_jobs(std::span<const Job> jobs, const Scratch& scratch, int thread, int threads) {
+  bool others_are_busy = false;
+  bool owes_barrier = false;
+  for (const Job& job : jobs) {
+    owes_barrier = owes_barrier || (job.needs_barrier && &job != jobs.data());
+    if (owes_barrier && threads > 1 && (job.is_parallel || others_are_busy)) {
+#pragma omp barrier
+      owes_barrier = others_are_busy = false;
+    }
+    others_are_busy = others_are_busy || job.is_parallel;
+    const int sharers = job.is_parallel ? threads : 1;
+    if (thread >= sharers) continue;
+    // The first thread's share is the largest, so its time is the job's.
+    const auto edge = [&](int64_t share) { return sharers == 1 ? job.tasks * share : (job.tasks * share + sharers - 1) / sharers; };
+    const auto run = [&] { job.function(job.arguments, edge(thread), edge(thread + 1), scratch.start + thread * scratch.per_thread); };
+    if (job.timing && thread == 0) {
+      const Stopwatch stopwatch;
+      run();
+      job.timing->seconds = stopwatch.milliseconds() / 1e3;
+    } else {
+      run();
+    }
+  }
+}
+
+void run_jobs(std::span<const Job> jobs, const Scratch& scratch, int threads) {
+  if (std::ranges::none_of(jobs, &Job::is_parallel)) return run_jobs(jobs, scratch, 0, 1);
+#pragma omp parallel num_threads(threads)
+  run_jobs(jobs, scratch, omp_get_thread_num(), omp_get_num_threads());
+}
 
 }  // namespace
 
-Plan::Plan(const Trace& trace, std::string_view function)
-    : compiled_(
-          compile(trace, omp_get_max_threads(), evaluate_constant, [&](std::string_view stage, const std::function<std::string()>& text) {
-            if (wants_dump(stage))
-              emit({.kind = Event::Kind::Dump, .function = function, .detail = text(), .stage = stage});
-          })) {
+Plan::Plan(const Trace& trace, const CpuTarget& target, const std::vector<bool>& frozen, std::string_view function)
+    : compiled_(compile(trace, target, frozen, evaluate_constant, [&](std::string_view stage, const std::function<std::string()>& text) {
+        if (wants_dump(stage)) emit({.kind = Event::Kind::Dump, .function = function, .detail = text(), .stage = stage});
+      })) {
   for (const auto& step : compiled_.steps) {
     const auto* kernel = std::get_if<KernelStep>(&step);
     if (!kernel) continue;
-    most_arguments_ = std::max(most_arguments_, kernel->arguments.size());
+    kernels_.push_back(kernel);
+    argument_count_ += kernel->arguments.size();
     if (std::ranges::none_of(scratch_sizes_, [&](const Sym& size) { return same(size, kernel->scratch_bytes); })) {
       scratch_sizes_.push_back(kernel->scratch_bytes);
     }
   }
 }
 
-void Plan::run(const Launch& launch) const {
+Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) const {
   const Trace& trace = compiled_.trace;
   const size_t arguments_at = aligned(trace.nodes.size() * sizeof(std::byte*));
-  const size_t scratch_at = arguments_at + aligned(most_arguments_ * sizeof(int64_t));
+  const size_t jobs_at = arguments_at + aligned(argument_count_ * sizeof(int64_t));
+  const size_t scratch_at = jobs_at + aligned(kernels_.size() * sizeof(Job));
   const size_t scratch_per_thread = largest(scratch_sizes_, launch);
   size_t bytes = scratch_at + scratch_per_thread * launch.threads;
   boost::container::small_vector<size_t, 32> slots_at;
@@ -78,24 +96,58 @@ void Plan::run(const Launch& launch) const {
     if (__builtin_add_overflow(bytes, largest(slot, launch), &bytes)) fail("out of memory: the arena's size overflows");
   }
   const Workspace workspace(Workspace::Purpose::Arena, bytes);
-  const Run run{trace,
-                launch,
-                {reinterpret_cast<std::byte**>(workspace.data()), trace.nodes.size()},
-                reinterpret_cast<int64_t*>(workspace.data() + arguments_at),
-                workspace.data() + scratch_at,
-                scratch_per_thread};
+  const std::span memory(reinterpret_cast<std::byte**>(workspace.data()), trace.nodes.size());
   for (const auto [node, region, index] : compiled_.memory.placements) {
     switch (region) {
-      case Placement::Region::Input: run.memory[node] = launch.inputs[index]; break;
-      case Placement::Region::Output: run.memory[node] = launch.outputs[index]; break;
-      case Placement::Region::Constant: run.memory[node] = trace.nodes[index].contents->data(); break;
-      case Placement::Region::Arena: run.memory[node] = workspace.data() + slots_at[index]; break;
+      case Placement::Region::Input: memory[node] = launch.inputs[index]; break;
+      case Placement::Region::Output: memory[node] = launch.outputs[index]; break;
+      case Placement::Region::Constant: memory[node] = trace.nodes[index].contents->data(); break;
+      case Placement::Region::Arena: memory[node] = workspace.data() + slots_at[index]; break;
     }
   }
-  for (const auto& step : compiled_.steps) std::visit(run, step);
-  for (const auto [input, value] : compiled_.memory.copies) {
-    std::memcpy(run.memory[input], run.memory[value], trace.nodes[value].bytes().evaluate(launch.symbols));
+
+  auto* argument = reinterpret_cast<int64_t*>(workspace.data() + arguments_at);
+  auto* const jobs = reinterpret_cast<Job*>(workspace.data() + jobs_at);
+  size_t made = 0;
+  size_t done = 0;
+  const auto run_made = [&] {
+    run_jobs({jobs + done, made - done}, {workspace.data() + scratch_at, scratch_per_thread}, launch.threads);
+    done = made;
+  };
+  Tier lowest = highest;
+  for (const auto& step : compiled_.steps) {
+    if (const auto* routine = std::get_if<RoutineStep>(&step)) {
+      run_made();
+      run_routine(trace.nodes[routine->node].routine, routine->windows, memory, launch);
+    } else if (const auto* check = std::get_if<CheckStep>(&step)) {
+      run_made();
+      run_check(trace.nodes[check->node], memory, launch);
+    } else {
+      const auto& [kernel, arguments, tasks, cost, scratch_bytes, needs_barrier] = std::get<KernelStep>(step);
+      const KernelFunction optimized = highest == Tier::Optimized ? kernel->function(Compiler::Llvm) : nullptr;
+      const Tier tier = optimized ? Tier::Optimized : Tier::Baseline;
+      const int64_t work = cost.evaluate(launch.symbols);
+      const int64_t count = tasks.evaluate(launch.symbols);
+      lowest = std::min(lowest, tier);
+      if (!timings.empty()) timings[made] = {0, work, tier};
+      jobs[made] = {optimized ? optimized : kernel->function(Compiler::Asmjit), argument, count,
+                    launch.threads > 1 && count > 1 && work >= policy::kLeastParallelCost, needs_barrier, timings.empty() ? nullptr : &timings[made]};
+      ++made;
+      for (const auto& [node, scalar] : arguments)
+        *argument++ = scalar ? static_cast<int64_t>(evaluate(scalar, launch.symbols)) : reinterpret_cast<int64_t>(memory[node]);
+    }
   }
+  run_made();
+  for (const auto [input, value] : compiled_.memory.copies) {
+    std::memcpy(memory[input], memory[value], trace.nodes[value].bytes().evaluate(launch.symbols));
+  }
+  if (getenv("PROF") && !timings.empty()) {
+    static std::map<const Plan*, std::pair<int, std::vector<double>>> all; auto& [n, best] = all[this];
+    best.resize(timings.size(), 1e9);
+    for (size_t i = 0; i < best.size(); ++i) best[i] = std::min(best[i], timings[i].seconds);
+    if (++n == atoi(getenv("PROF"))) for (size_t i = 0; i < best.size(); ++i) fmt::print(stderr, "PROF {} {} {}\n", i, best[i] * 1e6, timings[i].cost);
+  }
+  return lowest;
 }
 
 }  // namespace tiercel

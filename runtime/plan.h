@@ -4,23 +4,34 @@
 #include <string_view>
 
 #include "jit/pipeline.h"
+#include "runtime/events.h"
 #include "runtime/launch.h"
 
 namespace tiercel {
 
 class Plan {
  public:
-  // Compiles it. `function` names it in dumps.
-  Plan(const Trace& trace, std::string_view function);
+  // What one run measured of a kernel.
+  struct Timing {
+    double seconds;
+    int64_t cost;
+    Tier tier;
+  };
 
-  int kernels_compiled() const { return compiled_.kernels_compiled; }
-  int kernels_reused() const { return compiled_.kernels_reused; }
+  // `function` names it in dumps. `frozen` is by slot, or empty.
+  Plan(const Trace& trace, const CpuTarget& target, const std::vector<bool>& frozen, std::string_view function);
 
-  void run(const Launch& launch) const;
+  const std::vector<const KernelStep*>& kernels() const { return kernels_; }
+  const Trace& preparation() const { return compiled_.preparation; }
+
+  // Each kernel runs on the highest tier that it has, up to `highest`, and must have one. Returns the lowest of those.
+  // `timings` is empty, or has a place for each kernel.
+  Tier run(const Launch& launch, Tier highest, std::span<Timing> timings) const;
 
  private:
   CompiledTrace compiled_;
-  size_t most_arguments_ = 1;
+  std::vector<const KernelStep*> kernels_;
+  size_t argument_count_ = 0;
   Sizes scratch_sizes_;  // the distinct ones
 };
 

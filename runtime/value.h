@@ -17,6 +17,7 @@ struct TensorData {
   std::byte* data = nullptr;  // the first element
   DType dtype = DType::Float32;
   Dims sizes, strides;
+  int64_t version = 0;  // counts writes, for a host with no counter of its own
 
   int64_t numel() const;
   // One past the last element.

@@ -1,11 +1,11 @@
 #include "runtime/variant.h"
 
-#include <pthread.h>
-
 #include <bit>
 
-#include "jit/policy.h"
+#include "runtime/compiler_thread.h"
+#include "runtime/frozen_weights.h"
 #include "runtime/interpreter.h"
+#include "runtime/promotion.h"
 #include "runtime/stopwatch.h"
 #include "runtime/threads.h"
 
@@ -14,18 +14,6 @@ namespace {
 
 template <typename T>
 using Few = boost::container::small_vector<T, 16>;
-
-std::atomic<int> compilations = 0;
-// A forked child has none of the threads that were compiling.
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { compilations = 0; });
-
-struct Compiling {
-  Compiling() { ++compilations; }
-  ~Compiling() {
-    --compilations;
-    compilations.notify_all();
-  }
-};
 
 Dims evaluate_all(const Sizes& sizes, const Bindings& bindings) {
   Dims values;
@@ -66,7 +54,19 @@ void replay(const Effect<LeavingValue>& effect, std::span<const Tensor> tensors,
 
 }  // namespace
 
-Variant::Variant(Recording recording) : recording_(std::move(recording)) {
+struct Variant::Compiled {
+  Compiled(const Trace& trace, const CpuTarget& target, const std::vector<bool>& frozen, std::string_view function)
+      : plan(trace, target, frozen, function), promotion(plan, function), weights(plan.preparation()) {}
+
+  Plan plan;
+  Promotion promotion;
+  FrozenWeights weights;
+  Tier highest = Tier::Optimized;
+  bool is_pending = false;  // it has no code until the background has made it
+};
+
+Variant::Variant(Recording recording, std::string_view function, const Options& options)
+    : recording_(std::move(recording)), function_(function), options_(options) {
   for (const int id : recording_.trace.sequence) {
     const TraceNode& node = recording_.trace.nodes[id];
     if (!node.has_no_work()) work_ = work_ + product(node.extents);
@@ -74,52 +74,108 @@ Variant::Variant(Recording recording) : recording_(std::move(recording)) {
   }
 }
 
-bool Variant::promote(std::string_view function, Host& host) {
-  if (promotion_begun_.load(std::memory_order_relaxed) || promotion_begun_.exchange(true)) return false;
-  const Stopwatch stopwatch;
-  try {
-    host.run_detached([&] {
-      const Compiling compiling;
-      owned_plan_ = std::make_unique<const Plan>(recording_.trace, function);
-      plan_.store(owned_plan_.get(), std::memory_order_release);
-      emit({.kind = Event::Kind::Promoted,
-            .function = function,
-            .tier = Tier::Baseline,
-            .count = owned_plan_->kernels_compiled(),
-            .reused = owned_plan_->kernels_reused(),
-            .milliseconds = stopwatch.milliseconds()});
-    });
-  } catch (const std::exception& error) {
-    emit({.kind = Event::Kind::CompileFailed, .function = function, .detail = error.what()});
-    host.warn(fmt::format("{} stays on the interpreter, because compiling it failed: {}", function, error.what()));
-  }
-  return owned_plan_ != nullptr;
+Variant::~Variant() { delete compiled_.load(); }
+
+std::vector<bool> Variant::frozen_slots() const {
+  const Guards& guards = recording_.guards;
+  if (options_.frozen.empty() || recording_.trace.inputs_overlap) return {};
+  std::vector<bool> frozen(guards.slot_paths.size());
+  for (const auto& [slot, id] : guards.slot_registers) frozen[slot] = options_.frozen.contains(id);
+  for (const Guards::Overlap& written : guards.overlaps) frozen[written.slot] = false;
+  return frozen;
 }
 
-void Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, const Plan* plan) const {
+void Variant::warn_of_failure(Host& host, Tier tier, std::string_view why) const {
+  host.warn(fmt::format("{} stays on the {} tier, because compiling it failed: {}", function_, name_of(tier), why));
+}
+
+void Variant::promote(Host& host) {
+  if (promotion_begun_.load(std::memory_order_relaxed) || promotion_begun_.exchange(true)) return;
+  const Stopwatch stopwatch;
+  const int threads = std::max(host.threads(), 1);
+  std::string failure;
+  const auto compile = [&](Compiled& compiled, Tier tier) {
+    const auto [fresh, reused] = compiled.promotion.compile(tier);
+    emit({.kind = Event::Kind::Promoted, .function = function_, .tier = tier, .count = fresh, .reused = reused, .milliseconds = stopwatch.milliseconds()});
+  };
+  const auto attempt = [&](const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      failure = error.what();
+    }
+  };
+  host.run_detached([&] {
+    const Compiling compiling;
+    attempt([&] {
+      // One thread now may be several later.
+      const CpuTarget target = host_target(threads > 1 ? threads : std::min(omp_get_num_procs(), policy::kAssumedThreads));
+      auto compiled = std::make_unique<Compiled>(recording_.trace, target, frozen_slots(), function_);
+      if (!target.has_baseline() && !options_.tier) {
+        compiled->is_pending = true;
+        compiled->promotion.start_all();
+        emit({.kind = Event::Kind::Promoted, .function = function_, .tier = Tier::Optimized, .milliseconds = stopwatch.milliseconds()});
+      } else if (!target.has_baseline()) {
+        compile(*compiled, Tier::Optimized);
+      } else {
+        if (options_.tier == Tier::Optimized) attempt([&] { compile(*compiled, Tier::Optimized); });
+        if (options_.tier == Tier::Baseline || !failure.empty()) compiled->highest = Tier::Baseline;
+        if (!options_.tier || compiled->highest == Tier::Baseline) compile(*compiled, Tier::Baseline);
+      }
+      compiled_.store(compiled.release(), std::memory_order_release);
+    });
+  });
+  if (failure.empty()) return;
+  emit({.kind = Event::Kind::CompileFailed, .function = function_, .detail = failure});
+  warn_of_failure(host, compiled_ ? Tier::Baseline : Tier::Interpreter, failure);
+}
+
+bool Variant::note_run(Tier tier) {
+  std::atomic<bool>& has_run = has_run_[static_cast<size_t>(tier)];
+  return !has_run.load(std::memory_order_relaxed) && !has_run.exchange(true);
+}
+
+Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, Compiled* compiled) const {
+  if (const auto failure = compiled ? compiled->promotion.take_failure() : std::nullopt) {
+    warn_of_failure(host, compiled->is_pending ? Tier::Interpreter : Tier::Baseline, *failure);
+  }
+  if (compiled && compiled->is_pending && !compiled->promotion.is_optimized()) compiled = nullptr;
   Few<std::byte*> input_data;
   Few<std::byte*> output_data;
   for (const Tensor* tensor : bindings.tensors) input_data.push_back((*tensor)->data);
   for (const Tensor& tensor : outputs) output_data.push_back(tensor->data);
+  std::shared_ptr<const FrozenWeights::Prepared> prepared;
+  if (compiled && !compiled->plan.preparation().outputs.empty()) {
+    prepared = compiled->weights.get(bindings, recording_.guards, function_, host);
+    for (const Buffer& result : prepared->results) input_data.push_back(result.get());
+  }
   Launch launch{{input_data.data(), input_data.size()}, {output_data.data(), output_data.size()}, bindings.values()};
-  const auto run = [&] { plan ? plan->run(launch) : interpret(recording_.trace, launch); };
+  Tier tier = Tier::Interpreter;
+  const auto run = [&] {
+    if (!compiled) return interpret(recording_.trace, launch);
+    int weight = options_.tier ? 0 : compiled->promotion.begin_call(); static const bool prof = getenv("PROF"); if (prof) { std::vector<Plan::Timing> t(compiled->plan.kernels().size()); tier = compiled->plan.run(launch, compiled->highest, t); return; }
+    std::vector<Plan::Timing> timings(weight > 0 ? compiled->plan.kernels().size() : 0);
+    const bool is_cold = !options_.tier && !compiled->is_pending && !compiled->promotion.has_bought();
+    tier = compiled->plan.run(launch, is_cold ? Tier::Baseline : compiled->highest, timings);
+    if (weight > 0) compiled->promotion.learn(timings, weight);
+  };
   if (work_.evaluate(launch.symbols) < policy::kLeastDetachedWork) {
     run();
   } else {
     launch.threads = usable_threads(host.threads());
     host.run_detached(std::ref(run));
   }
+  return tier;
 }
 
-Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, Tier highest) const {
+Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, bool may_use_plan) const {
   const Trace& trace = recording_.trace;
   Few<Tensor> outputs;
   for (const Geometry& geometry : recording_.outputs) {
     outputs.push_back(host.allocate(trace.nodes[trace.outputs[outputs.size()]].dtype,
                                     evaluate_all(geometry.sizes, bindings), evaluate_all(geometry.strides, bindings)));
   }
-  const Plan* plan = highest == Tier::Interpreter ? nullptr : plan_.load(std::memory_order_acquire);
-  launch(bindings, {outputs.data(), outputs.size()}, host, plan);
+  const Tier tier = launch(bindings, {outputs.data(), outputs.size()}, host, may_use_plan ? compiled_.load(std::memory_order_acquire) : nullptr);
   for (const int slot : recording_.bumped_slots) host.note_write(*bindings.tensors[slot]);
   Few<Tensor> leaving;
   for (const LeavingTensor& tensor : recording_.tensors) {
@@ -140,11 +196,7 @@ Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, Tier h
   for (const int id : recording_.dying) frame[id] = {Unbound{}};
   for (const auto& [id, result] : recording_.results) frame[id] = value_of(result, tensors, bindings);
   for (size_t id = 0; recording_.restride && id < frame.size(); ++id) refresh(frame[id], host);
-  return plan ? Tier::Baseline : Tier::Interpreter;
-}
-
-void wait_for_compilations() {
-  for (int running = compilations; running > 0; running = compilations) compilations.wait(running);
+  return tier;
 }
 
 }  // namespace tiercel

@@ -6,35 +6,41 @@
 
 #include "runtime/events.h"
 #include "runtime/host.h"
-#include "runtime/plan.h"
+#include "runtime/options.h"
 #include "runtime/recorder.h"
 
 namespace tiercel {
 
 class Variant {
  public:
-  explicit Variant(Recording recording);
+  // The name and the options must outlive it.
+  Variant(Recording recording, std::string_view function, const Options& options);
+  ~Variant();
 
   const Recording& recording() const { return recording_; }
 
   // Compiles it, once. Other threads go on interpreting meanwhile, and so does everyone if compilation fails.
-  // Returns whether this call compiled it.
-  bool promote(std::string_view function, Host& host);
+  void promote(Host& host);
 
   // Runs it, with bindings that its guards gave, applies its effects, and puts its results in the frame.
-  Tier run(Bindings& bindings, std::span<Value> frame, Host& host, Tier highest) const;
+  Tier run(Bindings& bindings, std::span<Value> frame, Host& host, bool may_use_plan) const;
+  // Whether this is its first run on a tier.
+  bool note_run(Tier tier);
 
  private:
-  void launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, const Plan* plan) const;
+  struct Compiled;
+
+  std::vector<bool> frozen_slots() const;
+  Tier launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, Compiled* compiled) const;
+  void warn_of_failure(Host& host, Tier tier, std::string_view why) const;
 
   Recording recording_;
+  std::string_view function_;
+  const Options& options_;
   Sym work_;  // loop iterations
   std::atomic<bool> promotion_begun_ = false;
-  std::unique_ptr<const Plan> owned_plan_;
-  std::atomic<const Plan*> plan_ = nullptr;
+  std::atomic<Compiled*> compiled_ = nullptr;
+  std::array<std::atomic<bool>, kTierNames.size()> has_run_{};
 };
-
-// Returns once no thread is compiling.
-void wait_for_compilations();
 
 }  // namespace tiercel

@@ -1,7 +1,7 @@
 #include "jit/x86/baseline.h"
 
 #include <cstdio>
-#include <cstdlib>
+
 
 #include "ir/error.h"
 #include "jit/x86/emitter.h"
@@ -57,17 +57,6 @@ void assemble(const KernelIr& kernel, Isa isa, asmjit::CodeHolder& code, asmjit:
 }
 
 }  // namespace
-
-Isa chosen_isa() {
-  const auto& cpu = asmjit::CpuInfo::host().features().x86();
-  if (!cpu.hasAVX2() || !cpu.hasFMA() || !cpu.hasF16C() || !cpu.hasBMI2())
-    fail("the baseline tier needs a CPU with AVX2 and FMA");
-  const char* setting = std::getenv("TIERCEL_ISA");
-  const std::string_view limit = setting && *setting ? setting : "avx512";
-  if (limit != "avx2" && limit != "avx512") fail("TIERCEL_ISA must be avx2 or avx512, but is '{}'", limit);
-  const bool has_avx512 = cpu.hasAVX512_F() && cpu.hasAVX512_BW() && cpu.hasAVX512_DQ() && cpu.hasAVX512_VL();
-  return has_avx512 && limit == "avx512" ? Isa::Avx512 : Isa::Avx2;
-}
 
 std::shared_ptr<const MachineCode> compile(const KernelIr& kernel, Isa isa) {
   asmjit::CodeHolder code;

@@ -12,9 +12,9 @@
 #include "ir/op.h"
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
+#include "runtime/compiler_thread.h"
 #include "runtime/function.h"
 #include "runtime/python/torch_host.h"
-#include "runtime/variant.h"
 
 namespace tiercel::python {
 namespace {
@@ -23,7 +23,7 @@ using Mode = TorchHost::Mode;
 
 struct HostedFunction : Function {
   HostedFunction(Graph graph, Options options, Mode mode)
-      : Function(std::move(graph), options), host(TorchHost::instance(mode)) {}
+      : Function(std::move(graph), std::move(options)), host(TorchHost::instance(mode)) {}
 
   TorchHost& host;
 };
@@ -52,7 +52,8 @@ Register add_parameter(Graph& graph, std::string name, Annotation annotation) {
   return {graph.register_count() - 1};
 }
 
-Tier tier_named(std::string_view name) {
+std::optional<Tier> tier_named(std::string_view name) {
+  if (name == "auto") return std::nullopt;
   const auto* found = std::ranges::find(kTierNames, name);
   if (found == kTierNames.end()) fail(ErrorKind::Value, "there is no tier named {}", name);
   return static_cast<Tier>(found - kTierNames.begin());
@@ -178,12 +179,11 @@ NB_MODULE(_core, m) {
   nb::class_<HostedFunction>(m, "Function", nb::is_weak_referenceable())
       .def("__init__",
            [](HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float,
-              bool direct) {
-             new (self) HostedFunction(
-                 graph,
-                 {.tier = tier_named(tier), .fallback = fallback, .default_float = dtype_of(default_float).value()},
-                 direct ? Mode::Direct : Mode::Captured);
-           })
+              bool direct, const std::vector<int>& frozen) {
+             const Options options{.tier = tier_named(tier), .fallback = fallback, .default_float = dtype_of(default_float).value(), .frozen = {frozen.begin(), frozen.end()}};
+             new (self) HostedFunction(graph, options, direct ? Mode::Direct : Mode::Captured);
+           },
+           nb::arg("graph"), nb::arg("tier"), nb::arg("fallback"), nb::arg("default_float"), nb::arg("direct"), nb::arg("frozen") = std::vector<int>())
       .def("first_runs", [](const HostedFunction& self) { return self.first_runs(); })
       .def("__call__", &call);
   m.def("op_signatures", [] {
@@ -198,6 +198,8 @@ NB_MODULE(_core, m) {
           }
         });
   m.def("stats", &stats_as_dict);
+  // Before any C++ destructor runs.
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&stop_compiling));
   m.def("wait", &wait_for_compilations, nb::call_guard<nb::gil_scoped_release>());
 }
 

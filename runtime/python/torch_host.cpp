@@ -20,6 +20,26 @@ struct TorchTensor : TensorData {
 
 const nb::object& object_of(const Tensor& tensor) { return static_cast<const TorchTensor&>(*tensor).object; }
 
+class TorchWatch : public Watch {
+ public:
+  explicit TorchWatch(const nb::object& tensor)
+      : reference_(tensor), name_(nb::steal(PyUnicode_InternFromString("_version"))), has_version_(tensor.attr("is_inference")().is(Py_False)), version_(version_of(tensor)) {}
+
+  bool is(const Tensor& tensor) const override { return reference_().is(object_of(tensor)); }
+  bool is_current() const override {
+    const nb::object tensor = reference_();
+    return !tensor.is_none() && version_of(tensor) == version_;
+  }
+
+ private:
+  int64_t version_of(const nb::object& tensor) const { return has_version_ ? nb::cast<int64_t>(nb::getattr(tensor, name_)) : 0; }
+
+  nb::weakref reference_;
+  nb::object name_;
+  bool has_version_;
+  int64_t version_;
+};
+
 std::optional<DType> dtype_of(const dlpack::Tensor& tensor) {
   constexpr auto key = [](int code, int bits) { return code << 8 | bits; };
   switch (tensor.lanes == 1 ? key(tensor.type_code, tensor.bits) : -1) {
@@ -187,6 +207,8 @@ Tensor TorchHost::view(const Tensor& base, const Dims& sizes, const Dims& stride
 }
 
 void TorchHost::note_write(const Tensor& tensor) { bump_versions_(nb::make_tuple(object_of(tensor))); }
+
+std::unique_ptr<Watch> TorchHost::watch(const Tensor& tensor) { return std::make_unique<TorchWatch>(object_of(tensor)); }
 
 void TorchHost::restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) {
   restride_(object_of(tensor), tuple_of(sizes), tuple_of(strides), offset);

@@ -27,6 +27,7 @@ class TorchHost : public Host {
   Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides) override;
   Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached) override;
   void note_write(const Tensor& tensor) override;
+  std::unique_ptr<Watch> watch(const Tensor& tensor) override;
   void restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) override;
   bool refresh(TensorData& tensor) override;
   std::shared_ptr<Object> make(ObjectKind kind) override;

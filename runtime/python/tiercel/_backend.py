@@ -2,12 +2,13 @@
 
 import collections
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from tiercel import _core
 from tiercel._check import checked
@@ -43,16 +44,15 @@ def backend(
 def _native(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
     translation = translate(name, module, example_inputs)
     constants, final_grad_mode = translation.constants, translation.final_grad_mode
-    native = _core.Function(
-        translation.graph, settings.highest_tier, settings.fallback, torch.get_default_dtype(), False
-    )
+    frozen = _weights_of(module) if settings.freeze else []
+    native = _core.Function(translation.graph, settings.tier, settings.fallback, torch.get_default_dtype(), False, frozen)
     function: Compiled = native
     if settings.check and translation.has_effects:
         warnings.warn(
             f"Tiercel does not check {name}, because running it in eager too would repeat its effects", stacklevel=2
         )
     elif settings.check:
-        function = checked(native, translation, module.forward, settings)
+        function = checked(native, translation, module.forward)
     if not constants and final_grad_mode is None:
         return function
 
@@ -63,6 +63,17 @@ def _native(name: str, module: GraphModule, example_inputs: Sequence[Any], setti
         return result
 
     return run
+
+
+def _weights_of(module: GraphModule) -> list[int]:
+    """The places of the inputs that are a module's parameters and buffers."""
+
+    def is_weight(node: Node) -> bool:
+        source = getattr(node, "_dynamo_source", None)
+        from_module = source is not None and re.search(r"\._(parameters|buffers)\[", source.name) is not None
+        return from_module or isinstance(node.meta.get("example_value"), torch.nn.Parameter)
+
+    return [place for place, node in enumerate(module.graph.find_nodes(op="placeholder")) if is_weight(node)]
 
 
 def _hosted(name: str, module: GraphModule, reason: str) -> Compiled:

@@ -9,7 +9,6 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tiercel import _core
-from tiercel._options import Options
 from tiercel._tracer import Translation
 
 # Relative to the whole tensor's norm, since sums in another order differ most in their smallest elements.
@@ -87,7 +86,7 @@ def _locate(graph: _core.Graph, snapshot: _Snapshot, tier: str) -> str:
 
 
 def checked(
-    function: _core.Function, translation: Translation, eager: Callable[..., Any], settings: Options
+    function: _core.Function, translation: Translation, eager: Callable[..., Any]
 ) -> Callable[..., Any]:
     count = len(translation.written) - len(translation.constants)
 
@@ -99,7 +98,7 @@ def checked(
             return result
         tier = next(name for name, total in _core.stats()["calls"].items() if total > calls[name])
         if fault := _first_difference((result, list(args)), snapshot.replay(lambda *inputs: eager(*inputs[:count]))):
-            where = _locate(translation.graph, snapshot, settings.highest_tier if tier != "interpreter" else tier)
+            where = _locate(translation.graph, snapshot, tier)
             raise RuntimeError(f"Tiercel's check: the {tier} tier differs from eager ({fault}). {where}")
         return result
 

@@ -32,7 +32,7 @@ class _Loaded:
             args = self.__signature__.bind(*args, **kwargs).args
         dtype = torch.get_default_dtype()
         if dtype not in self._functions:
-            tier, fallback = self._settings.highest_tier, self._settings.fallback
+            tier, fallback = self._settings.tier, self._settings.fallback
             self._functions[dtype] = _core.Function(self._graph, tier, fallback, dtype, True)
         outer, met = getattr(arrays, "met", {}), dict[int, tuple[Any, torch.Tensor]]()
         arrays.met = met

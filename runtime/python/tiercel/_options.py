@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
-_HIGHEST_TIER = {"auto": "baseline", "interpreter": "interpreter", "baseline": "baseline"}
+_TIERS = ("auto", "interpreter", "baseline", "optimized")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,15 +20,13 @@ class Options:
     check: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.tier, str) or self.tier not in _HIGHEST_TIER:
-            raise ValueError(f"Tiercel's tier must be one of {', '.join(_HIGHEST_TIER)}, but is {self.tier!r}")
+        if not isinstance(self.tier, str) or self.tier not in _TIERS:
+            raise ValueError(f"Tiercel's tier must be one of {', '.join(_TIERS)}, but is {self.tier!r}")
         for name in ("freeze", "fallback", "check"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"Tiercel's {name} must be True or False, but is {getattr(self, name)!r}")
 
-    @property
-    def highest_tier(self) -> str:
-        return _HIGHEST_TIER[self.tier]
+    
 
 
 @functools.cache

@@ -1,0 +1,29 @@
+// Compiled kernels on disk. It is disposable: whatever goes wrong with it is a miss, and never an error.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace tiercel {
+
+class DiskCache {
+ public:
+  // An empty folder means no cache.
+  DiskCache(std::filesystem::path folder, int64_t most_bytes) : folder_(std::move(folder)), most_bytes_(most_bytes) {}
+  // In TIERCEL_CACHE_DIR, or else the XDG cache folder.
+  static DiskCache from_environment();
+
+  // A key is everything that the contents depend on.
+  std::optional<std::string> find(std::string_view key) const;
+  void add(std::string_view key, std::string_view contents) const;
+
+ private:
+  bool is_private() const;
+  void drop_least_recent() const;
+
+  std::filesystem::path folder_;
+  int64_t most_bytes_;
+};
+
+}  // namespace tiercel

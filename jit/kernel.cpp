@@ -1,0 +1,60 @@
+#include "jit/kernel.h"
+
+#include <map>
+
+#include "ir/short_lock.h"
+#include "jit/disk_cache.h"
+#include "jit/llvm/module_text.h"
+#include "jit/llvm/orc.h"
+#include "jit/x86/baseline.h"
+
+namespace tiercel {
+namespace {
+
+
+std::pair<std::shared_ptr<const MachineCode>, Kernel::Origin> compile_with_llvm(const KernelIr& ir, Isa isa) {
+  const std::string text = llvm::module_text(ir, isa);
+  const DiskCache cache = DiskCache::from_environment();
+  const std::string key = llvm::toolchain(isa) + text;
+  if (const std::optional<std::string> object = cache.find(key)) return {llvm::load(*object), Kernel::Origin::Disk};
+  const std::string object = llvm::compile(text, isa);
+  std::shared_ptr<const MachineCode> code = llvm::load(object);
+  cache.add(key, object);
+  return {std::move(code), Kernel::Origin::Compiled};
+}
+
+}  // namespace
+
+std::shared_ptr<Kernel> Kernel::shared(KernelIr ir, const CpuTarget& target) {
+  static auto* const kernels = new std::map<Fingerprint, std::weak_ptr<Kernel>>;
+  static size_t next_sweep = 0;
+  const Fingerprint key = Hasher().add(target.isa).add(ir.fingerprint()).finish();
+  const ShortLock lock;
+  std::weak_ptr<Kernel>& entry = (*kernels)[key];
+  std::shared_ptr<Kernel> kernel = entry.lock();
+  if (!kernel) entry = kernel = std::make_shared<Kernel>(std::move(ir), target);
+  if (kernels->size() >= next_sweep) {
+    std::erase_if(*kernels, [](const auto& each) { return each.second.expired(); });
+    next_sweep = 2 * kernels->size() + 64;
+  }
+  return kernel;
+}
+
+Kernel::Origin Kernel::compile(Compiler compiler) {
+  if (function(compiler)) return Origin::Shared;
+  const auto [code, origin] = compiler == Compiler::Llvm ? compile_with_llvm(ir_, target_.isa) : std::pair(x86::compile(ir_, target_.isa), Origin::Compiled);
+  const ShortLock lock;
+  if (const auto index = static_cast<size_t>(compiler); !code_[index]) {
+    code_[index] = code;
+    functions_[index].store(code->function, std::memory_order_release);
+  }
+  return origin;
+}
+
+int64_t Kernel::size() const {
+  int64_t count = 0;
+  for (const std::vector<Reg>& block : ir_.blocks) count += std::ssize(block);
+  return count;
+}
+
+}  // namespace tiercel

@@ -1,0 +1,106 @@
+#include "runtime/compiler_thread.h"
+
+#include <pthread.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <csignal>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "jit/llvm/orc.h"
+#include "jit/policy.h"
+
+namespace tiercel {
+namespace {
+
+using Jobs = std::multimap<double, std::function<void()>, std::greater<>>;
+
+struct Queue {
+  std::mutex mutex;
+  std::condition_variable changed;
+  Jobs jobs;
+  Jobs::node_type running;
+  int compiling = 0, waiters = 0;
+  bool has_thread = false, is_stopped = false;
+};
+
+// Never destroyed. A forked child has none of the threads, so it starts with a new queue of the same jobs.
+Queue* queue = new Queue;
+
+[[maybe_unused]] const int kForkHandlers = pthread_atfork([] { queue->mutex.lock(); }, [] { queue->mutex.unlock(); }, [] {
+  Queue* const inherited = std::exchange(queue, new Queue);
+  queue->jobs = std::move(inherited->jobs);
+  queue->jobs.insert(std::move(inherited->running));
+});
+
+void work(Queue& q) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  pthread_setname_np(pthread_self(), "tiercel-llvm");
+  std::unique_lock lock(q.mutex);
+  while (!q.is_stopped && !q.jobs.empty()) {
+    q.running = q.jobs.extract(q.jobs.begin());
+    lock.unlock();
+    const auto start = std::chrono::steady_clock::now();
+    q.running.mapped()();
+    // Handlers run in reverse order, and the first job has made LLVM's lazier globals.
+    [[maybe_unused]] static const int kExitHandler = std::atexit(stop_compiling);
+    lock.lock();
+    q.running = {};
+    q.changed.notify_all();
+    q.changed.wait_for(lock, (std::chrono::steady_clock::now() - start) * policy::kRestPerCompilation, [&] { return q.waiters > 0; });
+  }
+  q.has_thread = false;
+}
+
+void start_thread(Queue& q) {
+  if (q.has_thread || q.jobs.empty() || q.is_stopped) return;
+  [[maybe_unused]] static const int kExitHandler = std::atexit(stop_compiling);
+  std::thread(work, std::ref(q)).detach();
+  q.has_thread = true;
+}
+
+}  // namespace
+
+void compile_in_background(double heat, std::function<void()> job) {
+  const std::lock_guard lock(queue->mutex);
+  queue->jobs.emplace(heat, std::move(job));
+  start_thread(*queue);
+}
+
+Compiling::Compiling() {
+  const std::lock_guard lock(queue->mutex);
+  ++queue->compiling;
+}
+
+Compiling::~Compiling() {
+  const std::lock_guard lock(queue->mutex);
+  --queue->compiling;
+  queue->changed.notify_all();
+}
+
+void wait_for_compilations() {
+  Queue& q = *queue;
+  std::unique_lock lock(q.mutex);
+  start_thread(q);
+  ++q.waiters;
+  q.changed.notify_all();
+  q.changed.wait(lock, [&] { return (q.jobs.empty() || q.is_stopped) && !q.running && q.compiling == 0; });
+  --q.waiters;
+}
+
+void stop_compiling() {
+  {
+    std::unique_lock lock(queue->mutex);
+    queue->is_stopped = true;
+    queue->changed.wait(lock, [] { return !queue->running; });
+  }
+  llvm::shut_down();
+}
+
+}  // namespace tiercel

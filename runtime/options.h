@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <set>
+
+#include "ir/dtype.h"
+#include "jit/policy.h"
+#include "runtime/events.h"
+
+namespace tiercel {
+
+struct Options {
+  // The tier of every call after a variant's first. With none, a variant climbs as far as its use repays.
+  std::optional<Tier> tier;
+  // Whether the host may run the ops that Tiercel lacks.
+  bool fallback = true;
+  // The dtype of float results that no operand decides.
+  DType default_float = DType::Float32;
+  // Per segment. Past this, a call that no variant fits is recorded and interpreted on its own.
+  int max_variants = policy::kMaxVariants;
+  // The parameters whose contents change only in ways that the host's Watch sees.
+  std::set<int> frozen;
+};
+
+}  // namespace tiercel
