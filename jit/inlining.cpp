@@ -103,8 +103,11 @@ class Inliner {
 }  // namespace
 
 void inline_maps(Trace& trace) {
-  Inliner(trace).run();
-  eliminate_dead_code(trace);
+  // Twice, since the readers of a Map may have become one.
+  for (int round = 0; round < 2; ++round) {
+    Inliner(trace).run();
+    eliminate_dead_code(trace);
+  }
 }
 
 }  // namespace tiercel

@@ -26,8 +26,7 @@ class LaneGroup {
   Reg scalar(const Sym& x);
   // Where a load would read, in the first lane.
   Reg pointer(const Expr& load);
-  // Fetches what lies `ahead` elements past that.
-  void prefetch(const Expr& load, const Sym& ahead);
+  
   // Rounds or wraps a vector to a narrow dtype.
   Reg narrow(Reg value, DType dtype);
   void store(const Expr& destination, Reg value);

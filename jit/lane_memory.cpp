@@ -47,11 +47,6 @@ Reg LaneGroup::pointer(const Expr& load) {
   return k_->offset(context_->pointer_to(load->id), sum_of_scalars(split(load->coords.front())), load->storage);
 }
 
-void LaneGroup::prefetch(const Expr& load, const Sym& ahead) {
-  Instruction fetch = access(tiercel::load(load->id, load->storage, {load->coords.front() + ahead}), false).instruction;
-  k_->here({.code = Code::Prefetch, .a = fetch.a, .b = fetch.b, .imm = fetch.imm, .element = fetch.element});
-}
-
 // The second load starts one element early, so that it ends at the last one wanted.
 Reg LaneGroup::load_every_other(Instruction load, const std::function<Reg(const Instruction&)>& emit) {
   const Reg zero = k_->constant(Type::I32, 0);

@@ -9,7 +9,8 @@ inline int knob(const char* name, int otherwise) { const char* s = getenv(name);
 namespace tiercel::policy {
 
 constexpr int kMaxVariants = 8;
-// Below this many loop iterations a call keeps its host's lock: letting go would cost more than the call.
+// Below this many loop iterations the interpreter keeps its host's lock: letting go would cost more than the call. A plan
+// keeps it below kLeastParallelCost.
 constexpr int64_t kLeastDetachedWork = 1 << 12;
 
 // The optimized tier; see runtime/promotion.h. The assumed figures give way to measured ones.
@@ -47,7 +48,8 @@ constexpr int64_t kFewResults = 32;
 constexpr int64_t kReductionParts = 64;
 
 // Scheduling.
-constexpr int64_t kLeastParallelCost = 1 << 17;  // about 5 microseconds, twice what it takes to wake a thread
+inline const int64_t kLeastParallelCost = knob("PAR", 1 << 17);  // about 5 microseconds, twice what it takes to wake a thread
+constexpr int64_t kRoutineCost = 100;
 constexpr int64_t kWantedTasks = 64;
 constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, before its rounding errors are tracked
 
@@ -57,7 +59,7 @@ constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;  // a depth, and a res
 constexpr int64_t kTypicalExtent = 128;                    // stands for a symbolic one
 constexpr int64_t kLeastParallelProducts = 1 << 18;
 inline const int kDepthUnroll = knob("UNROLL", 2);
-inline const int64_t kMostDepth = knob("KC", 768), kStreamedDepth = knob("SKC", 128);
+inline const int64_t kMostDepth = knob("KC", 768), kStreamedDepth = knob("SKC", 192);
 inline const int64_t kPackedFloats = knob("PF", 48 << 10);  // well inside a second-level cache
 inline const int64_t kMostLanes = knob("LC", 256), kMostTransposedLanes = knob("TLC", 128);
 constexpr int64_t kTransposedRows = 48;  // a multiple of every tile's height and of every vector
@@ -65,6 +67,8 @@ constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;
 inline const int64_t kLeastPrefetchedFloats = knob("PRE", 1 << 15);
 inline const int64_t kLeastStreamedFloats = knob("STR", 1 << 18);
 constexpr int64_t kDotsPerTask = 64, kLongestSweep = 4096;
+constexpr int64_t kPrefetchSkew = 128;
+constexpr int64_t kMostSweptVectors = 8;
 inline const int kSweptLevels = knob("SWL", 8);
 constexpr int64_t kStreamedProductCost = 2;
 inline const int64_t kWidestFusedHead = knob("HEAD", 256);

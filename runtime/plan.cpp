@@ -74,7 +74,9 @@ Plan::Plan(const Trace& trace, const CpuTarget& target, const std::vector<bool>&
       })) {
   for (const auto& step : compiled_.steps) {
     const auto* kernel = std::get_if<KernelStep>(&step);
+    if (const auto* routine = std::get_if<RoutineStep>(&step)) cost_ = cost_ + product(routine->windows.front().sizes) * policy::kRoutineCost;
     if (!kernel) continue;
+    cost_ = cost_ + kernel->cost;
     kernels_.push_back(kernel);
     argument_count_ += kernel->arguments.size();
     if (std::ranges::none_of(scratch_sizes_, [&](const Sym& size) { return same(size, kernel->scratch_bytes); })) {

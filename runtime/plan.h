@@ -22,6 +22,8 @@ class Plan {
   Plan(const Trace& trace, const CpuTarget& target, const std::vector<bool>& frozen, std::string_view function);
 
   const std::vector<const KernelStep*>& kernels() const { return kernels_; }
+  // Of all its steps, in vector instructions times lanes.
+  const Sym& cost() const { return cost_; }
   const Trace& preparation() const { return compiled_.preparation; }
 
   // Each kernel runs on the highest tier that it has, up to `highest`, and must have one. Returns the lowest of those.
@@ -31,6 +33,7 @@ class Plan {
  private:
   CompiledTrace compiled_;
   std::vector<const KernelStep*> kernels_;
+  Sym cost_;
   size_t argument_count_ = 0;
   Sizes scratch_sizes_;  // the distinct ones
 };

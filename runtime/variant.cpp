@@ -159,7 +159,7 @@ Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, 
     tier = compiled->plan.run(launch, is_cold ? Tier::Baseline : compiled->highest, timings);
     if (weight > 0) compiled->promotion.learn(timings, weight);
   };
-  if (work_.evaluate(launch.symbols) < policy::kLeastDetachedWork) {
+  if (compiled ? compiled->plan.cost().evaluate(launch.symbols) < policy::kLeastParallelCost : work_.evaluate(launch.symbols) < policy::kLeastDetachedWork) {
     run();
   } else {
     launch.threads = usable_threads(host.threads());

@@ -79,6 +79,15 @@ std::optional<Attention> fused(const Contraction& first, Nest nest, const Contra
       fits = fits && statement.kind != Statement::Kind::Scan;
     }
   }
+  if (scores != first.node) {
+    // The first product's epilogue becomes the nest's first loop.
+    const Expr& place = result.scores.destination;
+    Rewriter from_row;
+    from_row.loads = [&](const ExprNode& old, const Index&, const Expr&) { return old.id == first.node ? place : Expr(); };
+    const Statement scale{Statement::Kind::Store, place, from_row(result.scores.epilogue)};
+    result.softmax.loops.insert(result.softmax.loops.begin(), {{first.column}, {scale}});
+    result.scores.epilogue = load(first.node, DType::Float32, {0});
+  }
   result.softmax.outer = {item, query};
   for (const int id : {scores, weights}) result.softmax.row_buffers[id] = keys * size_of(DType::Float32);
   return fits ? std::optional(std::move(result)) : std::nullopt;
@@ -101,7 +110,7 @@ void fuse_attention(const Trace& trace, std::vector<Step>& steps) {
   std::vector<bool> gone(steps.size());
   for (Step& step : steps) {
     const auto* first = std::get_if<Contraction>(&step);
-    Step* middle = first && first->destination->id == first->node ? only_reader(step) : nullptr;
+    Step* middle = first ? only_reader(step) : nullptr;
     const auto* nest = std::get_if<Nest>(middle);
     Step* last = nest ? only_reader(*middle) : nullptr;
     const auto* second = std::get_if<Contraction>(last);

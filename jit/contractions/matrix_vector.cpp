@@ -16,7 +16,7 @@ class MatrixVector {
 
   std::optional<LoweredKernel> write(int threads) && {
     const bool by_dots = steps_by(matrix_, c_.depth, 1);
-    if (!is_few(few_.extent) || !matrix_->operands.empty() || (!by_dots && !steps_by(matrix_, many_, 1))) return std::nullopt;
+    if (!few_.extent.is_constant() || few_.extent.hint() > (by_dots ? kMostVectors : policy::kMostSweptVectors) || !matrix_->operands.empty() || (!by_dots && !steps_by(matrix_, many_, 1))) return std::nullopt;
     Sizes bases;
     for (const Axis& axis : c_.batch) bases.push_back(axis.extent);
     // Long runs suit the prefetcher, so a sweep has as few tasks as will do.
@@ -38,8 +38,6 @@ class MatrixVector {
 
  private:
   bool is_whole(const Axis& axis) const { return tiles_.divides(k_.lanes(), axis.extent); }
-  bool is_large() const { return many_.extent.hint() * c_.depth.extent.hint() >= policy::kLeastPrefetchedFloats; }
-
   void for_each_of_few(const LaneGroup& item, const std::function<void(Reg number, const LaneGroup& group)>& body) {
     k_.loop(k_.scalar(0), context_.invariant(few_.extent), 1, [&](Reg number) { body(number, item.at(few_.id, number)); });
   }
@@ -52,12 +50,10 @@ class MatrixVector {
       for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
         std::vector<Reg> parts(k_.lanes());
         for (Reg& part : parts) part = k_.variable(k_.constant(Type::F32, 0));
-        const Reg next = group.at(many_.id, first, k_.lanes()).at(c_.depth.id, k_.scalar(0)).pointer(matrix_);
+        
         tiles_.for_each_vector(depth, is_whole(c_.depth), [&](Reg level, Reg mask) {
           const Reg factor = group.along(c_.depth.id, level, 0, mask).vector(vector_);
-          for (int64_t ahead = 0; is_large() && ahead < k_.lanes() * k_.lanes(); ahead += kCacheLine / size_of(matrix_->storage)) {
-            k_.here({.code = Code::Prefetch, .a = next, .b = k_.times(level, k_.lanes()), .imm = ahead, .element = matrix_->storage});
-          }
+          
           for (int i = 0; i < k_.lanes(); ++i) {
             const LaneGroup row = is_whole(many_) ? group.at(many_.id, first, i) : group.at(many_.id, k_.lesser(k_.plus(first, i), k_.plus(range.end, -1)));
             k_.accumulate(parts[i], factor, row.along(c_.depth.id, level, 0, mask).vector(matrix_));
@@ -85,7 +81,7 @@ class MatrixVector {
             for (int i = 0; i < count; ++i) {
               LaneGroup lanes = group.at(c_.depth.id, level, i).along(many_.id, first, 0, mask);
               sum = k_.apply(ScalarOp::Fma, lanes.vector(matrix_), lanes.vector(vector_), sum);
-              if (is_large() && knob("SWP", 1)) lanes.prefetch(matrix_, coefficient_of(matrix_->coords.front(), c_.depth.id).value() * count);
+              
             }
             tiles_.store(row, first, 0, k_.add(tiles_.load(row, first), sum));
           });
@@ -109,7 +105,7 @@ class MatrixVector {
 
 std::optional<LoweredKernel> lower_matrix_vector(const Contraction& c, int lanes, const CpuTarget& target) {
   if (!c.taps.extent.is(1) || c.left->op != ScalarOp::Load || c.right->op != ScalarOp::Load) return std::nullopt;
-  const bool rows_are_few = is_few(c.row.extent) && !(is_few(c.column.extent) && c.column.extent.hint() < c.row.extent.hint());
+  const bool rows_are_few = c.row.extent.is_constant() && !(c.column.extent.is_constant() && c.column.extent.hint() < c.row.extent.hint());
   return MatrixVector(c, rows_are_few, lanes).write(target.threads);
 }
 

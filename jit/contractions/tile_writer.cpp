@@ -6,6 +6,8 @@
 namespace tiercel {
 namespace {
 
+// No axis of a contraction has this id.
+constexpr int kSpareVar = kMaxVars - 3;
 constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 // Larger distances do not fit an instruction.
 constexpr int64_t kFurthestOffset = 1 << 24;
@@ -45,14 +47,22 @@ void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes
 
 void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels) {
   const Reg taps = context_.invariant(operand.taps.extent);
+  // Where a row of an image is whole vectors, this takes the division out of the lanes, and so the gather.
+  const Axis vector{kSpareVar, ceil_div(operand.lanes.extent, k_.lanes())};
+  Rewriter split;
+  split.vars[operand.lanes.id] = var_of(vector) * k_.lanes() + Sym::var(operand.lanes.id, k_.lanes());
+  const bool is_split = !coefficient_of(operand.element->coords.empty() ? 0 : operand.element->coords.front(), operand.lanes.id) && divides(k_.lanes(), operand.lanes.extent);
+  const Expr element = is_split ? split(operand.element) : operand.element;
   const auto copy = [&](Reg panel, Reg tap, Reg level, bool is_masked) {
     const Reg first = k_.add(lanes.begin, k_.times(panel, width()));
     const LaneGroup group = outer.at(operand.taps.id, tap).at(operand.depth.id, level);
     const Reg to = at(row_of(panels, panel), k_.times(k_.subtract(tap, k_.multiply(depth.begin, taps)), width()));
     for (int number = 0; number < kVectors; ++number) {
       const Reg left = k_.greater(k_.plus(k_.subtract(lanes.end, first), -int64_t{number} * k_.lanes()), k_.scalar(0));
-      const Reg value = group.along(operand.lanes.id, first, number, is_masked ? k_.lanes_below(left) : kNoReg).vector(operand.element);
-      store(to, k_.multiply(level, k_.times(taps, width())), int64_t{number} * k_.lanes(), value);
+      const Reg mask = is_masked ? k_.lanes_below(left) : kNoReg;
+      LaneGroup part = is_split ? group.at(vector.id, k_.floor_divide(first, k_.scalar(k_.lanes())), number).along(operand.lanes.id, k_.scalar(0), 0, mask)
+                                : group.along(operand.lanes.id, first, number, mask);
+      store(to, k_.multiply(level, k_.times(taps, width())), int64_t{number} * k_.lanes(), part.vector(element));
     }
   };
   // Plain rows are read as they lie. Otherwise the depth goes inside, since masks and offsets do not vary with it.
@@ -134,7 +144,8 @@ void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg 
     const Reg even = k_.apply(ScalarOp::And, tile.depth, k_.scalar(-unroll));
     const auto run_range = [&](Reg begin, Reg end) { k_.loop(begin, end, unroll, [&](Reg level) { run_levels(level, unroll); }); };
     if (operand.is_prefetched) {
-      const Reg next_tile = context_.invariant(row_step * tile.height);
+      // Further along than this tile is: rows a page apart share a set of the cache, which holds too few for both tiles.
+      const Reg next_tile = context_.invariant(row_step * tile.height + policy::kPrefetchSkew);
       k_.loop(k_.scalar(0), even, kLineFloats, [&](Reg line) {
         for (const auto& [start, further] : rows) k_.here(access(Code::Prefetch, start, k_.add(line, next_tile), further));
         run_range(line, k_.lesser(k_.plus(line, kLineFloats), even));

@@ -34,7 +34,8 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   if (x->storage != DType::Float32 || !x->operands.empty() || !step || step->vars() != 0) return HUGE_VAL;
   const auto size = [](const Axis& axis) { return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent); };
   const double rows = size(way.rows), depth = size(c.depth), width = size(way.lanes);
-  const double per_packed = steps_by(way.packed, way.lanes, 1) ? 0.2 : steps_by(way.packed, c.depth, 1) ? 0.4 : 1.5;
+  const double per_packed = (steps_by(way.packed, way.lanes, 1) ? 0.2 : steps_by(way.packed, c.depth, 1) ? 0.4 : 1.5) +
+                            (width * depth >= policy::kLeastStreamedFloats ? 0.6 : 0);
   // A large operand that is read across its rows keeps missing the cache.
   const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
   return rows * depth * std::ceil(width / lanes) * (strays ? 1 : 0.5) + width * depth * per_packed + rows * width * (is_transposed(c, way) ? 0.4 : 0);
@@ -100,7 +101,7 @@ class TiledKernel {
     const Sym most = max((streams_panels() ? policy::kStreamedDepth : policy::kMostDepth) / taps, 1);
     const Sym parts = ceil_div(c_.depth.extent, most);
     depth_block_ = parts.is(1) ? c_.depth.extent : !parts.is_constant() ? most : round_up(ceil_div(c_.depth.extent, parts), taps.is(1) ? 16 : 1);
-    const Sym most_panels = max(min(policy::kPackedFloats / (depth_block_ * taps), transposed_ ? policy::kMostTransposedLanes : policy::kMostLanes) / width, 1);
+    const Sym most_panels = max(min(policy::kPackedFloats / (depth_block_ * taps), transposed_ || streams_panels() ? policy::kMostTransposedLanes : policy::kMostLanes) / width, 1);
 
     // Threads divide the larger operand between them. Each packs all of the lanes that it uses.
     Sym batch = 1;

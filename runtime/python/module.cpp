@@ -59,11 +59,11 @@ std::optional<Tier> tier_named(std::string_view name) {
   return static_cast<Tier>(found - kTierNames.begin());
 }
 
-nb::object call(HostedFunction& function, const nb::args& args) {
+nb::object call(HostedFunction& function, std::span<PyObject* const> args) {
   TorchHost& host = function.host;
   Value::List arguments;
   arguments.reserve(function.graph().register_count() + 1);  // it becomes the call's frame
-  for (const nb::handle arg : args) arguments.push_back(host.from_python(arg, true));
+  for (PyObject* arg : args) arguments.push_back(host.from_python(arg, true));
   return host.to_python(function(std::move(arguments), host));
 }
 
@@ -112,6 +112,27 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     PyErr_SetObject(exception_type(error.kind()),
                     nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
   }
+}
+
+// The hot call is a vectorcall of its own: nanobind's would make a bound method and a tuple.
+PyObject* vectorcall(PyObject* self, PyObject* const* args, Py_ssize_t count) noexcept {
+  try {
+    return call(*nb::inst_ptr<HostedFunction>(self), {args, static_cast<size_t>(count)}).release().ptr();
+  } catch (const Error&) {
+    translate_error(std::current_exception(), nullptr);
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+nb::object entry_of(nb::pointer_and_handle<HostedFunction> self) {
+  static PyMethodDef method = {"tiercel_graph", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&vectorcall)), METH_FASTCALL, nullptr};
+  return nb::steal(PyCFunction_New(&method, self.h.ptr()));
 }
 
 void bind_graph(nb::module_& m) {
@@ -185,7 +206,8 @@ NB_MODULE(_core, m) {
            },
            nb::arg("graph"), nb::arg("tier"), nb::arg("fallback"), nb::arg("default_float"), nb::arg("direct"), nb::arg("frozen") = std::vector<int>())
       .def("first_runs", [](const HostedFunction& self) { return self.first_runs(); })
-      .def("__call__", &call);
+      .def("entry", &entry_of)
+      .def("__call__", [](HostedFunction& self, const nb::args& args) { return call(self, {PySequence_Fast_ITEMS(args.ptr()), args.size()}); });
   m.def("op_signatures", [] {
     std::map<std::string, std::string> signatures;
     for (const Op& op : all_ops()) signatures[op.name] = op.signature;

@@ -46,7 +46,7 @@ def _native(name: str, module: GraphModule, example_inputs: Sequence[Any], setti
     constants, final_grad_mode = translation.constants, translation.final_grad_mode
     frozen = _weights_of(module) if settings.freeze else []
     native = _core.Function(translation.graph, settings.tier, settings.fallback, torch.get_default_dtype(), False, frozen)
-    function: Compiled = native
+    function = native.entry()
     if settings.check and translation.has_effects:
         warnings.warn(
             f"Tiercel does not check {name}, because running it in eager too would repeat its effects", stacklevel=2

@@ -1,9 +1,12 @@
 """Makes module hooks that are added after a graph's first call take effect."""
 
+import torch
 from torch._dynamo.guards import GuardBuilder
 from torch._guards import TracingContext
 
-_GLOBAL_TABLES = ("._global_forward_hooks", "._global_forward_pre_hooks")
+# A hook that takes keywords is in these tables too. Each guard costs time on every call.
+_FORWARD = ("_forward_hooks", "_forward_pre_hooks")
+_BACKWARD = ("_backward_hooks", "_backward_pre_hooks")
 
 
 def guard_empty_hooks() -> None:
@@ -15,6 +18,8 @@ def guard_empty_hooks() -> None:
     if context is None:
         return
     guards = context.guards_context.dynamo_guards
+    tables = _FORWARD + _BACKWARD if torch.is_grad_enabled() else _FORWARD
     for guard in list(guards):
-        if guard.inner_create_fn() is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT or guard.name.endswith(_GLOBAL_TABLES):
+        is_skipped = guard.inner_create_fn() is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT or "._global_" in guard.name
+        if is_skipped and guard.name.endswith(tables):
             guards.add(guard.originating_source.make_guard(GuardBuilder.SEQUENCE_LENGTH), collect_debug_stack=False)
