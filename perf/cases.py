@@ -5,8 +5,24 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 Case = tuple[Callable[..., Any], tuple[torch.Tensor, ...]]
+
+
+def value_network() -> Case:
+    layers = [nn.Linear(24, 96), nn.ReLU(), nn.Linear(96, 96), nn.ReLU(), nn.Linear(96, 1)]
+    return nn.Sequential(*layers).eval(), (torch.randn(1, 24),)
+
+
+def gru_steps() -> Case:
+    def run(xs: torch.Tensor, state: torch.Tensor, gates: torch.Tensor, candidate: torch.Tensor) -> torch.Tensor:
+        for x in xs:
+            reset, keep = F.linear(torch.cat([x, state]), gates).sigmoid().chunk(2)
+            state = keep * state + (1 - keep) * F.linear(torch.cat([x, reset * state]), candidate).tanh()
+        return state
+
+    return run, (torch.randn(12, 32), torch.zeros(48), torch.randn(96, 80) / 9, torch.randn(48, 80) / 9)
 
 
 def swiglu() -> Case:
@@ -46,20 +62,57 @@ def blur_pool() -> Case:
     return (lambda x: F.avg_pool2d(x.relu(), 3, 2, 1)), (torch.randn(4, 64, 112, 112),)
 
 
-def resnet50() -> Case:
-    import timm
+class FirstOutput(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
 
-    return timm.create_model("resnet50", zero_init_last=False).eval(), (torch.randn(1, 3, 224, 224),)
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        return self.model(input_ids=ids, attention_mask=mask)[0]
 
 
-def distilbert() -> Case:
+def classifier(name: str, batch: int) -> Case:
+    import torchvision
+
+    model = torchvision.models.get_model(name)
+    # Statistics from one batch keep a random network's activations in range.
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1.0
+    model(torch.randn(2, 3, 96, 96))
+    return model.eval(), (torch.randn(batch, 3, 224, 224),)
+
+
+def encoder(width: int, batch: int, length: int) -> Case:
     import transformers
 
-    model = transformers.DistilBertModel(transformers.DistilBertConfig()).eval()
-    return (lambda ids: model(ids).last_hidden_state), (torch.randint(30000, (1, 64)),)
+    config = transformers.BertConfig(hidden_size=width, intermediate_size=4 * width, num_hidden_layers=6)
+    return FirstOutput(transformers.BertModel(config)).eval(), (torch.randint(30000, (batch, length)),)
+
+
+def resnet50() -> Case:
+    return classifier("resnet50", 1)
+
+
+def efficientnet_b0() -> Case:
+    return classifier("efficientnet_b0", 1)
+
+
+def minilm() -> Case:
+    return encoder(384, 1, 128)
+
+
+def resnet18_x16() -> Case:
+    return classifier("resnet18", 16)
+
+
+def minilm_x16() -> Case:
+    return encoder(384, 16, 128)
 
 
 GROUPS: dict[str, list[Callable[[], Case]]] = {
+    "small": [value_network, gru_steps],
     "fused": [swiglu, rms_norm, rotary_embedding, log_likelihood, momentum_step, blur_pool],
-    "model": [resnet50, distilbert],
+    "model": [resnet50, efficientnet_b0, minilm],
+    "batch": [resnet18_x16, minilm_x16],
 }

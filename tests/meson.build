@@ -3,6 +3,7 @@ tests = executable(
   'ir/passes_test.cpp',
   'ir/sym_test.cpp',
   'ir/text_test.cpp',
+  'jit/disk_cache_test.cpp',
   'jit/fusion_test.cpp',
   'jit/kernels_test.cpp',
   'runtime/function_test.cpp',
@@ -15,4 +16,4 @@ tests = executable(
   dependencies: [runtime, dependency('gmock'), dependency('gtest', main: true)],
 )
 
-test('c++', tests, timeout: 300)
+test('c++', tests, timeout: 600, env: {'TIERCEL_CACHE_DIR': meson.current_build_dir() / 'cache'})

@@ -5,9 +5,9 @@
 namespace tiercel {
 namespace {
 
-CompiledTrace compiled(const std::string& body) {
+CompiledTrace compiled(const std::string& body, const std::vector<bool>& frozen = {}) {
   const Value::List arguments = {tensor({8, 16, 32}), tensor({32}), tensor({5}, {}, DType::Int64)};
-  return compile(trace_of("def f(x, w, i):\n    " + body, arguments), evaluate_constant, [](auto&&...) {});
+  return compile(trace_of("def f(x, w, i):\n    " + body, arguments), {Isa::Avx2, 32, 2}, frozen, evaluate_constant, [](auto&&...) {});
 }
 
 TEST(Fusion, EachOfTheseIsOneKernelWithNoIntermediateInMemory) {
@@ -20,6 +20,10 @@ TEST(Fusion, EachOfTheseIsOneKernelWithNoIntermediateInMemory) {
            "return (avg_pool2d(x, [3, 3], [2, 2], [1, 1]) * w[:16]).relu()",
            "return cat([x * 2, x + 1], 1).exp()",
            "return x.amax(2), x.sum(2)",
+           "return gelu(linear(x, x[0], w[:16])) + x[..., :16]",
+           "return (conv1d(x, x[:, :, :1], w[:8]) * w[:8, None]).relu()",
+           "return scaled_dot_product_attention(x, x, x, is_causal=True)",
+           "return (x @ x.mT / 4 + x[..., :16]).softmax(-1) @ x",
        }) {
     const CompiledTrace plan = compiled(body);
     EXPECT_EQ(plan.steps.size(), 1) << body;
@@ -48,7 +52,31 @@ TEST(MemoryPlan, AChainOfLayersReusesItsSlotsAndItsKernel) {
   for (int layer = 0; layer < 8; ++layer) body += "    x = (x @ m).tanh()\n";
   const CompiledTrace plan = compiled(body + "    return x");
   EXPECT_LE(plan.memory.slots.size(), 3);
-  EXPECT_GE(plan.kernels_reused, 7);
+  EXPECT_EQ(std::get<KernelStep>(plan.steps[2]).kernel, std::get<KernelStep>(plan.steps[7]).kernel);
+}
+
+TEST(Fusion, NarrowWeightsGetNoWideCopy) {
+  for (const int64_t rows : {1, 20}) {
+    const Value::List arguments = {tensor({rows, 64}, {}, DType::BFloat16), tensor({500, 64}, {}, DType::BFloat16)};
+    const CompiledTrace plan = compile(trace_of("def f(x, w):\n    return linear(x, w)", arguments), {Isa::Avx2, 32, 2}, {}, evaluate_constant, [](auto&&...) {});
+    for (const int id : plan.trace.sequence) EXPECT_FALSE(plan.trace.nodes[id].dtype == DType::Float32 && plan.trace.nodes[id].numel().is(500L * 64));
+  }
+}
+
+TEST(Barriers, IndependentStepsNeedNone) {
+  const CompiledTrace plan = compiled("a = x @ x[0].T\n    b = x.mT @ x[1]\n    return a, b, a @ x");
+  std::vector<bool> barriers;
+  barriers.reserve(plan.steps.size());
+  for (const auto& step : plan.steps) barriers.push_back(std::get<KernelStep>(step).needs_barrier);
+  EXPECT_THAT(barriers, testing::ElementsAre(false, false, true));
+}
+
+TEST(Freezing, WorkOnWeightsAloneLeavesThePlan) {
+  const std::string body = "return (x @ (w[:, None] + w).sin()) * w.softmax(0) + 1";
+  EXPECT_EQ(compiled(body).steps.size(), 3);
+  const CompiledTrace plan = compiled(body, {false, true});
+  EXPECT_EQ(plan.steps.size(), 1);
+  EXPECT_EQ(plan.preparation.outputs.size(), 2);  // the scaled weights and the bias
 }
 
 }  // namespace

@@ -12,6 +12,12 @@ from torch.utils._pytree import tree_leaves
 
 import tiercel
 
+# A CPU without AVX-512 still runs its schedules, through LLVM.
+if torch.backends.cpu.get_cpu_capability() == "AVX512":
+    TARGETS = [(isa, tier) for isa in ("avx2", "avx512") for tier in ("baseline", "optimized")]
+else:
+    TARGETS = [("avx2", "baseline"), ("avx2", "optimized"), ("wide", "optimized")]
+
 
 @contextlib.contextmanager
 def counting():
@@ -59,11 +65,11 @@ def assert_same(compiled, fn, args, exact=False, **tolerance):
 
 
 def check(fn, *args, hosted=(), dynamic=False, **comparison):
-    """Compares the interpreter, and the baseline tier in each instruction set. Only `hosted` ops may run in PyTorch."""
-    for isa in ("avx2", "avx512"):
+    """Compares the interpreter, and each compiled tier in each instruction set. Only `hosted` ops may run in PyTorch."""
+    for isa, highest in TARGETS:
         torch._dynamo.reset()
-        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic)
-        for tier in ("interpreter", "baseline"):
+        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic, options={"tier": highest})
+        for tier in ("interpreter", highest):
             with mock.patch.dict(os.environ, TIERCEL_ISA=isa), counting() as gained:
                 assert_same(compiled, fn, args, **comparison)
             assert gained.calls == {tier: 1}

@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 
 import tiercel
-from compare import counting, facts_of, tensors
+from compare import TARGETS, counting, facts_of, tensors
 from fuzz_programs import random_program
 
 
@@ -43,10 +43,10 @@ def difference(got, want, rounded):
     return None if got[1] == want[1] else f"{got[1]} where eager has {want[1]}"
 
 
-def fault_of(program, path):
+def fault_of(program, path, tier):
     """Each call is made twice, so that a variant which the first records is compiled for the second."""
     path.write_text(program.text())
-    scope, function = {"torch": torch}, tiercel.load(path)
+    scope, function = {"torch": torch}, tiercel.load(path, {"tier": tier})
     exec(program.text(), scope)
     rounded = {k for k, name in enumerate(program.results) if name.startswith("r")}
     for number, call in enumerate(program.calls):
@@ -59,7 +59,7 @@ def fault_of(program, path):
     return None
 
 
-def shrunk(program, path):
+def shrunk(program, path, tier):
     """Drop whatever the program still fails without."""
 
     def smaller():
@@ -70,7 +70,7 @@ def shrunk(program, path):
 
     def still_fails(candidate):
         try:
-            return fault_of(candidate, path) is not None
+            return fault_of(candidate, path, tier) is not None
         except SyntaxError:  # It uses a value whose line has gone.
             return False
 
@@ -85,11 +85,12 @@ def fuzz(seeds, folder):
     with tempfile.TemporaryDirectory() as scratch, counting() as gained, torch.no_grad():
         path = Path(scratch, "program.tir")
         for seed in seeds:
-            with mock.patch.dict(os.environ, TIERCEL_ISA=("avx2", "avx512")[seed % 2]):
-                if not fault_of(program := random_program(seed), path):
+            isa, tier = TARGETS[seed % len(TARGETS)]
+            with mock.patch.dict(os.environ, TIERCEL_ISA=isa, TIERCEL_CACHE_DIR=scratch):
+                if not fault_of(program := random_program(seed), path, tier):
                     continue
-                program = shrunk(program, path)
-                notes = [f"Seed {seed}, {fault_of(program, path)}"]
+                program = shrunk(program, path, tier)
+                notes = [f"Seed {seed}, {tier} with {isa}, {fault_of(program, path, tier)}"]
             for call in program.calls:
                 notes.append(", ".join(f"{x.dtype}{list(x.shape)} strides {x.stride()}" for x in call.arguments()[:-1]))
                 notes.append(f"  from {call}")

@@ -1,6 +1,6 @@
 """Compares each op of the table with eager, on the calls that PyTorch's own samples (OpInfo) make of it.
 
-python tests/python/samples.py [--dtype float32 ...] [--samples N] [NAME ...]
+python tests/python/samples.py [--dtype float32 ...] [--tier TIER] [--samples N] [NAME ...]
 """
 
 import argparse
@@ -22,7 +22,7 @@ HALVES = (torch.float16, torch.bfloat16)
 PLAIN_DISPATCH = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
 
 
-def one_op(op, args, kwargs):
+def one_op(op, args, kwargs, tier="interpreter"):
     """The op as a Tiercel function and as an eager one, of the tensors among its arguments."""
     graph, inputs = _core.Graph("sample"), tensors((args, kwargs))
 
@@ -36,7 +36,7 @@ def one_op(op, args, kwargs):
 
     registers = [graph.add_value(f"x{i}") for i in range(len(inputs))]
     graph.set_result([graph.add_node(str(op), *fill(registers))])
-    return _core.Function(graph, "baseline", False, torch.float32, False), eager, inputs
+    return _core.Function(graph, tier, False, torch.float32, False), eager, inputs
 
 
 def is_as_near_to_float64(got, want, op, args, kwargs):
@@ -55,15 +55,15 @@ def is_as_near_to_float64(got, want, op, args, kwargs):
     return same_nans and all(ours <= theirs for ours, theirs in zip(error(got), error(want), strict=True))
 
 
-def fault_of(op, args, kwargs):
+def fault_of(op, args, kwargs, highest):
     """None if both tiers agree with eager, "hosted" if Tiercel declines the call, and otherwise what is wrong."""
-    function, eager, inputs = one_op(op, args, kwargs)
+    function, eager, inputs = one_op(op, args, kwargs, highest)
     want, want_facts = observe(eager, inputs)
     is_half = any(x.dtype in HALVES for x in inputs)
     tolerance = (
         {"rtol": 1e-4, "atol": 1e-4} if any(x.dtype == torch.float32 for x in tensors(want)) and not is_half else {}
     )
-    for tier in ("interpreter", "baseline"):
+    for tier in ("interpreter", highest):
         before = _core.stats()["calls"][tier]
         try:
             got, got_facts = observe(function, inputs)
@@ -83,8 +83,9 @@ def fault_of(op, args, kwargs):
 class Comparing(TorchDispatchMode):
     """Expands composite ops as the backend does, and compares each native one that it comes to."""
 
-    def __init__(self):
+    def __init__(self, tier):
         super().__init__()
+        self.tier = tier
         self.faults, self.native, self.declined = {}, set(), set()
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
@@ -95,7 +96,7 @@ class Comparing(TorchDispatchMode):
         plain = all(x.layout == torch.strided and not x.is_complex() for x in tensors((args, kwargs)))
         if str(op) in NATIVE and plain and "empty" not in str(op):
             with _disable_current_modes(), torch._C._ForceDispatchKeyGuard(*PLAIN_DISPATCH):
-                fault = fault_of(op, args, kwargs)
+                fault = fault_of(op, args, kwargs, self.tier)
             (self.declined if fault == "hosted" else self.native).add(str(op))
             if fault and fault != "hosted":
                 shown = tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}{x.stride()}", (args, kwargs))
@@ -103,8 +104,8 @@ class Comparing(TorchDispatchMode):
         return op(*args, **kwargs)
 
 
-def compare_samples(dtype, most_samples, names=()):
-    comparing = Comparing()
+def compare_samples(dtype, most_samples, names, tier):
+    comparing = Comparing(tier)
     for info in op_db:
         if (names and info.name not in names) or dtype not in info.supported_dtypes("cpu"):
             continue
@@ -127,10 +128,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--dtype", action="append")
+    parser.add_argument("--tier", choices=["baseline", "optimized"], default="baseline")
     parser.add_argument("--samples", type=int, default=40)
     options, failed = parser.parse_args(), False
     for dtype in options.dtype or ["float32", "float64", "int64", "bool", "bfloat16", "float16"]:
-        result = compare_samples(getattr(torch, dtype), options.samples, options.names)
+        result = compare_samples(getattr(torch, dtype), options.samples, options.names, options.tier)
         print(*(f"{op} {fault}" for op, fault in result.faults.items()), sep="\n")
         print(
             f"{dtype}: {len(result.native)} ops compared, {len(result.faults)} differ; some calls declined:",

@@ -69,7 +69,7 @@ def test_inductors_options_are_ignored_with_a_warning():
     ("settings", "message"),
     [
         ({"options": {"teir": "auto"}}, "unknown option 'teir'; Tiercel's options are tier, freeze, fallback"),
-        ({"options": {"tier": "fast"}}, "tier must be one of auto, interpreter, baseline"),
+        ({"options": {"tier": "fast"}}, "tier must be one of auto, interpreter, baseline, optimized"),
         ({"options": {"fallback": "no"}}, "fallback must be True or False"),
         ({"mode": "fastest"}, "unknown mode 'fastest'"),
     ],

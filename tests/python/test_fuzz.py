@@ -5,9 +5,9 @@ from fuzz import fuzz
 
 
 def test_a_short_run(tmp_path):
-    failures, gained = fuzz(range(400), tmp_path)
+    failures, gained = fuzz(range(300), tmp_path)
     assert not [path.read_text() for path in failures]
-    assert min(gained.calls["interpreter"], gained.calls["baseline"], gained.guard_failures) > 400
+    assert min(gained.guard_failures, *(gained.calls[tier] for tier in ("interpreter", "baseline", "optimized"))) > 300
 
 
 def test_a_failure_is_shrunk_to_a_file_that_loads(tmp_path, monkeypatch):

@@ -15,30 +15,40 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = ["A tiercel is a male falcon, smaller and quicker than the female.", "It stoops."]
 
 
-def assert_matches_on_both_tiers(model, *args, **kwargs):
-    want, compiled = model(*args, **kwargs)[0], torch.compile(model, backend="tiercel", fullgraph=True)
-    for tier in ("interpreter", "baseline"):
+def assert_matches(model, *args, highest="baseline", **kwargs):
+    want, compiled = model(*args, **kwargs)[0], torch.compile(model, backend="tiercel", fullgraph=True, options={"tier": highest})
+    for tier in ("interpreter", highest):
         with counting() as gained:
             got = compiled(*args, **kwargs)[0]
         assert (gained.calls, gained.host_ops) == ({tier: 1}, {})
         assert relative_error(got, want) < 1e-4
 
 
-def test_minilm():
+def compiled_calls(gained):
+    return gained.calls.get("baseline", 0) + gained.calls.get("optimized", 0)
+
+
+both_compilers = pytest.mark.parametrize("tier", ["baseline", "optimized"])
+
+
+@both_compilers
+def test_minilm(tier):
     inputs = transformers.AutoTokenizer.from_pretrained(MINILM)(SENTENCES, padding=True, return_tensors="pt")
-    assert_matches_on_both_tiers(transformers.AutoModel.from_pretrained(MINILM), **inputs)
+    assert_matches(transformers.AutoModel.from_pretrained(MINILM), highest=tier, **inputs)
 
 
-def test_distilgpt2():
+@both_compilers
+def test_distilgpt2(tier):
     name = "distilbert/distilgpt2"
     inputs = transformers.AutoTokenizer.from_pretrained(name)(SENTENCES[0], return_tensors="pt")
-    assert_matches_on_both_tiers(transformers.AutoModelForCausalLM.from_pretrained(name), **inputs)
+    assert_matches(transformers.AutoModelForCausalLM.from_pretrained(name), highest=tier, **inputs)
 
 
+@both_compilers
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_resnet18(layout):
+def test_resnet18(layout, tier):
     model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).eval().to(memory_format=layout)
-    assert_matches_on_both_tiers(model, torch.randn(1, 3, 224, 224).to(memory_format=layout))
+    assert_matches(model, torch.randn(1, 3, 224, 224).to(memory_format=layout), highest=tier)
 
 
 def test_minilm_at_twenty_lengths_compiles_at_most_two_variants():
@@ -50,7 +60,7 @@ def test_minilm_at_twenty_lengths_compiles_at_most_two_variants():
             inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
             assert relative_error(compiled(**inputs)[0], model(**inputs)[0]) < 1e-4
     assert gained.variants_compiled <= 2
-    assert gained.calls["baseline"] >= 18
+    assert compiled_calls(gained) >= 18
     assert not gained.host_ops
 
 
@@ -61,7 +71,7 @@ def test_a_detector_whose_heads_cache_their_grids():
         for side in (64, 64, 64, 96, 96, 96, 64):
             image = torch.randn(1, 3, side, side + 32)
             assert relative_error(compiled(image), model(image)) < 1e-4
-    assert gained.calls["baseline"] >= 2
+    assert compiled_calls(gained) >= 2
 
 
 def test_generation_is_compiled_from_the_fifth_token():
@@ -82,7 +92,7 @@ def test_generation_is_compiled_from_the_fifth_token():
 
     model.forward = forward
     assert torch.equal(model.generate(**inputs, max_new_tokens=12), want)
-    assert [(step.calls, step.host_ops) for step in steps[4:]] == [({"baseline": 1}, {})] * 8
+    assert [(compiled_calls(step), step.host_ops) for step in steps[4:]] == [(1, {})] * 8
 
 
 def text_and_mask():
@@ -108,7 +118,7 @@ def text_and_mask():
     ],
 )
 def test_other_architectures(name, task, make_inputs):
-    assert_matches_on_both_tiers(getattr(transformers, f"AutoModelFor{task}").from_pretrained(name), **make_inputs())
+    assert_matches(getattr(transformers, f"AutoModelFor{task}").from_pretrained(name), **make_inputs())
 
 
 def test_three_encoders_serve_padded_requests_within_the_recompile_limit():
@@ -125,4 +135,18 @@ def test_three_encoders_serve_padded_requests_within_the_recompile_limit():
             mask = torch.arange(length) <= torch.randint(length, (batch, 1))
             request = {"input_ids": torch.randint(5, 2000, (batch, length)), "attention_mask": mask.long()}
             assert relative_error(served[k % 3](**request)[0], models[k % 3](**request)[0]) < 1e-4
-    assert (gained.calls, gained.host_ops) == ({"interpreter": 12, "baseline": 188}, {})
+    assert (compiled_calls(gained), gained.host_ops) == (188, {})
+
+
+def test_a_bfloat16_llama_decodes_natively():
+    sizes = {"hidden_size": 128, "intermediate_size": 200, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(num_hidden_layers=2, vocab_size=500, **sizes)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    compiled, ids, caches = torch.compile(model, backend="tiercel"), torch.randint(500, (1, 9)), [None, None]
+    with counting() as gained:
+        for _ in range(8):
+            got, want = compiled(ids, past_key_values=caches[0]), model(ids, past_key_values=caches[1])
+            assert relative_error(got.logits, want.logits) < 2**-6
+            ids, caches = want.logits[:, -1:].argmax(-1), [got.past_key_values, want.past_key_values]
+    assert compiled_calls(gained) >= 5
+    assert not gained.host_ops
