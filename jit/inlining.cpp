@@ -65,7 +65,7 @@ class Inliner {
       rewrite_node(node, expand);
       if (node.kind == Kind::Reduce) unroll(node);
       inlined[id] =
-          node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) && writes_.allow_moving(id, trace_.sequence[uses_[id].last]);
+          node.kind == Kind::Map && node.unrolled == 0 && !stored_[id] && pays(node, uses_[id]) && writes_.allow_moving(id, trace_.sequence[uses_[id].last]);
     }
   }
 
@@ -77,10 +77,11 @@ class Inliner {
 
   void note_uses(const TraceNode& node, int place) {
     const auto iterations = static_cast<double>(product(node.extents).hint());
+    
     for_each_load(node.roots(), [&](const Expr& load) {
       uses_[load->id].evaluations += iterations;
       uses_[load->id].last = place;
-      if (node.kind == Kind::Call || node.kind == Kind::Check) stored_[load->id] = true;
+      if (node.kind == Kind::Call || node.kind == Kind::Check || node.unrolled > 0) stored_[load->id] = true;
     });
   }
 

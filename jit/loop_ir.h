@@ -67,6 +67,9 @@ struct Contraction {
   Axis taps;
   bool has_small_indices = false;  // see LaneGroup::assume_small_indices
   Expr destination, epilogue;
+  // Then the row and the column are the image's, `left` varies with neither and `right` with both.
+  bool is_depthwise = false;
+  Expr condition;  // if there is one and it is false, nothing needs the result
 
   Sym multiplications() const;
 };

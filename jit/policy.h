@@ -54,7 +54,7 @@ constexpr int64_t kWantedTasks = 64;
 constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, before its rounding errors are tracked
 
 // Contractions. Sizes are in float32 elements.
-constexpr int64_t kMostUnrolledTaps = 25;
+constexpr int64_t kMostUnrolledTaps = 49;
 constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;  // a depth, and a result, too small for tiles
 constexpr int64_t kTypicalExtent = 128;                    // stands for a symbolic one
 constexpr int64_t kLeastParallelProducts = 1 << 18;
@@ -67,6 +67,9 @@ constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;
 inline const int64_t kLeastPrefetchedFloats = knob("PRE", 1 << 15);
 inline const int64_t kLeastStreamedFloats = knob("STR", 1 << 18);
 constexpr int64_t kDotsPerTask = 64, kLongestSweep = 4096;
+inline const int64_t kMostDepthwiseRows = knob("DWR", 8);
+inline const int64_t kLeastWinogradChannels = knob("WC", 48), kLeastWinogradTiles = knob("WT", 16);
+constexpr int64_t kMostWinogradFloats = 16 << 20;  // in its three temporaries
 constexpr int64_t kPrefetchSkew = 128;
 constexpr int64_t kMostSweptVectors = 8;
 inline const int kSweptLevels = knob("SWL", 8);

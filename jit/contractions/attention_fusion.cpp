@@ -43,7 +43,7 @@ std::optional<Attention> fused(const Contraction& first, Nest nest, const Contra
     return same(product(extents_of(batch)), item.extent) && same(row.extent, query.extent);
   };
   const auto is_float_product = [](const Contraction& c) {
-    return c.taps.extent.is(1) && c.right->op == ScalarOp::Load && c.right->storage == DType::Float32 && c.right->operands.empty() && !c.has_small_indices &&
+    return c.taps.extent.is(1) && c.right->op == ScalarOp::Load && c.right->storage == DType::Float32 && c.right->operands.empty() && !c.has_small_indices && !c.is_depthwise &&
            coefficient_of(c.right->coords.front(), c.column.id);
   };
   if (nest.outer.empty() || nest.ordered || is_few(query.extent) || !is_float_product(first) || !is_float_product(second) ||

@@ -36,7 +36,25 @@ Draft draft_product(const TraceNode& node) {
   return draft;
 }
 
+Draft draft_depthwise(const TraceNode& node) {
+  const int rank = static_cast<int>(node.sizes.size());
+  const Sizes filter = subrange(node.windows[1].sizes, 2, rank);
+  const int batch = std::max(rank - 2, 2);
+  Contraction c{.batch = axes_of(node.sizes, 0, batch),
+                .row = rank == 3 ? Axis{rank + 2, 1} : Axis{batch, node.sizes[batch]},
+                .column = {rank - 1, node.sizes.back()},
+                .depth = {rank, 1},
+                .taps = {rank + 1, product(filter)},
+                .is_depthwise = true};
+  const Index result = loop_vars(node.sizes);
+  const Index tap = unflatten(var_of(c.taps), filter);
+  c.left = element_of(node.windows[1], concatenated({result[1], 0}, tap));
+  c.right = convolved_element(node, result, 0, tap);
+  return {std::move(c), result};
+}
+
 Draft draft_convolution(const TraceNode& node) {
+  if (is_depthwise(node)) return draft_depthwise(node);
   const Window& weight = node.windows[1];
   const int rank = static_cast<int>(node.sizes.size());
   const Sizes plane = subrange(node.sizes, 2, rank);
@@ -77,7 +95,7 @@ std::optional<Index> index_of_reader(const TraceNode& reader, int id, const Trac
 }
 
 bool suits_vectors(const Contraction& c) {
-  const Axis& along = steps_by(c.destination, c.column, 1) ? c.column : c.row;
+  const Axis& along = c.is_depthwise || steps_by(c.destination, c.column, 1) ? c.column : c.row;
   bool suits = is_narrow(c.epilogue) && compute_type(c.destination->storage) == DType::Float32 && steps_by(c.destination, along, 1);
   for_each_load({&c.epilogue, 1}, [&](const Expr& load) {
     suits = suits && (steps_by(load, along, 0) || steps_by(load, along, 1));
@@ -110,6 +128,7 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
   c.left = in_memory(c.left);
   c.right = in_memory(c.right);
   c.epilogue = sum;
+  c.condition = in_memory(node.body);
   if (last != id) {
     const std::optional<Index> index = index_of_reader(trace.nodes[last], id, node, result);
     if (!index) return std::nullopt;
@@ -122,7 +141,7 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
   }
   c.destination = in_memory(load(last, trace.nodes[last].dtype, result));
   if (is_product) fold_batch_into(c, c.row, c.right);
-  if (c.column.extent.is(1) && c.taps.extent.is(1)) fold_batch_into(c, c.column, c.left);
+  if (c.column.extent.is(1) && c.taps.extent.is(1) && !c.is_depthwise) fold_batch_into(c, c.column, c.left);
   return last == id || suits_vectors(c) ? std::optional(std::move(c)) : std::nullopt;
 }
 
@@ -132,6 +151,8 @@ bool is_contraction(const TraceNode& node) {
   return node.kind == Kind::Call &&
          (node.routine.kind == Routine::Kind::MatMul || node.routine.kind == Routine::Kind::Convolution);
 }
+
+bool is_depthwise(const TraceNode& convolution) { return convolution.windows[1].sizes[1].is(1) && convolution.routine.groups > 1; }
 
 bool is_narrow(const Expr& x) {
   bool narrow = true;

@@ -13,9 +13,12 @@ inline bool is_few(const Sym& extent) { return extent.is_constant() && extent.co
 
 bool is_contraction(const TraceNode& node);
 
-// Before inlining. Turns depthwise convolutions and tiny products into ordinary nodes, and lets the rest read through
-// copies and conversions.
+bool is_depthwise(const TraceNode& convolution);
+
+// Before inlining. Turns what suits no tiles into ordinary nodes, and lets products read through copies and conversions.
 void prepare_contractions(Trace& trace);
+// Part of that. The convolution is not yet in the sequence.
+void use_winograd_if_faster(Trace& trace, int id);
 
 // Each contraction, by the node that it writes: its own, or that of the Map which has become its epilogue.
 std::map<int, Contraction> find_contractions(const Trace& trace);

@@ -19,7 +19,7 @@ using Factors = std::function<std::pair<Expr, Expr>(const Index& result, const I
 void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors) {
   const Sym count = product(window);
   const int rank = static_cast<int>(node.sizes.size());
-  if (is_at_most(count, policy::kMostUnrolledTaps)) {
+  if (is_at_most(count, policy::kMostUnrolledWindow)) {
     Expr sum = constant(node.dtype, 0);
     for (int64_t step = 0; step < count.constant_term(); ++step) {
       const auto [x, y] = factors(loop_vars(node.sizes), unflatten(step, window));
@@ -109,12 +109,20 @@ class Preparer {
     TraceNode& node = trace_.nodes[id];
     const Window weight = node.windows[1];
     const int rank = static_cast<int>(weight.sizes.size());
-    if (weight.sizes[1].is(1) && node.routine.groups > 1) {
+    if (is_depthwise(node)) {
+      if (is_at_most(product(subrange(weight.sizes, 2, rank)), policy::kMostUnrolledTaps)) return;
       return make_sum_of_products(node, subrange(weight.sizes, 2, rank), [&](const Index& i, const Index& tap) {
         return std::pair(convolved_element(node, i, 0, tap), element_of(weight, concatenated({i[1], 0}, tap)));
       });
     }
-    if (is_one_run(strided_windows(trace_, id)[1], 1)) return;
+    if (!is_one_run(strided_windows(trace_, id)[1], 1)) copy_weights(id);
+    use_winograd_if_faster(trace_, id);
+  }
+
+  void copy_weights(int id) {
+    const TraceNode& node = trace_.nodes[id];
+    const Window weight = node.windows[1];
+    const int rank = static_cast<int>(weight.sizes.size());
     const int copy = trace_.add({.kind = Kind::Map,
                                  .dtype = node.dtype,
                                  .sizes = weight.sizes,

@@ -75,7 +75,9 @@ class TiledKernel {
       const Range rows = share(digits.end()[-2], row_blocks_, way_.rows, row_grain());
       const Range lanes = share(digits.back(), lane_blocks_, way_.lanes, tiles_.width());
       const Reg all = context_.invariant(c_.depth.extent);
-      k_.loop(k_.scalar(0), context_.invariant(ceil_div(c_.depth.extent, depth_block_)), 1, [&](Reg block) {
+      Reg blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
+      if (c_.condition) blocks = k_.multiply(blocks, item.scalar(as_index(cast(c_.condition, DType::Int64), 2)));
+      k_.loop(k_.scalar(0), blocks, 1, [&](Reg block) {
         const Reg begin = k_.multiply(block, context_.invariant(depth_block_));
         const Reg end = k_.add(begin, context_.invariant(depth_block_));
         run_block(item, rows, lanes, {begin, k_.lesser(end, all)});
@@ -201,6 +203,7 @@ class TiledKernel {
 }  // namespace
 
 LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target) {
+  if (contraction.is_depthwise) return lower_depthwise(contraction, lanes);
   if (std::optional<LoweredKernel> kernel = lower_matrix_vector(contraction, lanes, target)) return *std::move(kernel);
   return TiledKernel(contraction, lanes, target).write();
 }

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from compare import assert_same, check, counting
+from compare import assert_same, check, counting, relative_error
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33, 49, 64, 100, 197]
 
@@ -68,6 +68,29 @@ def test_convolutions_of_any_shape(seed):
         args.append((x, w, whole(outputs * groups)))
         settings.append((getattr(F, f"conv{dims}d"), stride, [rng.choice([0, k // 2, k // 2]) for k in kernel], dilation, groups))
     check(lambda args: [f(*a, *rest).relu() for (f, *rest), a in zip(settings, args, strict=True)], args, exact=True)
+
+
+@pytest.mark.parametrize(("sizes", "kernel", "stride"), [((7, 7), 5, 1), ((30, 41), 3, 1), ((29, 28), 3, 2), ((9, 20), 7, 2), ((20, 9), 9, 1)])
+def test_depthwise_convolutions(sizes, kernel, stride):
+    def fn(x, w, b):
+        return F.hardtanh(F.conv2d(x, w[:6], b, stride, kernel // 2, groups=6), -9, 9), F.conv2d(x, w, None, stride, 1, groups=6)
+
+    check(fn, whole(2, 6, *sizes), whole(12, 1, kernel, kernel), whole(6), exact=True)
+
+
+@pytest.mark.parametrize(("batch", "sizes", "padding"), [(1, (14, 14), 1), (2, (17, 13), 0), (3, (6, 9), 2)])
+def test_winograd_keeps_its_accuracy_and_spreads_no_nan(batch, sizes, padding):
+    def fn(x, w):
+        return F.conv2d(x, w, padding=padding)
+
+    x, w = torch.randn(batch, 70, *sizes), torch.randn(50, 70, 3, 3) / 25
+    check(fn, x, w, rtol=0, atol=5e-5)
+    compiled = torch.compile(fn, backend="tiercel", options={"tier": "baseline"})
+    exact = fn(x.double(), w.double())
+    assert relative_error([compiled(x, w) for _ in range(2)][1], exact) < 3e-6
+    assert not torch.equal(compiled(x.round(), (w * 25).round()), fn(x.round(), (w * 25).round())), "it is direct"
+    x[0, 3, 2, 2], x[-1, 5, 5, 8] = torch.nan, torch.inf
+    assert_same(compiled, fn, (x, w))
 
 
 def attention_by_hand(q, k, v, bias):
