@@ -44,6 +44,8 @@ class KernelBuilder {
   Reg floor_divide(Reg a, Reg b);
   Reg offset(Reg pointer, Reg elements, DType element);
   Reg shuffle(Shuffle how, Reg a, Reg b);
+  // Every lane gets the result.
+  Reg across_lanes(ScalarOp op, Reg x);
   // As many vectors of 32-bit lanes as there are lanes.
   void transpose(std::vector<Reg>& square);
   Reg convert(Type type, Reg x) { return this->type(x) == type ? x : pure({Code::Convert, type, x}); }

@@ -26,6 +26,7 @@ void print_block(const KernelIr& kernel, int block, int depth, std::string& text
     if (x.op != ScalarOp::Constant) text += fmt::format(" {}", name_of(x.op));
     if (x.code >= Code::Load && x.code <= Code::Prefetch) text += fmt::format(" {}", name_of(x.element));
     for (const Reg operand : x.operands()) text += operand == kNoReg ? "" : fmt::format(" r{}", operand);
+    if (x.step != 0) text += fmt::format(" by {}", x.step);
     text += x.imm != 0 || x.code <= Code::Constant ? fmt::format(" #{}\n", x.imm) : "\n";
     if (x.code == Code::Loop) print_block(kernel, x.body, depth + 1, text);
   }
@@ -51,7 +52,7 @@ int Shuffle::source(int lane, int lanes) const {
 }
 
 void Instruction::hash_into(Hasher& hasher) const {
-  hasher.add(code).add(type).add(a).add(b).add(c).add(d).add(imm).add(op).add(element).add(body);
+  hasher.add(code).add(type).add(a).add(b).add(c).add(d).add(imm).add(op).add(element).add(body).add(step);
 }
 
 Fingerprint KernelIr::fingerprint() const {

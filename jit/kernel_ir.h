@@ -48,9 +48,11 @@ constexpr Reg kNoReg = -1;
   X(FloatToHalf)                                                                         \
   X(Load)    /* consecutive elements; 0 outside the mask, where memory is not touched */ \
   X(LoadOne) /* one element, as a Scalar or in every lane */                             \
+  X(LoadApart) /* at most 8 elements of 4 bytes, `step` apart, with no mask: quicker than a gather */ \
   X(Gather)  /* b has an index per lane */                                               \
   X(Store)                                                                               \
   X(StoreOne) /* the first lane */                                                       \
+  X(StoreApart) /* likewise */ \
   X(Scatter)  /* in order of lane */                                                     \
   X(Prefetch) /* never faults */ \
   X(Variable) /* starts as a */                                                          \
@@ -89,7 +91,7 @@ struct Instruction {
   int64_t imm = 0;
   ScalarOp op = ScalarOp::Constant;
   DType element = DType::Bool;
-  int body = 0;
+  int body = 0, step = 0;
 
   std::array<Reg, 4> operands() const { return {a, b, c, d}; }
   bool has_effect() const { return code >= Code::Store && code != Code::Variable; }

@@ -46,7 +46,7 @@ class LaneGroup {
   };
 
   struct Access {
-    enum class Pattern { Uniform, Consecutive, EveryOther, Scattered };
+    enum class Pattern { Uniform, Consecutive, EveryOther, Apart, Scattered };
 
     Pattern pattern;
     Instruction instruction;
@@ -72,7 +72,7 @@ class LaneGroup {
 
   Type lane_type(const Sym& x) const;
 
-  Access access(const Expr& place, bool must_scatter);
+  Access access(const Expr& place, bool must_scatter, bool is_conditional);
   Reg load_every_other(Instruction load, const std::function<Reg(const Instruction&)>& emit);
   Reg to_memory(Reg value, DType dtype);
   Reg from_memory(Reg bits, DType dtype);

@@ -12,7 +12,7 @@ DType moved_as(DType dtype) { return dtype == DType::Bool ? DType::UInt8 : is_ha
 
 }  // namespace
 
-LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter) {
+LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter, bool is_conditional) {
   using Pattern = Access::Pattern;
   const DType element = moved_as(place->storage);
   const bool interleaved = context_->is_row_buffer(place->id) && context_->row_width() > 1;
@@ -20,6 +20,8 @@ LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter) {
   SplitIndex index = split(interleaved ? address * context_->row_width() + int64_t{number_} * k_->lanes() : address);
   const std::optional<int64_t> step = interleaved ? 1 : k_->constant_value(index.lane_step);
   Pattern pattern = Pattern::Scattered;
+  const bool is_apart = index.irregular.is(0) && step && *step != 0 && std::abs(*step) < (1 << 22);
+  if (is_apart && size_of(element) == 4 && k_->lanes() <= 8 && mask_ == kNoReg && !is_conditional) pattern = Pattern::Apart;
   if (index.irregular.is(0) && step == 1) pattern = Pattern::Consecutive;
   if (index.irregular.is(0) && step == 0 && !must_scatter) pattern = Pattern::Uniform;
   if (index.irregular.is(0) && step == 2 && size_of(element) <= 4 && !context_->is_written(place->id)) pattern = Pattern::EveryOther;
@@ -31,6 +33,7 @@ LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter) {
   } else {
     index.scalars.insert(index.scalars.begin(), k_->scalar(index.constant));
   }
+  if (pattern == Pattern::Apart) instruction.step = static_cast<int>(*step);
   if (pattern == Pattern::Scattered) {
     const bool near = has_small_indices_ || (step && std::abs(*step) < (1 << 24) && fits_int32(index.irregular * 2));
     instruction.b = lane_offsets(index, near ? Type::I32 : Type::I64);
@@ -63,12 +66,19 @@ Reg LaneGroup::load_every_other(Instruction load, const std::function<Reg(const 
 Reg LaneGroup::lower_load(const Expr& x) {
   if (const auto found = row_values_.find(x->id); found != row_values_.end()) return found->second;
   const Reg condition = x->operands.empty() ? kNoReg : lower(x->operands.front());
-  auto [pattern, load] = access(x, condition != kNoReg && k_->type(condition) != Type::Scalar);
+  auto [pattern, load] = access(x, condition != kNoReg && k_->type(condition) != Type::Scalar, condition != kNoReg);
   const auto emit = [&](const Instruction& instruction) {
     return context_->is_written(x->id) ? k_->here(instruction) : k_->pure(instruction);
   };
+  // Where a condition fails the address may be bad, so the kernel's arguments stand in for it. Even under a mask, a
+  // page that is not there costs microseconds.
+  if (condition != kNoReg && k_->type(condition) == Type::Scalar && pattern != Access::Pattern::Scattered) {
+    const Reg offset = k_->plus(load.b == kNoReg ? k_->scalar(0) : load.b, std::exchange(load.imm, 0));
+    load.a = k_->apply(ScalarOp::Select, condition, k_->offset(load.a, offset, load.element), context_->parameter(0));
+    load.b = kNoReg;
+  }
   if (pattern != Access::Pattern::Uniform) {
-    load.code = pattern == Access::Pattern::Scattered ? Code::Gather : Code::Load;
+    load.code = pattern == Access::Pattern::Scattered ? Code::Gather : pattern == Access::Pattern::Apart ? Code::LoadApart : Code::Load;
     if (condition != kNoReg) {
       const Reg wanted = as_vector(condition, DType::Bool);
       load.c = load.c == kNoReg ? wanted : k_->apply(ScalarOp::And, load.c, wanted);
@@ -78,20 +88,17 @@ Reg LaneGroup::lower_load(const Expr& x) {
   load.code = Code::LoadOne;
   if (!is_float(x->storage)) load.type = Type::Scalar;
   if (condition == kNoReg) return from_memory(emit(load), x->storage);
-  // Where the condition fails the address may be bad, so the kernel's first argument is read in its place.
-  const Reg offset = k_->add(load.b == kNoReg ? k_->scalar(0) : load.b, k_->scalar(std::exchange(load.imm, 0)));
-  const Reg address = k_->offset(load.a, offset, load.element);
-  load.a = k_->apply(ScalarOp::Select, condition, address, context_->parameter(0));
-  load.b = kNoReg;
   const Reg pick = load.type == Type::Scalar ? condition : as_vector(condition, DType::Bool);
   return from_memory(k_->apply(ScalarOp::Select, pick, emit(load), k_->constant(load.type, 0)), x->storage);
 }
 
 void LaneGroup::store(const Expr& destination, Reg value) {
   // Lanes that all name one place still store in order, so that the last one wins.
-  auto [pattern, store] = access(destination, along_ >= 0);
+  auto [pattern, store] = access(destination, along_ >= 0, false);
   if (pattern == Access::Pattern::Consecutive) {
     store.code = Code::Store;
+  } else if (pattern == Access::Pattern::Apart) {
+    store.code = Code::StoreApart;
   } else {
     store.code = along_ < 0 && pattern == Access::Pattern::Uniform ? Code::StoreOne : Code::Scatter;
   }

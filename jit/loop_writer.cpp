@@ -53,11 +53,7 @@ class Accumulator {
       const auto [sum, error] = totals_[row];
       value = k_.apply(ScalarOp::Select, k_.apply(ScalarOp::Equal, error, error), k_.add(sum, error), sum);
     }
-    for (int distance = k_.lanes() / 2; across_lanes && distance > 0; distance /= 2) {
-      value =
-          k_.apply(op_, value, k_.pure({.code = Code::SwapLanes, .type = k_.type(value), .a = value, .imm = distance}));
-    }
-    return as_stated(value);
+    return as_stated(across_lanes ? k_.across_lanes(op_, value) : value);
   }
 
   Reg as_stated(Reg value) {

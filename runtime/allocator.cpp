@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <mimalloc.h>
+#include <sys/mman.h>
 
 #include <array>
 #include <utility>
@@ -13,6 +14,7 @@ namespace {
 
 // A larger block goes back to the allocator after each call.
 constexpr size_t kMostKeptBytes = size_t{1} << 30;
+constexpr size_t kHugePage = 2 << 20;
 
 // Debian's mimalloc also defines malloc and operator new. Opened privately, it cannot capture the host's.
 struct Mimalloc {
@@ -49,6 +51,9 @@ Workspace::Workspace(Purpose purpose, size_t bytes)
   if (block_.bytes >= bytes) return;
   block_ = {};
   block_ = {allocate(bytes), bytes};
+  // Kernels stride through the arena, and a miss in the TLB is slow, above all in a virtual machine.
+  void* start = data();
+  if (std::align(kHugePage, kHugePage, start, bytes) ) madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 Workspace::~Workspace() {

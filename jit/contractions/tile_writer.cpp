@@ -168,6 +168,37 @@ void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg 
   });
 }
 
+void TileWriter::unpack_lane(Reg panel, Reg lane, Reg depth, Reg to) {
+  k_.loop(k_.scalar(0), depth, 1, [&](Reg level) {
+    Instruction copy = access(Code::StoreOne, to, level, 0);
+    copy.d = k_.here(access(Code::LoadOne, at(panel, lane), k_.times(level, width()), 0));
+    k_.here(copy);
+  });
+}
+
+void TileWriter::multiply_lane(const Broadcast& operand, const LaneGroup& outer, Reg row, const Tile& tile) {
+  k_.isolated([&] {
+    std::vector<Reg> sums(tile.height);
+    for (Reg& sum : sums) sum = k_.variable(k_.constant(Type::F32, 0));
+    for_each_vector({k_.scalar(0), tile.depth}, false, [&](Reg level, Reg mask) {
+      const auto masked_load = [&](Reg pointer) {
+        Instruction instruction = access(Code::Load, pointer, level, 0);
+        instruction.c = mask;
+        return k_.here(instruction);
+      };
+      const Reg factor = masked_load(tile.panel);
+      for (int i = 0; i < tile.height; ++i) k_.accumulate(sums[i], factor, masked_load(outer.at(operand.rows.id, row, i).pointer(operand.element)));
+    });
+    const Reg adds = k_.broadcast(Type::Mask, tile.adds);
+    for (int i = 0; i < tile.height; ++i) {
+      Instruction result = access(Code::StoreOne, row_of(tile.sums, k_.scalar(i)), kNoReg, 0);
+      const Reg total = k_.across_lanes(ScalarOp::Add, sums[i]);
+      result.d = k_.apply(ScalarOp::Select, adds, k_.add(total, k_.here(access(Code::LoadOne, result.a, kNoReg, 0))), total);
+      k_.here(result);
+    }
+  });
+}
+
 void TileWriter::transpose(const Scratch& from, Reg rows, Reg columns, const Scratch& to) {
   const auto place = [&](const Scratch& scratch, Reg row, int i) {
     const std::optional<int64_t> pitch = k_.constant_value(scratch.pitch);

@@ -58,6 +58,10 @@ class TileWriter {
   void for_each_tile(const Axis& axis, Range rows, int height, const std::function<void(Reg row, int height, bool repeats)>& body);
   // `outer` is at the first of the depth.
   void multiply(const Broadcast& operand, const LaneGroup& outer, Reg row, bool repeats, const Tile& tile);
+  // Copies one lane of a panel, so that it is consecutive.
+  void unpack_lane(Reg panel, Reg lane, Reg depth, Reg to);
+  // A tile of one lane, as dot products with what `unpack_lane` gave. The operand is consecutive along the depth.
+  void multiply_lane(const Broadcast& operand, const LaneGroup& outer, Reg row, const Tile& tile);
   // Both have room for whole vectors each way.
   void transpose(const Scratch& from, Reg rows, Reg columns, const Scratch& to);
   // Applies the epilogue to sums whose rows run along `across`, with vectors along `along`. Unless `is_whole`, the last

@@ -62,6 +62,7 @@ class TiledKernel {
     const auto floats = [&](const Sym& count) { return context_.add_scratch(count * size_of(DType::Float32)); };
     panels_at_ = floats(panel_pitch_ * (lane_block_ / tiles_.width()));
     sums_at_ = floats(sums_pitch_ * ((is_split() ? row_block_ : 0) + group_));
+    stragglers_at_ = floats(levels * stragglers());
     turned_at_ = floats(transposed_ ? lane_block_ * group_ : 0);
   }
 
@@ -89,6 +90,25 @@ class TiledKernel {
  private:
   bool is_split() const { return !same(depth_block_, c_.depth.extent); }
   int64_t row_grain() const { return transposed_ ? std::lcm(height_, k_.lanes()) : height_; }
+
+  Sym depth_step() const { return coefficient_of(way_.broadcast->coords.front(), c_.taps.extent.is(1) ? c_.depth.id : c_.taps.id).value(); }
+
+  // A few lanes past the last whole vector, as a 7 x 7 image has, are quicker one by one than as a vector.
+  int64_t stragglers() const {
+    const Sym spare = way_.lanes.extent % k_.lanes();
+    const bool may = spare.is_constant() && way_.rows.extent.is_constant() && depth_step().is(1) && (depth_block_ * c_.taps.extent).hint() >= policy::kLeastDepthPerStraggler * spare.hint();
+    return may && spare.hint() <= k_.lanes() / 2 ? spare.hint() : 0;
+  }
+
+  // Calls `body` with each one's place among the block's lanes, and its consecutive copy.
+  void for_each_straggler(Range lanes, const std::function<void(Reg place, Reg copy)>& body) {
+    if (stragglers() == 0) return;
+    const Reg first = context_.invariant(way_.lanes.extent - stragglers());
+    const Scratch copies{context_.scratch_at(stragglers_at_), context_.invariant(round_up(depth_block_ * c_.taps.extent, k_.lanes()))};
+    k_.loop(first, lanes.end, 1, [&](Reg lane) { body(k_.subtract(lane, lanes.begin), tiles_.row_of(copies, k_.subtract(lane, first))); });
+  }
+
+  Reg levels_in(Range depth) { return k_.multiply(k_.subtract(depth.end, depth.begin), context_.invariant(c_.taps.extent)); }
 
   // The packed operand is the weights, read along their rows: each block is fetched while the one before is in use.
   bool streams_panels() const {
@@ -129,6 +149,10 @@ class TiledKernel {
   void run_block(const LaneGroup& item, Range rows, Range lanes, Range depth) {
     const Scratch panels{context_.scratch_at(panels_at_), context_.invariant(panel_pitch_)};
     tiles_.pack({way_.packed, way_.lanes, c_.depth, c_.taps, c_.has_small_indices}, item, lanes, depth, panels);
+    for_each_straggler(lanes, [&](Reg place, Reg copy) {
+      const Reg panel = tiles_.row_of(panels, k_.floor_divide(place, k_.scalar(tiles_.width())));
+      tiles_.unpack_lane(panel, k_.apply(ScalarOp::And, place, k_.scalar(tiles_.width() - 1)), levels_in(depth), copy);
+    });
     const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
     k_.loop(rows.begin, rows.end, group_, [&](Reg first) {
       const Range group{first, k_.lesser(k_.plus(first, group_), rows.end)};
@@ -143,23 +167,27 @@ class TiledKernel {
   }
 
   void run_tiles(const LaneGroup& item, Range rows, Reg row, int height, bool repeats, Range lanes, Range depth, const Scratch& panels, const Scratch& sums) {
-    const Sym& address = way_.broadcast->coords.front();
-    const Sym step = coefficient_of(address, c_.taps.extent.is(1) ? c_.depth.id : c_.taps.id).value();
+    const Sym step = depth_step();
     const bool is_large = way_.rows.extent.hint() * c_.depth.extent.hint() * c_.taps.extent.hint() >= policy::kLeastPrefetchedFloats;
     const TileWriter::Broadcast operand{way_.broadcast, way_.rows, step, is_large && step.is(1) && height == height_};
     const LaneGroup start = item.at(c_.depth.id, depth.begin).at(c_.taps.id, k_.scalar(0));
-    const Reg levels = k_.multiply(k_.subtract(depth.end, depth.begin), context_.invariant(c_.taps.extent));
-    const Reg vectors = k_.floor_divide(k_.plus(k_.subtract(lanes.end, lanes.begin), k_.lanes() - 1), k_.scalar(k_.lanes()));
+    const Reg levels = levels_in(depth);
+    const Reg adds = k_.apply(ScalarOp::Less, k_.scalar(0), depth.begin);
+    const int64_t rounding = stragglers() > 0 ? 0 : k_.lanes() - 1;
+    const Reg vectors = k_.floor_divide(k_.plus(k_.subtract(lanes.end, lanes.begin), rounding), k_.scalar(k_.lanes()));
     const Reg whole = k_.floor_divide(vectors, k_.scalar(TileWriter::kVectors));
     const auto run = [&](Reg panel, int count) {
       const Scratch place{tiles_.at(sums.start, k_.times(panel, tiles_.width())), sums.pitch};
-      tiles_.multiply(operand, start, row, repeats, {height, count, tiles_.row_of(panels, panel), levels, place, k_.apply(ScalarOp::Less, k_.scalar(0), depth.begin)});
+      tiles_.multiply(operand, start, row, repeats, {height, count, tiles_.row_of(panels, panel), levels, place, adds});
     };
     k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {
       if (streams_panels()) prefetch_next_block(item, k_.add(k_.multiply(k_.floor_divide(k_.subtract(row, rows.begin), k_.scalar(height_)), whole), panel), lanes, depth);
       run(panel, TileWriter::kVectors);
     });
-    if (tiles_.divides(TileWriter::kVectors, ceil_div(way_.lanes.extent, k_.lanes()))) return;
+    for_each_straggler(lanes, [&](Reg place, Reg copy) {
+      tiles_.multiply_lane(operand, start, row, {height, 0, copy, levels, {tiles_.at(sums.start, place), sums.pitch}, adds});
+    });
+    if (tiles_.divides(TileWriter::kVectors, (way_.lanes.extent + rounding) / k_.lanes())) return;
     k_.when(k_.apply(ScalarOp::And, vectors, k_.scalar(1)), [&] { run(whole, 1); });
   }
 
@@ -197,7 +225,7 @@ class TiledKernel {
   Sym depth_block_, row_block_, lane_block_;  // at most
   Sym row_blocks_, lane_blocks_;
   Sym panel_pitch_, sums_pitch_;
-  Sym panels_at_, sums_at_, turned_at_;
+  Sym panels_at_, sums_at_, stragglers_at_, turned_at_;
 };
 
 }  // namespace

@@ -18,8 +18,11 @@ using Kind = TraceNode::Kind;
 using Matrix = std::vector<std::vector<double>>;
 
 constexpr int kTile = 4, kTaps = 3, kSide = kTile + kTaps - 1;
-// With infinity as the last. These lose a third as much to rounding as 0, 1 and 2 do, and have exact powers.
-const std::array<double, kSide - 1> kPoints = {0, knob("P1", 625) / 1000., -knob("P1", 625) / 1000., knob("P2", 1500) / 1000., -knob("P2", 1500) / 1000.};
+// Layouts for a transform, whose own two dimensions come first.
+using Order = std::array<int, 4>;
+constexpr Order kStreamsTogether = {2, 0, 1, 3}, kRowsOfTheImage = {2, 0, 3, 1};
+// With infinity as the last. These lose less to rounding than the usual 1 and 2, and have exact powers.
+constexpr std::array<double, kSide - 1> kPoints = {0, 0.625, -0.625, 1.5, -1.5};
 
 // The coefficients, lowest first, of the polynomial whose roots are all the points but one.
 std::vector<double> vanishing_except(int spared) {
@@ -80,20 +83,25 @@ class Rewrite {
   void run() {
     static const Transforms kTransforms;
     const Sym tiles = product(tiles_);
-    const int weights = add_transform(kTransforms.weight, sizes_[1], channels_, [&](const Index& i, int row, int column) {
+    const int weights = add_transform(kTransforms.weight, sizes_[1], channels_, kStreamsTogether, [&](const Index& i, int row, int column) {
       return element_of(direct_.windows[1], {i[2], i[3], row, column});
     });
-    const int inputs = add_transform(kTransforms.input, channels_, tiles, [&](const Index& i, int row, int column) {
-      const Index tile = unflatten(i[3], tiles_);
+    // With the channels in lanes, all lanes meet the padding together.
+    const int inputs = add_transform(kTransforms.input, tiles, channels_, kStreamsTogether, [&](const Index& i, int row, int column) {
+      const Index tile = unflatten(i[2], tiles_);
       const Window& input = direct_.windows[0];
-      const Index source = {tile[0], i[2], tile[1] * kTile + row - direct_.routine.padding[0], tile[2] * kTile + column - direct_.routine.padding[1]};
-      const Expr element = element_of(input, source);
-      return load(element->id, element->storage, element->coords, in_range(source[2], input.sizes[2]) & in_range(source[3], input.sizes[3]));
+      const Sym y = tile[1] * kTile + row - direct_.routine.padding[0];
+      const Sym x = tile[2] * kTile + column - direct_.routine.padding[1];
+      const Expr nearest = element_of(input, {tile[0], i[3], max(min(y, input.sizes[2] - 1), 0), max(min(x, input.sizes[3] - 1), 0)});
+      return select(in_range(y, input.sizes[2]) & in_range(x, input.sizes[3]), nearest, 0);
     });
-    TraceNode product = node_of(Kind::Call, {kSide, kSide, sizes_[1], tiles});
-    for (const int id : {weights, inputs}) product.windows.push_back({trace_.nodes[id].sizes, load(id, DType::Float32, loop_vars(trace_.nodes[id].sizes))});
+    TraceNode product = node_of(Kind::Call, {kSide, kSide, sizes_[1], tiles}, kStreamsTogether);
+    const Sizes left = trace_.nodes[weights].sizes;
+    const Sizes right = {kSide, kSide, channels_, tiles};
+    const Index at = loop_vars(right);
+    product.windows = {{left, load(weights, DType::Float32, loop_vars(left))}, {right, load(inputs, DType::Float32, {at[0], at[1], at[3], at[2]})}};
     const int products = trace_.add(std::move(product));
-    const int results = add_transform(kTransforms.output, sizes_[1], tiles, [&](const Index& i, int row, int column) {
+    const int results = add_transform(kTransforms.output, sizes_[1], tiles, kRowsOfTheImage, [&](const Index& i, int row, int column) {
       return load(products, DType::Float32, {row, column, i[2], i[3]});
     });
 
@@ -110,13 +118,12 @@ class Rewrite {
   }
 
  private:
-  // The two dimensions of the transform lie between the others, so that its 36 streams are close together.
-  TraceNode node_of(Kind kind, const Sizes& sizes) const {
-    return {.kind = kind, .dtype = DType::Float32, .sizes = sizes, .order = {2, 0, 1, 3}, .origin = direct_.origin, .extents = sizes};
+  TraceNode node_of(Kind kind, const Sizes& sizes, const Order& order) const {
+    return {.kind = kind, .dtype = DType::Float32, .sizes = sizes, .order = {order.begin(), order.end()}, .origin = direct_.origin, .extents = sizes};
   }
 
-  int add_transform(const Matrix& matrix, const Sym& rows, const Sym& columns, const std::function<Expr(const Index&, int, int)>& element) {
-    TraceNode node = node_of(Kind::Map, {std::ssize(matrix), std::ssize(matrix), rows, columns});
+  int add_transform(const Matrix& matrix, const Sym& rows, const Sym& columns, const Order& order, const std::function<Expr(const Index&, int, int)>& element) {
+    TraceNode node = node_of(Kind::Map, {std::ssize(matrix), std::ssize(matrix), rows, columns}, order);
     const Index i = loop_vars(node.sizes);
     node.body = transformed(matrix, i[0], [&](int row) { return transformed(matrix, i[1], [&](int column) { return element(i, row, column); }); });
     node.unrolled = 2;

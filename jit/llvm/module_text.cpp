@@ -102,6 +102,8 @@ Writer::Value Writer::write(const Instruction& x) {
     case Code::Load:
     case Code::Gather: return load(x);
     case Code::LoadOne: return load_one(x);
+    case Code::LoadApart:
+    case Code::StoreApart: return move_apart(x);
     case Code::Store:
     case Code::StoreOne:
     case Code::Scatter: store(x); return {};
@@ -144,6 +146,19 @@ Writer::Value Writer::load_one(const Instruction& x) {
   const Value loaded = emit(element, "load {}, {}, align 1", element, address(x).typed());
   const Value widened = cast(x.element == DType::UInt8 ? "zext" : "sext", loaded, element_name(element_type(x.type)));
   return x.type == Type::Scalar ? widened : splat(widened);
+}
+
+Writer::Value Writer::move_apart(Instruction x) {
+  const std::string element = element_name(x.element);
+  Value lanes = x.d == kNoReg ? Value{type_of(x.type), "poison"} : value(x.d);
+  for (int lane = 0; lane < kernel_.lanes; ++lane, x.imm += x.step) {
+    if (x.d == kNoReg) {
+      lanes = emit(lanes.type, "insertelement {}, {}, i32 {}", lanes.typed(), emit(element, "load {}, {}, align 1", element, address(x).typed()).typed(), lane);
+    } else {
+      line(fmt::format("store {}, {}, align 1", emit(element, "extractelement {}, i32 {}", lanes.typed(), lane).typed(), address(x).typed()));
+    }
+  }
+  return lanes;
 }
 
 void Writer::store(const Instruction& x) {

@@ -36,6 +36,7 @@ class Writer {
   Value address(const Instruction& x);
   Value load(const Instruction& x);
   Value load_one(const Instruction& x);
+  Value move_apart(Instruction x);
   void store(const Instruction& x);
 
   const Instruction& at(Reg reg) const { return kernel_.instructions[reg]; }

@@ -91,6 +91,8 @@ Operand Emitter::emit(const Instruction& x) {
       return make(bytes_of(x.type), Inst::kIdVpmovzxwd, make(lanes_ * 2, Inst::kIdVcvtps2ph, vec(x.a), asmjit::Imm(0)));
     case Code::Load: return load(x);
     case Code::LoadOne: return load_one(x);
+    case Code::LoadApart: return load_apart(x);
+    case Code::StoreApart: store_apart(x); return {};
     case Code::Gather: return gather(x);
     case Code::Store: store(x); return {};
     case Code::StoreOne: store_one(x); return {};

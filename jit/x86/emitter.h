@@ -107,7 +107,9 @@ class Emitter {
   Mem address(const Instruction& x, int bytes);
   Vec load(const Instruction& x);
   Operand load_one(const Instruction& x);
+  Vec load_apart(const Instruction& x);
   Vec gather(const Instruction& x);
+  void store_apart(const Instruction& x);
   void store(const Instruction& x);
   void store_one(const Instruction& x);
   void scatter(const Instruction& x);

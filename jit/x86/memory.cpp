@@ -55,6 +55,32 @@ Operand Emitter::load_one(const Instruction& x) {
   return x.type == Type::Scalar ? Operand(value) : broadcast(x.type, value);
 }
 
+Vec Emitter::load_apart(const Instruction& x) {
+  const Mem first = address(x, 4);
+  const int bytes = bytes_of(x.type);
+  const auto element = [&](int lane) { return make(bytes, Inst::kIdVbroadcastss, first.cloneAdjusted(4L * lane * x.step)); };
+  Vec result = element(0);
+  for (int lane = 1; lane < lanes_; ++lane) {
+    if (!avx512_) {
+      result = make(bytes, Inst::kIdVblendps, result, element(lane), asmjit::Imm(1 << lane));
+      continue;
+    }
+    // That blend cannot reach AVX-512's further registers.
+    const Vec sources = make(bytes, Inst::kIdVmovups, pooled(4, lanes_, [&](int i) { return i == lane ? lanes_ : i; }));
+    cc_.emit(Inst::kIdVpermt2ps, result, sources, element(lane));
+  }
+  return result;
+}
+
+void Emitter::store_apart(const Instruction& x) {
+  const Mem first = address(x, 4);
+  Vec four = vec(x.d).xmm();
+  for (int lane = 0; lane < lanes_; ++lane) {
+    if (lane == 4) four = make(16, avx512_ ? Inst::kIdVextractf32x4 : Inst::kIdVextractf128, vec(x.d), asmjit::Imm(1));
+    cc_.emit(Inst::kIdVextractps, first.cloneAdjusted(4L * lane * x.step), four, asmjit::Imm(lane % 4));
+  }
+}
+
 Vec Emitter::gather(const Instruction& x) {
   if (is_narrow(x)) return move_lane_by_lane(x);
   const InstId by_narrow = is_wide(x.type) ? Inst::kIdVgatherdpd : Inst::kIdVgatherdps;

@@ -74,7 +74,7 @@ TEST(Barriers, IndependentStepsNeedNone) {
 TEST(Freezing, WorkOnWeightsAloneLeavesThePlan) {
   const std::string body = "return (x @ (w[:, None] + w).sin()) * w.softmax(0) + 1";
   EXPECT_EQ(compiled(body).steps.size(), 3);
-  const CompiledTrace plan = compiled(body, {false, true});
+  const CompiledTrace plan = compiled(body, {true, false});
   EXPECT_EQ(plan.steps.size(), 1);
   EXPECT_EQ(plan.preparation.outputs.size(), 2);  // the scaled weights and the bias
 }
