@@ -71,6 +71,8 @@ inline const int64_t kMostDepthwiseRows = knob("DWR", 8);
 inline const int64_t kLeastWinogradChannels = knob("WC", 48), kLeastWinogradTiles = knob("WT", 16);
 constexpr int64_t kMostWinogradFloats = 16 << 20;  // in its three temporaries
 inline const int64_t kLeastDepthPerStraggler = knob("STG", 64);
+inline const int64_t kMostDepthBoundByStores = knob("DST", 256);
+inline const int64_t kMostChannelsToPad = knob("PAD", 8);
 constexpr int64_t kPrefetchSkew = 128;
 constexpr int64_t kMostSweptVectors = 8;
 inline const int kSweptLevels = knob("SWL", 8);

@@ -115,22 +115,31 @@ class Preparer {
         return std::pair(convolved_element(node, i, 0, tap), element_of(weight, concatenated({i[1], 0}, tap)));
       });
     }
-    if (!is_one_run(strided_windows(trace_, id)[1], 1)) copy_weights(id);
+    if (!is_one_run(strided_windows(trace_, id)[1], 1)) replace_operand(id, 1, weight.sizes, weight.element);
+    pad_image(id);
     use_winograd_if_faster(trace_, id);
   }
 
-  void copy_weights(int id) {
+  // With few channels, packing a strided image would spend more on its masks than on its elements.
+  void pad_image(int id) {
     const TraceNode& node = trace_.nodes[id];
-    const Window weight = node.windows[1];
-    const int rank = static_cast<int>(weight.sizes.size());
-    const int copy = trace_.add({.kind = Kind::Map,
-                                 .dtype = node.dtype,
-                                 .sizes = weight.sizes,
-                                 .order = row_major_order(rank),
-                                 .origin = node.origin,
-                                 .extents = weight.sizes,
-                                 .body = weight.element});
-    trace_.nodes[id].windows[1].element = load(copy, DType::Float32, loop_vars(weight.sizes));
+    const Window image = node.windows[0];
+    const std::vector<int64_t> padding = node.routine.padding;
+    if (!is_at_most(image.sizes[1], policy::kMostChannelsToPad) || node.routine.stride.back() == 1 || std::ranges::max(padding) == 0) return;
+    Sizes sizes = image.sizes;
+    for (size_t d = 0; d < padding.size(); ++d) sizes[d + 2] = sizes[d + 2] + 2 * padding[d];
+    Index source = loop_vars(sizes);
+    Expr inside = boolean(true);
+    for (size_t d = 0; d < padding.size(); ++d) inside = inside & in_range(source[d + 2] = source[d + 2] - padding[d], image.sizes[d + 2]);
+    const Expr element = element_of(image, source);
+    replace_operand(id, 0, sizes, load(element->id, element->storage, element->coords, inside));
+    std::ranges::fill(trace_.nodes[id].routine.padding, 0);
+  }
+
+  void replace_operand(int id, int operand, const Sizes& sizes, const Expr& element) {
+    const int copy = trace_.add({.kind = Kind::Map, .dtype = DType::Float32, .sizes = sizes, .order = row_major_order(static_cast<int>(sizes.size())),
+                                 .origin = trace_.nodes[id].origin, .extents = sizes, .body = element});
+    trace_.nodes[id].windows[operand] = {sizes, load(copy, DType::Float32, loop_vars(sizes))};
   }
 
   Trace& trace_;

@@ -34,8 +34,7 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   if (x->storage != DType::Float32 || !x->operands.empty() || !step || step->vars() != 0) return HUGE_VAL;
   const auto size = [](const Axis& axis) { return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent); };
   const double rows = size(way.rows), depth = size(c.depth), width = size(way.lanes);
-  const double per_packed = (steps_by(way.packed, way.lanes, 1) ? 0.2 : steps_by(way.packed, c.depth, 1) ? 0.4 : 1.5) +
-                            (width * depth >= policy::kLeastStreamedFloats ? 0.6 : 0);
+  const double per_packed = steps_by(way.packed, way.lanes, 1) ? 0.8 : steps_by(way.packed, c.depth, 1) ? 1 : 2;
   // A large operand that is read across its rows keeps missing the cache.
   const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
   return rows * depth * std::ceil(width / lanes) * (strays ? 1 : 0.5) + width * depth * per_packed + rows * width * (is_transposed(c, way) ? 0.4 : 0);
@@ -182,6 +181,9 @@ class TiledKernel {
     };
     k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {
       if (streams_panels()) prefetch_next_block(item, k_.add(k_.multiply(k_.floor_divide(k_.subtract(row, rows.begin), k_.scalar(height_)), whole), panel), lanes, depth);
+      if (!transposed_ && c_.depth.extent.hint() * c_.taps.extent.hint() <= policy::kMostDepthBoundByStores) {
+        prefetch_epilogue(item.at(way_.lanes.id, k_.add(lanes.begin, k_.times(panel, tiles_.width()))), row, height);
+      }
       run(panel, TileWriter::kVectors);
     });
     for_each_straggler(lanes, [&](Reg place, Reg copy) {
@@ -189,6 +191,23 @@ class TiledKernel {
     });
     if (tiles_.divides(TileWriter::kVectors, (way_.lanes.extent + rounding) / k_.lanes())) return;
     k_.when(k_.apply(ScalarOp::And, vectors, k_.scalar(1)), [&] { run(whole, 1); });
+  }
+
+  // The epilogue would otherwise meet all of its misses together, with no arithmetic to hide them.
+  void prefetch_epilogue(const LaneGroup& panel, Reg row, int height) {
+    std::vector<Expr> streams = {c_.destination};
+    for_each_load({&c_.epilogue, 1}, [&](const Expr& load) {
+      if (steps_by(load, way_.lanes, 1) && (load->vars & var_bit(way_.rows.id))) streams.push_back(load);
+    });
+    for (const Expr& stream : streams) {
+      const std::optional<Sym> step = coefficient_of(stream->coords.front(), way_.rows.id);
+      if (!step || step->vars() != 0 || (stream->coords.front().vars() & kReadsData)) continue;
+      const Reg start = panel.at(way_.rows.id, row).pointer(stream);
+      for (int i = 0; i < height; ++i) {
+        for (int64_t lane = 0; lane < tiles_.width(); lane += kCacheLine / size_of(stream->storage))
+          k_.here({.code = Code::Prefetch, .a = k_.offset(start, context_.invariant(*step * i), stream->storage), .imm = lane, .element = stream->storage});
+      }
+    }
   }
 
   // Each tile fetches its share of the rows.
