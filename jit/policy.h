@@ -66,7 +66,8 @@ constexpr int64_t kTransposedRows = 48;  // a multiple of every tile's height an
 constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;
 inline const int64_t kLeastPrefetchedFloats = knob("PRE", 1 << 15);
 inline const int64_t kLeastStreamedFloats = knob("STR", 1 << 18);
-constexpr int64_t kDotsPerTask = 64, kLongestSweep = 4096;
+constexpr int64_t kLongestSweep = 4096;
+inline const int64_t kDepthParts = knob("DP", 8);
 inline const int64_t kMostDepthwiseRows = knob("DWR", 8);
 inline const int64_t kLeastWinogradChannels = knob("WC", 48), kLeastWinogradTiles = knob("WT", 16);
 constexpr int64_t kMostWinogradFloats = 16 << 20;  // in its three temporaries

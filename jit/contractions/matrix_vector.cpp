@@ -19,9 +19,9 @@ class MatrixVector {
     if (!few_.extent.is_constant() || few_.extent.hint() > (by_dots ? kMostVectors : policy::kMostSweptVectors) || !matrix_->operands.empty() || (!by_dots && !steps_by(matrix_, many_, 1))) return std::nullopt;
     Sizes bases;
     for (const Axis& axis : c_.batch) bases.push_back(axis.extent);
-    // Long runs suit the prefetcher, so a sweep has as few tasks as will do.
+    // Long runs suit the prefetcher, so there are as few tasks as will do.
     const Sym parts = round_up(ceil_div(many_.extent, policy::kLongestSweep), ceil_div(threads, product(bases)));
-    const Sym block = by_dots ? policy::kDotsPerTask : round_up(ceil_div(many_.extent, parts), tiles_.width());
+    const Sym block = round_up(ceil_div(many_.extent, parts), tiles_.width());
     bases.push_back(ceil_div(many_.extent, block));
     const Sym sums_at = context_.add_scratch(block * few_.extent * size_of(DType::Float32));
     context_.for_each_task(bases, [&](const std::vector<Reg>& digits) {
@@ -30,7 +30,7 @@ class MatrixVector {
       const Reg begin = k_.multiply(digits.back(), context_.invariant(block));
       const Range range{begin, k_.lesser(k_.add(begin, context_.invariant(block)), context_.invariant(many_.extent))};
       const Scratch sums{context_.scratch_at(sums_at), context_.invariant(block)};
-      k_.isolated([&] { by_dots ? dots(item, range, sums) : sweep(item, range, sums); });
+      k_.isolated([&] { by_dots ? dots(item, range, block, sums) : sweep(item, range, sums); });
       tiles_.finish(c_, item, few_, {k_.scalar(0), context_.invariant(few_.extent)}, many_, range, is_whole(many_), sums);
     });
     return std::move(context_).finish(c_.multiplications() * policy::kStreamedProductCost);
@@ -44,9 +44,13 @@ class MatrixVector {
 
   // A vector's worth of the matrix's rows at a time. Each row has a vector of partial sums, and they are added as they
   // are transposed.
-  void dots(const LaneGroup& item, Range range, const Scratch& sums) {
+  void dots(const LaneGroup& item, Range range, const Sym& block, const Scratch& sums) {
+    // The rows of a large matrix are taken far apart, so that each goes on where the last one ended.
+    const bool is_large = many_.extent.is_constant() && block.is_constant() && many_.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
+    const int64_t apart = is_large ? block.hint() / k_.lanes() : 1;
+    const bool is_exact = is_large ? tiles_.divides(block.hint(), many_.extent) : is_whole(many_);
     const Range depth{k_.scalar(0), context_.invariant(c_.depth.extent)};
-    k_.loop(range.begin, range.end, k_.lanes(), [&](Reg first) {
+    k_.loop(range.begin, is_large ? k_.plus(range.begin, apart) : range.end, is_large ? 1 : k_.lanes(), [&](Reg first) {
       for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
         std::vector<Reg> parts(k_.lanes());
         for (Reg& part : parts) part = k_.variable(k_.constant(Type::F32, 0));
@@ -55,7 +59,7 @@ class MatrixVector {
           const Reg factor = group.along(c_.depth.id, level, 0, mask).vector(vector_);
           
           for (int i = 0; i < k_.lanes(); ++i) {
-            const LaneGroup row = is_whole(many_) ? group.at(many_.id, first, i) : group.at(many_.id, k_.lesser(k_.plus(first, i), k_.plus(range.end, -1)));
+            const LaneGroup row = is_exact ? group.at(many_.id, first, i * apart) : group.at(many_.id, k_.lesser(k_.plus(first, i * apart), k_.plus(range.end, -1)));
             k_.accumulate(parts[i], factor, row.along(c_.depth.id, level, 0, mask).vector(matrix_));
           }
         });
@@ -64,7 +68,9 @@ class MatrixVector {
             parts[i] = k_.add(k_.shuffle({Shuffle::Kind::Low, width}, parts[i], parts[i + width]), k_.shuffle({Shuffle::Kind::High, width}, parts[i], parts[i + width]));
           }
         }
-        tiles_.store(tiles_.row_of(sums, number), k_.subtract(first, range.begin), 0, parts.front());
+        const Reg to = tiles_.at(tiles_.row_of(sums, number), k_.subtract(first, range.begin));
+        const Reg offsets = k_.multiply(k_.pure({Code::LaneNumbers, Type::I32}), k_.constant(Type::I32, apart));
+        k_.here({.code = is_large ? Code::Scatter : Code::Store, .type = Type::F32, .a = to, .b = is_large ? offsets : kNoReg, .d = parts.front(), .element = DType::Float32});
       });
     });
   }
@@ -73,13 +79,15 @@ class MatrixVector {
   void sweep(const LaneGroup& item, Range range, const Scratch& sums) {
     k_.loop(k_.scalar(0), k_.multiply(sums.pitch, context_.invariant(few_.extent)), k_.lanes(), [&](Reg place) { tiles_.store(sums.start, place, 0, k_.constant(Type::F32, 0)); });
     const auto add_levels = [&](const Sym& begin, const Sym& end, int count) {
-      k_.loop(context_.invariant(begin), context_.invariant(end), count, [&](Reg level) {
+      // As with the rows of `dots`.
+      const Sym apart = (end - begin) / count;
+      k_.loop(context_.invariant(begin), context_.invariant(begin + apart), 1, [&](Reg level) {
         for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
           const Reg row = tiles_.at(tiles_.row_of(sums, number), k_.subtract(k_.scalar(0), range.begin));
           tiles_.for_each_vector(range, is_whole(many_), [&](Reg first, Reg mask) {
             Reg sum = k_.constant(Type::F32, 0);
             for (int i = 0; i < count; ++i) {
-              LaneGroup lanes = group.at(c_.depth.id, level, i).along(many_.id, first, 0, mask);
+              LaneGroup lanes = (apart.is_constant() ? group.at(c_.depth.id, level, i * apart.hint()) : group.at(c_.depth.id, k_.add(level, context_.invariant(apart * i)))).along(many_.id, first, 0, mask);
               sum = k_.apply(ScalarOp::Fma, lanes.vector(matrix_), lanes.vector(vector_), sum);
               
             }

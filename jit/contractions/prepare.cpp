@@ -78,6 +78,34 @@ class Preparer {
     // A tile broadcasts one operand from float32, so only the other can stay narrow. That is the weights.
     read_through_copy(id, 0, streams);
     read_through_copy(id, 1, streams || (node.windows[1].element->vars & batch) == 0);
+    split_depth(id);
+  }
+
+  // Threads that shared the columns of a large row-major matrix would each read short runs of it. They share its rows, in
+  // a fixed number of parts.
+  void split_depth(int id) {
+    TraceNode partial = trace_.nodes[id];
+    const int row = static_cast<int>(partial.sizes.size()) - 2;
+    const Sizes matrix = subrange(partial.windows[1].sizes, row, row + 2);
+    const int64_t parts = policy::kDepthParts;
+    if (!is_few(product(subrange(partial.sizes, 0, row + 1))) || !product(matrix).is_constant() || product(matrix).hint() < policy::kLeastStreamedFloats || !exact_quotient(matrix[0], parts) ||
+        !steps_by(addressing(trace_)(partial.windows[1].element), {row + 1, matrix[1]}, 1)) {
+      return;
+    }
+    const Sym length = matrix[0] / parts;
+    for (const int operand : {0, 1}) {
+      Window& window = partial.windows[operand];
+      const int depth = row + 1 - operand;
+      const Sizes sizes = inserted(with(window.sizes, depth, length), 0, parts);
+      const Index i = loop_vars(sizes);
+      window = {sizes, element_of(window, with(without(i, 0), depth, i[0] * length + i[depth + 1]))};
+    }
+    partial.extents = partial.sizes = inserted(partial.sizes, 0, parts);
+    partial.order = row_major_order(row + 3);
+    const int sums = trace_.add(std::move(partial));
+    make_sum_of_products(trace_.nodes[id], {parts}, [&](const Index& i, const Index& part) {
+      return std::pair(load(sums, DType::Float32, inserted(i, 0, part[0])), constant(DType::Float32, 1));
+    });
   }
 
   void read_through_copy(int id, int operand, bool may_be_narrow) {
