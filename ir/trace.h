@@ -71,7 +71,8 @@ struct TraceNode {
   Expr body;
   Combine combine = Combine::Replace;
   int axis = 0;
-  int unrolled = 0;  // the first dimensions of a Map, whose elements share so much work that one iteration does them all
+  int unrolled =
+      0;  // the first dimensions of a Map, whose elements share so much work that one iteration does them all
 
   // A Scatter consumes its base: neither its body nor any later node reads that, so it can work in place.
   Expr target;

@@ -86,7 +86,8 @@ class CostModel {
         const bool written =
             std::ranges::any_of(loop.statements, [&](const Statement& s) { return same(s.destination, x); });
         cost = lanes_ * (written ? kScatterPerLane : kGatherPerLane);
-        if (!written && size_of(x->storage) <= 4 && coefficient_of(x->coords.front(), along->id).value_or(0).is(2)) cost = kEveryOther;
+        if (!written && size_of(x->storage) <= 4 && coefficient_of(x->coords.front(), along->id).value_or(0).is(2))
+          cost = kEveryOther;
       }
       per_row += x->vars & inner ? cost * steps : cost;  // the rest is hoisted
     });
@@ -190,7 +191,6 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
       std::clamp<int64_t>(extent.hint() * surely / policy::kWantedTasks, has_inner_loop ? step : 1024, 8192);
   if (extent.is_constant() && extent.hint() <= wanted) return;
   schedule.block = wanted / step * step;
-  
 }
 
 }  // namespace

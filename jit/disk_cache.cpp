@@ -29,7 +29,9 @@ std::string digest(std::string_view bytes) {
   return fmt::format("{:016x}{:016x}", print.high, print.low);
 }
 
-std::string checksum(const fs::path& entry, std::string_view contents) { return digest(entry.filename().string() + digest(contents)); }
+std::string checksum(const fs::path& entry, std::string_view contents) {
+  return digest(entry.filename().string() + digest(contents));
+}
 
 fs::path from_variable(const char* name) {
   const char* value = std::getenv(name);
@@ -47,8 +49,9 @@ DiskCache DiskCache::from_environment() {
 
 // The entries are run, so nobody else may be able to write one.
 bool DiskCache::is_private() const {
-  struct stat folder {};
-  return stat(folder_.c_str(), &folder) == 0 && folder.st_uid == geteuid() && (folder.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  struct stat folder{};
+  return stat(folder_.c_str(), &folder) == 0 && folder.st_uid == geteuid() &&
+         (folder.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
 std::optional<std::string> DiskCache::find(std::string_view key) const {
@@ -91,7 +94,8 @@ void DiskCache::drop_least_recent() const {
   for (fs::directory_iterator each(folder_, error); !error && each != fs::directory_iterator(); each.increment(error)) {
     std::error_code gone;
     const auto size = static_cast<int64_t>(each->file_size(gone));
-    if (!gone && each->path().filename().string().find(kSuffix) == kDigits) entries.emplace_back(each->last_write_time(gone), size, each->path());
+    if (!gone && each->path().filename().string().find(kSuffix) == kDigits)
+      entries.emplace_back(each->last_write_time(gone), size, each->path());
   }
   std::ranges::sort(entries, std::greater<>());
   int64_t total = 0;

@@ -25,18 +25,22 @@ Expr replaced(const Expr& x, const Expr& old, const Expr& fresh) {
     std::vector<Expr> operands = node->operands;
     bool changed = false;
     for (Expr& operand : operands) {
-      if (const auto found = rebuilt.find(operand->fingerprint); found != rebuilt.end()) operand = found->second, changed = true;
+      if (const auto found = rebuilt.find(operand->fingerprint); found != rebuilt.end())
+        operand = found->second, changed = true;
     }
     if (!changed || node->op == ScalarOp::Load || rebuilt.contains(node->fingerprint)) return;
     const bool converts = node->op == ScalarOp::Cast || node->op == ScalarOp::Narrow;
-    rebuilt[node->fingerprint] = converts ? cast(operands.front(), node->op == ScalarOp::Cast ? node->type : node->storage) : apply(node->op, operands);
+    rebuilt[node->fingerprint] = converts
+                                     ? cast(operands.front(), node->op == ScalarOp::Cast ? node->type : node->storage)
+                                     : apply(node->op, operands);
   });
   return rebuilt.contains(x->fingerprint) ? rebuilt[x->fingerprint] : x;
 }
 
 class Freezer {
  public:
-  Freezer(Trace& trace, const std::vector<bool>& slots) : trace_(trace), pinned_(trace.pinned()), first_free_slot_(static_cast<int>(slots.size())) {
+  Freezer(Trace& trace, const std::vector<bool>& slots)
+      : trace_(trace), pinned_(trace.pinned()), first_free_slot_(static_cast<int>(slots.size())) {
     readers_.resize(trace.nodes.size());
     for (const int id : trace.sequence) {
       const TraceNode& node = trace.nodes[id];
@@ -47,9 +51,13 @@ class Freezer {
 
   Trace run() && {
     for (const int id : std::vector(trace_.sequence)) {
-      if (!is_contraction(trace_.nodes[id]) || trace_.nodes[id].has_no_work() || trace_.nodes[id].body || fixed_.contains(id)) continue;
+      if (!is_contraction(trace_.nodes[id]) || trace_.nodes[id].has_no_work() || trace_.nodes[id].body ||
+          fixed_.contains(id))
+        continue;
       const Window& weights = trace_.nodes[id].windows[1];
-      if (fixed_.contains(weights.element->id) && weights.element->storage == DType::Float32 && is_fixed(weights.element)) prepare_weights(id);
+      if (fixed_.contains(weights.element->id) && weights.element->storage == DType::Float32 &&
+          is_fixed(weights.element))
+        prepare_weights(id);
     }
     return hoist();
   }
@@ -60,7 +68,8 @@ class Freezer {
     bool fixed = true;
     for_each_node({&x, 1}, [&](const Expr& node) {
       const auto varies = [](const Sym& coord) { return has_symbols(coord) || (coord.vars() & kReadsData); };
-      fixed = fixed && node->op != ScalarOp::Param && std::ranges::none_of(node->coords, varies) && (node->op != ScalarOp::Load || fixed_.contains(node->id));
+      fixed = fixed && node->op != ScalarOp::Param && std::ranges::none_of(node->coords, varies) &&
+              (node->op != ScalarOp::Load || fixed_.contains(node->id));
     });
     return fixed;
   }
@@ -90,7 +99,10 @@ class Freezer {
       if (user->op == ScalarOp::Mul || (user->op == ScalarOp::Div && is_left)) {
         chain = {user, apply(user->op, chain.scale, other), chain.shift ? apply(user->op, chain.shift, other) : Expr()};
       } else if (user->op == ScalarOp::Add || (user->op == ScalarOp::Sub && is_left)) {
-        chain = {user, chain.scale, chain.shift ? apply(user->op, chain.shift, other) : user->op == ScalarOp::Add ? other : -other};
+        chain = {user, chain.scale,
+                 chain.shift                 ? apply(user->op, chain.shift, other)
+                 : user->op == ScalarOp::Add ? other
+                                             : -other};
       } else {
         return chain;
       }
@@ -108,7 +120,9 @@ class Freezer {
     });
     const Sym& channel = sums.front()->coords[channel_dim];
     const Sym channels = trace_.nodes[id].sizes[channel_dim];
-    if (sums.size() != 1 || !sums.front()->operands.empty() || !channel.as_var() || !same(trace_.nodes[reader].sizes[*channel.as_var()], channels)) return {};
+    if (sums.size() != 1 || !sums.front()->operands.empty() || !channel.as_var() ||
+        !same(trace_.nodes[reader].sizes[*channel.as_var()], channels))
+      return {};
     const Affine chain = affine_in(body, sums.front(), channel.vars());
     if (same(chain.scale, constant(DType::Float32, 1))) return {};
     const auto per_channel = [&](const Expr& x) {
@@ -119,9 +133,11 @@ class Freezer {
     // Only what `replaced` reaches can be folded.
     const Expr stand_in = load(-1, DType::Float32, {});
     bool remains = false;
-    for_each_load(std::array{replaced(body, chain.whole, stand_in)}, [&](const Expr& load) { remains = remains || load->id == id; });
+    for_each_load(std::array{replaced(body, chain.whole, stand_in)},
+                  [&](const Expr& load) { remains = remains || load->id == id; });
     if (remains) return {};
-    const Expr shifted = chain.shift ? sums.front() + load(per_channel(chain.shift), DType::Float32, {channel}) : sums.front();
+    const Expr shifted =
+        chain.shift ? sums.front() + load(per_channel(chain.shift), DType::Float32, {channel}) : sums.front();
     trace_.nodes[reader].body = replaced(body, chain.whole, shifted);
     return load(per_channel(chain.scale), DType::Float32, {at});
   }
@@ -141,14 +157,21 @@ class Freezer {
                              !steps_by(addressing(trace_)(weights.element), {first, sizes[0]}, 1);
     if (!scale && !lies_across) return;
     const Expr element = element_of(weights, index);
-    const int copy = add_fixed(sizes, is_product ? std::vector{1, 0} : row_major_order(rank), scale ? element * scale : element);
+    const int copy =
+        add_fixed(sizes, is_product ? std::vector{1, 0} : row_major_order(rank), scale ? element * scale : element);
     const Index all = loop_vars(weights.sizes);
     trace_.nodes[id].windows[1].element = load(copy, DType::Float32, {all.begin() + first, all.end()});
   }
 
   // It goes last in the sequence, which is before its readers once it has been hoisted.
   int add_fixed(const Sizes& sizes, std::vector<int> order, const Expr& body) {
-    const int id = trace_.add({.kind = Kind::Map, .dtype = DType::Float32, .sizes = sizes, .order = std::move(order), .origin = "freeze", .extents = sizes, .body = body});
+    const int id = trace_.add({.kind = Kind::Map,
+                               .dtype = DType::Float32,
+                               .sizes = sizes,
+                               .order = std::move(order),
+                               .origin = "freeze",
+                               .extents = sizes,
+                               .body = body});
     fixed_.insert(id);
     return id;
   }
@@ -166,7 +189,11 @@ class Freezer {
     for (const int id : preparation.sequence) {
       TraceNode& node = trace_.nodes[id];
       if (node.kind == Kind::Input || node.kind == Kind::Constant || !needed.contains(id)) continue;
-      node = {.kind = Kind::Input, .dtype = node.dtype, .sizes = node.sizes, .order = node.order, .slot = first_free_slot_ + static_cast<int>(preparation.outputs.size())};
+      node = {.kind = Kind::Input,
+              .dtype = node.dtype,
+              .sizes = node.sizes,
+              .order = node.order,
+              .slot = first_free_slot_ + static_cast<int>(preparation.outputs.size())};
       preparation.outputs.push_back(id);
     }
     std::ranges::stable_partition(trace_.sequence, [&](int id) { return fixed_.contains(id); });

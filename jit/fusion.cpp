@@ -55,7 +55,8 @@ class NestWriter {
       for (int64_t step = 0; step < axis.extent.hint(); ++step) {
         Rewriter at_step;
         at_step.vars[axis.id] = step;
-        for (const Statement& each : rolled) loop.statements.push_back({each.kind, at_step(each.destination), at_step(each.value)});
+        for (const Statement& each : rolled)
+          loop.statements.push_back({each.kind, at_step(each.destination), at_step(each.value)});
       }
     }
   }

@@ -50,7 +50,8 @@ void unroll(TraceNode& node) {
 class Inliner {
  public:
   explicit Inliner(Trace& trace) : trace_(trace), uses_(trace.nodes.size()), stored_(trace.pinned()), writes_(trace) {
-    for (int place = 0; place < std::ssize(trace.sequence); ++place) note_uses(trace.nodes[trace.sequence[place]], place);
+    for (int place = 0; place < std::ssize(trace.sequence); ++place)
+      note_uses(trace.nodes[trace.sequence[place]], place);
   }
 
   void run() {
@@ -64,8 +65,8 @@ class Inliner {
       TraceNode& node = trace_.nodes[id];
       rewrite_node(node, expand);
       if (node.kind == Kind::Reduce) unroll(node);
-      inlined[id] =
-          node.kind == Kind::Map && node.unrolled == 0 && !stored_[id] && pays(node, uses_[id]) && writes_.allow_moving(id, trace_.sequence[uses_[id].last]);
+      inlined[id] = node.kind == Kind::Map && node.unrolled == 0 && !stored_[id] && pays(node, uses_[id]) &&
+                    writes_.allow_moving(id, trace_.sequence[uses_[id].last]);
     }
   }
 
@@ -77,7 +78,7 @@ class Inliner {
 
   void note_uses(const TraceNode& node, int place) {
     const auto iterations = static_cast<double>(product(node.extents).hint());
-    
+
     for_each_load(node.roots(), [&](const Expr& load) {
       uses_[load->id].evaluations += iterations;
       uses_[load->id].last = place;

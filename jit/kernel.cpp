@@ -11,7 +11,6 @@
 namespace tiercel {
 namespace {
 
-
 std::pair<std::shared_ptr<const MachineCode>, Kernel::Origin> compile_with_llvm(const KernelIr& ir, Isa isa) {
   const std::string text = llvm::module_text(ir, isa);
   const DiskCache cache = DiskCache::from_environment();
@@ -42,7 +41,8 @@ std::shared_ptr<Kernel> Kernel::shared(KernelIr ir, const CpuTarget& target) {
 
 Kernel::Origin Kernel::compile(Compiler compiler) {
   if (function(compiler)) return Origin::Shared;
-  const auto [code, origin] = compiler == Compiler::Llvm ? compile_with_llvm(ir_, target_.isa) : std::pair(x86::compile(ir_, target_.isa), Origin::Compiled);
+  const auto [code, origin] = compiler == Compiler::Llvm ? compile_with_llvm(ir_, target_.isa)
+                                                         : std::pair(x86::compile(ir_, target_.isa), Origin::Compiled);
   const ShortLock lock;
   if (const auto index = static_cast<size_t>(compiler); !code_[index]) {
     code_[index] = code;

@@ -21,7 +21,9 @@ class Kernel {
   Kernel(KernelIr ir, const CpuTarget& target) : ir_(std::move(ir)), target_(target) {}
 
   // Null until it has been compiled.
-  KernelFunction function(Compiler compiler) const { return functions_[static_cast<size_t>(compiler)].load(std::memory_order_acquire); }
+  KernelFunction function(Compiler compiler) const {
+    return functions_[static_cast<size_t>(compiler)].load(std::memory_order_acquire);
+  }
   // Safe to call from many threads.
   Origin compile(Compiler compiler);
   // In instructions, which is what the time to compile it follows.

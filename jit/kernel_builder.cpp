@@ -16,8 +16,9 @@ std::optional<int64_t> KernelBuilder::constant_value(Reg reg) const {
 
 Reg KernelBuilder::record(const Instruction& instruction, int depth) {
   const Code code = instruction.code;
-  const bool makes_lanes = code == Code::LaneNumbers || code == Code::LanesBelow || code == Code::Load || code == Code::LoadApart ||
-                           code == Code::Variable || code == Code::Shuffle || (code == Code::Constant && instruction.type == Type::Mask);
+  const bool makes_lanes = code == Code::LaneNumbers || code == Code::LanesBelow || code == Code::Load ||
+                           code == Code::LoadApart || code == Code::Variable || code == Code::Shuffle ||
+                           (code == Code::Constant && instruction.type == Type::Mask);
   const bool uniform = instruction.type == Type::Scalar ||
                        (!makes_lanes && std::ranges::all_of(instruction.operands(),
                                                             [&](Reg x) { return x == kNoReg || is_uniform(x); }));
@@ -79,7 +80,8 @@ Reg KernelBuilder::shuffle(Shuffle how, Reg a, Reg b) {
 }
 
 Reg KernelBuilder::across_lanes(ScalarOp op, Reg x) {
-  for (int distance = lanes() / 2; distance > 0; distance /= 2) x = apply(op, x, pure({.code = Code::SwapLanes, .type = type(x), .a = x, .imm = distance}));
+  for (int distance = lanes() / 2; distance > 0; distance /= 2)
+    x = apply(op, x, pure({.code = Code::SwapLanes, .type = type(x), .a = x, .imm = distance}));
   return x;
 }
 

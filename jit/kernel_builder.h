@@ -34,7 +34,7 @@ class KernelBuilder {
   // Operands have one type, except for a Select's condition.
   Reg apply(ScalarOp op, Reg a, Reg b = kNoReg, Reg c = kNoReg);
   Reg add(Reg a, Reg b) { return apply(ScalarOp::Add, a, b); }
-  
+
   Reg subtract(Reg a, Reg b) { return apply(ScalarOp::Sub, a, b); }
   Reg multiply(Reg a, Reg b) { return apply(ScalarOp::Mul, a, b); }
   Reg lesser(Reg a, Reg b) { return apply(ScalarOp::Min, a, b); }

@@ -26,7 +26,7 @@ class LaneGroup {
   Reg scalar(const Sym& x);
   // Where a load would read, in the first lane.
   Reg pointer(const Expr& load);
-  
+
   // Rounds or wraps a vector to a narrow dtype.
   Reg narrow(Reg value, DType dtype);
   void store(const Expr& destination, Reg value);

@@ -21,10 +21,12 @@ LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter, bool i
   const std::optional<int64_t> step = interleaved ? 1 : k_->constant_value(index.lane_step);
   Pattern pattern = Pattern::Scattered;
   const bool is_apart = index.irregular.is(0) && step && *step != 0 && std::abs(*step) < (1 << 22);
-  if (is_apart && size_of(element) == 4 && k_->lanes() <= 8 && mask_ == kNoReg && !is_conditional) pattern = Pattern::Apart;
+  if (is_apart && size_of(element) == 4 && k_->lanes() <= 8 && mask_ == kNoReg && !is_conditional)
+    pattern = Pattern::Apart;
   if (index.irregular.is(0) && step == 1) pattern = Pattern::Consecutive;
   if (index.irregular.is(0) && step == 0 && !must_scatter) pattern = Pattern::Uniform;
-  if (index.irregular.is(0) && step == 2 && size_of(element) <= 4 && !context_->is_written(place->id)) pattern = Pattern::EveryOther;
+  if (index.irregular.is(0) && step == 2 && size_of(element) <= 4 && !context_->is_written(place->id))
+    pattern = Pattern::EveryOther;
 
   Instruction instruction{
       .type = vector_type(compute_type(element)), .a = context_->pointer_to(place->id), .element = element};
@@ -78,7 +80,9 @@ Reg LaneGroup::lower_load(const Expr& x) {
     load.b = kNoReg;
   }
   if (pattern != Access::Pattern::Uniform) {
-    load.code = pattern == Access::Pattern::Scattered ? Code::Gather : pattern == Access::Pattern::Apart ? Code::LoadApart : Code::Load;
+    load.code = pattern == Access::Pattern::Scattered ? Code::Gather
+                : pattern == Access::Pattern::Apart   ? Code::LoadApart
+                                                      : Code::Load;
     if (condition != kNoReg) {
       const Reg wanted = as_vector(condition, DType::Bool);
       load.c = load.c == kNoReg ? wanted : k_->apply(ScalarOp::And, load.c, wanted);

@@ -88,7 +88,8 @@ void put(const Nest& nest, const Statement& statement, LaneGroup& group, Reg val
   if (statement.is_stored) group.store(statement.destination, value);
 }
 
-void run_statements(const Nest& nest, const Loop& loop, std::vector<Accumulator>& accumulators, Groups& groups, bool has_lanes) {
+void run_statements(const Nest& nest, const Loop& loop, std::vector<Accumulator>& accumulators, Groups& groups,
+                    bool has_lanes) {
   for (size_t i = 0; i < groups.size(); ++i) {
     LaneGroup& group = groups[i];
     std::vector<std::pair<const Statement*, Reg>> stores;
@@ -123,7 +124,8 @@ void LoopWriter::one_at_a_time(std::span<const Axis> axes, Groups& groups, const
                [&](Groups& inner) { one_at_a_time(axes.subspan(1), inner, body); });
 }
 
-void LoopWriter::by_vectors(int var, Reg begin, Reg end, int unroll, bool whole_steps, const LaneGroup& outer, const Body& body) {
+void LoopWriter::by_vectors(int var, Reg begin, Reg end, int unroll, bool whole_steps, const LaneGroup& outer,
+                            const Body& body) {
   const int64_t step = int64_t{k_.lanes()} * unroll;
   const Reg tail = whole_steps ? end : k_.apply(ScalarOp::And, end, k_.scalar(-step));
   k_.loop(begin, tail, step, [&](Reg index) {

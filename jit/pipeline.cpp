@@ -16,12 +16,18 @@ KernelStep lower_step(const Step& step, const CpuTarget& target, const StageDump
   dump("kernels", [&] { return to_string(kernel.ir); });
   if (target.has_baseline()) dump("asm", [&] { return x86::assembly_of(kernel.ir, target.isa); });
   dump("llvm", [&] { return llvm::module_text(kernel.ir, target.isa); });
-  return {Kernel::shared(std::move(kernel.ir), target), std::move(kernel.arguments), kernel.tasks, kernel.cost, kernel.scratch_bytes, needs_barrier};
+  return {Kernel::shared(std::move(kernel.ir), target),
+          std::move(kernel.arguments),
+          kernel.tasks,
+          kernel.cost,
+          kernel.scratch_bytes,
+          needs_barrier};
 }
 
 }  // namespace
 
-CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bool>& frozen, const NodeEvaluator& evaluate_constant, const StageDump& dump) {
+CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bool>& frozen,
+                      const NodeEvaluator& evaluate_constant, const StageDump& dump) {
   CompiledTrace compiled;
   eliminate_common_subexpressions(trace);
   fold_constants(trace, evaluate_constant);

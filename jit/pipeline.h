@@ -39,6 +39,7 @@ struct CompiledTrace {
 using StageDump = std::function<void(std::string_view stage, const std::function<std::string()>& text)>;
 
 // The kernels have no machine code yet, unless another plan shares them. `frozen` is by slot, or empty.
-CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bool>& frozen, const NodeEvaluator& evaluate_constant, const StageDump& dump);
+CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bool>& frozen,
+                      const NodeEvaluator& evaluate_constant, const StageDump& dump);
 
 }  // namespace tiercel

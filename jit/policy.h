@@ -3,26 +3,24 @@
 
 #include <cstdint>
 
-#include <cstdlib>
-inline int knob(const char* name, int otherwise) { const char* s = getenv(name); return s ? atoi(s) : otherwise; }
-
 namespace tiercel::policy {
 
 constexpr int kMaxVariants = 8;
-// Below this many loop iterations the interpreter keeps its host's lock: letting go would cost more than the call. A plan
-// keeps it below kLeastParallelCost.
+// Below this many loop iterations the interpreter keeps its host's lock: letting go would cost more than the call. A
+// plan keeps it below kLeastParallelCost.
 constexpr int64_t kLeastDetachedWork = 1 << 12;
 
 // The optimized tier; see runtime/promotion.h. The assumed figures give way to measured ones.
-constexpr double kAssumedSecondsPerInstruction = 40e-6, kAssumedSaving = 0.15, kLeastSaving = 0.05, kLearningRate = 0.5;
+constexpr double kAssumedSecondsPerInstruction = 40e-6, kAssumedSaving = 0.15;
+constexpr double kLeastSaving = 0.05, kLearningRate = 0.5;
 constexpr int64_t kInstructionsPerKernel = 100;  // what a compilation costs however small its kernel
 constexpr double kExpectedFuture = 10;           // times as long as a plan has run so far
 constexpr double kBriefCall = 50e-6;             // seconds; of such calls only a sample is timed
 constexpr int kCallsPerSample = 16, kSettlingRuns = 4;
 constexpr double kRestPerCompilation = 1;
+
 constexpr int64_t kMostCachedBytes = 256 << 20;
 constexpr int64_t kMostFrozenSets = 256;
-constexpr int kAssumedThreads = 4;  // for a variant that is compiled while there is one
 
 // A segment ends when a loop has unrolled this far, or when a number's expression has grown this large.
 constexpr int kMostUnrolledSteps = 2048;
@@ -40,44 +38,43 @@ constexpr int kMostFusedNodes = 32;
 constexpr int64_t kSmallNest = 1 << 12;  // elements; such a nest needs neither threads nor care for the cache
 constexpr int64_t kLongestRow = 1 << 16;
 constexpr int64_t kLeastRows = 4;
+constexpr int64_t kWidestFusedHead = 256;
 
 // A long reduction with few results is cut into a fixed number of parts, whatever the thread count, so that its
-// rounding never depends on that count.
+// rounding never depends on that count. So is the depth of a large matrix-vector product.
 constexpr int64_t kLeastSplitReduction = 1 << 15;
 constexpr int64_t kFewResults = 32;
-constexpr int64_t kReductionParts = 64;
+constexpr int64_t kReductionParts = 64, kDepthParts = 8;
 
 // Scheduling.
-inline const int64_t kLeastParallelCost = knob("PAR", 1 << 17);  // about 5 microseconds, twice what it takes to wake a thread
-constexpr int64_t kRoutineCost = 100;
+constexpr int64_t kLeastParallelCost = 1 << 17;  // about 5 microseconds, twice what it takes to wake a thread
+constexpr int64_t kLeastParallelProducts = 1 << 18;
+constexpr int64_t kRoutineCost = 100, kStreamedProductCost = 2;
 constexpr int64_t kWantedTasks = 64;
+constexpr int kAssumedThreads = 4;         // for a variant that is compiled while there is one
 constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, before its rounding errors are tracked
 
-// Contractions. Sizes are in float32 elements.
-constexpr int64_t kMostUnrolledTaps = 49;
-constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;  // a depth, and a result, too small for tiles
-constexpr int64_t kTypicalExtent = 128;                    // stands for a symbolic one
-constexpr int64_t kLeastParallelProducts = 1 << 18;
-inline const int kDepthUnroll = knob("UNROLL", 2);
-inline const int64_t kMostDepth = knob("KC", 768), kStreamedDepth = knob("SKC", 192);
-inline const int64_t kPackedFloats = knob("PF", 48 << 10);  // well inside a second-level cache
-inline const int64_t kMostLanes = knob("LC", 256), kMostTransposedLanes = knob("TLC", 128);
+// Which form a contraction takes. Sizes are in float32 elements.
+constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;   // a depth, and a result, too small for tiles
+constexpr int64_t kMostVectors = 3, kMostSweptVectors = 8;  // for which a matrix is streamed once, and not tiled
+constexpr int64_t kMostDepthwiseTaps = 49, kMostDepthwiseRows = 8;
+constexpr int64_t kMostChannelsToPad = 8;
+constexpr int64_t kLeastWinogradChannels = 48, kLeastWinogradTiles = 16;
+constexpr int64_t kMostWinogradFloats = 16 << 20;  // in its three temporaries
+constexpr int64_t kTypicalExtent = 128;            // stands for a symbolic one
+
+// Its blocks.
+constexpr int kDepthUnroll = 2, kSweptLevels = 8;
+constexpr int64_t kPackedFloats = 48 << 10;  // well inside a second-level cache
+constexpr int64_t kMostDepth = 768, kMostLanes = 256, kMostTransposedLanes = 128;
 constexpr int64_t kTransposedRows = 48;  // a multiple of every tile's height and of every vector
 constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;
-inline const int64_t kLeastPrefetchedFloats = knob("PRE", 1 << 15);
-inline const int64_t kLeastStreamedFloats = knob("STR", 1 << 18);
+constexpr int64_t kLeastDepthPerStraggler = 64;
 constexpr int64_t kLongestSweep = 4096;
-inline const int64_t kDepthParts = knob("DP", 8);
-inline const int64_t kMostDepthwiseRows = knob("DWR", 8);
-inline const int64_t kLeastWinogradChannels = knob("WC", 48), kLeastWinogradTiles = knob("WT", 16);
-constexpr int64_t kMostWinogradFloats = 16 << 20;  // in its three temporaries
-inline const int64_t kLeastDepthPerStraggler = knob("STG", 64);
-inline const int64_t kMostDepthBoundByStores = knob("DST", 256);
-inline const int64_t kMostChannelsToPad = knob("PAD", 8);
-constexpr int64_t kPrefetchSkew = 128;
-constexpr int64_t kMostSweptVectors = 8;
-inline const int kSweptLevels = knob("SWL", 8);
-constexpr int64_t kStreamedProductCost = 2;
-inline const int64_t kWidestFusedHead = knob("HEAD", 256);
+
+// Its prefetching.
+constexpr int64_t kLeastPrefetchedFloats = 1 << 15, kPrefetchSkew = 128;
+constexpr int64_t kLeastStreamedFloats = 1 << 18, kStreamedDepth = 192;
+constexpr int64_t kMostDepthBoundByStores = 256;
 
 }  // namespace tiercel::policy

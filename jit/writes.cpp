@@ -22,7 +22,8 @@ bool Writes::allow_moving(int from, int to) const {
   const int last = place_of_[to];
   return std::ranges::none_of(writes_, [&](const Write& write) {
     // A node may read the memory that it replaces: the memory plan then decides whether it can work in place.
-    if (write.place <= place_of_[from] || write.place > last || (write.place == last && !write.is_scatter)) return false;
+    if (write.place <= place_of_[from] || write.place > last || (write.place == last && !write.is_scatter))
+      return false;
     return std::ranges::any_of(trace_.nodes[from].reads(), [&](int read) {
       const int home = trace_.home_of(read);
       return home == write.home || (trace_.inputs_overlap && is_input(home) && is_input(write.home));
@@ -31,9 +32,8 @@ bool Writes::allow_moving(int from, int to) const {
 }
 
 bool Writes::any_between(int from, int to) const {
-  return std::ranges::any_of(writes_, [&](const Write& write) {
-    return write.place > place_of_[from] && write.place < place_of_[to];
-  });
+  return std::ranges::any_of(
+      writes_, [&](const Write& write) { return write.place > place_of_[from] && write.place < place_of_[to]; });
 }
 
 }  // namespace tiercel

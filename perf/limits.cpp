@@ -54,7 +54,8 @@ double gigabytes() {
     std::array<Vector, kStreams> sums{};
     for (size_t i = 0; i < length; ++i) {
 #pragma GCC unroll kStreams
-      for (size_t stream = 0; stream < kStreams; ++stream) sums[stream] += data[(thread * kStreams + stream) * length + i];
+      for (size_t stream = 0; stream < kStreams; ++stream)
+        sums[stream] += data[(thread * kStreams + stream) * length + i];
     }
     return sums[0] + sums[1] + sums[2] + sums[3];
   });

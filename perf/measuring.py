@@ -116,11 +116,15 @@ def table(title: str, rows: Iterable[tuple[str, Row]]) -> dict[str, Row]:
 
 def meets(what: str, value: float, least: float = 0, most: float = float("inf")) -> bool:
     met = least <= value <= most
-    print(f"{'met   ' if met else 'MISSED'} {what}: {value:.2f} ({f'at least {least}' if least else f'at most {most:g}'})")
+    print(
+        f"{'met   ' if met else 'MISSED'} {what}: {value:.2f} ({f'at least {least}' if least else f'at most {most:g}'})"
+    )
     return met
 
 
 def outruns(rows: dict[str, Row], peers: Sequence[str], mean: float, worst: float) -> bool:
     speedups = [min(row[peer] for peer in peers) / row["tiercel"] for row in rows.values()]
     against = f"speed over {'the best of ' * (len(peers) > 1)}{', '.join(peers)}"
-    return meets(f"{against}, geometric mean", statistics.geometric_mean(speedups), mean) & meets(f"{against}, worst", min(speedups), worst)
+    return meets(f"{against}, geometric mean", statistics.geometric_mean(speedups), mean) & meets(
+        f"{against}, worst", min(speedups), worst
+    )

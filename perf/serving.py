@@ -9,7 +9,18 @@ import torch
 import transformers
 
 from cases import minilm
-from measuring import Engine, Row, first_call, in_new_process, limits, meets, milliseconds, require_agreement, settle, table
+from measuring import (
+    Engine,
+    Row,
+    first_call,
+    in_new_process,
+    limits,
+    meets,
+    milliseconds,
+    require_agreement,
+    settle,
+    table,
+)
 
 REQUESTS, TOKENS = 200, 48
 
@@ -64,23 +75,37 @@ def forward_times(model: Any, forward: Engine) -> list[float]:
 
     model.forward = timed
     prompt = torch.arange(300, 316)[None]
-    model.generate(prompt, attention_mask=torch.ones_like(prompt), min_new_tokens=TOKENS, max_new_tokens=TOKENS, pad_token_id=0)
+    model.generate(
+        prompt, attention_mask=torch.ones_like(prompt), min_new_tokens=TOKENS, max_new_tokens=TOKENS, pad_token_id=0
+    )
     return times[1:]
 
 
 def decode_with(make: Any, bandwidth: float) -> Row:
     model = make()
-    engines = {"eager": model.forward} | {name: torch.compile(model.forward, backend=name, isolate_recompiles=True) for name in ("inductor", "tiercel")}
+    engines = {"eager": model.forward} | {
+        name: torch.compile(model.forward, backend=name, isolate_recompiles=True) for name in ("inductor", "tiercel")
+    }
     forward_times(model, engines["inductor"])
     settle(lambda: forward_times(model, engines["tiercel"]))
     rounds = [{name: forward_times(model, engine) for name, engine in engines.items()} for _ in range(4)]
     row = {name: statistics.median(ms for each in rounds for ms in each[name]) for name in engines}
-    read = {weight for module in model.modules() if not isinstance(module, torch.nn.Embedding) for weight in module.parameters(recurse=False)}
+    read = {
+        weight
+        for module in model.modules()
+        if not isinstance(module, torch.nn.Embedding)
+        for weight in module.parameters(recurse=False)
+    }
     return row | {"bandwidth %": sum(weight.nbytes for weight in read) / bandwidth / 1e4 / row["tiercel"]}
 
 
 def decode() -> bool:
     bandwidth = limits(torch.get_num_threads())[1]
-    rows = table("a token's forward, ms", ((make.__name__, in_new_process(decode_with, make, bandwidth)) for make in (gpt2, llama_bfloat16)))
+    rows = table(
+        "a token's forward, ms",
+        ((make.__name__, in_new_process(decode_with, make, bandwidth)) for make in (gpt2, llama_bfloat16)),
+    )
     llama = rows["llama_bfloat16"]
-    return meets("GPT-2's share of the bandwidth, %", rows["gpt2"]["bandwidth %"], 80) & meets("Llama's speed over eager", llama["eager"] / llama["tiercel"], 1)
+    return meets("GPT-2's share of the bandwidth, %", rows["gpt2"]["bandwidth %"], 80) & meets(
+        "Llama's speed over eager", llama["eager"] / llama["tiercel"], 1
+    )

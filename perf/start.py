@@ -35,7 +35,12 @@ def summary(timeline: Timeline, megabytes: float) -> Row:
     settled = statistics.median(ms for end, ms in calls if end > first + SECONDS - 3)
     windows = (calls[k : k + WINDOW] for k in range(len(calls)))
     end, ms = next(window[0] for window in windows if statistics.median(ms for _, ms in window) <= 1.05 * settled)
-    return {"first, s": first, "then full": max(end - ms / 1e3 - first, 0), "settled, ms": settled, "peak, MB": megabytes}
+    return {
+        "first, s": first,
+        "then full": max(end - ms / 1e3 - first, 0),
+        "settled, ms": settled,
+        "peak, MB": megabytes,
+    }
 
 
 def plot(timelines: dict[str, Timeline]) -> None:

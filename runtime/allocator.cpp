@@ -53,7 +53,7 @@ Workspace::Workspace(Purpose purpose, size_t bytes)
   block_ = {allocate(bytes), bytes};
   // Kernels stride through the arena, and a miss in the TLB is slow, above all in a virtual machine.
   void* start = data();
-  if (std::align(kHugePage, kHugePage, start, bytes) ) madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  if (std::align(kHugePage, kHugePage, start, bytes)) madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 Workspace::~Workspace() {

@@ -31,11 +31,12 @@ struct Queue {
 // Never destroyed. A forked child has none of the threads, so it starts with a new queue of the same jobs.
 Queue* queue = new Queue;
 
-[[maybe_unused]] const int kForkHandlers = pthread_atfork([] { queue->mutex.lock(); }, [] { queue->mutex.unlock(); }, [] {
-  Queue* const inherited = std::exchange(queue, new Queue);
-  queue->jobs = std::move(inherited->jobs);
-  queue->jobs.insert(std::move(inherited->running));
-});
+[[maybe_unused]] const int kForkHandlers = pthread_atfork([] { queue->mutex.lock(); }, [] { queue->mutex.unlock(); },
+                                                          [] {
+                                                            Queue* const inherited = std::exchange(queue, new Queue);
+                                                            queue->jobs = std::move(inherited->jobs);
+                                                            queue->jobs.insert(std::move(inherited->running));
+                                                          });
 
 void work(Queue& q) {
   sigset_t all;
@@ -53,7 +54,8 @@ void work(Queue& q) {
     lock.lock();
     q.running = {};
     q.changed.notify_all();
-    q.changed.wait_for(lock, (std::chrono::steady_clock::now() - start) * policy::kRestPerCompilation, [&] { return q.waiters > 0; });
+    q.changed.wait_for(lock, (std::chrono::steady_clock::now() - start) * policy::kRestPerCompilation,
+                       [&] { return q.waiters > 0; });
   }
   q.has_thread = false;
 }

@@ -1,5 +1,5 @@
-// The one thread that compiles in the background. It never enters OpenMP, and it rests between jobs: at a lower priority
-// it would starve beside busy calls, and without rests it would slow them several times.
+// The one thread that compiles in the background. It never enters OpenMP, and it rests between jobs: at a lower
+// priority it would starve beside busy calls, and without rests it would slow them several times.
 #pragma once
 
 #include <functional>

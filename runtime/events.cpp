@@ -29,9 +29,7 @@ void count(const Event& event, Stats& totals) {
     case Event::Kind::GuardFailed: ++totals.guard_failures; break;
     case Event::Kind::CompileFailed: ++totals.compile_failures; break;
     case Event::Kind::HostOp: totals.host_ops[std::string(event.detail)] += event.count; break;
-    case Event::Kind::Promoted:
-      ++totals.variants_compiled;
-      [[fallthrough]];
+    case Event::Kind::Promoted: ++totals.variants_compiled; [[fallthrough]];
     case Event::Kind::KernelOptimized:
       totals.kernels_compiled += event.count;
       totals.cache_hits += event.reused;

@@ -17,14 +17,14 @@ constexpr std::string_view name_of(Tier tier) { return kTierNames[static_cast<si
 
 struct Event {
   enum class Kind : uint8_t {
-    Call,           // `tier` is the lowest that any part of the call ran on
-    Recorded,       // a new variant
-    GuardFailed,    // `detail` names the path, what was expected and what was found
-    Promoted,       // `count` kernels were compiled, and `reused` were found in the cache
+    Call,             // `tier` is the lowest that any part of the call ran on
+    Recorded,         // a new variant
+    GuardFailed,      // `detail` names the path, what was expected and what was found
+    Promoted,         // `count` kernels were compiled, and `reused` were found in the cache
     KernelOptimized,  // in the background; `count` or `reused` is 1
-    CompileFailed,  // `detail` says why
-    HostOp,         // the op that `detail` names ran `count` times in the host, for `reason`
-    Dump,           // `detail` is the text of the stage that `stage` names
+    CompileFailed,    // `detail` says why
+    HostOp,           // the op that `detail` names ran `count` times in the host, for `reason`
+    Dump,             // `detail` is the text of the stage that `stage` names
   };
 
   Kind kind;

@@ -16,7 +16,8 @@ FrozenWeights::FrozenWeights(const Trace& preparation) : preparation_(preparatio
   }
 }
 
-std::shared_ptr<const FrozenWeights::Prepared> FrozenWeights::get(const Bindings& bindings, const Guards& guards, std::string_view function, Host& host) {
+std::shared_ptr<const FrozenWeights::Prepared> FrozenWeights::get(const Bindings& bindings, const Guards& guards,
+                                                                  std::string_view function, Host& host) {
   std::shared_ptr<const Sets> sets;
   {
     const ShortLock lock;
@@ -24,7 +25,9 @@ std::shared_ptr<const FrozenWeights::Prepared> FrozenWeights::get(const Bindings
   }
   const auto first_difference = [&](const Prepared& set) {
     size_t i = 0;
-    while (i < slots_.size() && (*bindings.tensors[slots_[i]])->data == set.addresses[i] && set.watches[i]->is(*bindings.tensors[slots_[i]]) && set.watches[i]->is_current()) ++i;
+    while (i < slots_.size() && (*bindings.tensors[slots_[i]])->data == set.addresses[i] &&
+           set.watches[i]->is(*bindings.tensors[slots_[i]]) && set.watches[i]->is_current())
+      ++i;
     return i;
   };
   for (const std::shared_ptr<const Prepared>& set : *sets) {
@@ -33,9 +36,11 @@ std::shared_ptr<const FrozenWeights::Prepared> FrozenWeights::get(const Bindings
   auto kept = std::make_shared<Sets>();
   for (const std::shared_ptr<const Prepared>& set : *sets) {
     const size_t changed = first_difference(*set);
-    const bool is_stale = std::ranges::any_of(set->watches, [](const auto& watch) { return !watch->is_current(); }) || set->watches[changed]->is(*bindings.tensors[slots_[changed]]);
+    const bool is_stale = std::ranges::any_of(set->watches, [](const auto& watch) { return !watch->is_current(); }) ||
+                          set->watches[changed]->is(*bindings.tensors[slots_[changed]]);
     if (is_stale) {
-      const std::string why = guards.slot_paths[slots_[changed]] + ": expected the weight that was frozen, but it has changed";
+      const std::string why =
+          guards.slot_paths[slots_[changed]] + ": expected the weight that was frozen, but it has changed";
       emit({.kind = Event::Kind::GuardFailed, .function = function, .detail = why});
     } else if (std::ssize(*kept) + 1 < policy::kMostFrozenSets) {
       kept->push_back(set);
@@ -57,7 +62,8 @@ std::shared_ptr<const FrozenWeights::Prepared> FrozenWeights::prepare(const Bind
   std::vector<std::byte*> inputs;
   std::vector<std::byte*> outputs;
   for (const Tensor* tensor : bindings.tensors) inputs.push_back((*tensor)->data);
-  for (const int id : preparation_.outputs) outputs.push_back(set->results.emplace_back(allocate(preparation_.nodes[id].bytes().hint())).get());
+  for (const int id : preparation_.outputs)
+    outputs.push_back(set->results.emplace_back(allocate(preparation_.nodes[id].bytes().hint())).get());
   const Launch launch{inputs, outputs, bindings.values(), usable_threads(host.threads())};
   host.run_detached([&] { interpret(preparation_, launch); });
   return set;

@@ -1,4 +1,5 @@
-// The results of a plan's preparation (see jit/freezing.h), kept for as long as the weights they came from are unchanged.
+// The results of a plan's preparation (see jit/freezing.h), kept for as long as the weights they came from are
+// unchanged.
 #pragma once
 
 #include <memory>
@@ -21,7 +22,8 @@ class FrozenWeights {
   explicit FrozenWeights(const Trace& preparation);
 
   // Prepares them again if a weight has changed, which is a failed guard.
-  std::shared_ptr<const Prepared> get(const Bindings& bindings, const Guards& guards, std::string_view function, Host& host);
+  std::shared_ptr<const Prepared> get(const Bindings& bindings, const Guards& guards, std::string_view function,
+                                      Host& host);
 
  private:
   using Sets = std::vector<std::shared_ptr<const Prepared>>;

@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <optional>
 
-#include "ir/short_lock.h"
 #include "ir/op.h"
+#include "ir/short_lock.h"
 #include "ir/text/printer.h"
 #include "runtime/stopwatch.h"
 #include "runtime/variant.h"
 
 namespace tiercel {
 namespace {
-
 
 // Variants are only ever appended, so calls walk the list with no lock.
 struct VariantList {
@@ -21,7 +20,8 @@ struct VariantList {
 };
 
 struct VariantList::Link {
-  Link(Recording recording, std::string_view function, const Options& options) : variant(std::move(recording), function, options) {}
+  Link(Recording recording, std::string_view function, const Options& options)
+      : variant(std::move(recording), function, options) {}
   Variant variant;
   VariantList rest;
 };

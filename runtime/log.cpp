@@ -12,7 +12,7 @@ namespace tiercel {
 namespace {
 
 constexpr std::array<std::string_view, 10> kTopics = {"tiers", "guards", "host",    "calls", "graph",
-                                                     "trace", "loops",  "kernels", "asm", "llvm"};
+                                                      "trace", "loops",  "kernels", "asm",   "llvm"};
 constexpr size_t kDefaultTopics = 3;
 
 std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
@@ -25,7 +25,8 @@ std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
       return {"tiers", fmt::format("interpreter -> {}, {} kernels compiled and {} reused, {:.1f} ms",
                                    name_of(event.tier), event.count, event.reused, event.milliseconds)};
     case Event::Kind::KernelOptimized:
-      return {"tiers", fmt::format("a kernel -> optimized, {} in {:.1f} ms", event.reused ? "read from the cache" : "compiled", event.milliseconds)};
+      return {"tiers", fmt::format("a kernel -> optimized, {} in {:.1f} ms",
+                                   event.reused ? "read from the cache" : "compiled", event.milliseconds)};
     case Event::Kind::CompileFailed: return {"tiers", fmt::format("compilation failed: {}", event.detail)};
     case Event::Kind::HostOp: return {"host", fmt::format("{} ran in the host: {}", event.detail, event.reason)};
     case Event::Kind::Dump: return {event.stage, fmt::format("{}\n{}", event.stage, event.detail)};

@@ -48,8 +48,12 @@ void run_jobs(std::span<const Job> jobs, const Scratch& scratch, int thread, int
     const int sharers = job.is_parallel ? threads : 1;
     if (thread >= sharers) continue;
     // The first thread's share is the largest, so its time is the job's.
-    const auto edge = [&](int64_t share) { return sharers == 1 ? job.tasks * share : (job.tasks * share + sharers - 1) / sharers; };
-    const auto run = [&] { job.function(job.arguments, edge(thread), edge(thread + 1), scratch.start + thread * scratch.per_thread); };
+    const auto edge = [&](int64_t share) {
+      return sharers == 1 ? job.tasks * share : (job.tasks * share + sharers - 1) / sharers;
+    };
+    const auto run = [&] {
+      job.function(job.arguments, edge(thread), edge(thread + 1), scratch.start + thread * scratch.per_thread);
+    };
     if (job.timing && thread == 0) {
       const Stopwatch stopwatch;
       run();
@@ -69,12 +73,15 @@ void run_jobs(std::span<const Job> jobs, const Scratch& scratch, int threads) {
 }  // namespace
 
 Plan::Plan(const Trace& trace, const CpuTarget& target, const std::vector<bool>& frozen, std::string_view function)
-    : compiled_(compile(trace, target, frozen, evaluate_constant, [&](std::string_view stage, const std::function<std::string()>& text) {
-        if (wants_dump(stage)) emit({.kind = Event::Kind::Dump, .function = function, .detail = text(), .stage = stage});
-      })) {
+    : compiled_(compile(trace, target, frozen, evaluate_constant,
+                        [&](std::string_view stage, const std::function<std::string()>& text) {
+                          if (wants_dump(stage))
+                            emit({.kind = Event::Kind::Dump, .function = function, .detail = text(), .stage = stage});
+                        })) {
   for (const auto& step : compiled_.steps) {
     const auto* kernel = std::get_if<KernelStep>(&step);
-    if (const auto* routine = std::get_if<RoutineStep>(&step)) cost_ = cost_ + product(routine->windows.front().sizes) * policy::kRoutineCost;
+    if (const auto* routine = std::get_if<RoutineStep>(&step))
+      cost_ = cost_ + product(routine->windows.front().sizes) * policy::kRoutineCost;
     if (!kernel) continue;
     cost_ = cost_ + kernel->cost;
     kernels_.push_back(kernel);
@@ -132,22 +139,21 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
       const int64_t count = tasks.evaluate(launch.symbols);
       lowest = std::min(lowest, tier);
       if (!timings.empty()) timings[made] = {0, work, tier};
-      jobs[made] = {optimized ? optimized : kernel->function(Compiler::Asmjit), argument, count,
-                    launch.threads > 1 && count > 1 && work >= policy::kLeastParallelCost, needs_barrier, timings.empty() ? nullptr : &timings[made]};
+      jobs[made] = {optimized ? optimized : kernel->function(Compiler::Asmjit),
+                    argument,
+                    count,
+                    launch.threads > 1 && count > 1 && work >= policy::kLeastParallelCost,
+                    needs_barrier,
+                    timings.empty() ? nullptr : &timings[made]};
       ++made;
       for (const auto& [node, scalar] : arguments)
-        *argument++ = scalar ? static_cast<int64_t>(evaluate(scalar, launch.symbols)) : reinterpret_cast<int64_t>(memory[node]);
+        *argument++ =
+            scalar ? static_cast<int64_t>(evaluate(scalar, launch.symbols)) : reinterpret_cast<int64_t>(memory[node]);
     }
   }
   run_made();
   for (const auto [input, value] : compiled_.memory.copies) {
     std::memcpy(memory[input], memory[value], trace.nodes[value].bytes().evaluate(launch.symbols));
-  }
-  if (getenv("PROF") && !timings.empty()) {
-    static std::map<const Plan*, std::pair<int, std::vector<double>>> all; auto& [n, best] = all[this];
-    best.resize(timings.size(), 1e9);
-    for (size_t i = 0; i < best.size(); ++i) best[i] = std::min(best[i], timings[i].seconds);
-    if (++n == atoi(getenv("PROF"))) for (size_t i = 0; i < best.size(); ++i) fmt::print(stderr, "PROF {} {} {}\n", i, best[i] * 1e6, timings[i].cost);
   }
   return lowest;
 }

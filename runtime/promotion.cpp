@@ -15,9 +15,13 @@ namespace {
 std::atomic<double> seconds_per_instruction = policy::kAssumedSecondsPerInstruction;
 std::atomic<double> saved_share = policy::kAssumedSaving;
 
-void update(std::atomic<double>& estimate, double measured) { estimate = estimate + (measured - estimate) * policy::kLearningRate; }
+void update(std::atomic<double>& estimate, double measured) {
+  estimate = estimate + (measured - estimate) * policy::kLearningRate;
+}
 
-double instructions_of(const Kernel& kernel) { return static_cast<double>(kernel.size() + policy::kInstructionsPerKernel); }
+double instructions_of(const Kernel& kernel) {
+  return static_cast<double>(kernel.size() + policy::kInstructionsPerKernel);
+}
 
 }  // namespace
 
@@ -34,7 +38,11 @@ struct Promotion::Progress {
       if (origin == Kernel::Origin::Shared) return;
       update(seconds_per_instruction, stopwatch.milliseconds() / 1e3 / instructions_of(kernel));
       const bool is_new = origin == Kernel::Origin::Compiled;
-      emit({.kind = Event::Kind::KernelOptimized, .function = function, .count = is_new, .reused = !is_new, .milliseconds = stopwatch.milliseconds()});
+      emit({.kind = Event::Kind::KernelOptimized,
+            .function = function,
+            .count = is_new,
+            .reused = !is_new,
+            .milliseconds = stopwatch.milliseconds()});
     } catch (const std::exception& error) {
       failure = error.what();
       has_failed = true;
@@ -56,7 +64,8 @@ Promotion::Promotion(const Plan& plan, std::string_view function) : progress_(st
 Promotion::Compiled Promotion::compile(Tier tier) {
   Compiled counts{.reused = std::ssize(paces_)};
   for (const Entry& entry : entries_) {
-    if (entry.kernel->compile(tier == Tier::Optimized ? Compiler::Llvm : Compiler::Asmjit) == Kernel::Origin::Compiled) ++counts.fresh, --counts.reused;
+    if (entry.kernel->compile(tier == Tier::Optimized ? Compiler::Llvm : Compiler::Asmjit) == Kernel::Origin::Compiled)
+      ++counts.fresh, --counts.reused;
   }
   return counts;
 }
@@ -67,7 +76,8 @@ void Promotion::start_all() {
 }
 
 bool Promotion::is_optimized() const {
-  return std::ranges::all_of(entries_, [](const Entry& entry) { return entry.kernel->function(Compiler::Llvm) != nullptr; });
+  return std::ranges::all_of(entries_,
+                             [](const Entry& entry) { return entry.kernel->function(Compiler::Llvm) != nullptr; });
 }
 
 int Promotion::begin_call() {
@@ -105,7 +115,8 @@ void Promotion::learn(std::span<const Plan::Timing> timings, int weight) {
 std::vector<Promotion::Entry> Promotion::buy_kernels() {
   std::vector<Entry> bought;
   while (!entries_.empty()) {
-    Entry& hottest = *std::ranges::max_element(entries_, {}, [](const Entry& entry) { return entry.is_queued ? -1 : entry.seconds; });
+    Entry& hottest = *std::ranges::max_element(entries_, {},
+                                               [](const Entry& entry) { return entry.is_queued ? -1 : entry.seconds; });
     // One that another plan has bought is free, but not as the first: no plan skips the baseline tier by luck.
     const bool is_free = has_bought_ && hottest.kernel->function(Compiler::Llvm);
     const double price = is_free ? 0 : instructions_of(*hottest.kernel) * seconds_per_instruction;
@@ -122,7 +133,8 @@ void Promotion::queue(const Entry& entry) {
     compile_in_background(entry.seconds, [progress = progress_, held = std::weak_ptr(entry.kernel)] {
       if (const std::shared_ptr<Kernel> kernel = held.lock()) progress->optimize(*kernel);
     });
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): with no thread to be had, the job waits for the next
+  } catch (
+      const std::system_error&) {  // NOLINT(bugprone-empty-catch): with no thread to be had, the job waits for the next
   }
 }
 

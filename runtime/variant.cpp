@@ -96,7 +96,12 @@ void Variant::promote(Host& host) {
   std::string failure;
   const auto compile = [&](Compiled& compiled, Tier tier) {
     const auto [fresh, reused] = compiled.promotion.compile(tier);
-    emit({.kind = Event::Kind::Promoted, .function = function_, .tier = tier, .count = fresh, .reused = reused, .milliseconds = stopwatch.milliseconds()});
+    emit({.kind = Event::Kind::Promoted,
+          .function = function_,
+          .tier = tier,
+          .count = fresh,
+          .reused = reused,
+          .milliseconds = stopwatch.milliseconds()});
   };
   const auto attempt = [&](const std::function<void()>& work) {
     try {
@@ -109,12 +114,16 @@ void Variant::promote(Host& host) {
     const Compiling compiling;
     attempt([&] {
       // One thread now may be several later.
-      const CpuTarget target = host_target(threads > 1 ? threads : std::min(omp_get_num_procs(), policy::kAssumedThreads));
+      const CpuTarget target =
+          host_target(threads > 1 ? threads : std::min(omp_get_num_procs(), policy::kAssumedThreads));
       auto compiled = std::make_unique<Compiled>(recording_.trace, target, frozen_slots(), function_);
       if (!target.has_baseline() && !options_.tier) {
         compiled->is_pending = true;
         compiled->promotion.start_all();
-        emit({.kind = Event::Kind::Promoted, .function = function_, .tier = Tier::Optimized, .milliseconds = stopwatch.milliseconds()});
+        emit({.kind = Event::Kind::Promoted,
+              .function = function_,
+              .tier = Tier::Optimized,
+              .milliseconds = stopwatch.milliseconds()});
       } else if (!target.has_baseline()) {
         compile(*compiled, Tier::Optimized);
       } else {
@@ -153,13 +162,14 @@ Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, 
   Tier tier = Tier::Interpreter;
   const auto run = [&] {
     if (!compiled) return interpret(recording_.trace, launch);
-    int weight = options_.tier ? 0 : compiled->promotion.begin_call(); static const bool prof = getenv("PROF"); if (prof) { std::vector<Plan::Timing> t(compiled->plan.kernels().size()); tier = compiled->plan.run(launch, compiled->highest, t); return; }
+    const int weight = options_.tier ? 0 : compiled->promotion.begin_call();
     std::vector<Plan::Timing> timings(weight > 0 ? compiled->plan.kernels().size() : 0);
     const bool is_cold = !options_.tier && !compiled->is_pending && !compiled->promotion.has_bought();
     tier = compiled->plan.run(launch, is_cold ? Tier::Baseline : compiled->highest, timings);
     if (weight > 0) compiled->promotion.learn(timings, weight);
   };
-  if (compiled ? compiled->plan.cost().evaluate(launch.symbols) < policy::kLeastParallelCost : work_.evaluate(launch.symbols) < policy::kLeastDetachedWork) {
+  if (compiled ? compiled->plan.cost().evaluate(launch.symbols) < policy::kLeastParallelCost
+               : work_.evaluate(launch.symbols) < policy::kLeastDetachedWork) {
     run();
   } else {
     launch.threads = usable_threads(host.threads());
@@ -175,7 +185,8 @@ Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, bool m
     outputs.push_back(host.allocate(trace.nodes[trace.outputs[outputs.size()]].dtype,
                                     evaluate_all(geometry.sizes, bindings), evaluate_all(geometry.strides, bindings)));
   }
-  const Tier tier = launch(bindings, {outputs.data(), outputs.size()}, host, may_use_plan ? compiled_.load(std::memory_order_acquire) : nullptr);
+  const Tier tier = launch(bindings, {outputs.data(), outputs.size()}, host,
+                           may_use_plan ? compiled_.load(std::memory_order_acquire) : nullptr);
   for (const int slot : recording_.bumped_slots) host.note_write(*bindings.tensors[slot]);
   Few<Tensor> leaving;
   for (const LeavingTensor& tensor : recording_.tensors) {

@@ -45,7 +45,8 @@ def main() -> None:
     jobs = {
         entry["file"]: flags_of(entry["command"])
         for entry in json.loads((BUILD / "compile_commands.json").read_text())
-        if entry["file"].endswith(".cpp") and any((BUILD / entry["file"]).resolve().is_relative_to(ROOT / name) for name in names)
+        if entry["file"].endswith(".cpp")
+        and any((BUILD / entry["file"]).resolve().is_relative_to(ROOT / name) for name in names)
     }
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         sys.exit(not all(list(pool.map(tidy, jobs, jobs.values()))))

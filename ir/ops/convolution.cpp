@@ -51,8 +51,10 @@ Sizes output_sizes(const TensorRef& x, const TensorRef& weight, const Convolutio
 
 bool has_small_planes(const TensorRef& x, const Sizes& result, const Routine& how) {
   Sym reach = span_of({subrange(x.sizes, 2, x.rank()), subrange(x.strides, 2, x.rank())});
-  for (size_t d = 0; d < how.stride.size(); ++d) reach = reach + x.strides[d + 2] * (2 * how.padding[d] + how.stride[d]);
-  return reach < INT32_MAX / 4 && product(subrange(x.sizes, 2, x.rank())) < kSmallIndex && product(subrange(result, 2, x.rank())) < kSmallIndex;
+  for (size_t d = 0; d < how.stride.size(); ++d)
+    reach = reach + x.strides[d + 2] * (2 * how.padding[d] + how.stride[d]);
+  return reach < INT32_MAX / 4 && product(subrange(x.sizes, 2, x.rank())) < kSmallIndex &&
+         product(subrange(result, 2, x.rank())) < kSmallIndex;
 }
 
 // For what the routine lacks: other dtypes, and transposed convolution.

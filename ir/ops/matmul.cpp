@@ -8,8 +8,6 @@
 namespace tiercel {
 namespace {
 
-
-
 // The batch sizes are already equal.
 TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) {
   const int row = x.rank() - 2;

@@ -43,11 +43,13 @@ std::optional<Attention> fused(const Contraction& first, Nest nest, const Contra
     return same(product(extents_of(batch)), item.extent) && same(row.extent, query.extent);
   };
   const auto is_float_product = [](const Contraction& c) {
-    return c.taps.extent.is(1) && c.right->op == ScalarOp::Load && c.right->storage == DType::Float32 && c.right->operands.empty() && !c.has_small_indices && !c.is_depthwise &&
+    return c.taps.extent.is(1) && c.right->op == ScalarOp::Load && c.right->storage == DType::Float32 &&
+           c.right->operands.empty() && !c.has_small_indices && !c.is_depthwise &&
            coefficient_of(c.right->coords.front(), c.column.id);
   };
-  if (nest.outer.empty() || nest.ordered || is_few(query.extent) || !is_float_product(first) || !is_float_product(second) ||
-      !same(second.depth.extent, keys) || first.depth.extent.hint() > policy::kWidestFusedHead || second.column.extent.hint() > policy::kWidestFusedHead) {
+  if (nest.outer.empty() || nest.ordered || is_few(query.extent) || !is_float_product(first) ||
+      !is_float_product(second) || !same(second.depth.extent, keys) ||
+      first.depth.extent.hint() > policy::kWidestFusedHead || second.column.extent.hint() > policy::kWidestFusedHead) {
     return std::nullopt;
   }
   const std::vector<Axis> nest_batch(nest.outer.begin(), nest.outer.end() - 1);
@@ -83,7 +85,9 @@ std::optional<Attention> fused(const Contraction& first, Nest nest, const Contra
     // The first product's epilogue becomes the nest's first loop.
     const Expr& place = result.scores.destination;
     Rewriter from_row;
-    from_row.loads = [&](const ExprNode& old, const Index&, const Expr&) { return old.id == first.node ? place : Expr(); };
+    from_row.loads = [&](const ExprNode& old, const Index&, const Expr&) {
+      return old.id == first.node ? place : Expr();
+    };
     const Statement scale{Statement::Kind::Store, place, from_row(result.scores.epilogue)};
     result.softmax.loops.insert(result.softmax.loops.begin(), {{first.column}, {scale}});
     result.scores.epilogue = load(first.node, DType::Float32, {0});
@@ -117,7 +121,9 @@ void fuse_attention(const Trace& trace, std::vector<Step>& steps) {
     if (!second || !nest->writes().contains(second->left->id)) continue;
     Contraction without_left = *second;
     without_left.left = second->right;
-    if (reads_of(trace, without_left).contains(second->left->id) || writes.any_between(first->node, second->destination->id)) continue;
+    if (reads_of(trace, without_left).contains(second->left->id) ||
+        writes.any_between(first->node, second->destination->id))
+      continue;
     if (std::optional<Attention> attention = fused(*first, *nest, *second)) {
       gone[&step - steps.data()] = gone[middle - steps.data()] = true;
       *last = *std::move(attention);

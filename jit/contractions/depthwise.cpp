@@ -17,13 +17,15 @@ class DepthwiseKernel {
     Sizes bases;
     for (const Axis& axis : c_.batch) bases.push_back(axis.extent);
     const Sym& rows = c_.row.extent;
-    const Sym height = rows.is_constant() ? ceil_div(rows, ceil_div(rows, policy::kMostDepthwiseRows)) : policy::kMostDepthwiseRows / 2;
+    const Sym height = rows.is_constant() ? ceil_div(rows, ceil_div(rows, policy::kMostDepthwiseRows))
+                                          : policy::kMostDepthwiseRows / 2;
     const Sym whole = rows / height * height;
     context_.for_each_task(bases, [&](const std::vector<Reg>& digits) {
       LaneGroup item(context_);
       for (size_t i = 0; i < c_.batch.size(); ++i) item = item.at(c_.batch[i].id, digits[i]);
       run_tiles(item, 0, rows / height, height.hint());
-      rows.is_constant() ? run_tiles(item, whole, min(rows - whole, 1), (rows - whole).hint()) : run_tiles(item, whole, rows - whole, 1);
+      rows.is_constant() ? run_tiles(item, whole, min(rows - whole, 1), (rows - whole).hint())
+                         : run_tiles(item, whole, rows - whole, 1);
     });
     return std::move(context_).finish(c_.multiplications() * policy::kStreamedProductCost);
   }
@@ -59,7 +61,9 @@ class DepthwiseKernel {
     const bool overlaps = width.is_constant() && width.hint() >= k_.lanes();
     k_.loop(k_.scalar(0), context_.invariant(count), 1, [&](Reg tile) {
       k_.loop(k_.scalar(0), context_.invariant(width), k_.lanes(), [&](Reg column) {
-        const Reg mask = overlaps ? kNoReg : k_.lanes_below(k_.lesser(k_.subtract(context_.invariant(width), column), k_.scalar(k_.lanes())));
+        const Reg mask =
+            overlaps ? kNoReg
+                     : k_.lanes_below(k_.lesser(k_.subtract(context_.invariant(width), column), k_.scalar(k_.lanes())));
         const Reg start = overlaps ? k_.lesser(column, context_.invariant(width - k_.lanes())) : column;
         run_tile(item.at(c_.row.id, tile).along(c_.column.id, start, 0, mask), inputs, top, height);
       });
@@ -88,6 +92,8 @@ class DepthwiseKernel {
 
 }  // namespace
 
-LoweredKernel lower_depthwise(const Contraction& contraction, int lanes) { return DepthwiseKernel(contraction, lanes).write(); }
+LoweredKernel lower_depthwise(const Contraction& contraction, int lanes) {
+  return DepthwiseKernel(contraction, lanes).write();
+}
 
 }  // namespace tiercel

@@ -67,7 +67,8 @@ Draft draft_convolution(const TraceNode& node) {
                 .taps = {5, product(filter)},
                 .has_small_indices = node.routine.has_small_planes};
   const Index item = loop_vars(batch);
-  const Index result = concatenated({item[0], item[1] * c.row.extent + var_of(c.row)}, unflatten(var_of(c.column), plane));
+  const Index result =
+      concatenated({item[0], item[1] * c.row.extent + var_of(c.row)}, unflatten(var_of(c.column), plane));
   const Index tap = unflatten(var_of(c.taps), filter);
   c.left = element_of(weight, concatenated({result[1], var_of(c.depth)}, tap));
   c.right = convolved_element(node, result, var_of(c.depth), tap);
@@ -96,10 +97,10 @@ std::optional<Index> index_of_reader(const TraceNode& reader, int id, const Trac
 
 bool suits_vectors(const Contraction& c) {
   const Axis& along = c.is_depthwise || steps_by(c.destination, c.column, 1) ? c.column : c.row;
-  bool suits = is_narrow(c.epilogue) && compute_type(c.destination->storage) == DType::Float32 && steps_by(c.destination, along, 1);
-  for_each_load({&c.epilogue, 1}, [&](const Expr& load) {
-    suits = suits && (steps_by(load, along, 0) || steps_by(load, along, 1));
-  });
+  bool suits = is_narrow(c.epilogue) && compute_type(c.destination->storage) == DType::Float32 &&
+               steps_by(c.destination, along, 1);
+  for_each_load({&c.epilogue, 1},
+                [&](const Expr& load) { suits = suits && (steps_by(load, along, 0) || steps_by(load, along, 1)); });
   return suits;
 }
 
@@ -152,7 +153,9 @@ bool is_contraction(const TraceNode& node) {
          (node.routine.kind == Routine::Kind::MatMul || node.routine.kind == Routine::Kind::Convolution);
 }
 
-bool is_depthwise(const TraceNode& convolution) { return convolution.windows[1].sizes[1].is(1) && convolution.routine.groups > 1; }
+bool is_depthwise(const TraceNode& convolution) {
+  return convolution.windows[1].sizes[1].is(1) && convolution.routine.groups > 1;
+}
 
 bool is_narrow(const Expr& x) {
   bool narrow = true;
@@ -196,7 +199,8 @@ std::map<int, Contraction> find_contractions(const Trace& trace) {
   for (auto id = trace.sequence.rbegin(); id != trace.sequence.rend(); ++id) {
     if (!is_contraction(trace.nodes[*id]) || trace.nodes[*id].has_no_work()) continue;
     const int reader = readers[*id].size() == 1 && !pinned[*id] ? readers[*id].front() : *id;
-    const bool may_join = trace.nodes[reader].kind == Kind::Map && !found.contains(reader) && writes.allow_moving(*id, reader);
+    const bool may_join =
+        trace.nodes[reader].kind == Kind::Map && !found.contains(reader) && writes.allow_moving(*id, reader);
     std::optional<Contraction> joined = may_join ? contraction_of(trace, *id, reader) : std::nullopt;
     found.emplace(joined ? reader : *id, joined ? *std::move(joined) : contraction_of(trace, *id, *id).value());
   }

@@ -10,13 +10,20 @@ namespace {
 class MatrixVector {
  public:
   MatrixVector(const Contraction& c, bool rows_are_few, int lanes)
-      : c_(c), few_(rows_are_few ? c.row : c.column), many_(rows_are_few ? c.column : c.row),
-        vector_(rows_are_few ? c.left : c.right), matrix_(rows_are_few ? c.right : c.left),
-        context_(lanes, 1, {c.destination->id}), k_(context_.k), tiles_(context_) {}
+      : c_(c),
+        few_(rows_are_few ? c.row : c.column),
+        many_(rows_are_few ? c.column : c.row),
+        vector_(rows_are_few ? c.left : c.right),
+        matrix_(rows_are_few ? c.right : c.left),
+        context_(lanes, 1, {c.destination->id}),
+        k_(context_.k),
+        tiles_(context_) {}
 
   std::optional<LoweredKernel> write(int threads) && {
     const bool by_dots = steps_by(matrix_, c_.depth, 1);
-    if (!few_.extent.is_constant() || few_.extent.hint() > (by_dots ? kMostVectors : policy::kMostSweptVectors) || !matrix_->operands.empty() || (!by_dots && !steps_by(matrix_, many_, 1))) return std::nullopt;
+    if (!is_at_most(few_.extent, by_dots ? policy::kMostVectors : policy::kMostSweptVectors) ||
+        !matrix_->operands.empty() || (!by_dots && !steps_by(matrix_, many_, 1)))
+      return std::nullopt;
     Sizes bases;
     for (const Axis& axis : c_.batch) bases.push_back(axis.extent);
     // Long runs suit the prefetcher, so there are as few tasks as will do.
@@ -31,7 +38,8 @@ class MatrixVector {
       const Range range{begin, k_.lesser(k_.add(begin, context_.invariant(block)), context_.invariant(many_.extent))};
       const Scratch sums{context_.scratch_at(sums_at), context_.invariant(block)};
       k_.isolated([&] { by_dots ? dots(item, range, block, sums) : sweep(item, range, sums); });
-      tiles_.finish(c_, item, few_, {k_.scalar(0), context_.invariant(few_.extent)}, many_, range, is_whole(many_), sums);
+      tiles_.finish(c_, item, few_, {k_.scalar(0), context_.invariant(few_.extent)}, many_, range, is_whole(many_),
+                    sums);
     });
     return std::move(context_).finish(c_.multiplications() * policy::kStreamedProductCost);
   }
@@ -39,14 +47,16 @@ class MatrixVector {
  private:
   bool is_whole(const Axis& axis) const { return tiles_.divides(k_.lanes(), axis.extent); }
   void for_each_of_few(const LaneGroup& item, const std::function<void(Reg number, const LaneGroup& group)>& body) {
-    k_.loop(k_.scalar(0), context_.invariant(few_.extent), 1, [&](Reg number) { body(number, item.at(few_.id, number)); });
+    k_.loop(k_.scalar(0), context_.invariant(few_.extent), 1,
+            [&](Reg number) { body(number, item.at(few_.id, number)); });
   }
 
   // A vector's worth of the matrix's rows at a time. Each row has a vector of partial sums, and they are added as they
   // are transposed.
   void dots(const LaneGroup& item, Range range, const Sym& block, const Scratch& sums) {
     // The rows of a large matrix are taken far apart, so that each goes on where the last one ended.
-    const bool is_large = many_.extent.is_constant() && block.is_constant() && many_.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
+    const bool is_large = many_.extent.is_constant() && block.is_constant() &&
+                          many_.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
     const int64_t apart = is_large ? block.hint() / k_.lanes() : 1;
     const bool is_exact = is_large ? tiles_.divides(block.hint(), many_.extent) : is_whole(many_);
     const Range depth{k_.scalar(0), context_.invariant(c_.depth.extent)};
@@ -54,30 +64,39 @@ class MatrixVector {
       for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
         std::vector<Reg> parts(k_.lanes());
         for (Reg& part : parts) part = k_.variable(k_.constant(Type::F32, 0));
-        
+
         tiles_.for_each_vector(depth, is_whole(c_.depth), [&](Reg level, Reg mask) {
           const Reg factor = group.along(c_.depth.id, level, 0, mask).vector(vector_);
-          
+
           for (int i = 0; i < k_.lanes(); ++i) {
-            const LaneGroup row = is_exact ? group.at(many_.id, first, i * apart) : group.at(many_.id, k_.lesser(k_.plus(first, i * apart), k_.plus(range.end, -1)));
+            const LaneGroup row =
+                is_exact ? group.at(many_.id, first, i * apart)
+                         : group.at(many_.id, k_.lesser(k_.plus(first, i * apart), k_.plus(range.end, -1)));
             k_.accumulate(parts[i], factor, row.along(c_.depth.id, level, 0, mask).vector(matrix_));
           }
         });
         for (int width = k_.lanes() / 2; width > 0; width /= 2) {
           for (int i = 0; i < width; ++i) {
-            parts[i] = k_.add(k_.shuffle({Shuffle::Kind::Low, width}, parts[i], parts[i + width]), k_.shuffle({Shuffle::Kind::High, width}, parts[i], parts[i + width]));
+            parts[i] = k_.add(k_.shuffle({Shuffle::Kind::Low, width}, parts[i], parts[i + width]),
+                              k_.shuffle({Shuffle::Kind::High, width}, parts[i], parts[i + width]));
           }
         }
         const Reg to = tiles_.at(tiles_.row_of(sums, number), k_.subtract(first, range.begin));
         const Reg offsets = k_.multiply(k_.pure({Code::LaneNumbers, Type::I32}), k_.constant(Type::I32, apart));
-        k_.here({.code = is_large ? Code::Scatter : Code::Store, .type = Type::F32, .a = to, .b = is_large ? offsets : kNoReg, .d = parts.front(), .element = DType::Float32});
+        k_.here({.code = is_large ? Code::Scatter : Code::Store,
+                 .type = Type::F32,
+                 .a = to,
+                 .b = is_large ? offsets : kNoReg,
+                 .d = parts.front(),
+                 .element = DType::Float32});
       });
     });
   }
 
   // A few levels of the depth at a time, added along the whole range.
   void sweep(const LaneGroup& item, Range range, const Scratch& sums) {
-    k_.loop(k_.scalar(0), k_.multiply(sums.pitch, context_.invariant(few_.extent)), k_.lanes(), [&](Reg place) { tiles_.store(sums.start, place, 0, k_.constant(Type::F32, 0)); });
+    k_.loop(k_.scalar(0), k_.multiply(sums.pitch, context_.invariant(few_.extent)), k_.lanes(),
+            [&](Reg place) { tiles_.store(sums.start, place, 0, k_.constant(Type::F32, 0)); });
     const auto add_levels = [&](const Sym& begin, const Sym& end, int count) {
       // As with the rows of `dots`.
       const Sym apart = (end - begin) / count;
@@ -87,9 +106,11 @@ class MatrixVector {
           tiles_.for_each_vector(range, is_whole(many_), [&](Reg first, Reg mask) {
             Reg sum = k_.constant(Type::F32, 0);
             for (int i = 0; i < count; ++i) {
-              LaneGroup lanes = (apart.is_constant() ? group.at(c_.depth.id, level, i * apart.hint()) : group.at(c_.depth.id, k_.add(level, context_.invariant(apart * i)))).along(many_.id, first, 0, mask);
+              LaneGroup lanes =
+                  (apart.is_constant() ? group.at(c_.depth.id, level, i * apart.hint())
+                                       : group.at(c_.depth.id, k_.add(level, context_.invariant(apart * i))))
+                      .along(many_.id, first, 0, mask);
               sum = k_.apply(ScalarOp::Fma, lanes.vector(matrix_), lanes.vector(vector_), sum);
-              
             }
             tiles_.store(row, first, 0, k_.add(tiles_.load(row, first), sum));
           });
@@ -113,7 +134,8 @@ class MatrixVector {
 
 std::optional<LoweredKernel> lower_matrix_vector(const Contraction& c, int lanes, const CpuTarget& target) {
   if (!c.taps.extent.is(1) || c.left->op != ScalarOp::Load || c.right->op != ScalarOp::Load) return std::nullopt;
-  const bool rows_are_few = c.row.extent.is_constant() && !(c.column.extent.is_constant() && c.column.extent.hint() < c.row.extent.hint());
+  const bool rows_are_few =
+      c.row.extent.is_constant() && !(c.column.extent.is_constant() && c.column.extent.hint() < c.row.extent.hint());
   return MatrixVector(c, rows_are_few, lanes).write(target.threads);
 }
 

@@ -4,18 +4,21 @@
 #include <map>
 
 #include "jit/loop_ir.h"
+#include "jit/policy.h"
 
 namespace tiercel {
 
-// A product with at most this many rows or columns streams its matrix once, and is not tiled.
-constexpr int64_t kMostVectors = 3;
-inline bool is_few(const Sym& extent) { return extent.is_constant() && extent.constant_term() <= kMostVectors; }
+inline bool is_at_most(const Sym& extent, int64_t limit) {
+  return extent.is_constant() && extent.constant_term() <= limit;
+}
+inline bool is_few(const Sym& extent) { return is_at_most(extent, policy::kMostVectors); }
 
 bool is_contraction(const TraceNode& node);
 
 bool is_depthwise(const TraceNode& convolution);
 
-// Before inlining. Turns what suits no tiles into ordinary nodes, and lets products read through copies and conversions.
+// Before inlining. Turns what suits no tiles into ordinary nodes, and lets products read through copies and
+// conversions.
 void prepare_contractions(Trace& trace);
 // Part of that. The convolution is not yet in the sequence.
 void use_winograd_if_faster(Trace& trace, int id);

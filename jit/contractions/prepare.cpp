@@ -12,8 +12,6 @@ namespace {
 
 using Kind = TraceNode::Kind;
 
-bool is_at_most(const Sym& extent, int64_t limit) { return extent.is_constant() && extent.constant_term() <= limit; }
-
 using Factors = std::function<std::pair<Expr, Expr>(const Index& result, const Index& window)>;
 
 void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors) {
@@ -68,9 +66,11 @@ class Preparer {
     const int row = static_cast<int>(node.sizes.size()) - 2;
     const int column = row + 1;
     const Sym depth = node.windows[0].sizes[column];
-    if (is_at_most(depth, policy::kShallowProduct) || is_at_most(node.sizes[row] * node.sizes[column], policy::kTinyProduct)) {
+    if (is_at_most(depth, policy::kShallowProduct) ||
+        is_at_most(node.sizes[row] * node.sizes[column], policy::kTinyProduct)) {
       return make_sum_of_products(node, {depth}, [&](const Index& i, const Index& k) {
-        return std::pair(element_of(node.windows[0], with(i, column, k[0])), element_of(node.windows[1], with(i, row, k[0])));
+        return std::pair(element_of(node.windows[0], with(i, column, k[0])),
+                         element_of(node.windows[1], with(i, row, k[0])));
       });
     }
     const bool streams = is_few(node.sizes[row]) || is_few(node.sizes[column]);
@@ -81,14 +81,15 @@ class Preparer {
     split_depth(id);
   }
 
-  // Threads that shared the columns of a large row-major matrix would each read short runs of it. They share its rows, in
-  // a fixed number of parts.
+  // Threads that shared the columns of a large row-major matrix would each read short runs of it. They share its rows,
+  // in a fixed number of parts.
   void split_depth(int id) {
     TraceNode partial = trace_.nodes[id];
     const int row = static_cast<int>(partial.sizes.size()) - 2;
     const Sizes matrix = subrange(partial.windows[1].sizes, row, row + 2);
     const int64_t parts = policy::kDepthParts;
-    if (!is_few(product(subrange(partial.sizes, 0, row + 1))) || !product(matrix).is_constant() || product(matrix).hint() < policy::kLeastStreamedFloats || !exact_quotient(matrix[0], parts) ||
+    if (!is_few(product(subrange(partial.sizes, 0, row + 1))) || !product(matrix).is_constant() ||
+        product(matrix).hint() < policy::kLeastStreamedFloats || !exact_quotient(matrix[0], parts) ||
         !steps_by(addressing(trace_)(partial.windows[1].element), {row + 1, matrix[1]}, 1)) {
       return;
     }
@@ -112,11 +113,13 @@ class Preparer {
     Window& window = trace_.nodes[id].windows[operand];
     const int rank = static_cast<int>(window.sizes.size());
     const std::vector<Axis> matrix = axes_of(window.sizes, rank - 2, rank);
-    for (int copy = window.element->id; trace_.nodes[copy].kind == Kind::Map && !pinned_[copy]; copy = window.element->id) {
+    for (int copy = window.element->id; trace_.nodes[copy].kind == Kind::Map && !pinned_[copy];
+         copy = window.element->id) {
       const Expr& body = trace_.nodes[copy].body;
       if (body->op != ScalarOp::Load || !body->operands.empty() || !writes_.allow_moving(copy, id)) return;
       Rewriter substitute;
-      for (int dim = 0; dim < std::ssize(window.element->coords); ++dim) substitute.vars[dim] = window.element->coords[dim];
+      for (int dim = 0; dim < std::ssize(window.element->coords); ++dim)
+        substitute.vars[dim] = window.element->coords[dim];
       const Expr source = substitute(body);
       const Expr addressed = addressing(trace_)(source);
       const Sym& address = addressed->coords.front();
@@ -138,7 +141,7 @@ class Preparer {
     const Window weight = node.windows[1];
     const int rank = static_cast<int>(weight.sizes.size());
     if (is_depthwise(node)) {
-      if (is_at_most(product(subrange(weight.sizes, 2, rank)), policy::kMostUnrolledTaps)) return;
+      if (is_at_most(product(subrange(weight.sizes, 2, rank)), policy::kMostDepthwiseTaps)) return;
       return make_sum_of_products(node, subrange(weight.sizes, 2, rank), [&](const Index& i, const Index& tap) {
         return std::pair(convolved_element(node, i, 0, tap), element_of(weight, concatenated({i[1], 0}, tap)));
       });
@@ -153,20 +156,28 @@ class Preparer {
     const TraceNode& node = trace_.nodes[id];
     const Window image = node.windows[0];
     const std::vector<int64_t> padding = node.routine.padding;
-    if (!is_at_most(image.sizes[1], policy::kMostChannelsToPad) || node.routine.stride.back() == 1 || std::ranges::max(padding) == 0) return;
+    if (!is_at_most(image.sizes[1], policy::kMostChannelsToPad) || node.routine.stride.back() == 1 ||
+        std::ranges::max(padding) == 0)
+      return;
     Sizes sizes = image.sizes;
     for (size_t d = 0; d < padding.size(); ++d) sizes[d + 2] = sizes[d + 2] + 2 * padding[d];
     Index source = loop_vars(sizes);
     Expr inside = boolean(true);
-    for (size_t d = 0; d < padding.size(); ++d) inside = inside & in_range(source[d + 2] = source[d + 2] - padding[d], image.sizes[d + 2]);
+    for (size_t d = 0; d < padding.size(); ++d)
+      inside = inside & in_range(source[d + 2] = source[d + 2] - padding[d], image.sizes[d + 2]);
     const Expr element = element_of(image, source);
     replace_operand(id, 0, sizes, load(element->id, element->storage, element->coords, inside));
     std::ranges::fill(trace_.nodes[id].routine.padding, 0);
   }
 
   void replace_operand(int id, int operand, const Sizes& sizes, const Expr& element) {
-    const int copy = trace_.add({.kind = Kind::Map, .dtype = DType::Float32, .sizes = sizes, .order = row_major_order(static_cast<int>(sizes.size())),
-                                 .origin = trace_.nodes[id].origin, .extents = sizes, .body = element});
+    const int copy = trace_.add({.kind = Kind::Map,
+                                 .dtype = DType::Float32,
+                                 .sizes = sizes,
+                                 .order = row_major_order(static_cast<int>(sizes.size())),
+                                 .origin = trace_.nodes[id].origin,
+                                 .extents = sizes,
+                                 .body = element});
     trace_.nodes[id].windows[operand] = {sizes, load(copy, DType::Float32, loop_vars(sizes))};
   }
 

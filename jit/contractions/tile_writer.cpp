@@ -20,7 +20,9 @@ bool is_near(const Sym& step) { return step.is_constant() && std::abs(step.const
 
 }  // namespace
 
-Reg TileWriter::load(Reg pointer, Reg index, int64_t further) { return k_.here(access(Code::Load, pointer, index, further)); }
+Reg TileWriter::load(Reg pointer, Reg index, int64_t further) {
+  return k_.here(access(Code::Load, pointer, index, further));
+}
 
 void TileWriter::store(Reg pointer, Reg index, int64_t further, Reg value) {
   Instruction instruction = access(Code::Store, pointer, index, further);
@@ -30,7 +32,8 @@ void TileWriter::store(Reg pointer, Reg index, int64_t further, Reg value) {
 
 void TileWriter::for_each_vector(Range range, bool is_whole, const std::function<void(Reg, Reg)>& body) {
   const int lanes = k_.lanes();
-  const Reg spare = is_whole ? k_.scalar(0) : k_.apply(ScalarOp::And, k_.subtract(range.end, range.begin), k_.scalar(lanes - 1));
+  const Reg spare =
+      is_whole ? k_.scalar(0) : k_.apply(ScalarOp::And, k_.subtract(range.end, range.begin), k_.scalar(lanes - 1));
   const Reg tail = k_.greater(k_.subtract(range.end, spare), range.begin);
   k_.loop(range.begin, tail, lanes, [&](Reg first) { body(first, kNoReg); });
   if (!is_whole) k_.loop(tail, range.end, lanes, [&](Reg) { body(tail, k_.lanes_below(spare)); });
@@ -41,17 +44,24 @@ void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes
   if (operand.has_small_indices) group.assume_small_indices();
   Expr source;
   for_each_load({&operand.element, 1}, [&](const Expr& load) { source = load; });
-  const bool transposes = source && operand.taps.extent.is(1) && source->operands.empty() && steps_by(source, operand.depth, 1) && !steps_by(source, operand.lanes, 1);
-  k_.isolated([&] { transposes ? pack_along_depth(operand, group, lanes, depth, panels) : pack_along_lanes(operand, group, lanes, depth, panels); });
+  const bool transposes = source && operand.taps.extent.is(1) && source->operands.empty() &&
+                          steps_by(source, operand.depth, 1) && !steps_by(source, operand.lanes, 1);
+  k_.isolated([&] {
+    transposes ? pack_along_depth(operand, group, lanes, depth, panels)
+               : pack_along_lanes(operand, group, lanes, depth, panels);
+  });
 }
 
-void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels) {
+void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth,
+                                  const Scratch& panels) {
   const Reg taps = context_.invariant(operand.taps.extent);
   // Where a row of an image is whole vectors, this takes the division out of the lanes, and so the gather.
   const Axis vector{kSpareVar, ceil_div(operand.lanes.extent, k_.lanes())};
   Rewriter split;
   split.vars[operand.lanes.id] = var_of(vector) * k_.lanes() + Sym::var(operand.lanes.id, k_.lanes());
-  const bool is_split = !coefficient_of(operand.element->coords.empty() ? 0 : operand.element->coords.front(), operand.lanes.id) && divides(k_.lanes(), operand.lanes.extent);
+  const bool is_split =
+      !coefficient_of(operand.element->coords.empty() ? 0 : operand.element->coords.front(), operand.lanes.id) &&
+      divides(k_.lanes(), operand.lanes.extent);
   const Expr element = is_split ? split(operand.element) : operand.element;
   const auto copy = [&](Reg panel, Reg tap, Reg level, bool is_masked) {
     const Reg first = k_.add(lanes.begin, k_.times(panel, width()));
@@ -60,39 +70,51 @@ void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer,
     for (int number = 0; number < kVectors; ++number) {
       const Reg left = k_.greater(k_.plus(k_.subtract(lanes.end, first), -int64_t{number} * k_.lanes()), k_.scalar(0));
       const Reg mask = is_masked ? k_.lanes_below(left) : kNoReg;
-      LaneGroup part = is_split ? group.at(vector.id, k_.floor_divide(first, k_.scalar(k_.lanes())), number).along(operand.lanes.id, k_.scalar(0), 0, mask)
+      LaneGroup part = is_split ? group.at(vector.id, k_.floor_divide(first, k_.scalar(k_.lanes())), number)
+                                      .along(operand.lanes.id, k_.scalar(0), 0, mask)
                                 : group.along(operand.lanes.id, first, number, mask);
       store(to, k_.multiply(level, k_.times(taps, width())), int64_t{number} * k_.lanes(), part.vector(element));
     }
   };
   // Plain rows are read as they lie. Otherwise the depth goes inside, since masks and offsets do not vary with it.
   const Expr& x = operand.element;
-  const bool by_rows = x->op == ScalarOp::Load && x->operands.empty() && operand.taps.extent.is(1) && steps_by(x, operand.lanes, 1);
+  const bool by_rows =
+      x->op == ScalarOp::Load && x->operands.empty() && operand.taps.extent.is(1) && steps_by(x, operand.lanes, 1);
   const auto copy_panels = [&](Reg begin, Reg end, bool is_masked) {
     if (by_rows && !is_masked) {
-      return k_.loop(depth.begin, depth.end, 1, [&](Reg level) { k_.loop(begin, end, 1, [&](Reg panel) { copy(panel, k_.scalar(0), level, false); }); });
+      return k_.loop(depth.begin, depth.end, 1, [&](Reg level) {
+        k_.loop(begin, end, 1, [&](Reg panel) { copy(panel, k_.scalar(0), level, false); });
+      });
     }
     k_.loop(begin, end, 1, [&](Reg panel) {
-      k_.loop(k_.scalar(0), taps, 1, [&](Reg tap) { k_.loop(depth.begin, depth.end, 1, [&](Reg level) { copy(panel, tap, level, is_masked); }); });
+      k_.loop(k_.scalar(0), taps, 1, [&](Reg tap) {
+        k_.loop(depth.begin, depth.end, 1, [&](Reg level) { copy(panel, tap, level, is_masked); });
+      });
     });
   };
   const Reg count = k_.subtract(lanes.end, lanes.begin);
   const Reg whole = k_.floor_divide(count, k_.scalar(width()));
   copy_panels(k_.scalar(0), whole, false);
-  if (!divides(width(), operand.lanes.extent)) copy_panels(whole, k_.floor_divide(k_.plus(count, width() - 1), k_.scalar(width())), true);
+  if (!divides(width(), operand.lanes.extent))
+    copy_panels(whole, k_.floor_divide(k_.plus(count, width() - 1), k_.scalar(width())), true);
 }
 
-void TileWriter::pack_along_depth(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels) {
+void TileWriter::pack_along_depth(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth,
+                                  const Scratch& panels) {
   const bool is_whole = divides(width(), operand.lanes.extent);
-  const Reg count = k_.apply(ScalarOp::And, k_.plus(k_.subtract(lanes.end, lanes.begin), width() - 1), k_.scalar(-width()));
+  const Reg count =
+      k_.apply(ScalarOp::And, k_.plus(k_.subtract(lanes.end, lanes.begin), width() - 1), k_.scalar(-width()));
   k_.loop(k_.scalar(0), count, k_.lanes(), [&](Reg place) {
     const Reg first = k_.add(lanes.begin, place);
     const Reg panel = row_of(panels, k_.floor_divide(place, k_.scalar(width())));
-    const Reg to = at(panel, k_.subtract(k_.apply(ScalarOp::And, place, k_.scalar(width() - 1)), k_.times(depth.begin, width())));
+    const Reg to =
+        at(panel, k_.subtract(k_.apply(ScalarOp::And, place, k_.scalar(width() - 1)), k_.times(depth.begin, width())));
     for_each_vector(depth, divides(k_.lanes(), operand.depth.extent), [&](Reg level, Reg mask) {
       std::vector<Reg> square;
       for (int i = 0; i < k_.lanes(); ++i) {
-        const LaneGroup row = is_whole ? outer.at(operand.lanes.id, first, i) : outer.at(operand.lanes.id, k_.lesser(k_.plus(first, i), k_.plus(lanes.end, -1)));
+        const LaneGroup row = is_whole
+                                  ? outer.at(operand.lanes.id, first, i)
+                                  : outer.at(operand.lanes.id, k_.lesser(k_.plus(first, i), k_.plus(lanes.end, -1)));
         square.push_back(row.along(operand.depth.id, level, 0, mask).vector(operand.element));
       }
       k_.transpose(square);
@@ -101,7 +123,8 @@ void TileWriter::pack_along_depth(const Packed& operand, const LaneGroup& outer,
   });
 }
 
-void TileWriter::for_each_tile(const Axis& axis, Range rows, int height, const std::function<void(Reg, int, bool)>& body) {
+void TileWriter::for_each_tile(const Axis& axis, Range rows, int height,
+                               const std::function<void(Reg, int, bool)>& body) {
   const Sym spare = axis.extent % height;
   const Reg tail = context_.invariant(axis.extent - spare);
   k_.loop(rows.begin, k_.lesser(rows.end, tail), height, [&](Reg row) { body(row, height, false); });
@@ -130,7 +153,8 @@ void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg 
     const auto run_levels = [&](Reg first, int count) {
       for (int level = 0; level < count; ++level) {
         std::vector<Reg> vectors(tile.vectors);
-        for (int v = 0; v < tile.vectors; ++v) vectors[v] = load(tile.panel, k_.times(first, width()), level * width() + v * k_.lanes());
+        for (int v = 0; v < tile.vectors; ++v)
+          vectors[v] = load(tile.panel, k_.times(first, width()), level * width() + v * k_.lanes());
         const bool near = is_near(operand.depth_step);
         const Reg index = k_.multiply(near ? first : k_.plus(first, level), step);
         for (int i = 0; i < tile.height; ++i) {
@@ -142,12 +166,16 @@ void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg 
     };
     const int unroll = policy::kDepthUnroll;
     const Reg even = k_.apply(ScalarOp::And, tile.depth, k_.scalar(-unroll));
-    const auto run_range = [&](Reg begin, Reg end) { k_.loop(begin, end, unroll, [&](Reg level) { run_levels(level, unroll); }); };
+    const auto run_range = [&](Reg begin, Reg end) {
+      k_.loop(begin, end, unroll, [&](Reg level) { run_levels(level, unroll); });
+    };
     if (operand.is_prefetched) {
-      // Further along than this tile is: rows a page apart share a set of the cache, which holds too few for both tiles.
+      // Further along than this tile is: rows a page apart share a set of the cache, which holds too few for both
+      // tiles.
       const Reg next_tile = context_.invariant(row_step * tile.height + policy::kPrefetchSkew);
       k_.loop(k_.scalar(0), even, kLineFloats, [&](Reg line) {
-        for (const auto& [start, further] : rows) k_.here(access(Code::Prefetch, start, k_.add(line, next_tile), further));
+        for (const auto& [start, further] : rows)
+          k_.here(access(Code::Prefetch, start, k_.add(line, next_tile), further));
         run_range(line, k_.lesser(k_.plus(line, kLineFloats), even));
       });
     } else {
@@ -158,11 +186,13 @@ void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg 
       const std::optional<int64_t> pitch = k_.constant_value(tile.sums.pitch);
       for (int i = 0; i < tile.height; ++i) {
         const Reg pointer = pitch ? tile.sums.start : row_of(tile.sums, k_.scalar(i));
-        for (int v = 0; v < tile.vectors; ++v) body(sums[i * tile.vectors + v], pointer, i * pitch.value_or(0) + v * k_.lanes());
+        for (int v = 0; v < tile.vectors; ++v)
+          body(sums[i * tile.vectors + v], pointer, i * pitch.value_or(0) + v * k_.lanes());
       }
     };
     k_.when(tile.adds, [&] {
-      for_each_sum([&](Reg sum, Reg pointer, int64_t further) { k_.assign(sum, k_.add(sum, load(pointer, kNoReg, further))); });
+      for_each_sum(
+          [&](Reg sum, Reg pointer, int64_t further) { k_.assign(sum, k_.add(sum, load(pointer, kNoReg, further))); });
     });
     for_each_sum([&](Reg sum, Reg pointer, int64_t further) { store(pointer, kNoReg, further, sum); });
   });
@@ -187,13 +217,15 @@ void TileWriter::multiply_lane(const Broadcast& operand, const LaneGroup& outer,
         return k_.here(instruction);
       };
       const Reg factor = masked_load(tile.panel);
-      for (int i = 0; i < tile.height; ++i) k_.accumulate(sums[i], factor, masked_load(outer.at(operand.rows.id, row, i).pointer(operand.element)));
+      for (int i = 0; i < tile.height; ++i)
+        k_.accumulate(sums[i], factor, masked_load(outer.at(operand.rows.id, row, i).pointer(operand.element)));
     });
     const Reg adds = k_.broadcast(Type::Mask, tile.adds);
     for (int i = 0; i < tile.height; ++i) {
       Instruction result = access(Code::StoreOne, row_of(tile.sums, k_.scalar(i)), kNoReg, 0);
       const Reg total = k_.across_lanes(ScalarOp::Add, sums[i]);
-      result.d = k_.apply(ScalarOp::Select, adds, k_.add(total, k_.here(access(Code::LoadOne, result.a, kNoReg, 0))), total);
+      result.d =
+          k_.apply(ScalarOp::Select, adds, k_.add(total, k_.here(access(Code::LoadOne, result.a, kNoReg, 0))), total);
       k_.here(result);
     }
   });
@@ -208,15 +240,18 @@ void TileWriter::transpose(const Scratch& from, Reg rows, Reg columns, const Scr
     k_.loop(k_.scalar(0), rows, k_.lanes(), [&](Reg row) {
       k_.loop(k_.scalar(0), columns, k_.lanes(), [&](Reg column) {
         std::vector<Reg> square(k_.lanes());
-        for (int i = 0; i < k_.lanes(); ++i) square[i] = load(place(from, row, i).first, column, place(from, row, i).second);
+        for (int i = 0; i < k_.lanes(); ++i)
+          square[i] = load(place(from, row, i).first, column, place(from, row, i).second);
         k_.transpose(square);
-        for (int i = 0; i < k_.lanes(); ++i) store(place(to, column, i).first, row, place(to, column, i).second, square[i]);
+        for (int i = 0; i < k_.lanes(); ++i)
+          store(place(to, column, i).first, row, place(to, column, i).second, square[i]);
       });
     });
   });
 }
 
-void TileWriter::finish(const Contraction& c, const LaneGroup& outer, const Axis& across, Range rows, const Axis& along, Range lanes, bool is_whole, const Scratch& sums) {
+void TileWriter::finish(const Contraction& c, const LaneGroup& outer, const Axis& across, Range rows, const Axis& along,
+                        Range lanes, bool is_whole, const Scratch& sums) {
   k_.isolated([&] {
     k_.loop(rows.begin, rows.end, 1, [&](Reg row) {
       const Reg from = at(row_of(sums, k_.subtract(row, rows.begin)), k_.subtract(k_.scalar(0), lanes.begin));

@@ -55,7 +55,8 @@ class TileWriter {
   void pack(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
   // Calls `body` for each tile's first row and height. `rows` starts on a tile. The last tile of a symbolic extent
   // repeats the last row to fill its height.
-  void for_each_tile(const Axis& axis, Range rows, int height, const std::function<void(Reg row, int height, bool repeats)>& body);
+  void for_each_tile(const Axis& axis, Range rows, int height,
+                     const std::function<void(Reg row, int height, bool repeats)>& body);
   // `outer` is at the first of the depth.
   void multiply(const Broadcast& operand, const LaneGroup& outer, Reg row, bool repeats, const Tile& tile);
   // Copies one lane of a panel, so that it is consecutive.
@@ -66,7 +67,8 @@ class TileWriter {
   void transpose(const Scratch& from, Reg rows, Reg columns, const Scratch& to);
   // Applies the epilogue to sums whose rows run along `across`, with vectors along `along`. Unless `is_whole`, the last
   // vector of a row is masked.
-  void finish(const Contraction& c, const LaneGroup& outer, const Axis& across, Range rows, const Axis& along, Range lanes, bool is_whole, const Scratch& sums);
+  void finish(const Contraction& c, const LaneGroup& outer, const Axis& across, Range rows, const Axis& along,
+              Range lanes, bool is_whole, const Scratch& sums);
   void for_each_vector(Range range, bool is_whole, const std::function<void(Reg first, Reg mask)>& body);
 
   bool divides(int64_t step, const Sym& extent) const { return exact_quotient(extent, step).has_value(); }

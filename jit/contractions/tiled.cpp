@@ -32,28 +32,39 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   const Expr& x = way.broadcast;
   const std::optional<Sym> step = coefficient_of(x->coords.front(), way.rows.id);
   if (x->storage != DType::Float32 || !x->operands.empty() || !step || step->vars() != 0) return HUGE_VAL;
-  const auto size = [](const Axis& axis) { return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent); };
+  const auto size = [](const Axis& axis) {
+    return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent);
+  };
   const double rows = size(way.rows), depth = size(c.depth), width = size(way.lanes);
   const double per_packed = steps_by(way.packed, way.lanes, 1) ? 0.8 : steps_by(way.packed, c.depth, 1) ? 1 : 2;
   // A large operand that is read across its rows keeps missing the cache.
   const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
-  return rows * depth * std::ceil(width / lanes) * (strays ? 1 : 0.5) + width * depth * per_packed + rows * width * (is_transposed(c, way) ? 0.4 : 0);
+  return rows * depth * std::ceil(width / lanes) * (strays ? 1 : 0.5) + width * depth * per_packed +
+         rows * width * (is_transposed(c, way) ? 0.4 : 0);
 }
 
 Orientation orient(const Contraction& c, int lanes) {
   const Orientation columns_in_lanes{c.row, c.column, c.left, c.right};
   const Orientation rows_in_lanes{c.column, c.row, c.right, c.left};
   const bool may_turn = c.taps.extent.is(1);
-  return may_turn && cost_of(c, rows_in_lanes, lanes) < cost_of(c, columns_in_lanes, lanes) ? rows_in_lanes : columns_in_lanes;
+  return may_turn && cost_of(c, rows_in_lanes, lanes) < cost_of(c, columns_in_lanes, lanes) ? rows_in_lanes
+                                                                                            : columns_in_lanes;
 }
 
 class TiledKernel {
  public:
   TiledKernel(const Contraction& c, int lanes, const CpuTarget& target)
-      : c_(c), way_(orient(c, lanes)), context_(lanes, 1, {c.destination->id}), k_(context_.k), tiles_(context_),
-        height_(TileWriter::height_for(target.vector_bytes)), transposed_(is_transposed(c, way_)),
+      : c_(c),
+        way_(orient(c, lanes)),
+        context_(lanes, 1, {c.destination->id}),
+        k_(context_.k),
+        tiles_(context_),
+        height_(TileWriter::height_for(target.vector_bytes)),
+        transposed_(is_transposed(c, way_)),
         group_(transposed_ ? policy::kTransposedRows : height_) {
-    choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts ? 1 : target.threads);
+    choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts
+                      ? 1
+                      : target.threads);
     const Sym levels = round_up(depth_block_ * c.taps.extent, lanes);
     // An odd number of lines apart, so that panels do not meet in the cache.
     panel_pitch_ = (levels + 1) * tiles_.width();
@@ -90,12 +101,15 @@ class TiledKernel {
   bool is_split() const { return !same(depth_block_, c_.depth.extent); }
   int64_t row_grain() const { return transposed_ ? std::lcm(height_, k_.lanes()) : height_; }
 
-  Sym depth_step() const { return coefficient_of(way_.broadcast->coords.front(), c_.taps.extent.is(1) ? c_.depth.id : c_.taps.id).value(); }
+  Sym depth_step() const {
+    return coefficient_of(way_.broadcast->coords.front(), c_.taps.extent.is(1) ? c_.depth.id : c_.taps.id).value();
+  }
 
   // A few lanes past the last whole vector, as a 7 x 7 image has, are quicker one by one than as a vector.
   int64_t stragglers() const {
     const Sym spare = way_.lanes.extent % k_.lanes();
-    const bool may = spare.is_constant() && way_.rows.extent.is_constant() && depth_step().is(1) && (depth_block_ * c_.taps.extent).hint() >= policy::kLeastDepthPerStraggler * spare.hint();
+    const bool may = spare.is_constant() && way_.rows.extent.is_constant() && depth_step().is(1) &&
+                     (depth_block_ * c_.taps.extent).hint() >= policy::kLeastDepthPerStraggler * spare.hint();
     return may && spare.hint() <= k_.lanes() / 2 ? spare.hint() : 0;
   }
 
@@ -103,15 +117,20 @@ class TiledKernel {
   void for_each_straggler(Range lanes, const std::function<void(Reg place, Reg copy)>& body) {
     if (stragglers() == 0) return;
     const Reg first = context_.invariant(way_.lanes.extent - stragglers());
-    const Scratch copies{context_.scratch_at(stragglers_at_), context_.invariant(round_up(depth_block_ * c_.taps.extent, k_.lanes()))};
-    k_.loop(first, lanes.end, 1, [&](Reg lane) { body(k_.subtract(lane, lanes.begin), tiles_.row_of(copies, k_.subtract(lane, first))); });
+    const Scratch copies{context_.scratch_at(stragglers_at_),
+                         context_.invariant(round_up(depth_block_ * c_.taps.extent, k_.lanes()))};
+    k_.loop(first, lanes.end, 1,
+            [&](Reg lane) { body(k_.subtract(lane, lanes.begin), tiles_.row_of(copies, k_.subtract(lane, first))); });
   }
 
-  Reg levels_in(Range depth) { return k_.multiply(k_.subtract(depth.end, depth.begin), context_.invariant(c_.taps.extent)); }
+  Reg levels_in(Range depth) {
+    return k_.multiply(k_.subtract(depth.end, depth.begin), context_.invariant(c_.taps.extent));
+  }
 
   // The packed operand is the weights, read along their rows: each block is fetched while the one before is in use.
   bool streams_panels() const {
-    return c_.taps.extent.is(1) && steps_by(way_.packed, way_.lanes, 1) && way_.lanes.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
+    return c_.taps.extent.is(1) && steps_by(way_.packed, way_.lanes, 1) &&
+           way_.lanes.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
   }
 
   void choose_blocks(int threads) {
@@ -121,25 +140,36 @@ class TiledKernel {
     const Sym& taps = c_.taps.extent;
     const Sym most = max((streams_panels() ? policy::kStreamedDepth : policy::kMostDepth) / taps, 1);
     const Sym parts = ceil_div(c_.depth.extent, most);
-    depth_block_ = parts.is(1) ? c_.depth.extent : !parts.is_constant() ? most : round_up(ceil_div(c_.depth.extent, parts), taps.is(1) ? 16 : 1);
-    const Sym most_panels = max(min(policy::kPackedFloats / (depth_block_ * taps), transposed_ || streams_panels() ? policy::kMostTransposedLanes : policy::kMostLanes) / width, 1);
+    depth_block_ = parts.is(1)            ? c_.depth.extent
+                   : !parts.is_constant() ? most
+                                          : round_up(ceil_div(c_.depth.extent, parts), taps.is(1) ? 16 : 1);
+    const Sym most_panels =
+        max(min(policy::kPackedFloats / (depth_block_ * taps),
+                transposed_ || streams_panels() ? policy::kMostTransposedLanes : policy::kMostLanes) /
+                width,
+            1);
 
     // Threads divide the larger operand between them. Each packs all of the lanes that it uses.
     Sym batch = 1;
     for (const Axis& axis : c_.batch) batch = batch * axis.extent;
     const Sym wanted = ceil_div(threads, batch);
-    const bool divides_rows = way_.lanes.extent.is_constant() ? rows.hint() > way_.lanes.extent.hint() && rows.is_constant() : rows.is_constant() && rows.hint() >= policy::kTypicalExtent;
-    row_blocks_ = divides_rows ? min(wanted, ceil_div(rows, policy::kLeastTaskRows)) : min(ceil_div(wanted, panels), ceil_div(rows, row_grain()));
+    const bool divides_rows = way_.lanes.extent.is_constant()
+                                  ? rows.hint() > way_.lanes.extent.hint() && rows.is_constant()
+                                  : rows.is_constant() && rows.hint() >= policy::kTypicalExtent;
+    row_blocks_ = divides_rows ? min(wanted, ceil_div(rows, policy::kLeastTaskRows))
+                               : min(ceil_div(wanted, panels), ceil_div(rows, row_grain()));
     if (is_split()) row_blocks_ = round_up(ceil_div(rows, policy::kMostTaskRows), row_blocks_);
     lane_blocks_ = min(round_up(ceil_div(panels, most_panels), ceil_div(wanted, row_blocks_)), panels);
-    lane_block_ = (panels.is_constant() && lane_blocks_.is_constant() ? ceil_div(panels, lane_blocks_) : most_panels) * width;
+    lane_block_ =
+        (panels.is_constant() && lane_blocks_.is_constant() ? ceil_div(panels, lane_blocks_) : most_panels) * width;
     row_block_ = ceil_div(ceil_div(rows, row_grain()), row_blocks_) * row_grain();
   }
 
   // One of `parts` even shares of an axis, in whole grains.
   Range share(Reg part, const Sym& parts, const Axis& axis, int64_t grain) {
     const auto edge = [&](Reg number) {
-      const Reg grains = k_.floor_divide(k_.multiply(number, context_.invariant(ceil_div(axis.extent, grain))), context_.invariant(parts));
+      const Reg grains = k_.floor_divide(k_.multiply(number, context_.invariant(ceil_div(axis.extent, grain))),
+                                         context_.invariant(parts));
       return k_.times(grains, grain);
     };
     return {edge(part), k_.lesser(edge(k_.plus(part, 1)), context_.invariant(axis.extent))};
@@ -165,9 +195,11 @@ class TiledKernel {
     });
   }
 
-  void run_tiles(const LaneGroup& item, Range rows, Reg row, int height, bool repeats, Range lanes, Range depth, const Scratch& panels, const Scratch& sums) {
+  void run_tiles(const LaneGroup& item, Range rows, Reg row, int height, bool repeats, Range lanes, Range depth,
+                 const Scratch& panels, const Scratch& sums) {
     const Sym step = depth_step();
-    const bool is_large = way_.rows.extent.hint() * c_.depth.extent.hint() * c_.taps.extent.hint() >= policy::kLeastPrefetchedFloats;
+    const bool is_large =
+        way_.rows.extent.hint() * c_.depth.extent.hint() * c_.taps.extent.hint() >= policy::kLeastPrefetchedFloats;
     const TileWriter::Broadcast operand{way_.broadcast, way_.rows, step, is_large && step.is(1) && height == height_};
     const LaneGroup start = item.at(c_.depth.id, depth.begin).at(c_.taps.id, k_.scalar(0));
     const Reg levels = levels_in(depth);
@@ -180,14 +212,18 @@ class TiledKernel {
       tiles_.multiply(operand, start, row, repeats, {height, count, tiles_.row_of(panels, panel), levels, place, adds});
     };
     k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {
-      if (streams_panels()) prefetch_next_block(item, k_.add(k_.multiply(k_.floor_divide(k_.subtract(row, rows.begin), k_.scalar(height_)), whole), panel), lanes, depth);
+      if (streams_panels())
+        prefetch_next_block(
+            item, k_.add(k_.multiply(k_.floor_divide(k_.subtract(row, rows.begin), k_.scalar(height_)), whole), panel),
+            lanes, depth);
       if (!transposed_ && c_.depth.extent.hint() * c_.taps.extent.hint() <= policy::kMostDepthBoundByStores) {
         prefetch_epilogue(item.at(way_.lanes.id, k_.add(lanes.begin, k_.times(panel, tiles_.width()))), row, height);
       }
       run(panel, TileWriter::kVectors);
     });
     for_each_straggler(lanes, [&](Reg place, Reg copy) {
-      tiles_.multiply_lane(operand, start, row, {height, 0, copy, levels, {tiles_.at(sums.start, place), sums.pitch}, adds});
+      tiles_.multiply_lane(operand, start, row,
+                           {height, 0, copy, levels, {tiles_.at(sums.start, place), sums.pitch}, adds});
     });
     if (tiles_.divides(TileWriter::kVectors, (way_.lanes.extent + rounding) / k_.lanes())) return;
     k_.when(k_.apply(ScalarOp::And, vectors, k_.scalar(1)), [&] { run(whole, 1); });
@@ -205,29 +241,35 @@ class TiledKernel {
       const Reg start = panel.at(way_.rows.id, row).pointer(stream);
       for (int i = 0; i < height; ++i) {
         for (int64_t lane = 0; lane < tiles_.width(); lane += kCacheLine / size_of(stream->storage))
-          k_.here({.code = Code::Prefetch, .a = k_.offset(start, context_.invariant(*step * i), stream->storage), .imm = lane, .element = stream->storage});
+          k_.here({.code = Code::Prefetch,
+                   .a = k_.offset(start, context_.invariant(*step * i), stream->storage),
+                   .imm = lane,
+                   .element = stream->storage});
       }
     }
   }
 
   // Each tile fetches its share of the rows.
   void prefetch_next_block(const LaneGroup& item, Reg tile, Range lanes, Range depth) {
-    const Reg share = context_.invariant(ceil_div(depth_block_, ceil_div(row_block_, height_) * (lane_block_ / tiles_.width())));
+    const Reg share =
+        context_.invariant(ceil_div(depth_block_, ceil_div(row_block_, height_) * (lane_block_ / tiles_.width())));
     const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
     const Reg first_level = k_.apply(ScalarOp::Select, is_last, k_.scalar(0), depth.end);
     const Reg first_lane = k_.apply(ScalarOp::Select, is_last, lanes.end, lanes.begin);
     const Reg begin = k_.multiply(tile, share);
     const DType dtype = way_.packed->storage;
     k_.loop(begin, k_.lesser(k_.add(begin, share), context_.invariant(depth_block_)), 1, [&](Reg level) {
-      const Reg start = item.at(c_.depth.id, k_.add(first_level, level)).at(way_.lanes.id, first_lane).pointer(way_.packed);
-      k_.loop(k_.scalar(0), k_.subtract(lanes.end, lanes.begin), kCacheLine / size_of(dtype), [&](Reg lane) {
-        k_.here({.code = Code::Prefetch, .a = start, .b = lane, .element = dtype});
-      });
+      const Reg start =
+          item.at(c_.depth.id, k_.add(first_level, level)).at(way_.lanes.id, first_lane).pointer(way_.packed);
+      k_.loop(k_.scalar(0), k_.subtract(lanes.end, lanes.begin), kCacheLine / size_of(dtype),
+              [&](Reg lane) { k_.here({.code = Code::Prefetch, .a = start, .b = lane, .element = dtype}); });
     });
   }
 
   void finish(const LaneGroup& item, Range rows, Range lanes, const Scratch& sums) {
-    if (!transposed_) return tiles_.finish(c_, item, way_.rows, rows, way_.lanes, lanes, tiles_.divides(k_.lanes(), way_.lanes.extent), sums);
+    if (!transposed_)
+      return tiles_.finish(c_, item, way_.rows, rows, way_.lanes, lanes, tiles_.divides(k_.lanes(), way_.lanes.extent),
+                           sums);
     const Scratch turned{context_.scratch_at(turned_at_), k_.scalar(group_)};
     tiles_.transpose(sums, k_.subtract(rows.end, rows.begin), k_.subtract(lanes.end, lanes.begin), turned);
     tiles_.finish(c_, item, way_.lanes, lanes, way_.rows, rows, tiles_.divides(k_.lanes(), way_.rows.extent), turned);

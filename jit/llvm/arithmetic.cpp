@@ -90,20 +90,27 @@ Writer::Value Writer::scale(Type type, const Value& x, const Value& n) {
     return call(x.type, fmt::format("llvm.x86.avx512.mask.scalef.{}.{}", wide ? "pd" : "ps", bits), arguments);
   }
   const int bias = wide ? 1023 : 127;
-  const auto bounded = [&](std::string_view within, const Value& y, int limit) { return select(compare(within, y, real(type, limit)), y, real(type, limit)); };
-  const Value whole = cast("fptosi", bounded("fcmp olt", bounded("fcmp ogt", n, 2 - 2 * bias), 2 * bias), vector_of("i32"));
+  const auto bounded = [&](std::string_view within, const Value& y, int limit) {
+    return select(compare(within, y, real(type, limit)), y, real(type, limit));
+  };
+  const Value whole =
+      cast("fptosi", bounded("fcmp olt", bounded("fcmp ogt", n, 2 - 2 * bias), 2 * bias), vector_of("i32"));
   const Value half = binary("ashr", whole, constant(Type::I32, 1));
   Value result = x;
   for (const Value& part : {half, binary("sub", whole, half)}) {
     const Value biased = cast("zext", binary("add", part, constant(Type::I32, bias)), bits_of(type));
-    result = binary("fmul", result, cast("bitcast", binary("shl", biased, constant(integers_like(type), wide ? 52 : 23)), x.type));
+    result = binary("fmul", result,
+                    cast("bitcast", binary("shl", biased, constant(integers_like(type), wide ? 52 : 23)), x.type));
   }
   return result;
 }
 
 Writer::Value Writer::exponent(Type type, const Value& x) {
-  const Value field = binary("lshr", cast("bitcast", x, bits_of(type)), constant(integers_like(type), is_wide(type) ? 52 : 23));
-  return cast("sitofp", binary("sub", cast("trunc", field, vector_of("i32")), constant(Type::I32, is_wide(type) ? 1023 : 127)), x.type);
+  const Value field =
+      binary("lshr", cast("bitcast", x, bits_of(type)), constant(integers_like(type), is_wide(type) ? 52 : 23));
+  return cast("sitofp",
+              binary("sub", cast("trunc", field, vector_of("i32")), constant(Type::I32, is_wide(type) ? 1023 : 127)),
+              x.type);
 }
 
 Writer::Value Writer::floor_divide(const Value& a, const Value& b) {
@@ -134,7 +141,8 @@ Writer::Value Writer::patch(const Instruction& x) {
   const std::string done = new_label();
   line(fmt::format("store {}, {}", usual.typed(), result.typed()));
   const Value any = compare("icmp ne", cast("bitcast", lanes, bits), {bits, "0"});
-  line(fmt::format("br {}, label %{}, label %{}, !prof !{{!\"branch_weights\", i32 1, i32 1000}}", any.typed(), rare, done));
+  line(fmt::format("br {}, label %{}, label %{}, !prof !{{!\"branch_weights\", i32 1, i32 1000}}", any.typed(), rare,
+                   done));
   begin_block(rare);
   line(fmt::format("store {}, {}", select(lanes, call_reference(x), usual).typed(), result.typed()));
   line("br label %" + done);
@@ -148,7 +156,9 @@ Writer::Value Writer::call_reference(const Instruction& x) {
   line(fmt::format("store {}, {}", value(x.a).typed(), reference_slots_[1].typed()));
   if (x.b != kNoReg) line(fmt::format("store {}, {}", value(x.b).typed(), reference_slots_[2].typed()));
   const DType type = element_type(x.type);
-  call("void", std::string(kReferenceName), {number(x.op), number(type), number(type), reference_slots_[0], reference_slots_[1], reference_slots_[2], number(kernel_.lanes)});
+  call("void", std::string(kReferenceName),
+       {number(x.op), number(type), number(type), reference_slots_[0], reference_slots_[1], reference_slots_[2],
+        number(kernel_.lanes)});
   return emit(type_of(x.type), "load {}, {}", type_of(x.type), reference_slots_[0].typed());
 }
 

@@ -27,7 +27,8 @@ std::string mangled(const std::string& type) {
 }
 
 void run_reference(int op, int type, int target, void* result, const void* a, const void* b, int lanes) {
-  block_function(static_cast<ScalarOp>(op), static_cast<DType>(type), static_cast<DType>(target))(result, a, b, nullptr, lanes);
+  block_function(static_cast<ScalarOp>(op), static_cast<DType>(type), static_cast<DType>(target))(result, a, b, nullptr,
+                                                                                                  lanes);
 }
 
 }  // namespace
@@ -42,7 +43,8 @@ const void* imported_function(const char* name) {
 std::string Writer::write() && {
   write_block(0);
   return fmt::format(
-      "define void @{}(i64 %p0, i64 %p1, i64 %p2, i64 %p3) nounwind \"min-legal-vector-width\"=\"512\" {{\n{}{}  ret void\n}}\n{}",
+      "define void @{}(i64 %p0, i64 %p1, i64 %p2, i64 %p3) nounwind \"min-legal-vector-width\"=\"512\" {{\n{}{}  ret "
+      "void\n}}\n{}",
       kFunctionName, entry_, body_, join(declarations_, [](const std::string& each) { return each; }, ""));
 }
 
@@ -77,8 +79,12 @@ void Writer::write_loop(Reg index) {
 
 Writer::Value Writer::write(const Instruction& x) {
   const std::string type = type_of(x.type);
-  const auto assign = [&](const Value& slot, const Value& to) { line(fmt::format("store {}, {}", to.typed(), slot.typed())); };
-  const auto numbers = [&](const std::string& element) { return lanes_of(element, [](int lane) { return std::to_string(lane); }); };
+  const auto assign = [&](const Value& slot, const Value& to) {
+    line(fmt::format("store {}, {}", to.typed(), slot.typed()));
+  };
+  const auto numbers = [&](const std::string& element) {
+    return lanes_of(element, [](int lane) { return std::to_string(lane); });
+  };
   switch (x.code) {
     case Code::Parameter: return {type, fmt::format("%p{}", x.imm)};
     case Code::Argument: return load_one({.code = Code::LoadOne, .a = x.a, .imm = x.imm, .element = DType::Int64});
@@ -89,16 +95,21 @@ Writer::Value Writer::write(const Instruction& x) {
       if (x.type == Type::Mask) return mask_of(splat(cast("trunc", value(x.a), "i1")));
       return cast("bitcast", splat(cast("trunc", value(x.a), is_wide(x.type) ? "i64" : "i32")), type);
     case Code::FirstLane: return cast("sext", first_lane(value(x.a)), type);
-    case Code::SwapLanes: return shuffle(value(x.a), value(x.a), [&](int lane) { return static_cast<int>(lane ^ x.imm); });
-    case Code::Shuffle: return shuffle(value(x.a), value(x.b), [&](int lane) { return Shuffle::decoded(x.imm).source(lane, kernel_.lanes); });
+    case Code::SwapLanes:
+      return shuffle(value(x.a), value(x.a), [&](int lane) { return static_cast<int>(lane ^ x.imm); });
+    case Code::Shuffle:
+      return shuffle(value(x.a), value(x.b),
+                     [&](int lane) { return Shuffle::decoded(x.imm).source(lane, kernel_.lanes); });
     case Code::Apply: return apply(x);
     case Code::Patch: return patch(x);
     case Code::FloorDiv: return floor_divide(value(x.a), value(x.b));
     case Code::Offset: return binary("add", value(x.a), binary("mul", value(x.b), constant(Type::Scalar, x.imm)));
     case Code::Convert: return convert(x);
     case Code::Bitcast: return cast("bitcast", value(x.a), type);
-    case Code::HalfToFloat: return cast("fpext", cast("bitcast", cast("trunc", value(x.a), vector_of("i16")), vector_of("half")), type);
-    case Code::FloatToHalf: return cast("zext", cast("bitcast", cast("fptrunc", value(x.a), vector_of("half")), vector_of("i16")), type);
+    case Code::HalfToFloat:
+      return cast("fpext", cast("bitcast", cast("trunc", value(x.a), vector_of("i16")), vector_of("half")), type);
+    case Code::FloatToHalf:
+      return cast("zext", cast("bitcast", cast("fptrunc", value(x.a), vector_of("half")), vector_of("i16")), type);
     case Code::Load:
     case Code::Gather: return load(x);
     case Code::LoadOne: return load_one(x);
@@ -108,7 +119,8 @@ Writer::Value Writer::write(const Instruction& x) {
     case Code::StoreOne:
     case Code::Scatter: store(x); return {};
     // For reading, into every level, as data.
-    case Code::Prefetch: return call("void", "llvm.prefetch.p0", {address(x), {"i32", "0"}, {"i32", "3"}, {"i32", "1"}});
+    case Code::Prefetch:
+      return call("void", "llvm.prefetch.p0", {address(x), {"i32", "0"}, {"i32", "3"}, {"i32", "1"}});
     case Code::Variable: {
       Value slot = stack_slot(type);
       assign(slot, value(x.a));
@@ -125,7 +137,8 @@ Writer::Value Writer::address(const Instruction& x) {
   const std::string element = element_name(x.element);
   const Value start = cast("inttoptr", value(x.a), "ptr");
   const auto step = [&](const Value& from, const Value& by) {
-    return emit(by.type.starts_with('<') ? vector_of("ptr") : "ptr", "getelementptr {}, {}, {}", element, from.typed(), by.typed());
+    return emit(by.type.starts_with('<') ? vector_of("ptr") : "ptr", "getelementptr {}, {}, {}", element, from.typed(),
+                by.typed());
   };
   const Value further = constant(Type::Scalar, x.imm);
   if (x.b == kNoReg) return step(start, further);
@@ -135,9 +148,11 @@ Writer::Value Writer::address(const Instruction& x) {
 Writer::Value Writer::load(const Instruction& x) {
   const std::string type = vector_of(element_name(x.element));
   const Value from = address(x);
-  const std::string name = fmt::format("llvm.masked.{}.{}.{}", x.code == Code::Load ? "load" : "gather", mangled(type), x.code == Code::Load ? "p0" : mangled(from.type));
-  const Value loaded = x.code == Code::Load && x.c == kNoReg ? emit(type, "load {}, {}, align 1", type, from.typed())
-                                                             : call(type, name, {from, {"i32", "1"}, truths(x.c), {type, "zeroinitializer"}});
+  const std::string name = fmt::format("llvm.masked.{}.{}.{}", x.code == Code::Load ? "load" : "gather", mangled(type),
+                                       x.code == Code::Load ? "p0" : mangled(from.type));
+  const Value loaded = x.code == Code::Load && x.c == kNoReg
+                           ? emit(type, "load {}, {}, align 1", type, from.typed())
+                           : call(type, name, {from, {"i32", "1"}, truths(x.c), {type, "zeroinitializer"}});
   return cast(x.element == DType::UInt8 ? "zext" : "sext", loaded, type_of(x.type));
 }
 
@@ -153,9 +168,11 @@ Writer::Value Writer::move_apart(Instruction x) {
   Value lanes = x.d == kNoReg ? Value{type_of(x.type), "poison"} : value(x.d);
   for (int lane = 0; lane < kernel_.lanes; ++lane, x.imm += x.step) {
     if (x.d == kNoReg) {
-      lanes = emit(lanes.type, "insertelement {}, {}, i32 {}", lanes.typed(), emit(element, "load {}, {}, align 1", element, address(x).typed()).typed(), lane);
+      lanes = emit(lanes.type, "insertelement {}, {}, i32 {}", lanes.typed(),
+                   emit(element, "load {}, {}, align 1", element, address(x).typed()).typed(), lane);
     } else {
-      line(fmt::format("store {}, {}, align 1", emit(element, "extractelement {}, i32 {}", lanes.typed(), lane).typed(), address(x).typed()));
+      line(fmt::format("store {}, {}, align 1", emit(element, "extractelement {}, i32 {}", lanes.typed(), lane).typed(),
+                       address(x).typed()));
     }
   }
   return lanes;
@@ -165,9 +182,11 @@ void Writer::store(const Instruction& x) {
   const Value to = address(x);
   const Value lanes = cast("trunc", value(x.d), vector_of(element_name(x.element)));
   if (x.code == Code::StoreOne || (x.code == Code::Store && x.c == kNoReg)) {
-    return line(fmt::format("store {}, {}, align 1", (x.code == Code::Store ? lanes : first_lane(lanes)).typed(), to.typed()));
+    return line(
+        fmt::format("store {}, {}, align 1", (x.code == Code::Store ? lanes : first_lane(lanes)).typed(), to.typed()));
   }
-  const std::string name = fmt::format("llvm.masked.{}.{}.{}", x.code == Code::Store ? "store" : "scatter", mangled(lanes.type), x.code == Code::Store ? "p0" : mangled(to.type));
+  const std::string name = fmt::format("llvm.masked.{}.{}.{}", x.code == Code::Store ? "store" : "scatter",
+                                       mangled(lanes.type), x.code == Code::Store ? "p0" : mangled(to.type));
   call("void", name, {lanes, to, {"i32", "1"}, truths(x.c)});
 }
 
@@ -185,22 +204,29 @@ std::string Writer::type_of(Type type) const {
 }
 
 Writer::Value Writer::lanes_of(std::string_view element, const std::function<std::string(int)>& each) const {
-  return {vector_of(element), "<" + join(std::views::iota(0, kernel_.lanes), [&](int lane) { return fmt::format("{} {}", element, each(lane)); }) + ">"};
+  return {vector_of(element), "<" + join(std::views::iota(0, kernel_.lanes), [&](int lane) {
+                                return fmt::format("{} {}", element, each(lane));
+                              }) + ">"};
 }
 
 Writer::Value Writer::constant(Type type, int64_t bits) const {
   if (type == Type::Scalar) return {"i64", std::to_string(bits)};
   if (type == Type::Mask) {
-    return lanes_of(avx512_ ? "i1" : kernel_.lanes == 4 ? "i64" : "i32", [&](int lane) { return bits >> lane & 1 ? "-1" : "0"; });
+    return lanes_of(avx512_              ? "i1"
+                    : kernel_.lanes == 4 ? "i64"
+                                         : "i32",
+                    [&](int lane) { return bits >> lane & 1 ? "-1" : "0"; });
   }
   const std::string_view integer = is_wide(type) ? "i64" : "i32";
   const std::string number = std::to_string(is_wide(type) ? bits : static_cast<int32_t>(bits));
   const std::string element = element_name(element_type(type));
-  return {type_of(type), is_float(type) ? fmt::format("splat ({0} bitcast ({1} {2} to {0}))", element, integer, number) : fmt::format("splat ({} {})", integer, number)};
+  return {type_of(type), is_float(type) ? fmt::format("splat ({0} bitcast ({1} {2} to {0}))", element, integer, number)
+                                        : fmt::format("splat ({} {})", integer, number)};
 }
 
 Writer::Value Writer::real(Type type, double number) const {
-  return constant(type, type == Type::F64 ? std::bit_cast<int64_t>(number) : std::bit_cast<int32_t>(static_cast<float>(number)));
+  return constant(
+      type, type == Type::F64 ? std::bit_cast<int64_t>(number) : std::bit_cast<int32_t>(static_cast<float>(number)));
 }
 
 Writer::Value Writer::truths(Reg mask) {
@@ -222,8 +248,10 @@ Writer::Value Writer::compare(std::string_view how, const Value& a, const Value&
 }
 
 Writer::Value Writer::call(const std::string& type, const std::string& function, const Values& arguments) {
-  declarations_.insert(fmt::format("declare {} @{}({})\n", type, function, join(arguments, [](const Value& each) { return each.type; })));
-  const std::string text = fmt::format("call {} @{}({})", type, function, join(arguments, [](const Value& each) { return each.typed(); }));
+  declarations_.insert(fmt::format("declare {} @{}({})\n", type, function,
+                                   join(arguments, [](const Value& each) { return each.type; })));
+  const std::string text =
+      fmt::format("call {} @{}({})", type, function, join(arguments, [](const Value& each) { return each.typed(); }));
   if (type != "void") return emit(type, "{}", text);
   line(text);
   return {};
@@ -240,12 +268,14 @@ Writer::Value Writer::splat(const Value& element) {
 }
 
 Writer::Value Writer::shuffle(const Value& a, const Value& b, const std::function<int(int)>& source) {
-  return emit(a.type, "shufflevector {}, {}, {}", a.typed(), b.typed(), lanes_of("i32", [&](int lane) { return std::to_string(source(lane)); }).typed());
+  return emit(a.type, "shufflevector {}, {}, {}", a.typed(), b.typed(),
+              lanes_of("i32", [&](int lane) { return std::to_string(source(lane)); }).typed());
 }
 
 Writer::Value Writer::first_lane(const Value& vector) {
   const size_t space = vector.type.rfind(' ');
-  return emit(vector.type.substr(space + 1, vector.type.size() - space - 2), "extractelement {}, i32 0", vector.typed());
+  return emit(vector.type.substr(space + 1, vector.type.size() - space - 2), "extractelement {}, i32 0",
+              vector.typed());
 }
 
 }  // namespace tiercel::llvm

@@ -1,5 +1,5 @@
-// The optimized tier's emitter: Kernel IR to LLVM's text form. It keeps every rounding, so the two compiled tiers give the
-// same bits. The text holds no address, so its object file serves any process.
+// The optimized tier's emitter: Kernel IR to LLVM's text form. It keeps every rounding, so the two compiled tiers give
+// the same bits. The text holds no address, so its object file serves any process.
 #pragma once
 
 #include <string>

@@ -26,7 +26,9 @@ constexpr const char* kTriple = "x86_64-unknown-linux-gnu";
 template <auto dispose>
 struct Disposer {
   template <typename T>
-  void operator()(T* pointer) const { dispose(pointer); }
+  void operator()(T* pointer) const {
+    dispose(pointer);
+  }
 };
 
 template <typename Pointer, auto dispose>
@@ -116,8 +118,9 @@ class LoadedCode : public MachineCode {
 };
 
 // What a kernel may call: the reference functions, and on a CPU that lacks an instruction, the C library's.
-LLVMErrorRef define_imports(LLVMOrcDefinitionGeneratorRef, void*, LLVMOrcLookupStateRef*, LLVMOrcLookupKind, LLVMOrcJITDylibRef library,
-                            LLVMOrcJITDylibLookupFlags, LLVMOrcCLookupSet wanted, size_t count) {
+LLVMErrorRef define_imports(LLVMOrcDefinitionGeneratorRef, void*, LLVMOrcLookupStateRef*, LLVMOrcLookupKind,
+                            LLVMOrcJITDylibRef library, LLVMOrcJITDylibLookupFlags, LLVMOrcCLookupSet wanted,
+                            size_t count) {
   std::vector<LLVMOrcCSymbolMapPair> symbols;
   for (const LLVMOrcCLookupSetElement& each : std::span(wanted, count)) {
     const void* address = imported_function(LLVMOrcSymbolStringPoolEntryStr(each.Name));
@@ -125,15 +128,18 @@ LLVMErrorRef define_imports(LLVMOrcDefinitionGeneratorRef, void*, LLVMOrcLookupS
     LLVMOrcRetainSymbolStringPoolEntry(each.Name);
     symbols.push_back({each.Name, {reinterpret_cast<uint64_t>(address), {LLVMJITSymbolGenericFlagsExported, 0}}});
   }
-  return symbols.empty() ? nullptr : LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols.data(), symbols.size()));
+  return symbols.empty() ? nullptr
+                         : LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols.data(), symbols.size()));
 }
 
 LLVMOrcJITDylibRef empty_library(Session& s) {
   if (!s.jit) check(LLVMOrcCreateLLJIT(&s.jit, nullptr));
   s.free_dropped();
   if (s.spare.empty()) {
-    s.spare.push_back(LLVMOrcExecutionSessionCreateBareJITDylib(LLVMOrcLLJITGetExecutionSession(s.jit), std::to_string(s.libraries++).c_str()));
-    LLVMOrcJITDylibAddGenerator(s.spare.back(), LLVMOrcCreateCustomCAPIDefinitionGenerator(define_imports, nullptr, nullptr));
+    s.spare.push_back(LLVMOrcExecutionSessionCreateBareJITDylib(LLVMOrcLLJITGetExecutionSession(s.jit),
+                                                                std::to_string(s.libraries++).c_str()));
+    LLVMOrcJITDylibAddGenerator(s.spare.back(),
+                                LLVMOrcCreateCustomCAPIDefinitionGenerator(define_imports, nullptr, nullptr));
   }
   LLVMOrcJITDylibRef library = s.spare.back();
   s.spare.pop_back();
@@ -143,7 +149,8 @@ LLVMOrcJITDylibRef empty_library(Session& s) {
 }  // namespace
 
 std::string toolchain(Isa isa) {
-  return fmt::format("Tiercel {}, LLVM {}, {}, {}, {}\n", TIERCEL_VERSION, LLVM_VERSION_STRING, kPasses, taken(LLVMGetHostCPUName()), features_of(isa));
+  return fmt::format("Tiercel {}, LLVM {}, {}, {}, {}\n", TIERCEL_VERSION, LLVM_VERSION_STRING, kPasses,
+                     taken(LLVMGetHostCPUName()), features_of(isa));
 }
 
 std::string compile(const std::string& text, Isa isa) {
@@ -152,20 +159,23 @@ std::string compile(const std::string& text, Isa isa) {
   LLVMModuleRef parsed = nullptr;
   LLVMTargetRef target = nullptr;
   char* message = nullptr;
-  if (LLVMParseIRInContext(context.get(), LLVMCreateMemoryBufferWithMemoryRange(text.c_str(), text.size(), "kernel", 1), &parsed, &message)) {
+  if (LLVMParseIRInContext(context.get(), LLVMCreateMemoryBufferWithMemoryRange(text.c_str(), text.size(), "kernel", 1),
+                           &parsed, &message)) {
     bug("LLVM rejects a kernel: " + taken(message));
   }
   const Owned<LLVMModuleRef, LLVMDisposeModule> module(parsed);
   if (LLVMGetTargetFromTriple(kTriple, &target, &message)) fail("LLVM: {}", taken(message));
-  const Owned<LLVMTargetMachineRef, LLVMDisposeTargetMachine> machine(LLVMCreateTargetMachine(
-      target, kTriple, taken(LLVMGetHostCPUName()).c_str(), features_of(isa).c_str(), LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall));
+  const Owned<LLVMTargetMachineRef, LLVMDisposeTargetMachine> machine(
+      LLVMCreateTargetMachine(target, kTriple, taken(LLVMGetHostCPUName()).c_str(), features_of(isa).c_str(),
+                              LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall));
   const Owned<LLVMTargetDataRef, LLVMDisposeTargetData> layout(LLVMCreateTargetDataLayout(machine.get()));
   LLVMSetTarget(parsed, kTriple);
   LLVMSetModuleDataLayout(parsed, layout.get());
   const Owned<LLVMPassBuilderOptionsRef, LLVMDisposePassBuilderOptions> options(LLVMCreatePassBuilderOptions());
   check(LLVMRunPasses(parsed, kPasses, machine.get(), options.get()));
   LLVMMemoryBufferRef emitted = nullptr;
-  if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), parsed, LLVMObjectFile, &message, &emitted)) fail("LLVM: {}", taken(message));
+  if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), parsed, LLVMObjectFile, &message, &emitted))
+    fail("LLVM: {}", taken(message));
   const Owned<LLVMMemoryBufferRef, LLVMDisposeMemoryBuffer> object(emitted);
   session().free_dropped();
   return {LLVMGetBufferStart(emitted), LLVMGetBufferSize(emitted)};
@@ -177,18 +187,21 @@ std::shared_ptr<const MachineCode> load(const std::string& object) {
   Session& s = session();
   LLVMOrcJITDylibRef library = empty_library(s);
   code = std::make_shared<LoadedCode>(library);
-  check(LLVMOrcLLJITAddObjectFile(s.jit, library, LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), "kernel")));
+  check(LLVMOrcLLJITAddObjectFile(s.jit, library,
+                                  LLVMCreateMemoryBufferWithMemoryRangeCopy(object.data(), object.size(), "kernel")));
   struct Found {
     LLVMErrorRef error = nullptr;
     uint64_t address = 0;
   } found;
   LLVMOrcCJITDylibSearchOrderElement where{library, LLVMOrcJITDylibLookupFlagsMatchAllSymbols};
-  LLVMOrcCLookupSetElement what{LLVMOrcLLJITMangleAndIntern(s.jit, kFunctionName), LLVMOrcSymbolLookupFlagsRequiredSymbol};
+  LLVMOrcCLookupSetElement what{LLVMOrcLLJITMangleAndIntern(s.jit, kFunctionName),
+                                LLVMOrcSymbolLookupFlagsRequiredSymbol};
   // The session has no threads of its own, so the answer comes before this returns.
   const auto receive = [](LLVMErrorRef error, LLVMOrcCSymbolMapPairs symbols, size_t, void* result) {
     *static_cast<Found*>(result) = {error, error ? 0 : symbols->Sym.Address};
   };
-  LLVMOrcExecutionSessionLookup(LLVMOrcLLJITGetExecutionSession(s.jit), LLVMOrcLookupKindStatic, &where, 1, &what, 1, receive, &found);
+  LLVMOrcExecutionSessionLookup(LLVMOrcLLJITGetExecutionSession(s.jit), LLVMOrcLookupKindStatic, &where, 1, &what, 1,
+                                receive, &found);
   LLVMOrcReleaseSymbolStringPoolEntry(what.Name);
   check(found.error);
   code->function = reinterpret_cast<KernelFunction>(found.address);  // NOLINT(performance-no-int-to-ptr)

@@ -1,5 +1,5 @@
-// A Scalar is an i64, and a Variable is a stack slot until sroa has run. With AVX-512 a Mask is a vector of i1. Without,
-// it is a vector of whole lanes, as the CPU holds it: LLVM would pack and unpack an i1 vector at each block.
+// A Scalar is an i64, and a Variable is a stack slot until sroa has run. With AVX-512 a Mask is a vector of i1.
+// Without, it is a vector of whole lanes, as the CPU holds it: LLVM would pack and unpack an i1 vector at each block.
 #pragma once
 
 #include <fmt/core.h>
@@ -17,7 +17,8 @@ constexpr std::string_view kReferenceName = "tiercel_reference";
 
 class Writer {
  public:
-  Writer(const KernelIr& kernel, Isa isa) : kernel_(kernel), avx512_(isa == Isa::Avx512), values_(kernel.instructions.size()) {}
+  Writer(const KernelIr& kernel, Isa isa)
+      : kernel_(kernel), avx512_(isa == Isa::Avx512), values_(kernel.instructions.size()) {}
 
   std::string write() &&;
 
@@ -62,10 +63,16 @@ class Writer {
   std::string new_label() { return fmt::format("b{}", names_++); }
   void begin_block(const std::string& label) { body_ += label + ":\n"; }
   Value stack_slot(const std::string& type);
-  Value binary(std::string_view op, const Value& a, const Value& b) { return emit(a.type, "{} {}, {}", op, a.typed(), b.name); }
+  Value binary(std::string_view op, const Value& a, const Value& b) {
+    return emit(a.type, "{} {}, {}", op, a.typed(), b.name);
+  }
   Value compare(std::string_view how, const Value& a, const Value& b);
-  Value select(const Value& truths, const Value& a, const Value& b) { return emit(a.type, "select {}, {}, {}", truths.typed(), a.typed(), b.typed()); }
-  Value cast(std::string_view op, const Value& a, const std::string& type) { return a.type == type ? a : emit(type, "{} {} to {}", op, a.typed(), type); }
+  Value select(const Value& truths, const Value& a, const Value& b) {
+    return emit(a.type, "select {}, {}, {}", truths.typed(), a.typed(), b.typed());
+  }
+  Value cast(std::string_view op, const Value& a, const std::string& type) {
+    return a.type == type ? a : emit(type, "{} {} to {}", op, a.typed(), type);
+  }
   Value call(const std::string& type, const std::string& function, const Values& arguments);
   // An intrinsic that is named for the type of its first argument, and returns that type.
   Value intrinsic(std::string_view name, const Values& arguments);

@@ -225,15 +225,19 @@ Vec Emitter::shuffle(const Instruction& x) {
     cc_.emit(Inst::kIdVpermt2ps, result, sources(), b);
     return result;
   }
-  if (how.width == 4) return low ? make(bytes, Inst::kIdVinsertf128, a, b.xmm(), Imm(1)) : make(bytes, Inst::kIdVperm2f128, a, b, Imm(0x31));
+  if (how.width == 4)
+    return low ? make(bytes, Inst::kIdVinsertf128, a, b.xmm(), Imm(1))
+               : make(bytes, Inst::kIdVperm2f128, a, b, Imm(0x31));
   if (how.kind == Shuffle::Kind::Alternate) {
     const Vec pairs = make(bytes, Inst::kIdVshufps, a, b, Imm(0xd8));
     return bytes == 16 ? pairs : make(bytes, Inst::kIdVpermpd, pairs, Imm(0xd8));
   }
   if (how.width == 1) {
-    return make(bytes, Inst::kIdVblendps, low ? a : make(bytes, Inst::kIdVmovshdup, a), low ? make(bytes, Inst::kIdVmovsldup, b) : b, Imm(0xaa));
+    return make(bytes, Inst::kIdVblendps, low ? a : make(bytes, Inst::kIdVmovshdup, a),
+                low ? make(bytes, Inst::kIdVmovsldup, b) : b, Imm(0xaa));
   }
-  const Vec spread = bytes == 16 ? make(bytes, Inst::kIdVpermilps, a, sources()) : make(bytes, Inst::kIdVpermps, sources(), a);
+  const Vec spread =
+      bytes == 16 ? make(bytes, Inst::kIdVpermilps, a, sources()) : make(bytes, Inst::kIdVpermps, sources(), a);
   return make(bytes, Inst::kIdVblendps, spread, b, Imm(how.kind == Shuffle::Kind::SpreadLow ? 0xaa : 0x55));
 }
 

@@ -2,7 +2,6 @@
 
 #include <cstdio>
 
-
 #include "ir/error.h"
 #include "jit/x86/emitter.h"
 

@@ -99,7 +99,8 @@ Operand Emitter::emit(const Instruction& x) {
     case Code::Scatter: scatter(x); return {};
     case Code::Prefetch: cc_.prefetcht0(address(x, 0)); return {};
     case Code::Accumulate:
-      cc_.emit(is_wide(x.type) ? Inst::kIdVfmadd231pd : Inst::kIdVfmadd231ps, values_[x.a], vec(x.b), vec_or_memory(x.c));
+      cc_.emit(is_wide(x.type) ? Inst::kIdVfmadd231pd : Inst::kIdVfmadd231ps, values_[x.a], vec(x.b),
+               vec_or_memory(x.c));
       return {};
     case Code::Variable: return copy_of_vec(x.a);
     case Code::Assign: cc_.emit(Inst::kIdVmovaps, values_[x.a], vec(x.b)); return {};

@@ -58,7 +58,9 @@ Operand Emitter::load_one(const Instruction& x) {
 Vec Emitter::load_apart(const Instruction& x) {
   const Mem first = address(x, 4);
   const int bytes = bytes_of(x.type);
-  const auto element = [&](int lane) { return make(bytes, Inst::kIdVbroadcastss, first.cloneAdjusted(4L * lane * x.step)); };
+  const auto element = [&](int lane) {
+    return make(bytes, Inst::kIdVbroadcastss, first.cloneAdjusted(4L * lane * x.step));
+  };
   Vec result = element(0);
   for (int lane = 1; lane < lanes_; ++lane) {
     if (!avx512_) {

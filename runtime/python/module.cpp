@@ -131,7 +131,9 @@ PyObject* vectorcall(PyObject* self, PyObject* const* args, Py_ssize_t count) no
 }
 
 nb::object entry_of(nb::pointer_and_handle<HostedFunction> self) {
-  static PyMethodDef method = {"tiercel_graph", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&vectorcall)), METH_FASTCALL, nullptr};
+  static PyMethodDef method = {"tiercel_graph",
+                               reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&vectorcall)), METH_FASTCALL,
+                               nullptr};
   return nb::steal(PyCFunction_New(&method, self.h.ptr()));
 }
 
@@ -173,7 +175,7 @@ void bind_graph(nb::module_& m) {
       .def("parameter_names",
            [](const Graph& self) {
              std::vector<std::string> names;
-names.reserve(self.parameters.size());
+             names.reserve(self.parameters.size());
              for (const Parameter& parameter : self.parameters) names.push_back(parameter.name);
              return names;
            })
@@ -198,16 +200,23 @@ NB_MODULE(_core, m) {
   bind_graph(m);
 
   nb::class_<HostedFunction>(m, "Function", nb::is_weak_referenceable())
-      .def("__init__",
-           [](HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float,
-              bool direct, const std::vector<int>& frozen) {
-             const Options options{.tier = tier_named(tier), .fallback = fallback, .default_float = dtype_of(default_float).value(), .frozen = {frozen.begin(), frozen.end()}};
-             new (self) HostedFunction(graph, options, direct ? Mode::Direct : Mode::Captured);
-           },
-           nb::arg("graph"), nb::arg("tier"), nb::arg("fallback"), nb::arg("default_float"), nb::arg("direct"), nb::arg("frozen") = std::vector<int>())
+      .def(
+          "__init__",
+          [](HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float,
+             bool direct, const std::vector<int>& frozen) {
+            const Options options{.tier = tier_named(tier),
+                                  .fallback = fallback,
+                                  .default_float = dtype_of(default_float).value(),
+                                  .frozen = {frozen.begin(), frozen.end()}};
+            new (self) HostedFunction(graph, options, direct ? Mode::Direct : Mode::Captured);
+          },
+          nb::arg("graph"), nb::arg("tier"), nb::arg("fallback"), nb::arg("default_float"), nb::arg("direct"),
+          nb::arg("frozen") = std::vector<int>())
       .def("first_runs", [](const HostedFunction& self) { return self.first_runs(); })
       .def("entry", &entry_of)
-      .def("__call__", [](HostedFunction& self, const nb::args& args) { return call(self, {PySequence_Fast_ITEMS(args.ptr()), args.size()}); });
+      .def("__call__", [](HostedFunction& self, const nb::args& args) {
+        return call(self, {PySequence_Fast_ITEMS(args.ptr()), args.size()});
+      });
   m.def("op_signatures", [] {
     std::map<std::string, std::string> signatures;
     for (const Op& op : all_ops()) signatures[op.name] = op.signature;

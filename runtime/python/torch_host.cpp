@@ -23,7 +23,10 @@ const nb::object& object_of(const Tensor& tensor) { return static_cast<const Tor
 class TorchWatch : public Watch {
  public:
   explicit TorchWatch(const nb::object& tensor)
-      : reference_(tensor), name_(nb::steal(PyUnicode_InternFromString("_version"))), has_version_(tensor.attr("is_inference")().is(Py_False)), version_(version_of(tensor)) {}
+      : reference_(tensor),
+        name_(nb::steal(PyUnicode_InternFromString("_version"))),
+        has_version_(tensor.attr("is_inference")().is(Py_False)),
+        version_(version_of(tensor)) {}
 
   bool is(const Tensor& tensor) const override { return reference_().is(object_of(tensor)); }
   bool is_current() const override {
@@ -32,7 +35,9 @@ class TorchWatch : public Watch {
   }
 
  private:
-  int64_t version_of(const nb::object& tensor) const { return has_version_ ? nb::cast<int64_t>(nb::getattr(tensor, name_)) : 0; }
+  int64_t version_of(const nb::object& tensor) const {
+    return has_version_ ? nb::cast<int64_t>(nb::getattr(tensor, name_)) : 0;
+  }
 
   nb::weakref reference_;
   nb::object name_;
@@ -208,7 +213,9 @@ Tensor TorchHost::view(const Tensor& base, const Dims& sizes, const Dims& stride
 
 void TorchHost::note_write(const Tensor& tensor) { bump_versions_(nb::make_tuple(object_of(tensor))); }
 
-std::unique_ptr<Watch> TorchHost::watch(const Tensor& tensor) { return std::make_unique<TorchWatch>(object_of(tensor)); }
+std::unique_ptr<Watch> TorchHost::watch(const Tensor& tensor) {
+  return std::make_unique<TorchWatch>(object_of(tensor));
+}
 
 void TorchHost::restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) {
   restride_(object_of(tensor), tuple_of(sizes), tuple_of(strides), offset);

@@ -52,7 +52,8 @@ TEST_F(Cache, ItDropsItsLeastRecentlyUsedEntriesAndNothingElse) {
   cache().add("kept", contents);
   std::ofstream(folder() / "notes.txt") << "mine";
   for (int k = 0; k < 30; ++k) {
-    for (const fs::path& entry : entries()) fs::last_write_time(entry, fs::last_write_time(entry) - std::chrono::seconds(1));
+    for (const fs::path& entry : entries())
+      fs::last_write_time(entry, fs::last_write_time(entry) - std::chrono::seconds(1));
     EXPECT_EQ(cache().find("kept"), contents);
     cache(10000).add(std::to_string(k), contents);
     EXPECT_LE(entries().size(), 11);

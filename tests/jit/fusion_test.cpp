@@ -7,7 +7,8 @@ namespace {
 
 CompiledTrace compiled(const std::string& body, const std::vector<bool>& frozen = {}) {
   const Value::List arguments = {tensor({8, 16, 32}), tensor({32}), tensor({5}, {}, DType::Int64)};
-  return compile(trace_of("def f(x, w, i):\n    " + body, arguments), {Isa::Avx2, 32, 2}, frozen, evaluate_constant, [](auto&&...) {});
+  return compile(trace_of("def f(x, w, i):\n    " + body, arguments), {Isa::Avx2, 32, 2}, frozen, evaluate_constant,
+                 [](auto&&...) {});
 }
 
 TEST(Fusion, EachOfTheseIsOneKernelWithNoIntermediateInMemory) {
@@ -58,8 +59,10 @@ TEST(MemoryPlan, AChainOfLayersReusesItsSlotsAndItsKernel) {
 TEST(Fusion, NarrowWeightsGetNoWideCopy) {
   for (const int64_t rows : {1, 20}) {
     const Value::List arguments = {tensor({rows, 64}, {}, DType::BFloat16), tensor({500, 64}, {}, DType::BFloat16)};
-    const CompiledTrace plan = compile(trace_of("def f(x, w):\n    return linear(x, w)", arguments), {Isa::Avx2, 32, 2}, {}, evaluate_constant, [](auto&&...) {});
-    for (const int id : plan.trace.sequence) EXPECT_FALSE(plan.trace.nodes[id].dtype == DType::Float32 && plan.trace.nodes[id].numel().is(500L * 64));
+    const CompiledTrace plan = compile(trace_of("def f(x, w):\n    return linear(x, w)", arguments), {Isa::Avx2, 32, 2},
+                                       {}, evaluate_constant, [](auto&&...) {});
+    for (const int id : plan.trace.sequence)
+      EXPECT_FALSE(plan.trace.nodes[id].dtype == DType::Float32 && plan.trace.nodes[id].numel().is(500L * 64));
   }
 }
 

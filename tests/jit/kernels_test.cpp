@@ -54,7 +54,8 @@ class Kernels : public testing::TestWithParam<std::tuple<Target, const char*>> {
   // The tensor's last size is `length`, which is "n" for each of many.
   void compare(DType dtype, Dims sizes, std::string_view length) {
     const Tier tier = std::get<0>(GetParam()).tier;
-    const Graph graph = parse(fmt::format("def f(x: float32[{}, {}]):\n    return {}", sizes[0], length, std::get<1>(GetParam())));
+    const Graph graph =
+        parse(fmt::format("def f(x: float32[{}, {}]):\n    return {}", sizes[0], length, std::get<1>(GetParam())));
     Function reference(graph, {.tier = Tier::Interpreter});
     Function compiled(graph, {.tier = tier});
     const int64_t first = length == "n" ? 4 : std::stoi(std::string(length));
@@ -78,7 +79,8 @@ TEST_P(Kernels, MatchTheInterpreterAtEveryTailLength) {
   for (int dtype = 0; dtype <= static_cast<int>(DType::Float64); ++dtype) {
     for (const std::string_view length : {"n", "1", "7", "16", "37"}) {
       // LLVM is slow, and a constant length only folds what a symbolic one computes.
-      if (std::get<0>(GetParam()).tier == Tier::Baseline || length == "n" || length == "37") compare(static_cast<DType>(dtype), {3, 0}, length);
+      if (std::get<0>(GetParam()).tier == Tier::Baseline || length == "n" || length == "37")
+        compare(static_cast<DType>(dtype), {3, 0}, length);
     }
   }
 }
@@ -89,17 +91,22 @@ TEST_P(Contractions, MatchTheInterpreterAtEveryTailLength) {
 
 INSTANTIATE_TEST_SUITE_P(
     Each, Kernels,
-    testing::Combine(kTargets,
-testing::Values("x * x + x", "x[1] > x", "x.to(float64) * 0.5", "x.flip(1)",
-                                     "x.T.clone(memory_format=contiguous_format)", "x[:, ::2] + x[2, 0]", "x.sum(1)",
-                                     "x.amax(0)", "x.to(int16).argmin(1)", "x.any(1)", "x.cumsum(0)",
-                                     "constant_pad_nd(x, [2, 1], 1)", "cat([x, x[:, 1:]], 1)",
-                                     "x.gather(0, x.to(int64) % 3)", "x.scatter(0, x.to(int64) % 3, x)")));
+    testing::Combine(kTargets, testing::Values("x * x + x", "x[1] > x", "x.to(float64) * 0.5", "x.flip(1)",
+                                               "x.T.clone(memory_format=contiguous_format)", "x[:, ::2] + x[2, 0]",
+                                               "x.sum(1)", "x.amax(0)", "x.to(int16).argmin(1)", "x.any(1)",
+                                               "x.cumsum(0)", "constant_pad_nd(x, [2, 1], 1)", "cat([x, x[:, 1:]], 1)",
+                                               "x.gather(0, x.to(int64) % 3)", "x.scatter(0, x.to(int64) % 3, x)")));
 
 const auto kContractions = std::to_array<const char*>({
-    "x @ x.T", "x.T @ x + x[-1]", "(x.T @ x.flip(1)).T.contiguous()", "x @ x[-1]", "x[-2:, -1] @ x[-2:] + x[:, -1] @ x", "x[:, -5:].T @ x",
+    "x @ x.T",
+    "x.T @ x + x[-1]",
+    "(x.T @ x.flip(1)).T.contiguous()",
+    "x @ x[-1]",
+    "x[-2:, -1] @ x[-2:] + x[:, -1] @ x",
+    "x[:, -5:].T @ x",
     "conv2d(x[None], x[-5:, -4:].reshape(5, 1, 2, 2), None, [1, 2], [1, 1])",
-    "conv1d(x, x[-1, -3:].expand(7, 13, 3), x[:7, 0], [1], [1])", "conv1d(x, x[:, None, -3:], None, [2], [1], [1], 13)",
+    "conv1d(x, x[-1, -3:].expand(7, 13, 3), x[:7, 0], [1], [1])",
+    "conv1d(x, x[:, None, -3:], None, [2], [1], [1], 13)",
     "(x.T @ x == (x.T @ x).amax(1, True)).float() @ x.T",
 });
 
@@ -107,13 +114,15 @@ INSTANTIATE_TEST_SUITE_P(Each, Contractions, testing::Combine(kTargets, testing:
 
 // No CPU is needed for this much.
 TEST(Avx512, BothCompilersAcceptItsKernels) {
-  for (const std::string body : {"x @ x.T", "x.T @ x + x[-1]", "x @ x[-1]", "x[:, ::2].exp().sin() + x[2, 0]", "x.double().log()[:, ::2] + x[:, ::2]", "x.scatter(0, x.to(int64) % 3, x).to(int8)", "(x.T @ x).softmax(1) @ x.T"}) {
+  for (const std::string body : {"x @ x.T", "x.T @ x + x[-1]", "x @ x[-1]", "x[:, ::2].exp().sin() + x[2, 0]",
+                                 "x.double().log()[:, ::2] + x[:, ::2]", "x.scatter(0, x.to(int64) % 3, x).to(int8)",
+                                 "(x.T @ x).softmax(1) @ x.T"}) {
     const Trace trace = trace_of("def f(x):\n    return " + body, {tensor({13, 37})});
     int kernels = 0;
     compile(trace, {Isa::Avx512, 64, 2}, {}, evaluate_constant, [&](std::string_view stage, const auto& text) {
       if (stage == "asm") {
-EXPECT_THAT(text(), testing::HasSubstr("mm")) << body;
-}
+        EXPECT_THAT(text(), testing::HasSubstr("mm")) << body;
+      }
       if (stage == "llvm") kernels += static_cast<int>(!llvm::compile(text(), Isa::Avx512).empty());
     });
     EXPECT_GT(kernels, 0) << body;

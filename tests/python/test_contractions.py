@@ -44,12 +44,16 @@ def test_products_of_any_size_and_layout(seed):
         dtype = rng.choice([torch.float32] * 4 + [torch.bfloat16, torch.float16])
         k = k if dtype == torch.float32 else min(k, 24)
         left, right = rng.choice([((), ()), ((3,), ()), ((), (2,)), ((2, 3), (2, 3)), ((2, 1), (3,))])
-        args.append((laid_out(rng, *left, m, k, dtype=dtype), laid_out(rng, *right, k, n, dtype=dtype), whole(n, dtype=dtype)))
+        args.append(
+            (laid_out(rng, *left, m, k, dtype=dtype), laid_out(rng, *right, k, n, dtype=dtype), whole(n, dtype=dtype))
+        )
         epilogues.append(rng.choice(EPILOGUES))
     check(lambda args: [f(x @ y, bias) for f, (x, y, bias) in zip(epilogues, args, strict=True)], args, exact=True)
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 700, 5000), (3, 1030, 515), (70, 900, 610), (5000, 800, 20), (600, 70, 700)])
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 700, 5000), (3, 1030, 515), (70, 900, 610), (5000, 800, 20), (600, 70, 700)]
+)
 def test_products_of_many_blocks(m, k, n):
     check(lambda x, y, w: (x @ y + 1, F.linear(x, w, y[0])), whole(m, k), whole(k, n), whole(n, k), exact=True)
 
@@ -60,20 +64,29 @@ def test_convolutions_of_any_shape(seed):
     for _ in range(6):
         dims, groups = rng.choice([1, 2, 2, 2, 3]), rng.choice([1, 1, 1, 2, 5])
         inputs, outputs = rng.choice([1, 1, 3, 8, 19, 100]), rng.choice([1, 2, 6, 16, 29])
-        kernel, stride, dilation = ([rng.choice(choices) for _ in range(dims)] for choices in ([1, 3, 3, 2, 5], [1, 1, 2, 3], [1, 1, 2]))
+        kernel, stride, dilation = (
+            [rng.choice(choices) for _ in range(dims)] for choices in ([1, 3, 3, 2, 5], [1, 1, 2, 3], [1, 1, 2])
+        )
         plane = [(k - 1) * d + rng.choice([1, 5, 14, 30][: 5 - dims]) for k, d in zip(kernel, dilation, strict=True)]
         x, w = whole(rng.choice([1, 3]), inputs * groups, *plane), whole(outputs * groups, inputs, *kernel)
         if dims == 2 and rng.random() < 0.3:
             x, w = (t.contiguous(memory_format=torch.channels_last) for t in (x, w))
         args.append((x, w, whole(outputs * groups)))
-        settings.append((getattr(F, f"conv{dims}d"), stride, [rng.choice([0, k // 2, k // 2]) for k in kernel], dilation, groups))
+        settings.append(
+            (getattr(F, f"conv{dims}d"), stride, [rng.choice([0, k // 2, k // 2]) for k in kernel], dilation, groups)
+        )
     check(lambda args: [f(*a, *rest).relu() for (f, *rest), a in zip(settings, args, strict=True)], args, exact=True)
 
 
-@pytest.mark.parametrize(("sizes", "kernel", "stride"), [((7, 7), 5, 1), ((30, 41), 3, 1), ((29, 28), 3, 2), ((9, 20), 7, 2), ((20, 9), 9, 1)])
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "stride"),
+    [((7, 7), 5, 1), ((30, 41), 3, 1), ((29, 28), 3, 2), ((9, 20), 7, 2), ((20, 9), 9, 1)],
+)
 def test_depthwise_convolutions(sizes, kernel, stride):
     def fn(x, w, b):
-        return F.hardtanh(F.conv2d(x, w[:6], b, stride, kernel // 2, groups=6), -9, 9), F.conv2d(x, w, None, stride, 1, groups=6)
+        return F.hardtanh(F.conv2d(x, w[:6], b, stride, kernel // 2, groups=6), -9, 9), F.conv2d(
+            x, w, None, stride, 1, groups=6
+        )
 
     check(fn, whole(2, 6, *sizes), whole(12, 1, kernel, kernel), whole(6), exact=True)
 
@@ -97,13 +110,20 @@ def attention_by_hand(q, k, v, bias):
     return ((q @ k.mT / 4 + bias).softmax(-1) @ v).transpose(1, 2).flatten(2)
 
 
-@pytest.mark.parametrize(("queries", "keys", "width"), [(1, 40, 16), (5, 3, 8), (16, 16, 32), (37, 70, 20), (64, 300, 64)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "width"), [(1, 40, 16), (5, 3, 8), (16, 16, 32), (37, 70, 20), (64, 300, 64)]
+)
 def test_attention(queries, keys, width):
     def fn(q, k, v, bias):
         attend = F.scaled_dot_product_attention
         masks = bias, bias > -1, bias[:, :, :1]
         shared = attend(q, k[:, :2], v[:, :2], enable_gqa=True)
-        return [attend(q, k, v, mask) for mask in masks], attend(q, k, v, is_causal=True), shared, attention_by_hand(q, k, v, bias)
+        return (
+            [attend(q, k, v, mask) for mask in masks],
+            attend(q, k, v, is_causal=True),
+            shared,
+            attention_by_hand(q, k, v, bias),
+        )
 
     q, (k, v) = torch.randn(2, queries, 4, width).transpose(1, 2), torch.randn(2, 2, keys, 4, width).transpose(2, 3)
     check(fn, q, k, v, torch.randn(2, 1, queries, keys))

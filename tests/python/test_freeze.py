@@ -100,7 +100,9 @@ def test_only_what_varies_with_the_channel_alone_is_folded(kind, after):
     others = [torch.randn(sizes) for sizes in ((), (6,), (6, 1), (6, 1, 1), (1, 6, 6, 6))]
     for other in [*others, torch.randn(6).double(), torch.randint(1, 5, (6, 1, 1))]:
         torch._dynamo.reset()
-        model = Then(nn.Conv2d(6, 6, 3, padding=1, groups=3) if kind == "convolution" else nn.Linear(6, 6), after, other)
+        model = Then(
+            nn.Conv2d(6, 6, 3, padding=1, groups=3) if kind == "convolution" else nn.Linear(6, 6), after, other
+        )
         assert_follows(frozen(model), model, torch.randn(1, 6, 6, 6))
 
 

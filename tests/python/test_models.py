@@ -16,7 +16,10 @@ SENTENCES = ["A tiercel is a male falcon, smaller and quicker than the female.",
 
 
 def assert_matches(model, *args, highest="baseline", **kwargs):
-    want, compiled = model(*args, **kwargs)[0], torch.compile(model, backend="tiercel", fullgraph=True, options={"tier": highest})
+    want, compiled = (
+        model(*args, **kwargs)[0],
+        torch.compile(model, backend="tiercel", fullgraph=True, options={"tier": highest}),
+    )
     for tier in ("interpreter", highest):
         with counting() as gained:
             got = compiled(*args, **kwargs)[0]

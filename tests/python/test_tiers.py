@@ -117,7 +117,13 @@ def run(tmp_path):
 
     def in_new_process(script, cache=tmp_path / "cache"):
         environment = os.environ | {"TIERCEL_CACHE_DIR": str(cache)}
-        done = subprocess.run([sys.executable, "-W", "error::RuntimeWarning", "-c", preamble + script], env=environment, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            [sys.executable, "-W", "error::RuntimeWarning", "-c", preamble + script],
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 

@@ -45,7 +45,9 @@ def _native(name: str, module: GraphModule, example_inputs: Sequence[Any], setti
     translation = translate(name, module, example_inputs)
     constants, final_grad_mode = translation.constants, translation.final_grad_mode
     frozen = _weights_of(module) if settings.freeze else []
-    native = _core.Function(translation.graph, settings.tier, settings.fallback, torch.get_default_dtype(), False, frozen)
+    native = _core.Function(
+        translation.graph, settings.tier, settings.fallback, torch.get_default_dtype(), False, frozen
+    )
     function = native.entry()
     if settings.check and translation.has_effects:
         warnings.warn(

@@ -85,9 +85,7 @@ def _locate(graph: _core.Graph, snapshot: _Snapshot, tier: str) -> str:
     return f"The first op that differs is {name or 'in a branch or a loop'}: {difference(ends[place])}.\n  {source}"
 
 
-def checked(
-    function: _core.Function, translation: Translation, eager: Callable[..., Any]
-) -> Callable[..., Any]:
+def checked(function: _core.Function, translation: Translation, eager: Callable[..., Any]) -> Callable[..., Any]:
     count = len(translation.written) - len(translation.constants)
 
     def run(*args: Any) -> Any:

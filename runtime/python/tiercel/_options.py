@@ -26,8 +26,6 @@ class Options:
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"Tiercel's {name} must be True or False, but is {getattr(self, name)!r}")
 
-    
-
 
 @functools.cache
 def _warn_once_of_ignored(names: tuple[str, ...]) -> None:

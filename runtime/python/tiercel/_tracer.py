@@ -40,7 +40,15 @@ _METADATA = {
 # These reach parts of a storage that no tensor spans.
 _REALLOCATING = {"resize_", "resize_as_", "set_", "resize_storage_bytes_"}
 # Calls that do their work without an op, and that tracing sees the whole effect of.
-_STATE_CHANGES = {"_log_api_usage_once","_set_grad_enabled", "_exit_autocast", "_exit_inference_mode", "_check", "_check_is_size", "setitem"}
+_STATE_CHANGES = {
+    "_log_api_usage_once",
+    "_set_grad_enabled",
+    "_exit_autocast",
+    "_exit_inference_mode",
+    "_check",
+    "_check_is_size",
+    "setitem",
+}
 _INLINED = {"invoke_subgraph": 2, "tag_activation_checkpoint": 1, "wrap": 1}  # where the operands start
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
