@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <mimalloc.h>
 #include <sys/mman.h>
+#include <sys/sysinfo.h>
 
 #include <array>
 #include <utility>
@@ -34,6 +35,15 @@ const Mimalloc& mimalloc() {
   return instance;
 }
 
+// mimalloc reserves no swap, so the system would grant it any size, and kill the process when that was used.
+size_t all_memory() {
+  static const size_t bytes = [] {
+    struct sysinfo info {};
+    return sysinfo(&info) == 0 ? (info.totalram + info.totalswap) * info.mem_unit : SIZE_MAX;
+  }();
+  return bytes;
+}
+
 thread_local std::array<Workspace::Block, 2> kept_blocks;
 
 }  // namespace
@@ -41,7 +51,7 @@ thread_local std::array<Workspace::Block, 2> kept_blocks;
 void FreeBuffer::operator()(std::byte* memory) const { mimalloc().free(memory); }
 
 Buffer allocate(size_t bytes) {
-  void* memory = mimalloc().malloc_aligned(bytes, kAlignment);
+  void* memory = bytes <= all_memory() ? mimalloc().malloc_aligned(bytes, kAlignment) : nullptr;
   if (!memory) fail("out of memory: could not allocate {} bytes", bytes);
   return Buffer(static_cast<std::byte*>(memory));
 }
