@@ -11,7 +11,13 @@ Fingerprint fingerprint_of(std::string_view bytes) {
 }
 
 Fingerprint Hasher::finish() const {
-  return fingerprint_of({reinterpret_cast<const char*>(words_.data()), words_.size() * sizeof(uint64_t)});
+  return fingerprint_of({reinterpret_cast<const char*>(words_.data()), count_ * sizeof(uint64_t)});
+}
+
+void Hasher::absorb() {
+  const Fingerprint print = finish();
+  count_ = 0;
+  add(print);
 }
 
 }  // namespace tiercel

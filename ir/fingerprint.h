@@ -2,6 +2,7 @@
 // two things with one fingerprint are taken to be the same.
 #pragma once
 
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <span>
@@ -22,17 +23,21 @@ Fingerprint fingerprint_of(std::string_view bytes);
 
 class Hasher {
  public:
-  Hasher() { words_.reserve(16); }
   template <typename T>
   Hasher& add(T word) {
-    words_.push_back(static_cast<uint64_t>(word));
+    if (count_ == words_.size()) absorb();
+    words_[count_++] = static_cast<uint64_t>(word);
     return *this;
   }
   Hasher& add(Fingerprint print) { return add(print.low).add(print.high); }
   Fingerprint finish() const;
 
  private:
-  std::vector<uint64_t> words_;
+  // Replaces the words so far by their hash.
+  void absorb();
+
+  std::array<uint64_t, 32> words_;
+  size_t count_ = 0;
 };
 
 }  // namespace tiercel

@@ -1,5 +1,7 @@
 #include "ir/rewrite.h"
 
+#include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "ir/error.h"
@@ -9,13 +11,13 @@ namespace {
 
 class Walker {
  public:
-  explicit Walker(const std::function<void(const Expr&)>& visit) : visit_(visit) {}
+  Walker(const std::function<void(const Expr&)>& visit, bool loads_only) : visit_(visit), loads_only_(loads_only) {}
 
   void walk(const Expr& x) {
-    if (!seen_.insert(x->fingerprint).second) return;
+    if ((loads_only_ && !(x->vars & kReadsData)) || !seen_.insert(x->fingerprint).second) return;
     for (const Expr& operand : x->operands) walk(operand);
     for (const Sym& coord : x->coords) walk(coord);
-    visit_(x);
+    if (!loads_only_ || x->op == ScalarOp::Load) visit_(x);
   }
 
  private:
@@ -31,13 +33,20 @@ class Walker {
   }
 
   const std::function<void(const Expr&)>& visit_;
-  std::unordered_set<Fingerprint, Fingerprint::Hash> seen_;
+  bool loads_only_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_set<Fingerprint, Fingerprint::Hash> seen_{&memory_};
 };
 
 }  // namespace
 
+bool Rewriter::may_change(VarSet varies) const {
+  return symbols || (loads && (varies & kReadsData)) ||
+         std::ranges::any_of(vars, [&](const auto& entry) { return (varies & var_bit(entry.first)) != 0; });
+}
+
 Expr Rewriter::operator()(const Expr& x) {
-  if (!x || is_constant(x) || (x->vars == 0 && !symbols)) return x;
+  if (!x || is_constant(x) || !may_change(x->vars)) return x;
   if (const auto found = done_.find(x->fingerprint); found != done_.end()) return found->second;
   Expr result = rebuild(x);
   done_.emplace(x->fingerprint, result);
@@ -47,8 +56,13 @@ Expr Rewriter::operator()(const Expr& x) {
 Sym Rewriter::operator()(const Sym& x) {
   const VarSet varies = x.vars();
   if (varies == 0) return symbols ? x.evaluate(*symbols) : x;
-  if (vars.empty() && !symbols && !(varies & kReadsData)) return x;
-  return map_atoms(x, [&](const AtomPtr& atom) { return rebuild(atom); });
+  if (!may_change(varies)) return x;
+  return map_atoms(x, [&](const AtomPtr& atom) {
+    if (atom->vars == 0 || atom->kind == Atom::Kind::Var) return rebuild(atom);
+    if (!may_change(atom->vars)) return Sym(atom);
+    if (const auto found = atoms_done_.find(atom->fingerprint); found != atoms_done_.end()) return found->second;
+    return atoms_done_.emplace(atom->fingerprint, rebuild(atom)).first->second;
+  });
 }
 
 Index Rewriter::operator()(const Index& coords) {
@@ -75,6 +89,9 @@ Sym Rewriter::rebuild(const AtomPtr& atom) {
 
 Expr Rewriter::rebuild(const Expr& x) {
   Rewriter& rewrite = *this;
+  if (x->op == ScalarOp::Select) {
+    if (const Expr condition = rewrite(x->operands[0]); is_constant(condition)) return rewrite(x->operands[condition->bits ? 1 : 2]);
+  }
   std::vector<Expr> operands;
   bool changed = false;
   for (const Expr& operand : x->operands) {
@@ -100,14 +117,13 @@ Expr Rewriter::rebuild(const Expr& x) {
 }
 
 void for_each_node(std::span<const Expr> roots, const std::function<void(const Expr&)>& visit) {
-  Walker walker(visit);
+  Walker walker(visit, false);
   for (const Expr& root : roots) walker.walk(root);
 }
 
 void for_each_load(std::span<const Expr> roots, const std::function<void(const Expr&)>& visit) {
-  for_each_node(roots, [&](const Expr& x) {
-    if (x->op == ScalarOp::Load) visit(x);
-  });
+  Walker walker(visit, true);
+  for (const Expr& root : roots) walker.walk(root);
 }
 
 int cost_of(const Expr& x) {

@@ -22,10 +22,12 @@ class Rewriter {
   Index operator()(const Index& coords);
 
  private:
+  bool may_change(VarSet varies) const;
   Expr rebuild(const Expr& x);
   Sym rebuild(const AtomPtr& atom);
 
   std::unordered_map<Fingerprint, Expr, Fingerprint::Hash> done_;
+  std::unordered_map<Fingerprint, Sym, Fingerprint::Hash> atoms_done_;
 };
 
 // Calls `visit` on each distinct node, operands first, including those inside indices read from data.

@@ -31,6 +31,7 @@ jit_core = static_library(
   'memory_plan.cpp',
   'pipeline.cpp',
   'split_reductions.cpp',
+  'step_pattern.cpp',
   'target.cpp',
   'vector_math.cpp',
   'writes.cpp',

@@ -1,28 +1,50 @@
 #include "jit/pipeline.h"
 
+#include <algorithm>
+
 #include "jit/contractions/passes.h"
 #include "jit/freezing.h"
 #include "jit/llvm/module_text.h"
 #include "jit/lowering.h"
+#include "jit/step_pattern.h"
 #include "jit/trace_passes.h"
 #include "jit/x86/baseline.h"
 
 namespace tiercel {
 namespace {
 
-KernelStep lower_step(const Step& step, const CpuTarget& target, const StageDump& dump, bool needs_barrier) {
-  dump("loops", [&] { return to_string(step); });
-  LoweredKernel kernel = lower_for_cpu(step, target);
-  dump("kernels", [&] { return to_string(kernel.ir); });
-  if (target.has_baseline()) dump("asm", [&] { return x86::assembly_of(kernel.ir, target.isa); });
-  dump("llvm", [&] { return llvm::module_text(kernel.ir, target.isa); });
-  return {Kernel::shared(std::move(kernel.ir), target),
-          std::move(kernel.arguments),
-          kernel.tasks,
-          kernel.cost,
-          kernel.scratch_bytes,
-          needs_barrier};
-}
+// Layers repeat, so each pattern is lowered once.
+class StepLowering {
+ public:
+  StepLowering(const CpuTarget& target, const StageDump& dump) : target_(target), dump_(dump) {}
+
+  KernelStep operator()(const Step& step, bool needs_barrier) {
+    dump_("loops", [&] { return to_string(step); });
+    const StepPattern pattern = pattern_of(step);
+    auto found = lowered_.find(pattern.fingerprint);
+    if (found == lowered_.end()) found = lowered_.try_emplace(pattern.fingerprint, pattern.nodes, lower(step)).first;
+    const auto& [nodes, first] = found->second;
+    KernelStep result = first;
+    result.needs_barrier = needs_barrier;
+    for (KernelArgument& argument : result.arguments) {
+      if (!argument.scalar) argument.node = pattern.nodes[std::ranges::find(nodes, argument.node) - nodes.begin()];
+    }
+    return result;
+  }
+
+ private:
+  KernelStep lower(const Step& step) const {
+    LoweredKernel kernel = lower_for_cpu(step, target_);
+    dump_("kernels", [&] { return to_string(kernel.ir); });
+    if (target_.has_baseline()) dump_("asm", [&] { return x86::assembly_of(kernel.ir, target_.isa); });
+    dump_("llvm", [&] { return llvm::module_text(kernel.ir, target_.isa); });
+    return {Kernel::shared(std::move(kernel.ir), target_), std::move(kernel.arguments), kernel.tasks, kernel.cost, kernel.scratch_bytes};
+  }
+
+  const CpuTarget& target_;
+  const StageDump& dump_;
+  std::map<Fingerprint, std::pair<std::vector<int>, KernelStep>> lowered_;
+};
 
 }  // namespace
 
@@ -41,9 +63,10 @@ CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bo
 
   compiled.memory = plan_memory(trace, steps);
   const std::vector<bool> barriers = find_barriers(trace, steps, compiled.memory);
+  StepLowering lower_step(target, dump);
   for (const Step& step : steps) {
     if (!std::holds_alternative<int>(step)) {
-      compiled.steps.emplace_back(lower_step(step, target, dump, barriers[compiled.steps.size()]));
+      compiled.steps.emplace_back(lower_step(step, barriers[compiled.steps.size()]));
     } else if (const int id = std::get<int>(step); trace.nodes[id].kind == TraceNode::Kind::Call) {
       compiled.steps.emplace_back(RoutineStep{id, strided_windows(trace, id)});
     } else {

@@ -17,8 +17,9 @@ constexpr int64_t kInstructionsPerKernel = 100;  // what a compilation costs how
 constexpr double kExpectedFuture = 10;           // times as long as a plan has run so far
 constexpr double kBriefCall = 50e-6;             // seconds; of such calls only a sample is timed
 constexpr int kCallsPerSample = 16, kSettlingRuns = 4;
-constexpr double kRestPerCompilation = 1;
+constexpr double kRestPerCompilation = 0.5;
 
+constexpr int64_t kLeastKernelsForThreads = 8;  // to share asmjit's work
 constexpr int64_t kMostCachedBytes = 256 << 20;
 constexpr int64_t kMostFrozenSets = 256;
 

@@ -29,6 +29,14 @@ def follow(name: str) -> tuple[Timeline, float]:
     return timeline, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def promotion() -> float:
+    """What the second call, which compiles, takes beyond a later one."""
+    fn, args = resnet50()
+    compiled = torch.compile(fn, backend="tiercel", options={"tier": "baseline"})
+    _, second, *later = (milliseconds(compiled, args) for _ in range(7))
+    return second - statistics.median(later)
+
+
 def summary(timeline: Timeline, megabytes: float) -> Row:
     """Full speed begins with the first few calls whose median is within 5% of the last seconds' median."""
     first, calls = timeline[0][0], timeline[1:]
@@ -71,6 +79,7 @@ def start() -> bool:
     ours = rows["tiercel"]
     return (
         meets("first result over Dynamo's alone", ours["first, s"] / rows["capture"]["first, s"], most=1.5)
+        & meets("promotion to the baseline tier, ms", in_new_process(promotion), most=100)
         & meets("seconds to full speed", ours["then full"], most=5)
         & meets("with a warm cache", rows["tiercel, warm cache"]["then full"], most=1)
         & meets("peak memory, MB", ours["peak, MB"], most=round(1.1 * rows["eager"]["peak, MB"] + 100))

@@ -7,6 +7,7 @@
 #include "jit/policy.h"
 #include "runtime/compiler_thread.h"
 #include "runtime/stopwatch.h"
+#include "runtime/threads.h"
 
 namespace tiercel {
 namespace {
@@ -61,13 +62,23 @@ Promotion::Promotion(const Plan& plan, std::string_view function) : progress_(st
   }
 }
 
-Promotion::Compiled Promotion::compile(Tier tier) {
-  Compiled counts{.reused = std::ssize(paces_)};
-  for (const Entry& entry : entries_) {
-    if (entry.kernel->compile(tier == Tier::Optimized ? Compiler::Llvm : Compiler::Asmjit) == Kernel::Origin::Compiled)
-      ++counts.fresh, --counts.reused;
+Promotion::Compiled Promotion::compile(Tier tier, int threads) {
+  const Compiler compiler = tier == Tier::Optimized ? Compiler::Llvm : Compiler::Asmjit;
+  const bool is_shared = compiler == Compiler::Asmjit && std::ssize(entries_) >= policy::kLeastKernelsForThreads;
+  std::atomic<size_t> next = 0;
+  std::atomic<int64_t> fresh = 0;
+  std::vector<std::exception_ptr> failures(threads);
+  parallel_for(is_shared ? threads : 1, threads, [&](int thread, int64_t, int64_t) {
+    try {
+      for (size_t i = next++; i < entries_.size(); i = next++) fresh += static_cast<int>(entries_[i].kernel->compile(compiler) == Kernel::Origin::Compiled);
+    } catch (...) {
+      failures[thread] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
   }
-  return counts;
+  return {fresh, std::ssize(paces_) - fresh};
 }
 
 void Promotion::start_all() {

@@ -20,8 +20,8 @@ class Promotion {
     int64_t fresh = 0, reused = 0;
   };
 
-  // Compiles every kernel for a tier, on this thread.
-  Compiled compile(Tier tier);
+  // Compiles every kernel for a tier, and returns when that is done.
+  Compiled compile(Tier tier, int threads);
   // Queues every kernel, for a CPU that has no baseline tier.
   void start_all();
   bool is_optimized() const;

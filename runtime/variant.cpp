@@ -92,10 +92,10 @@ void Variant::warn_of_failure(Host& host, Tier tier, std::string_view why) const
 void Variant::promote(Host& host) {
   if (promotion_begun_.load(std::memory_order_relaxed) || promotion_begun_.exchange(true)) return;
   const Stopwatch stopwatch;
-  const int threads = std::max(host.threads(), 1);
+  const int threads = usable_threads(host.threads());
   std::string failure;
   const auto compile = [&](Compiled& compiled, Tier tier) {
-    const auto [fresh, reused] = compiled.promotion.compile(tier);
+    const auto [fresh, reused] = compiled.promotion.compile(tier, threads);
     emit({.kind = Event::Kind::Promoted,
           .function = function_,
           .tier = tier,
