@@ -90,7 +90,8 @@ Sym Rewriter::rebuild(const AtomPtr& atom) {
 Expr Rewriter::rebuild(const Expr& x) {
   Rewriter& rewrite = *this;
   if (x->op == ScalarOp::Select) {
-    if (const Expr condition = rewrite(x->operands[0]); is_constant(condition)) return rewrite(x->operands[condition->bits ? 1 : 2]);
+    if (const Expr condition = rewrite(x->operands[0]); is_constant(condition))
+      return rewrite(x->operands[condition->bits ? 1 : 2]);
   }
   std::vector<Expr> operands;
   bool changed = false;

@@ -38,7 +38,8 @@ class StepLowering {
     dump_("kernels", [&] { return to_string(kernel.ir); });
     if (target_.has_baseline()) dump_("asm", [&] { return x86::assembly_of(kernel.ir, target_.isa); });
     dump_("llvm", [&] { return llvm::module_text(kernel.ir, target_.isa); });
-    return {Kernel::shared(std::move(kernel.ir), target_), std::move(kernel.arguments), kernel.tasks, kernel.cost, kernel.scratch_bytes};
+    return {Kernel::shared(std::move(kernel.ir), target_), std::move(kernel.arguments), kernel.tasks, kernel.cost,
+            kernel.scratch_bytes};
   }
 
   const CpuTarget& target_;

@@ -36,7 +36,8 @@ class PatternHasher {
   }
 
   void operator()(const Contraction& contraction) {
-    const auto& [node, batch, row, column, depth, left, right, taps, has_small_indices, destination, epilogue, is_depthwise, condition] = contraction;
+    const auto& [node, batch, row, column, depth, left, right, taps, has_small_indices, destination, epilogue,
+                 is_depthwise, condition] = contraction;
     (*this)(node);
     add(batch);
     add({row, column, depth, taps});
@@ -66,7 +67,8 @@ class PatternHasher {
     for (const Expr& operand : x->operands) add(operand);
     for (const Sym& coord : x->coords) {
       hasher_.add(coord.fingerprint());
-      if (coord.vars() & kReadsData) for_each_load(std::array{position(coord)}, [&](const Expr& load) { (*this)(load->id); });
+      if (coord.vars() & kReadsData)
+        for_each_load(std::array{position(coord)}, [&](const Expr& load) { (*this)(load->id); });
     }
   }
 

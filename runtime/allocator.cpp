@@ -38,7 +38,7 @@ const Mimalloc& mimalloc() {
 // mimalloc reserves no swap, so the system would grant it any size, and kill the process when that was used.
 size_t all_memory() {
   static const size_t bytes = [] {
-    struct sysinfo info {};
+    struct sysinfo info{};
     return sysinfo(&info) == 0 ? (info.totalram + info.totalswap) * info.mem_unit : SIZE_MAX;
   }();
   return bytes;

@@ -70,7 +70,8 @@ Promotion::Compiled Promotion::compile(Tier tier, int threads) {
   std::vector<std::exception_ptr> failures(threads);
   parallel_for(is_shared ? threads : 1, threads, [&](int thread, int64_t, int64_t) {
     try {
-      for (size_t i = next++; i < entries_.size(); i = next++) fresh += static_cast<int>(entries_[i].kernel->compile(compiler) == Kernel::Origin::Compiled);
+      for (size_t i = next++; i < entries_.size(); i = next++)
+        fresh += static_cast<int>(entries_[i].kernel->compile(compiler) == Kernel::Origin::Compiled);
     } catch (...) {
       failures[thread] = std::current_exception();
     }

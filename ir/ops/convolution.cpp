@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/ops/families.h"
+#include "ir/ops/matmul.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
@@ -57,26 +58,61 @@ bool has_small_planes(const TensorRef& x, const Sizes& result, const Routine& ho
          product(subrange(result, 2, x.rank())) < kSmallIndex;
 }
 
-// For what the routine lacks: other dtypes, and transposed convolution.
-TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Convolution& c,
-                       const Geometry& result) {
-  const Sym inputs = x.sizes[1] / c.how.groups;
-  const Sym outputs = result.sizes[1] / c.how.groups;
-  const Sizes window = concatenated({inputs}, subrange(weight.sizes, 2, weight.rank()));
+// One product gives what each input place sends through each tap, and each result then gathers its shares.
+TensorRef transposed_by_product(Builder& b, const TensorRef& x, const TensorRef& weight, const Routine& how,
+                                const Geometry& result) {
+  const Sizes plane = subrange(x.sizes, 2, x.rank());
+  const Sizes filter = subrange(weight.sizes, 2, weight.rank());
+  const Sym inputs = x.sizes[1] / how.groups;
+  const Sym& outputs = weight.sizes[1];
+  const TensorRef shares =
+      matmul_unrounded(b, transpose(b, reshape(b, weight, {how.groups, inputs, outputs * product(filter)}), 1, 2),
+                       reshape(b, x, {x.sizes[0], how.groups, inputs, product(plane)}));
+  // Without dilation, only one tap in each stride reaches a given result.
+  Sizes window = filter;
+  for (size_t d = 0; d < window.size(); ++d)
+    window[d] = how.dilation[d] == 1 ? ceil_div(filter[d], how.stride[d]) : filter[d];
   return b.reduce(Combine::Sum, x.dtype, result, window, [&](const Index& i, const Index& k) {
-    const Sym channel = i[1] / outputs * inputs + k[0];
-    Index source = {i[0], channel};
-    Index tap = c.transposed ? Index{channel, i[1] % outputs} : Index{i[1], k[0]};
+    Index tap;
+    Index source;
     Expr inside = boolean(true);
-    for (size_t d = 0; d < c.how.stride.size(); ++d) {
-      const Sym shift = k[d + 1] * c.how.dilation[d] - c.how.padding[d];
-      source.push_back(c.transposed ? (i[d + 2] - shift) / c.how.stride[d] : i[d + 2] * c.how.stride[d] + shift);
-      if (c.transposed) inside = inside & nonnegative(-((i[d + 2] - shift) % c.how.stride[d]));
-      inside = inside & in_range(source.back(), x.sizes[d + 2]);
-      tap.push_back(k[d + 1]);
+    for (size_t d = 0; d < window.size(); ++d) {
+      const Sym padded = i[d + 2] + how.padding[d];
+      const bool skips = how.dilation[d] == 1;
+      tap.push_back(skips ? padded % how.stride[d] + k[d] * how.stride[d] : k[d]);
+      const Sym start = padded - tap.back() * how.dilation[d];
+      source.push_back(start / how.stride[d]);
+      inside = inside & in_range(source.back(), plane[d]) &
+               nonnegative(skips ? filter[d] - 1 - tap.back() : -(start % how.stride[d]));
     }
-    return b.load(x, source, inside) * b.load(weight, tap);
+    const Sym row = i[1] % outputs * product(filter) + dot(tap, contiguous_strides(filter));
+    return b.load(shares, {i[0], i[1] / outputs, row, dot(source, contiguous_strides(plane))}, inside);
   });
+}
+
+// For the dtypes that the routine lacks.
+TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Routine& how,
+                       const Geometry& result) {
+  const Sym& inputs = weight.sizes[1];
+  const Sym outputs = result.sizes[1] / how.groups;
+  return b.reduce(Combine::Sum, x.dtype, result, subrange(weight.sizes, 1, weight.rank()),
+                  [&](const Index& i, const Index& k) {
+                    Index source = {i[0], i[1] / outputs * inputs + k[0]};
+                    Expr inside = boolean(true);
+                    for (size_t d = 0; d < how.stride.size(); ++d) {
+                      source.push_back(i[d + 2] * how.stride[d] + k[d + 1] * how.dilation[d] - how.padding[d]);
+                      inside = inside & in_range(source.back(), x.sizes[d + 2]);
+                    }
+                    return b.load(x, source, inside) * b.load(weight, inserted(k, 0, i[1]));
+                  });
+}
+
+TensorRef sums_of(Builder& b, const TensorRef& x, const TensorRef& weight, const Convolution& c,
+                  const Geometry& result) {
+  if (x.empty() || weight.empty()) return zeros(b, x.dtype, result);
+  if (c.transposed) return transposed_by_product(b, x, weight, c.how, result);
+  return x.dtype == DType::Float32 ? b.call(c.how, x.dtype, result, {x, weight})
+                                   : as_reduction(b, x, weight, c.how, result);
 }
 
 TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
@@ -95,9 +131,7 @@ TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
   const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
   const TensorRef input = convert(b, x, type);
   const TensorRef filter = convert(b, weight, type);
-  const TensorRef sums = type == DType::Float32 && !c.transposed && !x.empty() && !weight.empty()
-                             ? b.call(c.how, type, geometry, {input, filter})
-                             : as_reduction(b, input, filter, c, geometry);
+  const TensorRef sums = sums_of(b, input, filter, c, geometry);
   if (a["bias"].is_none()) return convert(b, sums, x.dtype);
   const TensorRef& bias = a["bias"].tensor();
   require_same_dtype(x, bias);

@@ -136,11 +136,25 @@ class Preparer {
     }
   }
 
+  // An image whose rows are not consecutive would be gathered once for each tap. One that is a whole intermediate gets
+  // the right layout later, for nothing.
+  void lay_out_by_planes(int id) {
+    const Window image = trace_.nodes[id].windows[0];
+    const Sizes& filter = trace_.nodes[id].windows[1].sizes;
+    const int source = image.element->id;
+    const bool is_free = !pinned_[source] && same(image.element->coords, loop_vars(trace_.nodes[source].sizes));
+    if (is_free || product(std::span(filter).subspan(2)).is(1) || image.sizes.back().is(1) ||
+        strided_windows(trace_, id)[0].strides.back().is(1))
+      return;
+    replace_operand(id, 0, image.sizes, image.element);
+  }
+
   void prepare_convolution(int id) {
-    TraceNode& node = trace_.nodes[id];
-    const Window weight = node.windows[1];
+    const Window weight = trace_.nodes[id].windows[1];
     const int rank = static_cast<int>(weight.sizes.size());
-    if (is_depthwise(node)) {
+    lay_out_by_planes(id);
+    if (is_depthwise(trace_.nodes[id])) {
+      TraceNode& node = trace_.nodes[id];
       if (is_at_most(product(subrange(weight.sizes, 2, rank)), policy::kMostDepthwiseTaps)) return;
       return make_sum_of_products(node, subrange(weight.sizes, 2, rank), [&](const Index& i, const Index& tap) {
         return std::pair(convolved_element(node, i, 0, tap), element_of(weight, concatenated({i[1], 0}, tap)));

@@ -106,6 +106,14 @@ def test_winograd_keeps_its_accuracy_and_spreads_no_nan(batch, sizes, padding):
     assert_same(compiled, fn, (x, w))
 
 
+@pytest.mark.parametrize(("stride", "dilation", "groups"), [(1, 1, 1), (2, 1, 2), (3, 1, 1), (2, 3, 4), (5, 2, 1)])
+def test_transposed_convolutions(stride, dilation, groups):
+    def fn(x, w):
+        return F.conv_transpose2d(x, w, None, stride, (1, 0), stride - 1, groups, dilation)
+
+    check(fn, whole(2, 8, 5, 11), whole(8, 3, 4, 3), exact=True)
+
+
 def attention_by_hand(q, k, v, bias):
     return ((q @ k.mT / 4 + bias).softmax(-1) @ v).transpose(1, 2).flatten(2)
 

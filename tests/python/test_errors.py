@@ -62,7 +62,9 @@ def test_writes_before_a_failed_check_land_and_later_ones_do_not():
 
 
 def test_running_out_of_memory():
-    compiled = torch.compile(lambda x: (x * torch.arange(1 << 20)).expand(1 << 24, -1).sort()[1][0, :2] + 1, backend="tiercel")
+    compiled = torch.compile(
+        lambda x: (x * torch.arange(1 << 20)).expand(1 << 24, -1).sort()[1][0, :2] + 1, backend="tiercel"
+    )
     for _ in range(2):
         with pytest.raises(RuntimeError, match="out of memory"):
             compiled(torch.ones(1))
