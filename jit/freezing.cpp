@@ -76,6 +76,12 @@ class Freezer {
 
   bool is_fixed(const TraceNode& node) const {
     const auto is_static = [](const Sizes& sizes) { return std::ranges::all_of(sizes, &Sym::is_constant); };
+    // The interpreter's routines take strided float32 operands, and give a row-major product.
+    const auto is_plain = [](const Window& window) {
+      return window.element->storage == DType::Float32 && std::ranges::none_of(window.element->coords, divides_a_var);
+    };
+    if (is_contraction(node) && (!std::ranges::all_of(node.windows, is_plain) || !std::ranges::is_sorted(node.order)))
+      return false;
     return node.kind != Kind::Check && node.kind != Kind::Blank && is_static(node.extents) &&
            std::ranges::all_of(node.windows, is_static, &Window::sizes) &&
            std::ranges::all_of(node.roots(), [&](const Expr& root) { return is_fixed(root); });

@@ -103,7 +103,7 @@ class Layout {
   dnnl::reorder reorder_;
 };
 
-// Activations are always channels-last to the primitive, so both tiers share one compiled primitive per shape.
+// Activations are always channels-last to the primitive, which suits oneDNN's quickest kernels.
 class Convolution {
  public:
   Convolution(const Routine& routine, const FloatView& input, const FloatView& weight, const FloatView& out) {

@@ -1,4 +1,4 @@
-// What both tiers hand to a C++ function: matrix products and convolutions, which go to oneDNN, and sorting.
+// What is handed to a C++ function: sorting, and the interpreter's products and convolutions, which go to oneDNN.
 #pragma once
 
 #include "ir/loops.h"

@@ -167,6 +167,7 @@ bool is_narrow(const Expr& x) {
 }
 
 bool steps_by(const Expr& load, const Axis& axis, int64_t step) {
+  if (load->op != ScalarOp::Load) return false;  // a window that lies wholly in the padding
   const std::optional<Sym> found = coefficient_of(load->coords.front(), axis.id);
   return found && found->is(step);
 }

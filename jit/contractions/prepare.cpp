@@ -73,7 +73,14 @@ class Preparer {
                          element_of(node.windows[1], with(i, row, k[0])));
       });
     }
-    const bool streams = is_few(node.sizes[row]) || is_few(node.sizes[column]);
+    // A batch dimension that one operand lacks will lengthen the other's side.
+    const auto side = [&](int dim, const Window& other) {
+      Sym extent = node.sizes[dim];
+      for (int item = 0; item < row; ++item)
+        extent = other.element->vars & var_bit(item) ? extent : extent * node.sizes[item];
+      return extent;
+    };
+    const bool streams = is_few(side(row, node.windows[1])) || is_few(side(column, node.windows[0]));
     const VarSet batch = var_bit(row) - 1;
     // A tile broadcasts one operand from float32, so only the other can stay narrow. That is the weights.
     read_through_copy(id, 0, streams);
@@ -127,7 +134,9 @@ class Preparer {
         const std::optional<Sym> step = coefficient_of(address, axis.id);
         return step && step->vars() == 0;
       };
-      if ((source->storage != DType::Float32 && !may_be_narrow) || (address.vars() & kReadsData) ||
+      const bool keeps_batch =
+          (source->vars & (var_bit(rank - 2) - 1)) == (window.element->vars & (var_bit(rank - 2) - 1));
+      if ((source->storage != DType::Float32 && !(may_be_narrow && keeps_batch)) || (address.vars() & kReadsData) ||
           !std::ranges::all_of(matrix, is_strided) ||
           std::ranges::none_of(matrix, [&](const Axis& axis) { return steps_by(addressed, axis, 1); })) {
         return;

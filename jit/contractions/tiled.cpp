@@ -30,8 +30,9 @@ bool is_transposed(const Contraction& c, const Orientation& way) {
 // In cycles for each of the batch, roughly.
 double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   const Expr& x = way.broadcast;
+  if (x->op != ScalarOp::Load || x->storage != DType::Float32 || !x->operands.empty()) return HUGE_VAL;
   const std::optional<Sym> step = coefficient_of(x->coords.front(), way.rows.id);
-  if (x->storage != DType::Float32 || !x->operands.empty() || !step || step->vars() != 0) return HUGE_VAL;
+  if (!step || step->vars() != 0) return HUGE_VAL;
   const auto size = [](const Axis& axis) {
     return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent);
   };
@@ -46,9 +47,10 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
 Orientation orient(const Contraction& c, int lanes) {
   const Orientation columns_in_lanes{c.row, c.column, c.left, c.right};
   const Orientation rows_in_lanes{c.column, c.row, c.right, c.left};
-  const bool may_turn = c.taps.extent.is(1);
-  return may_turn && cost_of(c, rows_in_lanes, lanes) < cost_of(c, columns_in_lanes, lanes) ? rows_in_lanes
-                                                                                            : columns_in_lanes;
+  const double straight = cost_of(c, columns_in_lanes, lanes);
+  const double turned = c.taps.extent.is(1) ? cost_of(c, rows_in_lanes, lanes) : HUGE_VAL;
+  if (std::isinf(straight) && std::isinf(turned)) bug("neither operand of a product can be broadcast");
+  return turned < straight ? rows_in_lanes : columns_in_lanes;
 }
 
 class TiledKernel {

@@ -58,6 +58,28 @@ def test_products_of_many_blocks(m, k, n):
     check(lambda x, y, w: (x @ y + 1, F.linear(x, w, y[0])), whole(m, k), whole(k, n), whole(n, k), exact=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_narrow_products_whose_batch_joins_a_side(dtype):
+    def fn(x, w, stack):
+        return (
+            F.linear(x, w),
+            F.linear(x[:2], w),
+            x @ w.t().contiguous(),
+            w @ x.mT,
+            x @ stack,
+            x @ w.t().expand(12, -1, -1).contiguous(),
+        )
+
+    check(fn, whole(12, 1, 20, dtype=dtype), whole(40, 20, dtype=dtype), whole(12, 20, 40, dtype=dtype), exact=True)
+
+
+def test_a_window_that_lies_wholly_in_the_padding():
+    def fn(x, w):
+        return F.conv2d(x, w, stride=3, padding=1), F.conv2d(x, w[:4, :1], stride=3, padding=1, groups=4)
+
+    check(fn, whole(2, 4, 1, 1), whole(20, 4, 1, 1), exact=True)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_convolutions_of_any_shape(seed):
     rng, args, settings = random.Random(seed), [], []

@@ -113,6 +113,20 @@ def test_a_scale_is_not_folded_across_a_rounding():
     assert_follows(frozen(model), model, torch.full((1, 2, 4, 4), 384).bfloat16(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_product_of_weights_alone(dtype):
+    model = Then(
+        nn.Identity(), lambda x, w: x + (w @ w.t()).relu() + w[:1] @ w.t(), torch.randint(-2, 3, (30, 20)).to(dtype)
+    )
+    assert_follows(frozen(model), model, torch.ones(30, dtype=dtype), rtol=0, atol=0)
+
+
+def test_a_winograd_convolution_of_weights_alone_and_of_an_input():
+    model = Then(nn.Conv2d(48, 48, 3, padding=1), None, torch.randn(1, 48, 16, 16))
+    model.forward = lambda x: model.layer(x) + model.layer(model.other).tanh()
+    assert_follows(frozen(model), model, torch.randn(1, 48, 16, 16))
+
+
 def test_a_buffer_that_the_graph_writes_is_not_frozen():
     model = Then(nn.Identity(), lambda x, total: total.add_(x).exp().log().sum() + x, torch.zeros(3))
     compiled = frozen(model)

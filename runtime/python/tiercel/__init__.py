@@ -18,5 +18,5 @@ def stats() -> dict[str, Any]:
 
 
 def wait() -> None:
-    """Return once no thread is compiling."""
+    """Return once no compilation is queued or running."""
     _core.wait()
