@@ -65,7 +65,7 @@ def assert_same(compiled, fn, args, exact=False, **tolerance):
 
 
 def check(fn, *args, hosted=(), dynamic=False, **comparison):
-    """Compares the interpreter, and each compiled tier in each instruction set. Only `hosted` ops may run in PyTorch."""
+    """Compares every tier, in each instruction set. Only `hosted` ops may run in PyTorch."""
     for isa, highest in TARGETS:
         torch._dynamo.reset()
         compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic, options={"tier": highest})

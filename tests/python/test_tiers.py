@@ -113,7 +113,8 @@ def test_code_is_freed_with_its_function(tmp_path):
 @pytest.fixture
 def run(tmp_path):
     (tmp_path / "f.tir").write_text("def f(x):\n    return (x @ x).softmax(0).cumsum(1)")
-    preamble = f"import json, os, torch, tiercel\npath, x = {str(tmp_path / 'f.tir')!r}, torch.arange(2500.).view(50, 50).sin()\n"
+    preamble = f"import json, os, torch, tiercel\npath = {str(tmp_path / 'f.tir')!r}\n"
+    preamble += "x = torch.arange(2500.).view(50, 50).sin()\n"
 
     def in_new_process(script, cache=tmp_path / "cache"):
         environment = os.environ | {"TIERCEL_CACHE_DIR": str(cache)}
