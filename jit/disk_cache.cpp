@@ -82,7 +82,8 @@ void DiskCache::add(std::string_view key, std::string_view contents) const {
 
   // Listing the folder is slow, so a process does it at its first entry and then for each sixteenth of the limit.
   static std::atomic<int64_t> unlisted = policy::kMostCachedBytes;
-  if ((unlisted += std::ssize(bytes)) < most_bytes_ / 16) return;
+  unlisted += std::ssize(bytes);
+  if (unlisted < most_bytes_ / 16) return;
   unlisted = 0;
   drop_least_recent();
 }

@@ -29,14 +29,18 @@ struct Queue {
 };
 
 // Never destroyed. A forked child has none of the threads, so it starts with a new queue of the same jobs.
-Queue* queue = new Queue;
+Queue* new_queue() noexcept { return std::make_unique<Queue>().release(); }
+Queue* queue = new_queue();
 
-[[maybe_unused]] const int kForkHandlers = pthread_atfork([] { queue->mutex.lock(); }, [] { queue->mutex.unlock(); },
-                                                          [] {
-                                                            Queue* const inherited = std::exchange(queue, new Queue);
-                                                            queue->jobs = std::move(inherited->jobs);
-                                                            queue->jobs.insert(std::move(inherited->running));
-                                                          });
+void restart_in_child() noexcept {
+  Queue* const inherited = std::exchange(queue, new_queue());
+  queue->jobs = std::move(inherited->jobs);
+  queue->jobs.insert(std::move(inherited->running));
+}
+
+void lock_queue() noexcept { queue->mutex.lock(); }
+void unlock_queue() noexcept { queue->mutex.unlock(); }
+[[maybe_unused]] const int kForkHandlers = pthread_atfork(lock_queue, unlock_queue, restart_in_child);
 
 void work(Queue& q) {
   sigset_t all;

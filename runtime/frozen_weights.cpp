@@ -61,6 +61,8 @@ std::shared_ptr<const FrozenWeights::Prepared> FrozenWeights::prepare(const Bind
   }
   std::vector<std::byte*> inputs;
   std::vector<std::byte*> outputs;
+  inputs.reserve(bindings.tensors.size());
+  outputs.reserve(preparation_.outputs.size());
   for (const Tensor* tensor : bindings.tensors) inputs.push_back((*tensor)->data);
   for (const int id : preparation_.outputs)
     outputs.push_back(set->results.emplace_back(allocate(preparation_.nodes[id].bytes().hint())).get());

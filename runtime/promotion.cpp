@@ -145,8 +145,8 @@ void Promotion::queue(const Entry& entry) {
     compile_in_background(entry.seconds, [progress = progress_, held = std::weak_ptr(entry.kernel)] {
       if (const std::shared_ptr<Kernel> kernel = held.lock()) progress->optimize(*kernel);
     });
-  } catch (
-      const std::system_error&) {  // NOLINT(bugprone-empty-catch): with no thread to be had, the job waits for the next
+  } catch (const std::system_error&) {
+    return;  // With no thread to be had, the job waits in the queue for the next attempt.
   }
 }
 

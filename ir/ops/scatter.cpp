@@ -1,5 +1,6 @@
 // Ops that write through tensors of indices. Where an index repeats, the last write wins.
 #include <algorithm>
+#include <ranges>
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"

@@ -187,7 +187,7 @@ void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg 
       for (int i = 0; i < tile.height; ++i) {
         const Reg pointer = pitch ? tile.sums.start : row_of(tile.sums, k_.scalar(i));
         for (int v = 0; v < tile.vectors; ++v)
-          body(sums[i * tile.vectors + v], pointer, i * pitch.value_or(0) + v * k_.lanes());
+          body(sums[i * tile.vectors + v], pointer, i * pitch.value_or(0) + int64_t{v} * k_.lanes());
       }
     };
     k_.when(tile.adds, [&] {

@@ -56,8 +56,8 @@ struct Transforms {
 
 // Row `which` of the matrix, times the values.
 Expr transformed(const Matrix& matrix, const Sym& which, const std::function<Expr(int)>& value) {
-  std::vector<Expr> values;
-  for (int k = 0; k < std::ssize(matrix.front()); ++k) values.push_back(value(k));
+  std::vector<Expr> values(matrix.front().size());
+  for (int k = 0; k < std::ssize(values); ++k) values[k] = value(k);
   Expr chosen;
   for (int row = static_cast<int>(matrix.size()) - 1; row >= 0; --row) {
     Expr sum;

@@ -74,7 +74,7 @@ Session& session() {
   return *instance;
 }
 
-[[maybe_unused]] const int kForkHandlers = [] {
+[[maybe_unused]] const int kForkHandlers = []() noexcept {
   session();
   const auto unlock = [] { session().mutex.unlock(); };
   return pthread_atfork([] { session().mutex.lock(); }, unlock, unlock);

@@ -43,8 +43,8 @@ struct Target {
 };
 
 // "wide" is AVX-512's schedule on any CPU.
-const auto kTargets = testing::Values(Target{"avx2", Tier::Baseline}, Target{"avx512", Tier::Baseline},
-                                      Target{"avx2", Tier::Optimized}, Target{"wide", Tier::Optimized});
+constexpr std::array kTargets = {Target{"avx2", Tier::Baseline}, Target{"avx512", Tier::Baseline},
+                                 Target{"avx2", Tier::Optimized}, Target{"wide", Tier::Optimized}};
 
 class Kernels : public testing::TestWithParam<std::tuple<Target, const char*>> {
  protected:
@@ -91,11 +91,12 @@ TEST_P(Contractions, MatchTheInterpreterAtEveryTailLength) {
 
 INSTANTIATE_TEST_SUITE_P(
     Each, Kernels,
-    testing::Combine(kTargets, testing::Values("x * x + x", "x[1] > x", "x.to(float64) * 0.5", "x.flip(1)",
-                                               "x.T.clone(memory_format=contiguous_format)", "x[:, ::2] + x[2, 0]",
-                                               "x.sum(1)", "x.amax(0)", "x.to(int16).argmin(1)", "x.any(1)",
-                                               "x.cumsum(0)", "constant_pad_nd(x, [2, 1], 1)", "cat([x, x[:, 1:]], 1)",
-                                               "x.gather(0, x.to(int64) % 3)", "x.scatter(0, x.to(int64) % 3, x)")));
+    testing::Combine(testing::ValuesIn(kTargets),
+                     testing::Values("x * x + x", "x[1] > x", "x.to(float64) * 0.5", "x.flip(1)",
+                                     "x.T.clone(memory_format=contiguous_format)", "x[:, ::2] + x[2, 0]", "x.sum(1)",
+                                     "x.amax(0)", "x.to(int16).argmin(1)", "x.any(1)", "x.cumsum(0)",
+                                     "constant_pad_nd(x, [2, 1], 1)", "cat([x, x[:, 1:]], 1)",
+                                     "x.gather(0, x.to(int64) % 3)", "x.scatter(0, x.to(int64) % 3, x)")));
 
 const auto kContractions = std::to_array<const char*>({
     "x @ x.T",
@@ -110,7 +111,8 @@ const auto kContractions = std::to_array<const char*>({
     "(x.T @ x == (x.T @ x).amax(1, True)).float() @ x.T",
 });
 
-INSTANTIATE_TEST_SUITE_P(Each, Contractions, testing::Combine(kTargets, testing::ValuesIn(kContractions)));
+INSTANTIATE_TEST_SUITE_P(Each, Contractions,
+                         testing::Combine(testing::ValuesIn(kTargets), testing::ValuesIn(kContractions)));
 
 // No CPU is needed for this much.
 TEST(Avx512, BothCompilersAcceptItsKernels) {
