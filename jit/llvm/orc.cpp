@@ -74,11 +74,13 @@ Session& session() {
   return *instance;
 }
 
-[[maybe_unused]] const int kForkHandlers = []() noexcept {
+int install_fork_handlers() noexcept {
   session();
-  const auto unlock = [] { session().mutex.unlock(); };
-  return pthread_atfork([] { session().mutex.lock(); }, unlock, unlock);
-}();
+  const auto unlock = []() noexcept { session().mutex.unlock(); };
+  return pthread_atfork([]() noexcept { session().mutex.lock(); }, unlock, unlock);
+}
+
+[[maybe_unused]] const int kForkHandlers = install_fork_handlers();
 
 std::unique_lock<std::mutex> enter() {
   std::unique_lock lock(session().mutex);
