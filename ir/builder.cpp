@@ -44,9 +44,7 @@ Index coordinates(const TensorRef& tensor, const Index& index, const TraceNode& 
     coords[dim] = steps - outer * node.sizes[dim];
     outer = steps;
   }
-  Rewriter at_index;
-  for (int dim = 0; dim < tensor.rank(); ++dim) at_index.vars[dim] = index[dim];
-  return at_index(coords);
+  return at_index(index)(coords);
 }
 
 }  // namespace

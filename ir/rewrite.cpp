@@ -117,6 +117,12 @@ Expr Rewriter::rebuild(const Expr& x) {
   }
 }
 
+Rewriter at_index(const Index& index) {
+  Rewriter substitute;
+  for (int dim = 0; dim < std::ssize(index); ++dim) substitute.vars[dim] = index[dim];
+  return substitute;
+}
+
 void for_each_node(std::span<const Expr> roots, const std::function<void(const Expr&)>& visit) {
   Walker walker(visit, false);
   for (const Expr& root : roots) walker.walk(root);

@@ -30,6 +30,9 @@ class Rewriter {
   std::unordered_map<Fingerprint, Sym, Fingerprint::Hash> atoms_done_;
 };
 
+// Replaces loop variable i with index[i].
+Rewriter at_index(const Index& index);
+
 // Calls `visit` on each distinct node, operands first, including those inside indices read from data.
 void for_each_node(std::span<const Expr> roots, const std::function<void(const Expr&)>& visit);
 void for_each_load(std::span<const Expr> roots, const std::function<void(const Expr&)>& visit);

@@ -9,9 +9,6 @@
 namespace tiercel {
 namespace {
 
-// Costs, in vector instructions.
-constexpr double kGatherPerLane = 1.5, kScatterPerLane = 3, kEveryOther = 4, kSumOfLanes = 12, kLoopEntry = 3;
-
 std::vector<Expr> roots_of(const Loop& loop) { return Nest{.loops = {loop}}.roots(); }
 
 void put_back(Loop& loop, std::vector<Expr>::const_iterator& root) {
@@ -76,18 +73,18 @@ class CostModel {
     const double steps = trips(loop.axes);
     double per_row = loop.axes.empty()
                          ? 0
-                         : kLoopEntry * steps /
+                         : policy::kLoopEntry * steps /
                                std::ceil(static_cast<double>(trips_of(loop.axes.back())) / (lane & inner ? lanes_ : 1));
-    if (has_reduction(loop) && (lane & inner)) per_row += kSumOfLanes;
+    if (has_reduction(loop) && (lane & inner)) per_row += policy::kSumOfLanes;
     for_each_node(roots_of(loop), [&](const Expr& x) {
       if (x->vars == 0) return;
       double cost = cost_of(x->op);
       if (x->op == ScalarOp::Load && along && !is_contiguous_or_uniform(x, *along)) {
         const bool written =
             std::ranges::any_of(loop.statements, [&](const Statement& s) { return same(s.destination, x); });
-        cost = lanes_ * (written ? kScatterPerLane : kGatherPerLane);
+        cost = lanes_ * (written ? policy::kScatterPerLane : policy::kGatherPerLane);
         if (!written && size_of(x->storage) <= 4 && coefficient_of(x->coords.front(), along->id).value_or(0).is(2))
-          cost = kEveryOther;
+          cost = policy::kEveryOther;
       }
       per_row += x->vars & inner ? cost * steps : cost;  // the rest is hoisted
     });
@@ -123,7 +120,7 @@ void move_last(std::vector<Axis>& axes, const Axis* axis) {
 
 // Several vectors at once hide the latency of an accumulator, and the overhead of a short body.
 int unroll_for(int cost, bool accumulates, int64_t trips, int lanes) {
-  int unroll = accumulates ? (cost <= 12 ? 4 : 2) : (cost <= 40 ? 2 : 1);
+  int unroll = accumulates ? (cost <= policy::kBriefAccumulation ? 4 : 2) : (cost <= policy::kBriefBody ? 2 : 1);
   while (unroll > 1 && trips < int64_t{unroll} * lanes) unroll /= 2;
   return unroll;
 }
@@ -147,7 +144,8 @@ void choose_lanes(CpuSchedule& schedule, int lanes) {
     if (!can_hold_lanes(nest, *axis)) continue;
     // Any but the innermost axis in memory costs cache lines that the model does not count.
     double cost = 0;
-    for (const Loop& loop : nest.loops) cost += model.of(loop, &*axis) * (axis == nest.outer.rbegin() ? 1 : 1.5);
+    for (const Loop& loop : nest.loops)
+      cost += model.of(loop, &*axis) * (axis == nest.outer.rbegin() ? 1 : policy::kOuterLanesPenalty);
     if (cost < best) best = cost, across = &*axis;
   }
   schedule.lanes_are_rows = across != nullptr;
@@ -187,8 +185,8 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
   const Sym& extent = nest.outer.back().extent;
   const bool has_inner_loop = std::ranges::any_of(nest.loops, [](const Loop& loop) { return !loop.axes.empty(); });
   const int64_t step = int64_t{lanes} * schedule.row_unroll;
-  const int64_t wanted =
-      std::clamp<int64_t>(extent.hint() * surely / policy::kWantedTasks, has_inner_loop ? step : 1024, 8192);
+  const int64_t wanted = std::clamp<int64_t>(extent.hint() * surely / policy::kWantedTasks,
+                                             has_inner_loop ? step : policy::kLeastTaskLanes, policy::kMostTaskLanes);
   if (extent.is_constant() && extent.hint() <= wanted) return;
   schedule.block = wanted / step * step;
 }

@@ -15,8 +15,7 @@ Expr masked(const Expr& outer, const Expr& inner) { return outer && inner ? oute
 
 Expr body_at(const TraceNode& node, const Index& coords, const Expr& mask) {
   if (!mask && same(coords, loop_vars(node.sizes))) return node.body;
-  Rewriter substitute;
-  for (int dim = 0; dim < std::ssize(coords); ++dim) substitute.vars[dim] = coords[dim];
+  Rewriter substitute = at_index(coords);
   if (!mask) return substitute(node.body);
   substitute.loads = [&](const ExprNode& old, const Index& at, const Expr& own) {
     return load(old.id, old.storage, at, masked(mask, own));

@@ -89,8 +89,8 @@ std::set<int> Nest::writes() const {
   return nodes;
 }
 
-Sym Contraction::multiplications() const {
-  Sym count = row.extent * column.extent * depth.extent * taps.extent;
+Sym Contraction::items() const {
+  Sym count = 1;
   for (const Axis& axis : batch) count = count * axis.extent;
   return count;
 }

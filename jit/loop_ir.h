@@ -71,7 +71,8 @@ struct Contraction {
   bool is_depthwise = false;
   Expr condition;  // if there is one and it is false, nothing needs the result
 
-  Sym multiplications() const;
+  Sym items() const;
+  Sym multiplications() const { return items() * row.extent * column.extent * depth.extent * taps.extent; }
 };
 
 // Two products, and a nest between them that turns each row of the first into a row of the second's left operand. All

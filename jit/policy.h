@@ -55,6 +55,12 @@ constexpr int64_t kWantedTasks = 64;
 constexpr int kAssumedThreads = 4;         // for a variant that is compiled while there is one
 constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, before its rounding errors are tracked
 
+constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;
+constexpr int kBriefAccumulation = 12, kBriefBody = 40;  // costs up to which a loop is unrolled further
+// What the choice of the axis in lanes weighs.
+constexpr double kGatherPerLane = 1.5, kScatterPerLane = 3, kEveryOther = 4, kSumOfLanes = 12, kLoopEntry = 3;
+constexpr double kOuterLanesPenalty = 1.5;
+
 // Which form a contraction takes. Sizes are in float32 elements.
 constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;   // a depth, and a result, too small for tiles
 constexpr int64_t kMostVectors = 3, kMostSweptVectors = 8;  // for which a matrix is streamed once, and not tiled
@@ -63,6 +69,10 @@ constexpr int64_t kMostChannelsToPad = 8;
 constexpr int64_t kLeastWinogradChannels = 48, kLeastWinogradTiles = 16;
 constexpr int64_t kMostWinogradFloats = 16 << 20;  // in its three temporaries
 constexpr int64_t kTypicalExtent = 128;            // stands for a symbolic one
+
+// What the choice of the operand to pack weighs: cycles for a vector's multiplication, and for an element's move.
+constexpr double kFmaCycles = 0.5, kStrayFmaCycles = 1;
+constexpr double kCopyCycles = 0.8, kTransposingCopyCycles = 1, kGatherCycles = 2, kTransposedResultCycles = 0.4;
 
 // Its blocks.
 constexpr int kDepthUnroll = 2, kSweptLevels = 8;

@@ -6,7 +6,6 @@
 #include "ir/short_lock.h"
 #include "jit/policy.h"
 #include "runtime/compiler_thread.h"
-#include "runtime/stopwatch.h"
 #include "runtime/threads.h"
 
 namespace tiercel {
@@ -62,7 +61,29 @@ Promotion::Promotion(const Plan& plan, std::string_view function) : progress_(st
   }
 }
 
-Promotion::Compiled Promotion::compile(Tier tier, int threads) {
+std::string Promotion::begin(std::optional<Tier> named, const CpuTarget& target, int threads, const Stopwatch& since) {
+  is_settled_ = named || !target.has_baseline();
+  if (target.has_baseline() && named != Tier::Optimized) {
+    compile(Tier::Baseline, threads, since);
+  } else if (!named) {
+    for (const Entry& entry : entries_) queue(entry);
+    emit({.kind = Event::Kind::Promoted,
+          .function = progress_->function,
+          .tier = Tier::Optimized,
+          .milliseconds = since.milliseconds()});
+  } else {
+    try {
+      compile(Tier::Optimized, threads, since);
+    } catch (const std::exception& error) {
+      if (!target.has_baseline()) throw;
+      compile(Tier::Baseline, threads, since);
+      return error.what();
+    }
+  }
+  return {};
+}
+
+void Promotion::compile(Tier tier, int threads, const Stopwatch& since) {
   const Compiler compiler = tier == Tier::Optimized ? Compiler::Llvm : Compiler::Asmjit;
   const bool is_shared = compiler == Compiler::Asmjit && std::ssize(entries_) >= policy::kLeastKernelsForThreads;
   std::atomic<size_t> next = 0;
@@ -79,17 +100,20 @@ Promotion::Compiled Promotion::compile(Tier tier, int threads) {
   for (const std::exception_ptr& failure : failures) {
     if (failure) std::rethrow_exception(failure);
   }
-  return {fresh, std::ssize(paces_) - fresh};
+  highest_ = tier;
+  emit({.kind = Event::Kind::Promoted,
+        .function = progress_->function,
+        .tier = tier,
+        .count = fresh,
+        .reused = std::ssize(paces_) - fresh,
+        .milliseconds = since.milliseconds()});
 }
 
-void Promotion::start_all() {
-  is_settled_ = true;
-  for (const Entry& entry : entries_) queue(entry);
-}
-
-bool Promotion::is_optimized() const {
-  return std::ranges::all_of(entries_,
-                             [](const Entry& entry) { return entry.kernel->function(Compiler::Llvm) != nullptr; });
+Tier Promotion::highest() const {
+  if (const Tier tier = highest_.load(std::memory_order_relaxed); tier != Tier::Interpreter) return tier;
+  // On a CPU with no baseline tier, the plan has no code until the background has made all of it.
+  const auto has_code = [](const Entry& entry) { return entry.kernel->function(Compiler::Llvm) != nullptr; };
+  return std::ranges::all_of(entries_, has_code) ? Tier::Optimized : Tier::Interpreter;
 }
 
 int Promotion::begin_call() {
@@ -130,11 +154,12 @@ std::vector<Promotion::Entry> Promotion::buy_kernels() {
     Entry& hottest = *std::ranges::max_element(entries_, {},
                                                [](const Entry& entry) { return entry.is_queued ? -1 : entry.seconds; });
     // One that another plan has bought is free, but not as the first: no plan skips the baseline tier by luck.
-    const bool is_free = has_bought_ && hottest.kernel->function(Compiler::Llvm);
+    const bool is_free = highest_ == Tier::Optimized && hottest.kernel->function(Compiler::Llvm);
     const double price = is_free ? 0 : instructions_of(*hottest.kernel) * seconds_per_instruction;
     if (hottest.is_queued || price > credit_) break;
     credit_ -= price;
-    has_bought_ = hottest.is_queued = true;
+    hottest.is_queued = true;
+    highest_ = Tier::Optimized;
     if (!is_free) bought.push_back(hottest);
   }
   return bought;

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "runtime/plan.h"
+#include "runtime/stopwatch.h"
 
 namespace tiercel {
 
@@ -16,16 +17,11 @@ class Promotion {
  public:
   Promotion(const Plan& plan, std::string_view function);
 
-  struct Compiled {
-    int64_t fresh = 0, reused = 0;
-  };
-
-  // Compiles every kernel for a tier, and returns when that is done.
-  Compiled compile(Tier tier, int threads);
-  // Queues every kernel, for a CPU that has no baseline tier.
-  void start_all();
-  bool is_optimized() const;
-  bool has_bought() const { return has_bought_.load(std::memory_order_relaxed); }
+  // Gives the kernels their first code: that of the named tier, or else the quickest to make. If it had to take the
+  // tier below, it returns why.
+  std::string begin(std::optional<Tier> named, const CpuTarget& target, int threads, const Stopwatch& since);
+  // That a call may now run on.
+  Tier highest() const;
 
   // The weight of this call's timings, or 0 if it need not be timed.
   int begin_call();
@@ -47,6 +43,7 @@ class Promotion {
     std::array<double, 2> best = {HUGE_VAL, HUGE_VAL};  // seconds per unit of cost, on the two compiled tiers
   };
 
+  void compile(Tier tier, int threads, const Stopwatch& since);
   std::vector<Entry> buy_kernels();
   void queue(const Entry& entry);
   void report_saving();
@@ -55,7 +52,8 @@ class Promotion {
   std::vector<Entry> entries_;  // the distinct kernels
   std::vector<Pace> paces_;     // by step
   std::atomic<int64_t> calls_ = 0;
-  std::atomic<bool> is_settled_ = false, is_brief_ = false, has_bought_ = false;
+  std::atomic<bool> is_settled_ = false, is_brief_ = false;
+  std::atomic<Tier> highest_ = Tier::Interpreter;
   double credit_ = 0;
   int optimized_runs_ = 0;
 };

@@ -61,8 +61,6 @@ struct Variant::Compiled {
   Plan plan;
   Promotion promotion;
   FrozenWeights weights;
-  Tier highest = Tier::Optimized;
-  bool is_pending = false;  // it has no code until the background has made it
 };
 
 Variant::Variant(Recording recording, std::string_view function, const Options& options)
@@ -94,45 +92,18 @@ void Variant::promote(Host& host) {
   const Stopwatch stopwatch;
   const int threads = usable_threads(host.threads());
   std::string failure;
-  const auto compile = [&](Compiled& compiled, Tier tier) {
-    const auto [fresh, reused] = compiled.promotion.compile(tier, threads);
-    emit({.kind = Event::Kind::Promoted,
-          .function = function_,
-          .tier = tier,
-          .count = fresh,
-          .reused = reused,
-          .milliseconds = stopwatch.milliseconds()});
-  };
-  const auto attempt = [&](const std::function<void()>& work) {
-    try {
-      work();
-    } catch (const std::exception& error) {
-      failure = error.what();
-    }
-  };
   host.run_detached([&] {
     const Compiling compiling;
-    attempt([&] {
+    try {
       // One thread now may be several later.
       const CpuTarget target =
           host_target(threads > 1 ? threads : std::min(omp_get_num_procs(), policy::kAssumedThreads));
       auto compiled = std::make_unique<Compiled>(recording_.trace, target, frozen_slots(), function_);
-      if (!target.has_baseline() && !options_.tier) {
-        compiled->is_pending = true;
-        compiled->promotion.start_all();
-        emit({.kind = Event::Kind::Promoted,
-              .function = function_,
-              .tier = Tier::Optimized,
-              .milliseconds = stopwatch.milliseconds()});
-      } else if (!target.has_baseline()) {
-        compile(*compiled, Tier::Optimized);
-      } else {
-        if (options_.tier == Tier::Optimized) attempt([&] { compile(*compiled, Tier::Optimized); });
-        if (options_.tier == Tier::Baseline || !failure.empty()) compiled->highest = Tier::Baseline;
-        if (!options_.tier || compiled->highest == Tier::Baseline) compile(*compiled, Tier::Baseline);
-      }
+      failure = compiled->promotion.begin(options_.tier, target, threads, stopwatch);
       compiled_.store(compiled.release(), std::memory_order_release);
-    });
+    } catch (const std::exception& error) {
+      failure = error.what();
+    }
   });
   if (failure.empty()) return;
   emit({.kind = Event::Kind::CompileFailed, .function = function_, .detail = failure});
@@ -146,9 +117,10 @@ bool Variant::note_run(Tier tier) {
 
 Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, Compiled* compiled) const {
   if (const auto failure = compiled ? compiled->promotion.take_failure() : std::nullopt) {
-    warn_of_failure(host, compiled->is_pending ? Tier::Interpreter : Tier::Baseline, *failure);
+    warn_of_failure(host, std::min(compiled->promotion.highest(), Tier::Baseline), *failure);
   }
-  if (compiled && compiled->is_pending && !compiled->promotion.is_optimized()) compiled = nullptr;
+  const Tier highest = compiled ? compiled->promotion.highest() : Tier::Interpreter;
+  if (highest == Tier::Interpreter) compiled = nullptr;
   Few<std::byte*> input_data;
   Few<std::byte*> output_data;
   for (const Tensor* tensor : bindings.tensors) input_data.push_back((*tensor)->data);
@@ -162,10 +134,9 @@ Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, 
   Tier tier = Tier::Interpreter;
   const auto run = [&] {
     if (!compiled) return interpret(recording_.trace, launch);
-    const int weight = options_.tier ? 0 : compiled->promotion.begin_call();
+    const int weight = compiled->promotion.begin_call();
     std::vector<Plan::Timing> timings(weight > 0 ? compiled->plan.kernels().size() : 0);
-    const bool is_cold = !options_.tier && !compiled->is_pending && !compiled->promotion.has_bought();
-    tier = compiled->plan.run(launch, is_cold ? Tier::Baseline : compiled->highest, timings);
+    tier = compiled->plan.run(launch, highest, timings);
     if (weight > 0) compiled->promotion.learn(timings, weight);
   };
   if (compiled ? compiled->plan.cost().evaluate(launch.symbols) < policy::kLeastParallelCost

@@ -14,15 +14,11 @@ class DepthwiseKernel {
   DepthwiseKernel(const Contraction& c, int lanes) : c_(c), context_(lanes, 1, {c.destination->id}), k_(context_.k) {}
 
   LoweredKernel write() && {
-    Sizes bases;
-    for (const Axis& axis : c_.batch) bases.push_back(axis.extent);
     const Sym& rows = c_.row.extent;
     const Sym height = rows.is_constant() ? ceil_div(rows, ceil_div(rows, policy::kMostDepthwiseRows))
                                           : policy::kMostDepthwiseRows / 2;
     const Sym whole = rows / height * height;
-    context_.for_each_task(bases, [&](const std::vector<Reg>& digits) {
-      LaneGroup item(context_);
-      for (size_t i = 0; i < c_.batch.size(); ++i) item = item.at(c_.batch[i].id, digits[i]);
+    for_each_item(context_, c_, {}, [&](const LaneGroup& item, std::span<const Reg>) {
       run_tiles(item, 0, rows / height, height.hint());
       rows.is_constant() ? run_tiles(item, whole, min(rows - whole, 1), (rows - whole).hint())
                          : run_tiles(item, whole, rows - whole, 1);

@@ -1,9 +1,14 @@
 // CPU kernels for contractions. docs/architecture.md explains the choice between their forms.
 #pragma once
 
+#include "jit/lane_group.h"
 #include "jit/lowering.h"
 
 namespace tiercel {
+
+// A task is an item of the batch, and further digits in these bases.
+void for_each_item(KernelContext& context, const Contraction& c, const Sizes& bases,
+                   const std::function<void(const LaneGroup& item, std::span<const Reg> digits)>& body);
 
 LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target);
 LoweredKernel lower_attention(const Attention& attention, int lanes, const CpuTarget& target);

@@ -10,12 +10,6 @@ namespace {
 
 using Kind = TraceNode::Kind;
 
-Expr at_index(const Expr& x, const Index& index) {
-  Rewriter substitute;
-  for (int dim = 0; dim < std::ssize(index); ++dim) substitute.vars[dim] = index[dim];
-  return substitute(x);
-}
-
 // Loads are not yet addressed. `result` is the index of the node's element.
 struct Draft {
   Contraction contraction;
@@ -138,7 +132,7 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
       return old.id == id ? sum : in_memory.loads(old, coords, mask);
     };
     result = *index;
-    c.epilogue = with_sum(at_index(trace.nodes[last].body, result));
+    c.epilogue = with_sum(at_index(result)(trace.nodes[last].body));
   }
   c.destination = in_memory(load(last, trace.nodes[last].dtype, result));
   if (is_product) fold_batch_into(c, c.row, c.right);
@@ -172,20 +166,24 @@ bool steps_by(const Expr& load, const Axis& axis, int64_t step) {
   return found && found->is(step);
 }
 
-Expr element_of(const Window& window, const Index& index) { return at_index(window.element, index); }
+Expr element_of(const Window& window, const Index& index) { return at_index(index)(window.element); }
+
+Expr padded_element(const Window& image, Index place, const std::vector<int64_t>& padding) {
+  Expr inside = boolean(true);
+  for (size_t d = 0; d < padding.size(); ++d) {
+    place[d + 2] = place[d + 2] - padding[d];
+    if (padding[d] > 0) inside = inside & in_range(place[d + 2], image.sizes[d + 2]);
+  }
+  const Expr element = element_of(image, place);
+  return load(element->id, element->storage, element->coords, inside);
+}
 
 Expr convolved_element(const TraceNode& convolution, const Index& result, const Sym& channel, const Index& tap) {
   const Routine& how = convolution.routine;
-  const Window& input = convolution.windows[0];
   const Sym group = result[1] / (convolution.sizes[1] / how.groups);
   Index source = {result[0], group * convolution.windows[1].sizes[1] + channel};
-  Expr inside = boolean(true);
-  for (size_t d = 0; d < tap.size(); ++d) {
-    source.push_back(result[d + 2] * how.stride[d] + tap[d] * how.dilation[d] - how.padding[d]);
-    if (how.padding[d] > 0) inside = inside & in_range(source.back(), input.sizes[d + 2]);
-  }
-  const Expr element = element_of(input, source);
-  return load(element->id, element->storage, element->coords, inside);
+  for (size_t d = 0; d < tap.size(); ++d) source.push_back(result[d + 2] * how.stride[d] + tap[d] * how.dilation[d]);
+  return padded_element(convolution.windows[0], source, how.padding);
 }
 
 std::map<int, Contraction> find_contractions(const Trace& trace) {

@@ -24,23 +24,21 @@ class MatrixVector {
     if (!is_at_most(few_.extent, by_dots ? policy::kMostVectors : policy::kMostSweptVectors) ||
         !matrix_->operands.empty() || (!by_dots && !steps_by(matrix_, many_, 1)))
       return std::nullopt;
-    Sizes bases;
-    for (const Axis& axis : c_.batch) bases.push_back(axis.extent);
     // Long runs suit the prefetcher, so there are as few tasks as will do.
-    const Sym parts = round_up(ceil_div(many_.extent, policy::kLongestSweep), ceil_div(threads, product(bases)));
+    const Sym parts = round_up(ceil_div(many_.extent, policy::kLongestSweep), ceil_div(threads, c_.items()));
     const Sym block = round_up(ceil_div(many_.extent, parts), tiles_.width());
-    bases.push_back(ceil_div(many_.extent, block));
     const Sym sums_at = context_.add_scratch(block * few_.extent * size_of(DType::Float32));
-    context_.for_each_task(bases, [&](const std::vector<Reg>& digits) {
-      LaneGroup item = LaneGroup(context_).at(c_.taps.id, k_.scalar(0));
-      for (size_t i = 0; i < c_.batch.size(); ++i) item = item.at(c_.batch[i].id, digits[i]);
-      const Reg begin = k_.multiply(digits.back(), context_.invariant(block));
-      const Range range{begin, k_.lesser(k_.add(begin, context_.invariant(block)), context_.invariant(many_.extent))};
-      const Scratch sums{context_.scratch_at(sums_at), context_.invariant(block)};
-      k_.isolated([&] { by_dots ? dots(item, range, block, sums) : sweep(item, range, sums); });
-      tiles_.finish(c_, item, few_, {k_.scalar(0), context_.invariant(few_.extent)}, many_, range, is_whole(many_),
-                    sums);
-    });
+    for_each_item(context_, c_, {ceil_div(many_.extent, block)},
+                  [&](const LaneGroup& outer, std::span<const Reg> digits) {
+                    const LaneGroup item = outer.at(c_.taps.id, k_.scalar(0));
+                    const Reg begin = k_.multiply(digits.back(), context_.invariant(block));
+                    const Range range{
+                        begin, k_.lesser(k_.add(begin, context_.invariant(block)), context_.invariant(many_.extent))};
+                    const Scratch sums{context_.scratch_at(sums_at), context_.invariant(block)};
+                    k_.isolated([&] { by_dots ? dots(item, range, block, sums) : sweep(item, range, sums); });
+                    tiles_.finish(c_, item, few_, {k_.scalar(0), context_.invariant(few_.extent)}, many_, range,
+                                  is_whole(many_), sums);
+                  });
     return std::move(context_).finish(c_.multiplications() * policy::kStreamedProductCost);
   }
 

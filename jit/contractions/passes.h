@@ -36,5 +36,7 @@ bool steps_by(const Expr& load, const Axis& axis, int64_t step);
 // Where a convolution's tap reads, for an index of its result. Outside the input that gives 0.
 Expr convolved_element(const TraceNode& convolution, const Index& result, const Sym& channel, const Index& tap);
 Expr element_of(const Window& window, const Index& index);
+// `place` counts from the start of the padding.
+Expr padded_element(const Window& image, Index place, const std::vector<int64_t>& padding);
 
 }  // namespace tiercel

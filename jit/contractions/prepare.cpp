@@ -124,10 +124,7 @@ class Preparer {
          copy = window.element->id) {
       const Expr& body = trace_.nodes[copy].body;
       if (body->op != ScalarOp::Load || !body->operands.empty() || !writes_.allow_moving(copy, id)) return;
-      Rewriter substitute;
-      for (int dim = 0; dim < std::ssize(window.element->coords); ++dim)
-        substitute.vars[dim] = window.element->coords[dim];
-      const Expr source = substitute(body);
+      const Expr source = at_index(window.element->coords)(body);
       const Expr addressed = addressing(trace_)(source);
       const Sym& address = addressed->coords.front();
       const auto is_strided = [&](const Axis& axis) {
@@ -184,12 +181,7 @@ class Preparer {
       return;
     Sizes sizes = image.sizes;
     for (size_t d = 0; d < padding.size(); ++d) sizes[d + 2] = sizes[d + 2] + 2 * padding[d];
-    Index source = loop_vars(sizes);
-    Expr inside = boolean(true);
-    for (size_t d = 0; d < padding.size(); ++d)
-      inside = inside & in_range(source[d + 2] = source[d + 2] - padding[d], image.sizes[d + 2]);
-    const Expr element = element_of(image, source);
-    replace_operand(id, 0, sizes, load(element->id, element->storage, element->coords, inside));
+    replace_operand(id, 0, sizes, padded_element(image, loop_vars(sizes), padding));
     std::ranges::fill(trace_.nodes[id].routine.padding, 0);
   }
 

@@ -37,11 +37,13 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
     return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent);
   };
   const double rows = size(way.rows), depth = size(c.depth), width = size(way.lanes);
-  const double per_packed = steps_by(way.packed, way.lanes, 1) ? 0.8 : steps_by(way.packed, c.depth, 1) ? 1 : 2;
+  const double per_packed = steps_by(way.packed, way.lanes, 1) ? policy::kCopyCycles
+                            : steps_by(way.packed, c.depth, 1) ? policy::kTransposingCopyCycles
+                                                               : policy::kGatherCycles;
   // A large operand that is read across its rows keeps missing the cache.
   const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
-  return rows * depth * std::ceil(width / lanes) * (strays ? 1 : 0.5) + width * depth * per_packed +
-         rows * width * (is_transposed(c, way) ? 0.4 : 0);
+  return rows * depth * std::ceil(width / lanes) * (strays ? policy::kStrayFmaCycles : policy::kFmaCycles) +
+         width * depth * per_packed + rows * width * (is_transposed(c, way) ? policy::kTransposedResultCycles : 0);
 }
 
 Orientation orient(const Contraction& c, int lanes) {
@@ -79,17 +81,13 @@ class TiledKernel {
   }
 
   LoweredKernel write() && {
-    Sizes bases;
-    for (const Axis& axis : c_.batch) bases.push_back(axis.extent);
-    bases.insert(bases.end(), {row_blocks_, lane_blocks_});
-    context_.for_each_task(bases, [&](const std::vector<Reg>& digits) {
-      LaneGroup item(context_);
-      for (size_t i = 0; i < c_.batch.size(); ++i) item = item.at(c_.batch[i].id, digits[i]);
-      const Range rows = share(digits.end()[-2], row_blocks_, way_.rows, row_grain());
+    for_each_item(context_, c_, {row_blocks_, lane_blocks_}, [&](const LaneGroup& item, std::span<const Reg> digits) {
+      const Range rows = share(digits.front(), row_blocks_, way_.rows, row_grain());
       const Range lanes = share(digits.back(), lane_blocks_, way_.lanes, tiles_.width());
       const Reg all = context_.invariant(c_.depth.extent);
       Reg blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
-      if (c_.condition) blocks = k_.multiply(blocks, item.scalar(as_index(cast(c_.condition, DType::Int64), 2)));
+      if (c_.condition)
+        blocks = k_.multiply(blocks, LaneGroup(item).scalar(as_index(cast(c_.condition, DType::Int64), 2)));
       k_.loop(k_.scalar(0), blocks, 1, [&](Reg block) {
         const Reg begin = k_.multiply(block, context_.invariant(depth_block_));
         const Reg end = k_.add(begin, context_.invariant(depth_block_));
@@ -152,9 +150,7 @@ class TiledKernel {
             1);
 
     // Threads divide the larger operand between them. Each packs all of the lanes that it uses.
-    Sym batch = 1;
-    for (const Axis& axis : c_.batch) batch = batch * axis.extent;
-    const Sym wanted = ceil_div(threads, batch);
+    const Sym wanted = ceil_div(threads, c_.items());
     const bool divides_rows = way_.lanes.extent.is_constant()
                                   ? rows.hint() > way_.lanes.extent.hint() && rows.is_constant()
                                   : rows.is_constant() && rows.hint() >= policy::kTypicalExtent;
@@ -292,6 +288,18 @@ class TiledKernel {
 };
 
 }  // namespace
+
+void for_each_item(KernelContext& context, const Contraction& c, const Sizes& bases,
+                   const std::function<void(const LaneGroup&, std::span<const Reg>)>& body) {
+  Sizes all;
+  for (const Axis& axis : c.batch) all.push_back(axis.extent);
+  all.insert(all.end(), bases.begin(), bases.end());
+  context.for_each_task(all, [&](const std::vector<Reg>& digits) {
+    LaneGroup item(context);
+    for (size_t i = 0; i < c.batch.size(); ++i) item = item.at(c.batch[i].id, digits[i]);
+    body(item, std::span(digits).subspan(c.batch.size()));
+  });
+}
 
 LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target) {
   if (contraction.is_depthwise) return lower_depthwise(contraction, lanes);
