@@ -21,7 +21,7 @@ Register Graph::add_local(std::string local) {
 }
 
 Register Graph::add(Node node) {
-  node.op = find_op(node.name);
+  node.op = node.callee ? nullptr : find_op(node.name);
   if (node.result < 0) node.result = add_local().id;
   return {nodes.emplace_back(std::move(node)).result};
 }
@@ -70,6 +70,9 @@ void verify(const Graph& graph) {
     }
     if (node.result < 0 || node.result >= graph.register_count()) fail(ErrorKind::Value, "{} has no result", node.name);
     assigned[node.result] = true;
+    if (node.callee && (node.args.size() != node.callee->parameters.size() || !node.kwargs.empty()))
+      fail(ErrorKind::Type, "{} takes {} arguments, but got {}", node.name, node.callee->parameters.size(),
+           node.args.size());
     if (const std::optional<std::string> fault = node.op ? node.op->schema.mismatch(node, false) : std::nullopt) {
       fail(ErrorKind::Type, "{}: {}", node.name, *fault);
     }

@@ -12,6 +12,7 @@
 namespace tiercel {
 
 struct Op;
+struct Graph;
 
 // A variable. Parameters are numbered first.
 struct Register {
@@ -33,6 +34,8 @@ struct Node {
   Kind kind = Kind::Op;
   int result = -1;     // the register that an Op assigns
   std::string source;  // where the user wrote it, if that is known
+  // A region: a function with its own variants, which all its callers share. The node has its name, and no kwargs.
+  std::shared_ptr<const Graph> callee;
 };
 
 // Like Python's annotations, these are not enforced. A named dimension, an `int` and a `float` are symbolic from the
@@ -69,6 +72,8 @@ struct Graph {
 
 // The op that `a = b` is.
 constexpr std::string_view kAssign = "builtins.assign";
+// The op that ends a segment, so that what is no longer needed is freed.
+constexpr std::string_view kBoundary = "tiercel.boundary.default";
 // The op that makes the condition of an If.
 constexpr std::string_view kTruth = "operator.truth";
 

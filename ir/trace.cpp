@@ -14,7 +14,8 @@ namespace {
 
 using Kind = TraceNode::Kind;
 
-constexpr std::array<std::string_view, 5> kRoutineNames = {"matmul", "convolution", "sort", "topk", "select"};
+constexpr std::array<std::string_view, 6> kRoutineNames = {"matmul", "convolution", "filter_gradient",
+                                                           "sort",   "topk",        "select"};
 
 std::string definition(const TraceNode& node) {
   const auto over = [&] { return fmt::format("{} over {}", to_string(node.body), to_string(node.extents)); };

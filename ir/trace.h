@@ -24,8 +24,9 @@ constexpr int64_t kSmallIndex = 1 << 23;
 // Work that the interpreter hands to a C++ function. Compiled tiers generate their own products and convolutions.
 struct Routine {
   enum class Kind : uint8_t {
-    MatMul,       // [batch..., M, K] x [batch..., K, N], float32
-    Convolution,  // [N, C, spatial...] with [O, C / groups, window...], float32
+    MatMul,          // [batch..., M, K] x [batch..., K, N], float32
+    Convolution,     // [N, C, spatial...] with [O, C / groups, window...], float32
+    FilterGradient,  // a Convolution's input, with the gradient of its result
     // These give int64 places along the last dimension of an int64 or float64 operand. NaN is the greatest.
     Sort,    // all of them
     TopK,    // the first, as many as the result has

@@ -92,7 +92,11 @@ class Inliner {
     if (!(node.body->vars & kReadsData)) return cost <= policy::kMostRecomputedCost;
     if (times <= 2 && cost <= policy::kMostTwiceComputedCost) return true;
     const Expr& copied = node.body->op == ScalarOp::Cast ? node.body->operands.front() : node.body;
-    return copied->op == ScalarOp::Load && cost <= 2 && times <= policy::kMostRecomputations;
+    // A copy that broadcasts would be larger than its source, which is no harder to read.
+    const auto repeats = [&](const Axis& axis) { return !(node.body->vars & var_bit(axis.id)); };
+    return copied->op == ScalarOp::Load && cost <= 2 &&
+           (times <= policy::kMostRecomputations ||
+            std::ranges::any_of(axes_of(node.sizes, 0, node.sizes.size()), repeats));
   }
 
   Trace& trace_;

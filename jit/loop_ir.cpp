@@ -112,7 +112,11 @@ std::set<int> reads_of(const Trace& trace, const Step& step) {
 std::set<int> writes_of(const Trace& trace, const Step& step) {
   if (const auto* nest = std::get_if<Nest>(&step)) return nest->writes();
   if (const auto* contraction = std::get_if<Contraction>(&step)) return {contraction->destination->id};
-  if (const auto* attention = std::get_if<Attention>(&step)) return {attention->mixture.destination->id};
+  if (const auto* attention = std::get_if<Attention>(&step)) {
+    std::set<int> nodes = attention->softmax.writes();
+    nodes.insert(attention->mixture.destination->id);
+    return nodes;
+  }
   const int id = std::get<int>(step);
   return trace.nodes[id].kind == TraceNode::Kind::Check ? std::set<int>() : std::set{id};
 }

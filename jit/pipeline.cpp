@@ -55,6 +55,7 @@ CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bo
   eliminate_common_subexpressions(trace);
   fold_constants(trace, evaluate_constant);
   eliminate_dead_code(trace);
+  regroup_updates(trace);
   prepare_contractions(trace);
   inline_maps(trace);
   choose_layouts(trace);

@@ -52,6 +52,9 @@ constexpr int64_t kLeastParallelCost = 1 << 17;  // about 5 microseconds, twice 
 constexpr int64_t kLeastParallelProducts = 1 << 18;
 constexpr int64_t kRoutineCost = 100, kStreamedProductCost = 2;
 constexpr int64_t kWantedTasks = 64;
+// A thread that finishes early helps others, with jobs that cost each thread this much.
+constexpr int64_t kLeastHelpedCost = 1 << 19, kPiecesPerShare = 8;
+constexpr int kMostSharesHelped = 7;
 constexpr int kAssumedThreads = 4;         // for a variant that is compiled while there is one
 constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, before its rounding errors are tracked
 
@@ -65,7 +68,7 @@ constexpr double kOuterLanesPenalty = 1.5;
 constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;   // a depth, and a result, too small for tiles
 constexpr int64_t kMostVectors = 3, kMostSweptVectors = 8;  // for which a matrix is streamed once, and not tiled
 constexpr int64_t kMostDepthwiseTaps = 49, kMostDepthwiseRows = 8;
-constexpr int64_t kMostChannelsToPad = 8;
+constexpr int64_t kMostChannelsToPad = 8, kFilterRunGrain = 8;
 constexpr int64_t kLeastWinogradChannels = 48, kLeastWinogradTiles = 16;
 constexpr int64_t kMostWinogradFloats = 16 << 20;  // in its three temporaries
 constexpr int64_t kTypicalExtent = 128;            // stands for a symbolic one

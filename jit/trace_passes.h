@@ -5,6 +5,9 @@
 
 namespace tiercel {
 
+// An optimizer applies each op to all of its weights in turn. This puts each weight's ops together, so that they fuse.
+void regroup_updates(Trace& trace);
+
 // Replaces loads of a Map by its body, where recomputing costs less than storing, and unrolls tiny reductions. A body
 // never moves past a write to the memory that it reads.
 void inline_maps(Trace& trace);

@@ -20,6 +20,7 @@ struct Event {
     Call,             // `tier` is the lowest that any part of the call ran on
     Recorded,         // a new variant
     GuardFailed,      // `detail` names the path, what was expected and what was found
+    Remark,           // `detail` says why a front end made a second function where one was expected
     Promoted,         // `count` kernels were compiled, and `reused` were found in the cache
     KernelOptimized,  // in the background; `count` or `reused` is 1
     CompileFailed,    // `detail` says why

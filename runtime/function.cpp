@@ -89,18 +89,49 @@ struct Function::Call {
   Value::List frame;  // by register
   std::optional<Tier> lowest_tier;
   bool is_interpreted = false;  // since a store that cannot be replayed
-  int variants_tried = 0;       // of the running segment
+  bool has_changed_metadata = false;
+  int variants_tried = 0;  // of the running segment
 };
 
-Function::Function(Graph graph, Options options)
+Function::Function(Graph graph, Options options) : Function(std::move(graph), std::move(options), nullptr) {}
+
+Function::Function(Graph graph, Options options, Regions* of_outermost)
     : graph_(verified(std::move(graph))),
       flow_(graph_),
       options_(std::move(options)),
       segments_(graph_.nodes.size()),
       symbolic_paths_(graph_.register_count()) {
-  if (wants_dump("graph")) {
+  if (!of_outermost && wants_dump("graph")) {
     emit({.kind = Event::Kind::Dump, .function = graph_.name, .detail = to_string(graph_), .stage = "graph"});
   }
+  for (int index = 0; const Node& node : graph_.nodes) {
+    if (node.callee) callees_[index] = &region_for(node, of_outermost ? *of_outermost : regions_);
+    ++index;
+  }
+}
+
+Function& Function::region_for(const Node& node, Regions& regions) const {
+  std::set<int> frozen;
+  for (int place = 0; place < std::ssize(node.args); ++place) {
+    const auto* reg = std::get_if<Register>(&node.args[place].value);
+    if (reg && options_.frozen.contains(reg->id)) frozen.insert(place);
+  }
+  std::unique_ptr<Function>& region = regions[{node.callee.get(), frozen}];
+  if (region) return *region;
+  Options options = options_;
+  options.frozen = std::move(frozen);
+  if (const auto own = options_.regions.find(node.name); own != options_.regions.end()) {
+    options.tier = own->second.tier;
+    options.max_variants = own->second.max_variants.value_or(options.max_variants);
+  }
+  region.reset(new Function(*node.callee, std::move(options), &regions));
+  return *region;
+}
+
+int64_t Function::first_runs() const {
+  int64_t count = first_runs_;
+  for (const auto& [key, region] : regions_) count += region->first_runs_;
+  return count;
 }
 
 Function::~Function() = default;
@@ -110,6 +141,12 @@ Value Function::operator()(Value::List arguments, Host& host) {
     fail(ErrorKind::Type, "{} takes {} arguments, but got {}", graph_.name, graph_.parameters.size(), arguments.size());
   }
   Call call{host, std::move(arguments)};
+  Value result = run(call);
+  emit({.kind = Event::Kind::Call, .function = graph_.name, .tier = call.lowest_tier.value_or(Tier::Interpreter)});
+  return result;
+}
+
+Value Function::run(Call& call) {
   call.frame.resize(answers_register(graph_) + 1, {Unbound{}});
   const Operand* result = &graph_.result;
   for (int next = 0; next < std::ssize(graph_.nodes);) {
@@ -118,15 +155,37 @@ Value Function::operator()(Value::List arguments, Host& host) {
       result = &node.args.front();
       break;
     }
-    if (next > 0) host.poll();
+    if (next > 0) call.host.poll();
     if (is_recordable(node)) {
       next = run_segment(next, call);
+    } else if (node.callee) {
+      run_region(next++, call);
     } else {
       run_in_host(next++, Unsupported("Tiercel does not have this op"), true, call);
     }
   }
-  emit({.kind = Event::Kind::Call, .function = graph_.name, .tier = call.lowest_tier.value_or(Tier::Interpreter)});
   return resolve(graph_, *result, call.frame);
+}
+
+void Function::run_region(int index, Call& call) {
+  const Node& node = graph_.nodes[index];
+  Call inner{call.host, {}, call.lowest_tier};
+  for (const Operand& arg : node.args) inner.frame.push_back(resolve(graph_, arg, call.frame));
+  release_operands(index, call);
+  Value result = callees_.at(index)->run(inner);
+  call.lowest_tier = inner.lowest_tier;
+  if (inner.has_changed_metadata) {
+    for (const Value& value : call.frame) refresh(value, call.host);
+    call.has_changed_metadata = true;
+  }
+  if (flow_.is_live(node.result, index + 1)) call.frame[node.result] = std::move(result);
+}
+
+void Function::release_operands(int index, Call& call) const {
+  for_each_register(graph_.nodes[index], [&](int id) {
+    if (!flow_.is_live(id, index + 1)) call.frame[id] = {Unbound{}};
+  });
+  call.frame.back() = {Unbound{}};
 }
 
 int Function::run_segment(int start, Call& call) {
@@ -165,6 +224,7 @@ int Function::run_segment(int start, Call& call) {
   if (compiled) variant->promote(call.host);
   const Tier tier = variant->run(bindings, call.frame, call.host, compiled);
   if (variant->note_run(tier)) ++first_runs_;
+  call.has_changed_metadata = call.has_changed_metadata || recording.restride;
   call.lowest_tier = std::min(tier, call.lowest_tier.value_or(tier));
   return recording.end;
 }
@@ -236,10 +296,8 @@ void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& ca
   for (const Value& arg : args) changed = refresh(arg, call.host) || changed;
   for (const auto& [name, arg] : kwargs) changed = refresh(arg, call.host) || changed;
   for (size_t id = 0; changed && id < call.frame.size(); ++id) refresh(call.frame[id], call.host);
-  for_each_register(node, [&](int id) {
-    if (!flow_.is_live(id, index + 1)) call.frame[id] = {Unbound{}};
-  });
-  call.frame.back() = {Unbound{}};
+  call.has_changed_metadata = call.has_changed_metadata || changed;
+  release_operands(index, call);
   if (flow_.is_live(node.result, index + 1)) call.frame[node.result] = std::move(result);
   if (is_op)
     emit({.kind = Event::Kind::HostOp,

@@ -27,7 +27,7 @@ class Function {
 
   const Graph& graph() const { return graph_; }
   // Grows whenever a call runs a variant on a tier for the first time.
-  int64_t first_runs() const { return first_runs_; }
+  int64_t first_runs() const;
 
   // Safe to call from many threads.
   Value operator()(Value::List arguments, Host& host = default_host());
@@ -36,7 +36,15 @@ class Function {
   struct Segment;
   struct Call;
 
+  // By graph, and by which of its parameters are frozen.
+  using Regions = std::map<std::pair<const Graph*, std::set<int>>, std::unique_ptr<Function>>;
+
+  Function(Graph graph, Options options, Regions* of_outermost);
+  Function& region_for(const Node& node, Regions& regions) const;
+  Value run(Call& call);
   int run_segment(int start, Call& call);
+  void run_region(int index, Call& call);
+  void release_operands(int index, Call& call) const;
   Variant& record_variant(Segment& segment, int start, Call& call, std::unique_ptr<Variant>& unkept);
   void run_in_host(int index, const Error& refusal, bool is_op, Call& call);
 
@@ -46,6 +54,8 @@ class Function {
   std::vector<Segment> segments_;                      // by first node
   std::vector<std::set<std::string>> symbolic_paths_;  // by register
   std::atomic<int64_t> first_runs_ = 0;
+  Regions regions_;                   // only the outermost function has any
+  std::map<int, Function*> callees_;  // by node
 };
 
 }  // namespace tiercel

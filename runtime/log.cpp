@@ -21,6 +21,7 @@ std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
     case Event::Kind::Recorded:
       return {"tiers", fmt::format("recorded {}, {:.1f} ms", event.detail, event.milliseconds)};
     case Event::Kind::GuardFailed: return {"guards", fmt::format("guard failed: {}", event.detail)};
+    case Event::Kind::Remark: return {"guards", std::string(event.detail)};
     case Event::Kind::Promoted:
       return {"tiers", fmt::format("interpreter -> {}, {} kernels compiled and {} reused, {:.1f} ms",
                                    name_of(event.tier), event.count, event.reused, event.milliseconds)};

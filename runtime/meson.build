@@ -29,6 +29,7 @@ runtime_core = static_library(
   'host.cpp',
   'importer.cpp',
   'interpreter.cpp',
+  'jobs.cpp',
   'log.cpp',
   'node_evaluator.cpp',
   'object.cpp',

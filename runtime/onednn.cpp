@@ -46,7 +46,9 @@ class Layout {
   Layout(const FloatView& view, const Desc& wanted, Flow flow) : wanted_(wanted) {
     const int rank = static_cast<int>(view.sizes.size());
     bool described = false;
-    for (const std::vector<int>& order : {row_major_order(rank), channels_last_order(rank)}) {
+    std::vector<int> by_stride = row_major_order(rank);
+    std::ranges::stable_sort(by_stride, std::greater<>(), [&](int dim) { return view.strides[dim]; });
+    for (const std::vector<int>& order : {by_stride, row_major_order(rank), channels_last_order(rank)}) {
       const Dims strides = dense_in(view.sizes, order);
       if (!has_strides(view, strides)) continue;
       actual_ = Desc(dims_of(view.sizes), kFloat, dims_of(strides));
@@ -106,7 +108,11 @@ class Layout {
 // Activations are always channels-last to the primitive, which suits oneDNN's quickest kernels.
 class Convolution {
  public:
-  Convolution(const Routine& routine, const FloatView& input, const FloatView& weight, const FloatView& out) {
+  Convolution(const Routine& routine, const Operands& views) {
+    const bool is_forward = routine.kind == Routine::Kind::Convolution;
+    const FloatView& input = views[0];
+    const FloatView& weight = views[is_forward ? 1 : 2];
+    const FloatView& out = views[is_forward ? 2 : 1];
     const auto channels_last = [](const FloatView& view) {
       const Dims strides = dense_in(view.sizes, channels_last_order(static_cast<int>(view.sizes.size())));
       return Desc(dims_of(view.sizes), kFloat, dims_of(strides));
@@ -116,55 +122,67 @@ class Convolution {
     for (int64_t& gap : gaps) --gap;
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // the library's own is not thread-safe
-    constexpr auto kInference = dnnl::prop_kind::forward_inference;
+    const Desc source = channels_last(input);
+    const Desc result = channels_last(out);
+    const auto& padding = routine.padding;
+    const auto use = is_forward ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training;
     constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 #if DNNL_VERSION_MAJOR >= 3
-    const dnnl::convolution_forward::primitive_desc chosen(engine(), kInference, kDirect, channels_last(input),
-                                                           any_weight, channels_last(out), routine.stride, gaps,
-                                                           routine.padding, routine.padding, attributes);
+    const Forward forward(engine(), use, kDirect, source, any_weight, result, routine.stride, gaps, padding, padding,
+                          attributes);
+    const auto backward = [&] {
+      return Backward(engine(), kDirect, source, any_weight, result, routine.stride, gaps, padding, padding, forward,
+                      attributes);
+    };
 #else
-    const dnnl::convolution_forward::primitive_desc chosen(
-        {kInference, kDirect, channels_last(input), any_weight, channels_last(out), routine.stride, gaps,
-         routine.padding, routine.padding},
-        attributes, engine());
+    const Forward forward({use, kDirect, source, any_weight, result, routine.stride, gaps, padding, padding},
+                          attributes, engine());
+    const auto backward = [&] {
+      return Backward({kDirect, source, any_weight, result, routine.stride, gaps, padding, padding}, attributes,
+                      engine(), forward);
+    };
 #endif
-    primitive_ = dnnl::convolution_forward(chosen);
+    const dnnl::primitive_desc chosen = is_forward ? dnnl::primitive_desc(forward) : backward();
+    primitive_ = dnnl::primitive(chosen);
     scratchpad_ = chosen.scratchpad_desc();
-    input_ = Layout(input, chosen.src_desc(), Layout::Flow::In);
-    weight_ = Layout(weight, chosen.weights_desc(), Layout::Flow::In);
-    out_ = Layout(out, chosen.dst_desc(), Layout::Flow::Out);
+    roles_ = is_forward ? std::array{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}
+                        : std::array{DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS};
+    for (size_t i = 0; i < views.size(); ++i) {
+      layouts_[i] = Layout(views[i], chosen.query_md(dnnl::query::exec_arg_md, roles_[i]),
+                           i < 2 ? Layout::Flow::In : Layout::Flow::Out);
+    }
   }
 
-  void run(const FloatView& input, const FloatView& weight, const FloatView& out) const {
-    const Workspace workspace(Workspace::Purpose::Routine,
-                              input_.bytes() + weight_.bytes() + out_.bytes() + scratchpad_.get_size());
+  void run(const Operands& views) const {
+    size_t bytes = scratchpad_.get_size();
+    for (const Layout& layout : layouts_) bytes += layout.bytes();
+    const Workspace workspace(Workspace::Purpose::Routine, bytes);
     std::byte* scratch = workspace.data();
-    dnnl::memory source = input_.place(input, scratch);
-    dnnl::memory filter = weight_.place(weight, scratch);
-    dnnl::memory result = out_.place(out, scratch);
+    std::unordered_map<int, dnnl::memory> places;
+    for (size_t i = 0; i < views.size(); ++i) places[roles_[i]] = layouts_[i].place(views[i], scratch);
+    places[DNNL_ARG_SCRATCHPAD] = dnnl::memory(scratchpad_, engine(), scratch);
     dnnl::stream stream(engine());
-    input_.bring_in(input, source, stream);
-    weight_.bring_in(weight, filter, stream);
-    primitive_.execute(stream, {{DNNL_ARG_SRC, source},
-                                {DNNL_ARG_WEIGHTS, filter},
-                                {DNNL_ARG_DST, result},
-                                {DNNL_ARG_SCRATCHPAD, dnnl::memory(scratchpad_, engine(), scratch)}});
-    out_.send_out(out, result, stream);
+    for (const size_t i : {0, 1}) layouts_[i].bring_in(views[i], places[roles_[i]], stream);
+    primitive_.execute(stream, places);
+    layouts_[2].send_out(views[2], places[roles_[2]], stream);
     stream.wait();
   }
 
  private:
-  dnnl::convolution_forward primitive_;
+  using Forward = dnnl::convolution_forward::primitive_desc;
+  using Backward = dnnl::convolution_backward_weights::primitive_desc;
+
+  dnnl::primitive primitive_;
   Desc scratchpad_;
-  Layout input_, weight_, out_;
+  std::array<int, 3> roles_{};
+  std::array<Layout, 3> layouts_;
 };
 
-std::shared_ptr<const Convolution> prepared(const Routine& routine, const FloatView& input, const FloatView& weight,
-                                            const FloatView& out, int threads) {
+std::shared_ptr<const Convolution> prepared(const Routine& routine, const Operands& views, int threads) {
   Hasher hasher;
-  hasher.add(threads).add(weight.sizes.size());
+  hasher.add(threads).add(routine.kind).add(routine.groups).add(views[0].sizes.size());
   const auto add = [&](const auto& numbers) { std::ranges::for_each(numbers, [&](int64_t x) { hasher.add(x); }); };
-  for (const FloatView* view : {&input, &weight, &out}) add(view->sizes), add(view->strides);
+  for (const FloatView& view : views) add(view.sizes), add(view.strides);
   add(routine.stride), add(routine.padding), add(routine.dilation);
   const Fingerprint key = hasher.finish();
 
@@ -173,7 +191,7 @@ std::shared_ptr<const Convolution> prepared(const Routine& routine, const FloatV
     const ShortLock lock;
     if (const auto found = cache->find(key); found != cache->end()) return found->second;
   }
-  auto convolution = std::make_shared<const Convolution>(routine, input, weight, out);
+  auto convolution = std::make_shared<const Convolution>(routine, views);
   const ShortLock lock;
   if (cache->size() >= kMostPreparedConvolutions) cache->clear();
   return (*cache)[key] = convolution;
@@ -186,9 +204,8 @@ bool gemm(int64_t rows, int64_t columns, int64_t depth, GemmOperand a, GemmOpera
                     b.data, b.leading, 0, out, columns) == dnnl_success;
 }
 
-void convolve(const Routine& routine, const FloatView& input, const FloatView& weight, const FloatView& out,
-              int threads) {
-  FloatView grouped = weight;
+void convolve(const Routine& routine, Operands views, int threads) {
+  FloatView& grouped = views[routine.kind == Routine::Kind::Convolution ? 1 : 2];
   if (routine.groups > 1) {
     grouped.sizes[0] /= routine.groups;
     grouped.strides.insert(grouped.strides.begin(), grouped.strides[0] * grouped.sizes[0]);
@@ -196,7 +213,7 @@ void convolve(const Routine& routine, const FloatView& input, const FloatView& w
   }
   const LibraryThreads library(threads);
   try {
-    prepared(routine, input, grouped, out, threads)->run(input, grouped, out);
+    prepared(routine, views, threads)->run(views);
   } catch (const dnnl::error& error) {
     fail("oneDNN could not run a convolution: {}", error.what());
   }

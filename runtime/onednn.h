@@ -20,8 +20,10 @@ struct GemmOperand {
 // out = a * b, row-major and dense. Returns false on failure, since it runs where nothing may be thrown.
 bool gemm(int64_t rows, int64_t columns, int64_t depth, GemmOperand a, GemmOperand b, float* out);
 
-// The weight is read afresh on every call.
-void convolve(const Routine& routine, const FloatView& input, const FloatView& weight, const FloatView& out,
-              int threads);
+// A routine's two operands, and then its result.
+using Operands = std::array<FloatView, 3>;
+
+// Runs a Convolution or a FilterGradient. A weight is read afresh on every call.
+void convolve(const Routine& routine, Operands views, int threads);
 
 }  // namespace tiercel

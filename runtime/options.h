@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 
@@ -20,6 +21,13 @@ struct Options {
   int max_variants = policy::kMaxVariants;
   // The parameters whose contents change only in ways that the host's Watch sees.
   std::set<int> frozen;
+
+  struct Region {
+    std::optional<Tier> tier;
+    std::optional<int> max_variants;
+  };
+  // By name. A region with no entry has its caller's options.
+  std::map<std::string, Region> regions;
 };
 
 }  // namespace tiercel

@@ -6,8 +6,8 @@
 #include "jit/policy.h"
 #include "runtime/allocator.h"
 #include "runtime/interpreter.h"
+#include "runtime/jobs.h"
 #include "runtime/routines.h"
-#include "runtime/stopwatch.h"
 #include "runtime/threads.h"
 #include "runtime/value.h"
 
@@ -18,56 +18,6 @@ size_t largest(const Sizes& sizes, const Launch& launch) {
   int64_t bytes = 0;
   for (const Sym& size : sizes) bytes = std::max(bytes, size.evaluate(launch.symbols));
   return aligned(bytes);
-}
-
-// A kernel with this call's arguments. Nothing about running it can throw.
-struct Job {
-  KernelFunction function;
-  const int64_t* arguments;
-  int64_t tasks;
-  bool is_parallel, needs_barrier;
-  Plan::Timing* timing;
-};
-
-struct Scratch {
-  std::byte* start;
-  size_t per_thread;
-};
-
-// One thread's part. What is not parallel runs on the first, so a run of such jobs needs no barrier inside it.
-void run_jobs(std::span<const Job> jobs, const Scratch& scratch, int thread, int threads) {
-  bool others_are_busy = false;
-  bool owes_barrier = false;
-  for (const Job& job : jobs) {
-    owes_barrier = owes_barrier || (job.needs_barrier && &job != jobs.data());
-    if (owes_barrier && threads > 1 && (job.is_parallel || others_are_busy)) {
-#pragma omp barrier
-      owes_barrier = others_are_busy = false;
-    }
-    others_are_busy = others_are_busy || job.is_parallel;
-    const int sharers = job.is_parallel ? threads : 1;
-    if (thread >= sharers) continue;
-    // The first thread's share is the largest, so its time is the job's.
-    const auto edge = [&](int64_t share) {
-      return sharers == 1 ? job.tasks * share : (job.tasks * share + sharers - 1) / sharers;
-    };
-    const auto run = [&] {
-      job.function(job.arguments, edge(thread), edge(thread + 1), scratch.start + thread * scratch.per_thread);
-    };
-    if (job.timing && thread == 0) {
-      const Stopwatch stopwatch;
-      run();
-      job.timing->seconds = stopwatch.milliseconds() / 1e3;
-    } else {
-      run();
-    }
-  }
-}
-
-void run_jobs(std::span<const Job> jobs, const Scratch& scratch, int threads) {
-  if (std::ranges::none_of(jobs, &Job::is_parallel)) return run_jobs(jobs, scratch, 0, 1);
-#pragma omp parallel num_threads(threads)
-  run_jobs(jobs, scratch, omp_get_thread_num(), omp_get_num_threads());
 }
 
 }  // namespace
@@ -96,7 +46,8 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
   const Trace& trace = compiled_.trace;
   const size_t arguments_at = aligned(trace.nodes.size() * sizeof(std::byte*));
   const size_t jobs_at = arguments_at + aligned(argument_count_ * sizeof(int64_t));
-  const size_t scratch_at = jobs_at + aligned(kernels_.size() * sizeof(Job));
+  const size_t pieces_at = jobs_at + aligned(kernels_.size() * sizeof(Job));
+  const size_t scratch_at = pieces_at + aligned(kernels_.size() * launch.threads);
   const size_t scratch_per_thread = largest(scratch_sizes_, launch);
   size_t bytes = scratch_at + scratch_per_thread * launch.threads;
   boost::container::small_vector<size_t, 32> slots_at;
@@ -127,7 +78,9 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
   for (const auto& step : compiled_.steps) {
     if (const auto* routine = std::get_if<RoutineStep>(&step)) {
       run_made();
-      run_routine(trace.nodes[routine->node].routine, routine->windows, memory, launch);
+      const TraceNode& node = trace.nodes[routine->node];
+      if (!node.body || *memory[node.body->id] != std::byte{})
+        run_routine(node.routine, routine->windows, memory, launch);
     } else if (const auto* check = std::get_if<CheckStep>(&step)) {
       run_made();
       run_check(trace.nodes[check->node], memory, launch);
@@ -139,12 +92,16 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
       const int64_t count = tasks.evaluate(launch.symbols);
       lowest = std::min(lowest, tier);
       if (!timings.empty()) timings[made] = {0, work, tier};
+      auto* pieces = reinterpret_cast<uint8_t*>(workspace.data() + pieces_at) + made * launch.threads;
+      const bool is_helped = count > launch.threads && work >= policy::kLeastHelpedCost * launch.threads;
+      if (is_helped) std::fill_n(pieces, launch.threads, 0);
       jobs[made] = {optimized ? optimized : kernel->function(Compiler::Asmjit),
                     argument,
                     count,
                     launch.threads > 1 && count > 1 && work >= policy::kLeastParallelCost,
                     needs_barrier,
-                    timings.empty() ? nullptr : &timings[made]};
+                    is_helped ? pieces : nullptr,
+                    timings.empty() ? nullptr : &timings[made].seconds};
       ++made;
       for (const auto& [node, scalar] : arguments)
         *argument++ =

@@ -151,7 +151,7 @@ class Pass : public State {
     assigned_.insert(node.result);
     first_writes_.resize(builder_.written_inputs().size(), steps());
     ++next_;
-    return !has_restrided_an_input() && !is_unwieldy(result);
+    return !has_restrided_an_input() && !is_unwieldy(result) && node.name != kBoundary;
   }
 
   // A loop is unrolled while its test is constant. Otherwise each iteration is a segment, and they share variants.

@@ -93,7 +93,8 @@ void run_routine(const Routine& routine, std::span<const StridedWindow> windows,
   const auto view = [&](size_t i) { return bind(windows[i], memory, launch); };
   switch (routine.kind) {
     case Routine::Kind::MatMul: return multiply(view(0), view(1), view(2), launch.threads);
-    case Routine::Kind::Convolution: return convolve(routine, view(0), view(1), view(2), launch.threads);
+    case Routine::Kind::Convolution:
+    case Routine::Kind::FilterGradient: return convolve(routine, {view(0), view(1), view(2)}, launch.threads);
     default: return order_rows(routine, windows[0], windows[1], memory, launch);
   }
 }

@@ -247,6 +247,7 @@ void define_attributes(OpTable& table) {
 
 void define_container_ops(OpTable& table) {
   table.define("builtins::assign(Any value)", [](Builder&, const Args& a) { return a.at(0); });
+  table.define("tiercel::boundary.default()", [](Builder&, const Args&) { return Arg(); });
   table.define("builtins::tuple(Any items=[])", [](Builder& b, const Args& a) -> Arg { return items_of(b, a.at(0)); });
   table.define("builtins::list(Any items=[])",
                [](Builder& b, const Args& a) { return new_list(b, items_of(b, a.at(0))); });

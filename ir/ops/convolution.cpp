@@ -1,4 +1,4 @@
-// Convolution in one to three dimensions.
+// Convolution in one to three dimensions, and its gradients.
 #include <algorithm>
 
 #include "ir/ops/families.h"
@@ -90,44 +90,55 @@ TensorRef transposed_by_product(Builder& b, const TensorRef& x, const TensorRef&
   });
 }
 
+// What a tap meets for an element of the result. `channel` counts within that element's group.
+Expr under_tap(Builder& b, const TensorRef& x, const Routine& how, const Index& result, const Sym& outputs,
+               const Sym& channel, const Index& tap) {
+  Index source = {result[0], result[1] / (outputs / how.groups) * (x.sizes[1] / how.groups) + channel};
+  Expr inside = boolean(true);
+  for (size_t d = 0; d < tap.size(); ++d) {
+    source.push_back(result[d + 2] * how.stride[d] + tap[d] * how.dilation[d] - how.padding[d]);
+    inside = inside & in_range(source.back(), x.sizes[d + 2]);
+  }
+  return b.load(x, source, inside);
+}
+
 // For the dtypes that the routine lacks.
 TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Routine& how,
                        const Geometry& result) {
-  const Sym& inputs = weight.sizes[1];
-  const Sym outputs = result.sizes[1] / how.groups;
-  return b.reduce(Combine::Sum, x.dtype, result, subrange(weight.sizes, 1, weight.rank()),
-                  [&](const Index& i, const Index& k) {
-                    Index source = {i[0], i[1] / outputs * inputs + k[0]};
-                    Expr inside = boolean(true);
-                    for (size_t d = 0; d < how.stride.size(); ++d) {
-                      source.push_back(i[d + 2] * how.stride[d] + k[d + 1] * how.dilation[d] - how.padding[d]);
-                      inside = inside & in_range(source.back(), x.sizes[d + 2]);
-                    }
-                    return b.load(x, source, inside) * b.load(weight, inserted(k, 0, i[1]));
-                  });
+  return b.reduce(
+      Combine::Sum, x.dtype, result, subrange(weight.sizes, 1, weight.rank()), [&](const Index& i, const Index& k) {
+        return under_tap(b, x, how, i, result.sizes[1], k[0], without(k, 0)) * b.load(weight, inserted(k, 0, i[1]));
+      });
 }
 
 TensorRef sums_of(Builder& b, const TensorRef& x, const TensorRef& weight, const Convolution& c,
                   const Geometry& result) {
   if (x.empty() || weight.empty()) return zeros(b, x.dtype, result);
   if (c.transposed) return transposed_by_product(b, x, weight, c.how, result);
-  return x.dtype == DType::Float32 ? b.call(c.how, x.dtype, result, {x, weight})
-                                   : as_reduction(b, x, weight, c.how, result);
+  if (x.dtype != DType::Float32) return as_reduction(b, x, weight, c.how, result);
+  Routine how = c.how;
+  how.has_small_planes = has_small_planes(x, result.sizes, how);
+  return b.call(how, x.dtype, result, {x, weight});
+}
+
+Convolution checked_settings(const TensorRef& x, const TensorRef& weight, const Args& a) {
+  if (weight.rank() < 3 || weight.rank() > 5 || x.rank() != weight.rank())
+    fail("an input of sizes {} does not fit a weight of sizes {}", describe(x.sizes), describe(weight.sizes));
+  require_same_dtype(x, weight);
+  if (x.dtype == DType::Bool) fail("convolution is not defined for bool");
+  return read_settings(a, weight.rank() - 2);
+}
+
+Geometry in_format_of(const TensorRef& x, const TensorRef& weight, const Sizes& sizes) {
+  const bool follows_format = x.rank() == 4 || (is_float(x.dtype) && x.dtype != DType::Float64);
+  const bool channels_last = follows_format && (suggests_channels_last(x) || suggests_channels_last(weight));
+  return {sizes, channels_last ? channels_last_strides(sizes) : contiguous_strides(sizes)};
 }
 
 TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
   const TensorRef& weight = a["weight"].tensor();
-  if (weight.rank() < 3 || weight.rank() > 5 || x.rank() != weight.rank()) {
-    fail("an input of sizes {} does not fit a weight of sizes {}", describe(x.sizes), describe(weight.sizes));
-  }
-  require_same_dtype(x, weight);
-  if (x.dtype == DType::Bool) fail("convolution is not defined for bool");
-  Convolution c = read_settings(a, weight.rank() - 2);
-  Geometry geometry{output_sizes(x, weight, c)};
-  c.how.has_small_planes = has_small_planes(x, geometry.sizes, c.how);
-  const bool follows_format = x.rank() == 4 || (is_float(x.dtype) && x.dtype != DType::Float64);
-  const bool channels_last = follows_format && (suggests_channels_last(x) || suggests_channels_last(weight));
-  geometry.strides = channels_last ? channels_last_strides(geometry.sizes) : contiguous_strides(geometry.sizes);
+  const Convolution c = checked_settings(x, weight, a);
+  const Geometry geometry = in_format_of(x, weight, output_sizes(x, weight, c));
   const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
   const TensorRef input = convert(b, x, type);
   const TensorRef filter = convert(b, weight, type);
@@ -140,9 +151,80 @@ TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
   return b.map(x.dtype, geometry, [&](const Index& i) { return b.load(sums, i) + b.load(bias, {i[1]}); });
 }
 
+// The convolution that runs the other way. At stride 1 that is a plain one again, with each filter turned around.
+TensorRef input_gradient(Builder& b, const TensorRef& g, const TensorRef& weight, const Convolution& c,
+                         const Geometry& input) {
+  Convolution back{c.how, !c.transposed};
+  if (c.transposed) {
+    // An output padding as long as the stride makes more results than there were inputs.
+    const TensorRef all = sums_of(b, g, weight, back, {output_sizes(g, weight, back)});
+    return b.map(g.dtype, input, [&](const Index& i) { return b.load(all, i); });
+  }
+  const Sizes filter = subrange(weight.sizes, 2, weight.rank());
+  for (size_t d = 0; d < filter.size(); ++d) {
+    back.how.padding[d] = (filter[d].pin() - 1) * c.how.dilation[d] - c.how.padding[d];
+    if (c.how.stride[d] != 1 || back.how.padding[d] < 0) return transposed_by_product(b, g, weight, c.how, input);
+  }
+  const Sym& inputs = weight.sizes[1];
+  const Sym outputs = weight.sizes[0] / c.how.groups;
+  const TensorRef turned = b.map(g.dtype, {concatenated({input.sizes[1], outputs}, filter)}, [&](const Index& i) {
+    Index source = {i[0] / inputs * outputs + i[1], i[0] % inputs};
+    for (size_t d = 0; d < filter.size(); ++d) source.push_back(filter[d] - 1 - i[d + 2]);
+    return b.load(weight, source);
+  });
+  back.transposed = false;
+  return sums_of(b, g, turned, back, input);
+}
+
+TensorRef filter_gradient(Builder& b, const TensorRef& x, const TensorRef& g, Routine how, const Geometry& weight) {
+  const bool is_depthwise = how.groups > 1 && weight.sizes[1] == 1;
+  how.kind = Routine::Kind::FilterGradient;
+  if (x.dtype == DType::Float32 && !is_depthwise) return b.call(how, x.dtype, weight, {x, g});
+  return b.reduce(Combine::Sum, x.dtype, weight, without(g.sizes, 1), [&](const Index& w, const Index& k) {
+    const Index result = inserted(k, 1, w[0]);
+    return under_tap(b, x, how, result, g.sizes[1], w[1], subrange(w, 2, g.rank())) * b.load(g, result);
+  });
+}
+
+Arg convolution_backward(Builder& b, const Args& a) {
+  const TensorRef& input = a["input"].tensor();
+  const TensorRef& weight = a["weight"].tensor();
+  const Convolution c = checked_settings(input, weight, a);
+  const Arg::List& wanted = a["output_mask"].list();
+  if (wanted.size() != 3) fail("output_mask must be three bools");
+  require_float(input);
+  require_same_dtype(input, a.self());
+  require_sizes("the gradient", a.self(), output_sizes(input, weight, c));
+  if (input.empty() || weight.empty()) throw Unsupported("the gradient of an empty convolution");
+  const DType type = compute_type(input.dtype);
+  const TensorRef g = convert(b, a.self(), type);
+  Arg::List results(3);
+  if (wanted[1].flag()) {
+    const TensorRef x = convert(b, input, type);
+    if (c.transposed && !equal(output_sizes(g, weight, {c.how}), x.sizes))
+      throw Unsupported("an output padding as long as the stride");
+    results[1] = filter_gradient(b, c.transposed ? g : x, c.transposed ? x : g, c.how,
+                                 in_format_of(input, weight, weight.sizes));
+  }
+  if (wanted[2].flag()) {
+    results[2] = b.reduce(Combine::Sum, type, {{g.sizes[1]}}, without(g.sizes, 1),
+                          [&](const Index& i, const Index& k) { return b.load(g, inserted(k, 1, i[0])); });
+  }
+  // Last, so that it can fuse with what reads it.
+  if (wanted[0].flag())
+    results[0] = input_gradient(b, g, convert(b, weight, type), c, in_format_of(input, weight, input.sizes));
+  for (Arg& result : results) result = result.is_none() ? result : convert(b, result.tensor(), input.dtype);
+  return results;
+}
+
 }  // namespace
 
 void define_convolution_ops(OpTable& table) {
+  table.define(
+      "convolution_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, SymInt[] stride, "
+      "SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool[3] "
+      "output_mask)",
+      convolution_backward);
   table.define(
       "convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, "
       "bool transposed, SymInt[] output_padding, SymInt groups)",

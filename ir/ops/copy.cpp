@@ -93,6 +93,10 @@ void define_copy_ops(OpTable& table) {
                [](Builder& b, const Args& a) -> Arg { return copy_of(b, a.self(), a.self().dtype); });
 
   table.define("copy_(Tensor(a!) self, Tensor src, bool non_blocking=False)", copy_into);
+  table.define("copy(Tensor self, Tensor src, bool non_blocking=False)", [](Builder& b, const Args& a) -> Arg {
+    const TensorRef& x = a.self();
+    return copy_of(b, expand(b, a["src"].tensor(), x.sizes), x.dtype, preserved_strides(x));
+  });
   const auto fill_op = [](Builder& b, const Args& a) { return fill(b, a.self(), a["value"]); };
   table.define("fill_.Tensor(Tensor(a!) self, Tensor value)", fill_op);
   table.define("fill_.Scalar(Tensor(a!) self, Scalar value)", fill_op);

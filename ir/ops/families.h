@@ -6,6 +6,7 @@
 namespace tiercel {
 
 void define_activation_ops(OpTable& table);
+void define_activation_backward_ops(OpTable& table);
 void define_arithmetic_ops(OpTable& table);
 void define_attention_ops(OpTable& table);
 void define_concatenation_ops(OpTable& table);
@@ -13,12 +14,14 @@ void define_container_ops(OpTable& table);
 void define_convolution_ops(OpTable& table);
 void define_copy_ops(OpTable& table);
 void define_factory_ops(OpTable& table);
+void define_foreach_ops(OpTable& table);
 void define_gather_ops(OpTable& table);
 void define_logic_ops(OpTable& table);
 void define_loss_ops(OpTable& table);
 void define_math_ops(OpTable& table);
 void define_matmul_ops(OpTable& table);
 void define_normalization_ops(OpTable& table);
+void define_normalization_backward_ops(OpTable& table);
 void define_padding_ops(OpTable& table);
 void define_pooling_ops(OpTable& table);
 void define_python_ops(OpTable& table);
@@ -34,6 +37,7 @@ void define_view_copy_ops(OpTable& table);
 
 inline void define_all_ops(OpTable& table) {
   define_activation_ops(table);
+  define_activation_backward_ops(table);
   define_arithmetic_ops(table);
   define_attention_ops(table);
   define_concatenation_ops(table);
@@ -41,12 +45,14 @@ inline void define_all_ops(OpTable& table) {
   define_convolution_ops(table);
   define_copy_ops(table);
   define_factory_ops(table);
+  define_foreach_ops(table);
   define_gather_ops(table);
   define_logic_ops(table);
   define_loss_ops(table);
   define_math_ops(table);
   define_matmul_ops(table);
   define_normalization_ops(table);
+  define_normalization_backward_ops(table);
   define_padding_ops(table);
   define_pooling_ops(table);
   define_python_ops(table);

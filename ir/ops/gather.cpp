@@ -17,6 +17,21 @@ Arg embedding(Builder& b, const Args& a) {
                [&](const Index& i) { return b.load(table, {rows.at(subrange(i, 0, rank)), i[rank]}); });
 }
 
+Arg embedding_backward(Builder& b, const Args& a) {
+  const TensorRef& g = a.self();
+  const TensorRef& indices = a["indices"].tensor();
+  require_float(g);
+  if (g.rank() == 0 || a["scale_grad_by_freq"].flag()) throw Unsupported("scaling by frequency");
+  require_sizes("the indices", indices, subrange(g.sizes, 0, g.rank() - 1));
+  const TensorRef sums = zeros(b, compute_type(g.dtype), {{a["num_weights"].sym(), g.sizes.back()}});
+  const CheckedIndices rows(b, indices, sums, 0, Negative::Fails);
+  b.scatter(sums, g.sizes, Combine::Sum, [&](const Index& i) {
+    const Sym row = rows.at(subrange(i, 0, indices.rank()));
+    return Builder::Update{{row, i.back()}, select(in_range(row - a["padding_idx"].sym(), 1), 0, b.load(g, i))};
+  });
+  return convert(b, sums, g.dtype);
+}
+
 Arg index_select(Builder& b, const Args& a) {
   const TensorRef x = at_least_1d(b, a.self());
   const int dim = wrap_dim(a["dim"], x.rank());
@@ -62,6 +77,10 @@ void define_gather_ops(OpTable& table) {
       "embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool "
       "sparse=False)",
       embedding);
+  table.define(
+      "embedding_dense_backward(Tensor grad_output, Tensor indices, SymInt num_weights, SymInt padding_idx, bool "
+      "scale_grad_by_freq)",
+      embedding_backward);
   table.define("index_select(Tensor self, int dim, Tensor index)", index_select);
   table.define("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False)", gather);
   table.define("index.Tensor(Tensor self, Tensor?[] indices)", index);

@@ -78,7 +78,8 @@ class Targets {
     const Sizes samples = without(x.sizes, 1);
     if (given.dtype != DType::Int64 && given.dtype != DType::UInt8)
       fail("the target must be int64, but is {}", name_of(given.dtype));
-    targets_ = a.self().rank() < 2 && given.rank() < 2 && given.numel() == 1 ? reshape(b, given, samples) : given;
+    targets_ =
+        a["self"].tensor().rank() < 2 && given.rank() < 2 && given.numel() == 1 ? reshape(b, given, samples) : given;
     require_sizes("the target", targets_, samples);
     if (!a["weight"].is_none()) {
       require_sizes("the weight", a["weight"].tensor(), {classes_});
@@ -127,6 +128,27 @@ Arg negative_log_likelihood(Builder& b, const Args& a) {
   return Arg::List{filled(b, x.dtype, {}, result), convert(b, total, x.dtype)};
 }
 
+Arg negative_log_likelihood_backward(Builder& b, const Args& a) {
+  const TensorRef& given = a["self"].tensor();
+  if (given.rank() == 0) fail(ErrorKind::Value, "the input needs a dimension of classes");
+  const TensorRef x = as_batch(b, given);
+  const Targets targets(b, a, x);
+  require_same_dtype(x, a.self());
+  const bool is_each = reduction_of(a) == Reduction::None && given.rank() > 1;
+  const TensorRef g = is_each ? a.self() : expand(b, reshape(b, a.self(), {}), targets.sizes());
+  require_sizes("the gradient", g, targets.sizes());
+  const TensorRef total = reshape(b, a["total_weight"].tensor(), {});
+  const TensorRef each = b.map(x.dtype, {targets.sizes()}, [&](const Index& i) {
+    const Expr share = reduction_of(a) == Reduction::Mean ? b.load(g, i) / b.load(total, {}) : b.load(g, i);
+    return select(targets.counts(i), -share * targets.weight(i), 0);
+  });
+  const TensorRef result = b.map(x.dtype, {x.sizes}, [&](const Index& i) {
+    const Index sample = without(i, 1);
+    return select(in_range(i[1] - targets.at(sample), 1), b.load(each, sample), 0);
+  });
+  return reshape(b, result, given.sizes);
+}
+
 Arg multi_margin(Builder& b, const Args& a) {
   const TensorRef x = as_batch(b, a.self());
   const double power = b.pin(cast(a["p"].number(), DType::Float64));
@@ -169,8 +191,11 @@ void define_loss_ops(OpTable& table) {
   table.define(
       "binary_cross_entropy_with_logits" + pair + "Tensor? weight=None, Tensor? pos_weight=None, int reduction=1)",
       binary_cross_entropy(true));
-  for (const std::string name : {"nll_loss_forward", "nll_loss2d_forward"}) {
-    table.define(name + pair + "Tensor? weight, int reduction, SymInt ignore_index)", negative_log_likelihood);
+  for (const std::string name : {"nll_loss", "nll_loss2d"}) {
+    const std::string arguments = "Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index";
+    table.define(fmt::format("{}_forward({})", name, arguments), negative_log_likelihood);
+    table.define(fmt::format("{}_backward(Tensor grad_output, {}, Tensor total_weight)", name, arguments),
+                 negative_log_likelihood_backward);
   }
   table.define("multi_margin_loss" + pair + "Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=1)",
                multi_margin);

@@ -1,4 +1,6 @@
 // Softmax and the norm layers. Variances take two passes, which fuse: one pass would cancel catastrophically.
+#include "ir/ops/normalization.h"
+
 #include "ir/ops/families.h"
 #include "ir/ops/reducer.h"
 #include "ir/ops/shapes.h"
@@ -15,7 +17,7 @@ DType softmax_dtype(const Args& a) {
 
 OpBody softmax_op(bool zero_if_all_masked) {
   return [=](Builder& b, const Args& a) -> Arg {
-    return softmax(b, a.self(), wrap_dim(a["dim"], a.self().rank()), softmax_dtype(a), zero_if_all_masked);
+    return softmax(b, a.self(), wrap_dim(a["dim"], a.self().rank()), softmax_dtype(a), zero_if_all_masked).shares;
   };
 }
 
@@ -72,18 +74,6 @@ OpBody first_result_of(const OpBody& body) {
   return [body](Builder& b, const Args& a) -> Arg { return body(b, a).list().front(); };
 }
 
-// The first of the trailing dimensions that `normalized_shape` names.
-int first_normalized_dim(const Args& a) {
-  const TensorRef& x = a.self();
-  require_float(x);
-  const Sizes shape = a["normalized_shape"].syms();
-  const int first = x.rank() - static_cast<int>(shape.size());
-  if (shape.empty() || first < 0 || !equal(subrange(x.sizes, first, x.rank()), shape)) {
-    fail("sizes {} do not end in the normalized shape {}", describe(x.sizes), describe(shape));
-  }
-  return first;
-}
-
 Reducer trailing_dims(Builder& b, const TensorRef& x, int first) {
   std::vector<bool> reduced(first, false);
   reduced.resize(x.rank(), true);
@@ -92,7 +82,8 @@ Reducer trailing_dims(Builder& b, const TensorRef& x, int first) {
 
 Arg native_layer_norm(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
-  const int first = first_normalized_dim(a);
+  require_float(x);
+  const int first = first_normalized_dim(x, a["normalized_shape"].syms());
   for (const char* name : {"weight", "bias"}) check_parameter(a, name, subrange(x.sizes, first, x.rank()));
   const Reducer rows = trailing_dims(b, x, first);
   const Moments moments = moments_of(b, rows, x, a["eps"]);
@@ -111,19 +102,13 @@ Arg group_norm(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
   require_float(x);
   const int64_t groups = (a["group"].is_none() ? a["num_groups"] : a["group"]).integer();
-  if (x.rank() < 2 || groups <= 0 || x.sizes[1] % groups != 0) {
-    fail("the channels of sizes {} do not divide into {} groups", describe(x.sizes), groups);
-  }
+  const TensorRef grouped = b.view(x, in_groups(x, groups), x.offset);
   for (const char* name : {"weight", "bias"}) check_parameter(a, name, {x.sizes[1]});
-  const Sym width = x.sizes[1] / groups;
-  const auto split_channels = [&](const Sizes& strides) {
-    return Geometry{inserted(with(x.sizes, 1, width), 1, groups), inserted(strides, 1, strides[1] * width)};
-  };
-  const TensorRef grouped = b.view(x, split_channels(x.strides), x.offset);
+  const Sym& width = grouped.sizes[2];
   const Reducer rows = trailing_dims(b, grouped, 2);
   const Moments moments = moments_of(b, rows, grouped, a["eps"]);
   const Sizes strides = suggested_strides(x, x.sizes);
-  const TensorRef result = b.map(x.dtype, split_channels(strides), [&](const Index& i) {
+  const TensorRef result = b.map(x.dtype, in_groups({x.sizes, strides}, groups), [&](const Index& i) {
     const Expr normal = (b.load(grouped, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i);
     return affine(b, a, normal, {i[1] * width + i[2]});
   });
@@ -182,6 +167,15 @@ Arg batch_norm(Builder& b, const Args& a) {
   return Arg::List{result, convert(b, moments.mean, saved), convert(b, moments.inverse_std, saved)};
 }
 
+// The new statistics follow the other results.
+Arg functional_batch_norm(Builder& b, const Args& a) {
+  Arg::List args = a.all();
+  for (const int place : {3, 4}) args[place] = copy_of(b, args[place].tensor(), args[place].tensor().dtype);
+  Arg::List results = invoke(b, "aten.native_batch_norm.default", args).list();
+  results.insert(results.end(), {args[3], args[4]});
+  return results;
+}
+
 Arg weight_norm(Builder& b, const Args& a) {
   const TensorRef& v = a.self();
   const TensorRef& g = a["g"].tensor();
@@ -205,6 +199,20 @@ Arg weight_norm(Builder& b, const Args& a) {
 }
 
 }  // namespace
+
+int first_normalized_dim(const Geometry& x, const Sizes& shape) {
+  const int first = x.rank() - static_cast<int>(shape.size());
+  if (shape.empty() || first < 0 || !equal(subrange(x.sizes, first, x.rank()), shape))
+    fail("sizes {} do not end in the normalized shape {}", describe(x.sizes), describe(shape));
+  return first;
+}
+
+Geometry in_groups(const Geometry& x, int64_t groups) {
+  if (x.rank() < 2 || groups <= 0 || x.sizes[1] % groups != 0)
+    fail("the channels of sizes {} do not divide into {} groups", describe(x.sizes), groups);
+  const Sym width = x.sizes[1] / groups;
+  return {inserted(with(x.sizes, 1, width), 1, groups), inserted(x.strides, 1, x.strides[1] * width)};
+}
 
 void define_normalization_ops(OpTable& table) {
   table.define("softmax.int(Tensor self, int dim, ScalarType? dtype=None)", softmax_op(false));
@@ -233,6 +241,9 @@ void define_normalization_ops(OpTable& table) {
       "_native_batch_norm_legit" + affine_input + "Tensor(a!) running_mean, Tensor(b!) running_var, " + settings + ")",
       batch_norm);
   table.define("_native_batch_norm_legit.no_stats" + affine_input + settings + ")", batch_norm);
+  const std::string statistics = affine_input + "Tensor running_mean, Tensor running_var, ";
+  table.define("_native_batch_norm_legit_functional" + statistics + settings + ")", functional_batch_norm);
+  table.define("_native_batch_norm_legit_no_training" + statistics + "float momentum, float eps)", batch_norm);
   table.define("_weight_norm_interface(Tensor v, Tensor g, int dim=0)", weight_norm);
 }
 

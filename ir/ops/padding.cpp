@@ -1,4 +1,4 @@
-// Padding with a constant, a reflection or the edge. A negative width crops.
+// Padding with a constant, a reflection or the edge, and the gradients of the last two. A negative width crops.
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
@@ -36,12 +36,12 @@ Arg pad_with_constant(Builder& b, const Args& a) {
 
 OpBody pad_with_own_elements(int dims, bool reflects) {
   return [=](Builder& b, const Args& a) -> Arg {
-    const TensorRef& x = a.self();
+    const TensorRef& x = a["self"].tensor();
     const Sizes pad = a["padding"].syms(2L * dims);
     const int lead = x.rank() - dims;
     if (std::ssize(pad) != 2L * dims || (lead != 1 && lead != 2) || x.dtype == DType::Bool ||
         Geometry{subrange(x.sizes, lead - 1, x.rank())}.empty()) {
-      fail("{} cannot be padded by {} in {} dimensions", a.at(0).describe(), describe(pad), dims);
+      fail("{} cannot be padded by {} in {} dimensions", a["self"].describe(), describe(pad), dims);
     }
     const auto widths = [&](int dim) { return std::span(pad).subspan(2L * (x.rank() - 1 - dim), 2); };
     Sizes sizes = x.sizes;
@@ -53,14 +53,25 @@ OpBody pad_with_own_elements(int dims, bool reflects) {
       }
       if (sizes[dim] < 1) throw Unsupported("padding that leaves nothing");
     }
-    return b.map(x.dtype, {sizes, lead == 2 && dims > 1 ? suggested_strides(x, sizes) : Sizes{}}, [&](Index i) {
+    const auto laid_out = [&](const Sizes& all) {
+      return Geometry{all, lead == 2 && dims > 1 ? suggested_strides(x, all) : Sizes{}};
+    };
+    const auto source = [&](Index i) {
       for (int dim = lead; dim < x.rank(); ++dim) {
         const Sym place = i[dim] - widths(dim)[0];
         const Sym last = x.sizes[dim] - 1;
         i[dim] = reflects ? min(max(place, -place), 2 * last - place) : min(max(place, 0), last);
       }
-      return b.load(x, i);
-    });
+      return i;
+    };
+    if (a["grad_output"].is_none())
+      return b.map(x.dtype, laid_out(sizes), [&](const Index& i) { return b.load(x, source(i)); });
+    require_float(x);
+    require_sizes("the gradient", a.self(), sizes);
+    const TensorRef sums = zeros(b, compute_type(x.dtype), laid_out(x.sizes));
+    b.scatter(sums, sizes, Combine::Sum,
+              [&](const Index& i) { return Builder::Update{source(i), b.load(a.self(), i)}; });
+    return convert(b, sums, x.dtype);
   };
 }
 
@@ -70,8 +81,10 @@ void define_padding_ops(OpTable& table) {
   table.define("constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0)", pad_with_constant);
   for (const int dims : {1, 2, 3}) {
     for (const std::string_view mode : {"reflection", "replication"}) {
-      table.define(fmt::format("{}_pad{}d(Tensor self, SymInt[{}] padding)", mode, dims, 2 * dims),
-                   pad_with_own_elements(dims, mode == "reflection"));
+      for (const std::string_view form : {"(", "_backward(Tensor grad_output, "}) {
+        table.define(fmt::format("{}_pad{}d{}Tensor self, SymInt[{}] padding)", mode, dims, form, 2 * dims),
+                     pad_with_own_elements(dims, mode == "reflection"));
+      }
     }
   }
 }

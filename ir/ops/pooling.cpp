@@ -148,8 +148,9 @@ class Pool {
 
  private:
   Geometry geometry(Combine combine, const Sizes& sizes) const {
-    // Eager's 3-D average pooling ignores the memory format.
-    const bool follows_format = lead_ == 2 && !(sweeps_.size() == 3 && combine == Combine::Sum);
+    // In three dimensions, only eager's plain max pooling follows the memory format.
+    const bool follows_format =
+        lead_ == 2 && (sweeps_.size() < 3 || (combine == Combine::Max && !a_["kernel_size"].is_none()));
     return {sizes, follows_format ? suggested_strides(x_, sizes) : contiguous_strides(sizes)};
   }
 

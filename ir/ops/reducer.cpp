@@ -67,17 +67,18 @@ Builder::Element elements_as(Builder& b, const TensorRef& x, DType dtype) {
   return [&b, &x, dtype](const Index& i) { return cast(b.load(x, i), dtype); };
 }
 
-TensorRef softmax(Builder& b, const TensorRef& x, int dim, DType dtype, bool zero_if_all_masked) {
+Softmax softmax(Builder& b, const TensorRef& x, int dim, DType dtype, bool zero_if_all_masked) {
   const DType type = compute_type(dtype);
   const Reducer rows(b, x.sizes, Arg(Sym(dim)));
   const auto value = [&](const Index& i) { return cast(b.load(x, i), dtype); };
   const TensorRef peak = rows.reduce(Combine::Max, type, value);
   const TensorRef weight = b.map(type, {x.sizes}, [&](const Index& i) { return exp(value(i) - rows.at(peak, i)); });
   const TensorRef total = rows.reduce(Combine::Sum, type, [&](const Index& i) { return b.load(weight, i); });
-  return b.map(dtype, {x.sizes}, [&](const Index& i) {
+  const TensorRef shares = b.map(dtype, {x.sizes}, [&](const Index& i) {
     const Expr share = b.load(weight, i) * (1 / rows.at(total, i));
     return zero_if_all_masked ? select(eq(rows.at(peak, i), -HUGE_VAL), 0, share) : share;
   });
+  return {shares, peak, total};
 }
 
 }  // namespace tiercel

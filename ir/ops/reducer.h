@@ -42,6 +42,9 @@ DType accumulation_dtype(const Args& a);
 Builder::Element elements_as(Builder& b, const TensorRef& x, DType dtype);
 
 // With `zero_if_all_masked`, a row of -inf gives zeros.
-TensorRef softmax(Builder& b, const TensorRef& x, int dim, DType dtype, bool zero_if_all_masked);
+struct Softmax {
+  TensorRef shares, peak, total;
+};
+Softmax softmax(Builder& b, const TensorRef& x, int dim, DType dtype, bool zero_if_all_masked);
 
 }  // namespace tiercel

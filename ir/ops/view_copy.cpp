@@ -1,4 +1,4 @@
-// The functional forms of views: a copy of a view, and a copy of a tensor with one view of it replaced.
+// The functional forms of views: a copy of a view, and a copy of a tensor, or zeros, with one view of it replaced.
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
 
@@ -18,6 +18,24 @@ void define_copy(OpTable& table, const std::string& view, std::string_view overl
                [op](Builder& b, const Args& a) { return copied(b, invoke(b, op, a.all())); });
 }
 
+// The view's own arguments are the op's from the third on.
+TensorRef with_view_replaced(Builder& b, const Args& a, std::string_view view, const TensorRef& result,
+                             const TensorRef& source) {
+  Arg::List args = a.all();
+  args.erase(args.begin());
+  args.front() = result;
+  const TensorRef part = invoke(b, view, args).tensor();
+  require_sizes("the source", source, part.sizes);
+  b.assign(part, [&](const Index& i) { return b.load(source, i); });
+  return result;
+}
+
+OpBody view_backward(std::string_view view) {
+  return [view](Builder& b, const Args& a) -> Arg {
+    return with_view_replaced(b, a, view, zeros(b, a.self().dtype, {a["input_sizes"].syms()}), a.self());
+  };
+}
+
 OpBody replace_view(std::string_view view) {
   return [view](Builder& b, const Args& a) -> Arg {
     const TensorRef& x = a.self();
@@ -26,14 +44,9 @@ OpBody replace_view(std::string_view view) {
     for (int dim = 0; dim < x.rank(); ++dim) is_expanded = is_expanded || (x.sizes[dim] > 1 && x.strides[dim] == 0);
     if (!is_expanded && !x.empty() && !is_dense(x))
       throw Unsupported("a copy that keeps the gaps between a tensor's elements");
-    TensorRef result = copy_of(b, x, x.dtype, preserved_strides(x));
-    Arg::List args = a.all();
-    args.erase(args.begin());
-    args.front() = result;
-    const TensorRef part = invoke(b, view, args).tensor();
-    require_sizes("src", a["src"].tensor(), part.sizes);
-    b.assign(part, [&](const Index& i) { return b.load(a["src"].tensor(), i); });
-    return result;
+    if (view.starts_with("aten.as_strided") && (is_expanded || b.is_input(x) || !b.covers_storage(x)))
+      throw Unsupported("a view of a storage that may hold more than the tensor");
+    return with_view_replaced(b, a, view, copy_of(b, x, x.dtype, preserved_strides(x)), a["src"].tensor());
   };
 }
 
@@ -73,6 +86,14 @@ void define_view_copy_ops(OpTable& table) {
   table.define("slice_scatter(Tensor self, Tensor src" + slice + ")", replace_view("aten.slice.Tensor"));
   table.define("select_scatter(Tensor self, Tensor src" + select + ")", replace_view("aten.select.int"));
   table.define("diagonal_scatter(Tensor self, Tensor src" + diagonal + ")", replace_view("aten.diagonal.default"));
+  table.define(
+      "as_strided_scatter(Tensor self, Tensor src, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None)",
+      replace_view("aten.as_strided.default"));
+  const std::string backward = "_backward(Tensor grad_output, SymInt[] input_sizes";
+  table.define("slice" + backward + ", int dim, SymInt start, SymInt end, SymInt step)",
+               view_backward("aten.slice.Tensor"));
+  table.define("select" + backward + select + ")", view_backward("aten.select.int"));
+  table.define("diagonal" + backward + ", int offset, int dim1, int dim2)", view_backward("aten.diagonal.default"));
 }
 
 }  // namespace tiercel

@@ -81,6 +81,12 @@ bool is_reserved(const std::string& name) {
          name == "builtins" || name == "torch";
 }
 
+bool names_an_op(const std::string& name) {
+  Node call{name};
+  translate_alias(call);
+  return python_op(name, false) || !find_overloads("aten." + call.name).empty();
+}
+
 bool takes_lists_as_tuples(const std::string& name, bool is_method) { return python_op(name, is_method) == nullptr; }
 
 Node resolve_call(const Token& token, Node call, bool is_method) {

@@ -10,6 +10,7 @@ std::optional<Literal> constant_named(const std::string& name);
 bool is_python_keyword(std::string_view name);
 // Whether it is a keyword, a constant or a namespace, which no variable may be named.
 bool is_reserved(const std::string& name);
+bool names_an_op(const std::string& name);
 
 // Whether a list display among the call's arguments can be a tuple, because the op neither keeps nor changes it.
 bool takes_lists_as_tuples(const std::string& name, bool is_method);

@@ -302,8 +302,10 @@ Operand ExpressionParser::subscript() {
 
 Operand ExpressionParser::named_call(const Token& token, const std::string& name, Operands receiver) {
   const bool is_method = !receiver.empty();
+  // Inside `def relu`, `relu` is still the op.
+  const bool is_function = !is_method && functions_.contains(name) && !(name == graph_.name && names_an_op(name));
   const auto argument = [&] {
-    if (!in_.is("[") || !takes_lists_as_tuples(name, is_method)) return expression();
+    if (!in_.is("[") || is_function || !takes_lists_as_tuples(name, is_method)) return expression();
     const size_t start = in_.place();
     in_.next();
     const size_t ahead = in_.find({"]"}).value_or(start) + 1 - start;
@@ -322,7 +324,7 @@ Operand ExpressionParser::named_call(const Token& token, const std::string& name
     if (!node.kwargs.empty()) reject(in_.peek(), "a positional argument follows a keyword argument");
     node.args.push_back(argument());
   });
-  node = resolve_call(token, std::move(node), is_method);
+  if (!is_function) node = resolve_call(token, std::move(node), is_method);
   node.source = source();
   return {graph_.add(std::move(node))};
 }

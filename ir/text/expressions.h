@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "ir/graph.h"
 #include "ir/text/cursor.h"
@@ -19,7 +20,9 @@ class ExpressionParser {
     Operand object, key;
   };
 
-  ExpressionParser(Cursor& cursor, Graph& graph) : in_(cursor), graph_(graph) {}
+  // A call to one of the file's `functions` is left for `link`.
+  ExpressionParser(Cursor& cursor, Graph& graph, const std::set<std::string>& functions)
+      : in_(cursor), graph_(graph), functions_(functions) {}
 
   Operand expression();
   // With commas, a tuple.
@@ -55,6 +58,7 @@ class ExpressionParser {
 
   Cursor& in_;
   Graph& graph_;
+  const std::set<std::string>& functions_;
   std::map<std::string, Register> variables_;
   std::map<std::string, const Token*> unassigned_;
   bool in_loop_ = false;

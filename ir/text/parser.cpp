@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "ir/text/expressions.h"
+#include "ir/text/linking.h"
 
 namespace tiercel {
 namespace {
@@ -15,7 +16,7 @@ Operand integer(int64_t value) { return {Literal(value)}; }
 
 class Parser {
  public:
-  explicit Parser(std::string_view source) : in_(source), out_(in_, graph_) {}
+  Parser(Cursor& cursor, const std::set<std::string>& functions) : in_(cursor), out_(in_, graph_, functions) {}
 
   Graph function() && {
     in_.expect("def");
@@ -26,7 +27,6 @@ class Parser {
       out_.add_parameter(name, in_.accept(":") ? annotation() : Annotation{});
     });
     block();
-    in_.take(Kind::End, "the end of the text");
     out_.finish();
     if (!graph_.nodes.empty() && graph_.nodes.back().kind == Node::Kind::Return) {
       graph_.result = graph_.nodes.back().args.front();
@@ -211,7 +211,7 @@ class Parser {
     out_.store(place, out_.call(fmt::format("operator.i{}", *op), {old, out_.expressions()}));
   }
 
-  Cursor in_;
+  Cursor& in_;
   Graph graph_;
   ExpressionParser out_;
   int loops_ = 0;
@@ -220,9 +220,18 @@ class Parser {
 }  // namespace
 
 Graph parse(std::string_view source) {
-  Graph graph = Parser(source).function();
-  verify(graph);
-  return graph;
+  Cursor in(source);
+  std::set<std::string> names;
+  for (size_t ahead = 0; in.peek(ahead).kind != Kind::End; ++ahead) {
+    const Token& name = in.peek(ahead + 1);
+    if (in.is("def", ahead) && name.kind == Kind::Name && !names.insert(name.text).second)
+      reject(name, fmt::format("'{}' is defined twice", name.text));
+  }
+  std::vector<Graph> functions;
+  do functions.push_back(Parser(in, names).function());
+  while (in.is("def"));
+  in.take(Kind::End, "another def or the end of the text");
+  return link(std::move(functions));
 }
 
 }  // namespace tiercel

@@ -83,8 +83,21 @@ class Printer {
   std::vector<std::string> names_;  // by register
 };
 
+// Each function comes after those that it calls.
+void print_with_callees(const Graph& graph, std::set<const Graph*>& printed, std::string& text) {
+  for (const Node& node : graph.nodes) {
+    if (node.callee && printed.insert(node.callee.get()).second) print_with_callees(*node.callee, printed, text);
+  }
+  text += (text.empty() ? "" : "\n") + Printer(graph).print();
+}
+
 }  // namespace
 
-std::string to_string(const Graph& graph) { return Printer(graph).print(); }
+std::string to_string(const Graph& graph) {
+  std::set<const Graph*> printed;
+  std::string text;
+  print_with_callees(graph, printed, text);
+  return text;
+}
 
 }  // namespace tiercel

@@ -1,5 +1,6 @@
 // Finds a product, a nest over its rows and a second product, however the program spelled them.
 #include <algorithm>
+#include <utility>
 
 #include "ir/ops/shapes.h"
 #include "jit/contractions/passes.h"
@@ -33,6 +34,24 @@ Contraction renamed(Contraction c, const Axis& item, const Axis& query) {
   c.batch = {item};
   c.row = query;
   return c;
+}
+
+// The first product's epilogue joins the nest's first loop over the keys.
+void move_epilogue_into_nest(Attention& attention) {
+  Contraction& scores = attention.scores;
+  const auto loop =
+      std::ranges::find(attention.softmax.loops, size_t{1}, [](const Loop& each) { return each.axes.size(); });
+  Rewriter from_row;
+  from_row.vars[scores.column.id] = var_of(loop->axes.front());
+  const Expr place = from_row(scores.destination);
+  from_row.loads = [&](const ExprNode& old, const Index&, const Expr&) {
+    return old.id == scores.node ? place : Expr();
+  };
+  const Expr value = from_row(std::exchange(scores.epilogue, load(scores.node, DType::Float32, {0})));
+  Rewriter forward;
+  forward.loads = [&](const ExprNode& old, const Index&, const Expr&) { return old.id == place->id ? value : Expr(); };
+  for (Statement& statement : loop->statements) statement.value = forward(statement.value);
+  loop->statements.push_back({Statement::Kind::Store, place, value});
 }
 
 std::optional<Attention> fused(const Contraction& first, Nest nest, const Contraction& second) {
@@ -81,17 +100,7 @@ std::optional<Attention> fused(const Contraction& first, Nest nest, const Contra
       fits = fits && statement.kind != Statement::Kind::Scan;
     }
   }
-  if (scores != first.node) {
-    // The first product's epilogue becomes the nest's first loop.
-    const Expr& place = result.scores.destination;
-    Rewriter from_row;
-    from_row.loads = [&](const ExprNode& old, const Index&, const Expr&) {
-      return old.id == first.node ? place : Expr();
-    };
-    const Statement scale{Statement::Kind::Store, place, from_row(result.scores.epilogue)};
-    result.softmax.loops.insert(result.softmax.loops.begin(), {{first.column}, {scale}});
-    result.scores.epilogue = load(first.node, DType::Float32, {0});
-  }
+  if (fits && scores != first.node) move_epilogue_into_nest(result);
   result.softmax.outer = {item, query};
   for (const int id : {scores, weights}) result.softmax.row_buffers[id] = keys * size_of(DType::Float32);
   return fits ? std::optional(std::move(result)) : std::nullopt;
@@ -107,7 +116,10 @@ void fuse_attention(const Trace& trace, std::vector<Step>& steps) {
     for (const int id : reads_of(trace, steps[place])) readers[id].push_back(place);
   }
   const auto only_reader = [&](const Step& step) -> Step* {
-    const std::set<int> written = writes_of(trace, step);
+    std::set<int> written = writes_of(trace, step);
+    // A nest may also keep a number for each row, as training does.
+    if (const auto* nest = std::get_if<Nest>(&step))
+      std::erase_if(written, [&](int id) { return nest->row_values.contains(id) && readers[id].empty(); });
     const bool has_one = written.size() == 1 && !pinned[*written.begin()] && readers[*written.begin()].size() == 1;
     return has_one ? &steps[readers[*written.begin()].front()] : nullptr;
   };

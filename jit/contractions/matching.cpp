@@ -168,6 +168,15 @@ bool steps_by(const Expr& load, const Axis& axis, int64_t step) {
 
 Expr element_of(const Window& window, const Index& index) { return at_index(index)(window.element); }
 
+Expr element_or_zero(const Window& image, Index place) {
+  Expr inside = boolean(true);
+  for (size_t dim = 2; dim < place.size(); ++dim) {
+    inside = inside & in_range(place[dim], image.sizes[dim]);
+    place[dim] = max(min(place[dim], image.sizes[dim] - 1), 0);
+  }
+  return select(inside, element_of(image, place), 0);
+}
+
 Expr padded_element(const Window& image, Index place, const std::vector<int64_t>& padding) {
   Expr inside = boolean(true);
   for (size_t d = 0; d < padding.size(); ++d) {

@@ -20,8 +20,16 @@ bool is_depthwise(const TraceNode& convolution);
 // Before inlining. Turns what suits no tiles into ordinary nodes, and lets products read through copies and
 // conversions.
 void prepare_contractions(Trace& trace);
-// Part of that. The convolution is not yet in the sequence.
-void use_winograd_if_faster(Trace& trace, int id);
+// Parts of that, for a node that is not yet in the sequence. The first takes a Convolution or a FilterGradient.
+bool use_winograd_if_faster(Trace& trace, int id);
+void make_product_of_filter_gradient(Trace& trace, int id);
+using Factors = std::function<std::pair<Expr, Expr>(const Index& result, const Index& window)>;
+void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors);
+// In float32 and in row-major order.
+TraceNode dense_node(TraceNode::Kind kind, const Sizes& sizes, const std::string& origin);
+Window add_copy(Trace& trace, const Window& window, const std::string& origin);
+// Whether a step along either of the last two dimensions is always the same step in memory.
+bool is_strided(const Trace& trace, const Window& window);
 
 // Each contraction, by the node that it writes: its own, or that of the Map which has become its epilogue.
 std::map<int, Contraction> find_contractions(const Trace& trace);
@@ -36,6 +44,8 @@ bool steps_by(const Expr& load, const Axis& axis, int64_t step);
 // Where a convolution's tap reads, for an index of its result. Outside the input that gives 0.
 Expr convolved_element(const TraceNode& convolution, const Index& result, const Sym& channel, const Index& tap);
 Expr element_of(const Window& window, const Index& index);
+// Zero outside the image. It loads the nearest element, which suits channels in lanes: they need no mask.
+Expr element_or_zero(const Window& image, Index place);
 // `place` counts from the start of the padding.
 Expr padded_element(const Window& image, Index place, const std::vector<int64_t>& padding);
 

@@ -12,30 +12,6 @@ namespace {
 
 using Kind = TraceNode::Kind;
 
-using Factors = std::function<std::pair<Expr, Expr>(const Index& result, const Index& window)>;
-
-void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors) {
-  const Sym count = product(window);
-  const int rank = static_cast<int>(node.sizes.size());
-  if (is_at_most(count, policy::kMostUnrolledWindow)) {
-    Expr sum = constant(node.dtype, 0);
-    for (int64_t step = 0; step < count.constant_term(); ++step) {
-      const auto [x, y] = factors(loop_vars(node.sizes), unflatten(step, window));
-      sum = fma(x, y, sum);
-    }
-    node.kind = Kind::Map;
-    node.body = sum;
-  } else {
-    node.extents = concatenated(node.sizes, window);
-    const Index vars = loop_vars(node.extents);
-    const auto [x, y] = factors(subrange(vars, 0, rank), subrange(vars, rank, static_cast<int>(vars.size())));
-    node.kind = Kind::Reduce;
-    node.combine = Combine::Sum;
-    node.body = x * y;
-  }
-  node.windows.clear();
-}
-
 // Whether the dimensions from `first` on are one run in memory.
 bool is_one_run(const StridedWindow& window, int first) {
   std::optional<Sym> reach;
@@ -54,8 +30,12 @@ class Preparer {
   void run() {
     for (const int id : std::exchange(trace_.sequence, {})) {
       const TraceNode& node = trace_.nodes[id];
-      if (is_contraction(node) && !node.has_no_work())
+      if (is_contraction(node) && !node.has_no_work()) {
         node.routine.kind == Routine::Kind::MatMul ? prepare_product(id) : prepare_convolution(id);
+      } else if (node.kind == Kind::Call && node.routine.kind == Routine::Kind::FilterGradient &&
+                 !use_winograd_if_faster(trace_, id)) {
+        make_product_of_filter_gradient(trace_, id);
+      }
       trace_.sequence.push_back(id);
     }
   }
@@ -127,14 +107,11 @@ class Preparer {
       const Expr source = at_index(window.element->coords)(body);
       const Expr addressed = addressing(trace_)(source);
       const Sym& address = addressed->coords.front();
-      const auto is_strided = [&](const Axis& axis) {
-        const std::optional<Sym> step = coefficient_of(address, axis.id);
-        return step && step->vars() == 0;
-      };
+
       const bool keeps_batch =
           (source->vars & (var_bit(rank - 2) - 1)) == (window.element->vars & (var_bit(rank - 2) - 1));
       if ((source->storage != DType::Float32 && !(may_be_narrow && keeps_batch)) || (address.vars() & kReadsData) ||
-          !std::ranges::all_of(matrix, is_strided) ||
+          !is_strided(trace_, {window.sizes, source}) ||
           std::ranges::none_of(matrix, [&](const Axis& axis) { return steps_by(addressed, axis, 1); })) {
         return;
       }
@@ -186,14 +163,8 @@ class Preparer {
   }
 
   void replace_operand(int id, int operand, const Sizes& sizes, const Expr& element) {
-    const int copy = trace_.add({.kind = Kind::Map,
-                                 .dtype = DType::Float32,
-                                 .sizes = sizes,
-                                 .order = row_major_order(static_cast<int>(sizes.size())),
-                                 .origin = trace_.nodes[id].origin,
-                                 .extents = sizes,
-                                 .body = element});
-    trace_.nodes[id].windows[operand] = {sizes, load(copy, DType::Float32, loop_vars(sizes))};
+    Window copy = add_copy(trace_, {sizes, element}, trace_.nodes[id].origin);
+    trace_.nodes[id].windows[operand] = std::move(copy);
   }
 
   Trace& trace_;
@@ -202,6 +173,52 @@ class Preparer {
 };
 
 }  // namespace
+
+void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors) {
+  const Sym count = product(window);
+  const int rank = static_cast<int>(node.sizes.size());
+  if (is_at_most(count, policy::kMostUnrolledWindow)) {
+    Expr sum = constant(node.dtype, 0);
+    for (int64_t step = 0; step < count.constant_term(); ++step) {
+      const auto [x, y] = factors(loop_vars(node.sizes), unflatten(step, window));
+      sum = fma(x, y, sum);
+    }
+    node.kind = Kind::Map;
+    node.body = sum;
+  } else {
+    node.extents = concatenated(node.sizes, window);
+    const Index vars = loop_vars(node.extents);
+    const auto [x, y] = factors(subrange(vars, 0, rank), subrange(vars, rank, static_cast<int>(vars.size())));
+    node.kind = Kind::Reduce;
+    node.combine = Combine::Sum;
+    node.body = x * y;
+  }
+  node.windows.clear();
+}
+
+TraceNode dense_node(Kind kind, const Sizes& sizes, const std::string& origin) {
+  return {.kind = kind,
+          .dtype = DType::Float32,
+          .sizes = sizes,
+          .order = row_major_order(static_cast<int>(sizes.size())),
+          .origin = origin,
+          .extents = sizes};
+}
+
+Window add_copy(Trace& trace, const Window& window, const std::string& origin) {
+  TraceNode copy = dense_node(Kind::Map, window.sizes, origin);
+  copy.body = window.element;
+  return {window.sizes, load(trace.add(std::move(copy)), DType::Float32, loop_vars(window.sizes))};
+}
+
+bool is_strided(const Trace& trace, const Window& window) {
+  const Expr addressed = addressing(trace)(window.element);
+  return std::ranges::all_of(axes_of(window.sizes, window.sizes.size() - 2, window.sizes.size()),
+                             [&](const Axis& axis) {
+                               const std::optional<Sym> step = coefficient_of(addressed->coords.front(), axis.id);
+                               return step && step->vars() == 0;
+                             });
+}
 
 void prepare_contractions(Trace& trace) {
   Preparer(trace).run();

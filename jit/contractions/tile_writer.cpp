@@ -137,7 +137,7 @@ void TileWriter::for_each_tile(const Axis& axis, Range rows, int height,
 void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg row, bool repeats, const Tile& tile) {
   const Sym row_step = coefficient_of(operand.element->coords.front(), operand.rows.id).value();
   const auto start_of = [&](Reg which) { return outer.at(operand.rows.id, which).pointer(operand.element); };
-  std::vector<std::pair<Reg, int64_t>> rows;
+  Rows rows;
   for (int i = 0; i < tile.height; ++i) {
     if (is_near(row_step) && !repeats) {
       rows.emplace_back(start_of(row), i * row_step.constant_term());
@@ -146,19 +146,49 @@ void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg 
       rows.emplace_back(start_of(repeats ? k_.lesser(which, context_.invariant(operand.rows.extent - 1)) : which), 0);
     }
   }
+  // Further along than this tile is: rows a page apart share a set of the cache, which holds too few for both tiles.
+  const Sym next_tile = row_step * tile.height + policy::kPrefetchSkew;
+  multiply_rows(rows, operand.depth_step, operand.is_prefetched ? std::optional(next_tile) : std::nullopt, tile);
+}
+
+void TileWriter::pack_rows(const Broadcast& operand, const LaneGroup& outer, Range rows, int height, const Axis& axis,
+                           Range depth, const Scratch& to) {
+  k_.isolated([&] {
+    k_.loop(depth.begin, depth.end, 1, [&](Reg level) {
+      for (int tile = 0; tile < policy::kTransposedRows / height; ++tile) {
+        const Reg first = k_.plus(rows.begin, int64_t{tile} * height);
+        const Reg mask = k_.lanes_below(k_.greater(k_.subtract(rows.end, first), k_.scalar(0)));
+        Instruction source =
+            access(Code::Load, outer.at(axis.id, level).at(operand.rows.id, rows.begin).pointer(operand.element),
+                   kNoReg, int64_t{tile} * height);
+        source.c = mask;
+        store(row_of(to, k_.scalar(tile)), k_.times(k_.subtract(level, depth.begin), k_.lanes()), 0, k_.here(source));
+      }
+    });
+  });
+}
+
+void TileWriter::multiply_packed(Reg rows, const Tile& tile) {
+  Rows places;
+  for (int i = 0; i < tile.height; ++i) places.emplace_back(rows, i);
+  multiply_rows(places, k_.lanes(), std::nullopt, tile);
+}
+
+void TileWriter::multiply_rows(const Rows& rows, const Sym& depth_step, const std::optional<Sym>& prefetched,
+                               const Tile& tile) {
   k_.isolated([&] {
     std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
     for (Reg& sum : sums) sum = k_.variable(k_.constant(Type::F32, 0));
-    const Reg step = context_.invariant(operand.depth_step);
+    const Reg step = context_.invariant(depth_step);
     const auto run_levels = [&](Reg first, int count) {
       for (int level = 0; level < count; ++level) {
         std::vector<Reg> vectors(tile.vectors);
         for (int v = 0; v < tile.vectors; ++v)
           vectors[v] = load(tile.panel, k_.times(first, width()), level * width() + v * k_.lanes());
-        const bool near = is_near(operand.depth_step);
+        const bool near = is_near(depth_step);
         const Reg index = k_.multiply(near ? first : k_.plus(first, level), step);
         for (int i = 0; i < tile.height; ++i) {
-          const int64_t further = rows[i].second + (near ? level * operand.depth_step.constant_term() : 0);
+          const int64_t further = rows[i].second + (near ? level * depth_step.constant_term() : 0);
           const Reg factor = k_.here(access(Code::LoadOne, rows[i].first, index, further));
           for (int v = 0; v < tile.vectors; ++v) k_.accumulate(sums[i * tile.vectors + v], factor, vectors[v]);
         }
@@ -169,10 +199,8 @@ void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg 
     const auto run_range = [&](Reg begin, Reg end) {
       k_.loop(begin, end, unroll, [&](Reg level) { run_levels(level, unroll); });
     };
-    if (operand.is_prefetched) {
-      // Further along than this tile is: rows a page apart share a set of the cache, which holds too few for both
-      // tiles.
-      const Reg next_tile = context_.invariant(row_step * tile.height + policy::kPrefetchSkew);
+    if (prefetched) {
+      const Reg next_tile = context_.invariant(*prefetched);
       k_.loop(k_.scalar(0), even, kLineFloats, [&](Reg line) {
         for (const auto& [start, further] : rows)
           k_.here(access(Code::Prefetch, start, k_.add(line, next_tile), further));

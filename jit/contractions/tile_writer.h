@@ -59,6 +59,11 @@ class TileWriter {
                      const std::function<void(Reg row, int height, bool repeats)>& body);
   // `outer` is at the first of the depth.
   void multiply(const Broadcast& operand, const LaneGroup& outer, Reg row, bool repeats, const Tile& tile);
+  // The same, for a tile that `pack_rows` has copied.
+  void multiply_packed(Reg rows, const Tile& tile);
+  // For an operand that is consecutive along its rows. Each row of `to` gets a tile, with a vector for each level.
+  void pack_rows(const Broadcast& operand, const LaneGroup& outer, Range rows, int height, const Axis& axis,
+                 Range depth, const Scratch& to);
   // Copies one lane of a panel, so that it is consecutive.
   void unpack_lane(Reg panel, Reg lane, Reg depth, Reg to);
   // A tile of one lane, as dot products with what `unpack_lane` gave. The operand is consecutive along the depth.
@@ -74,6 +79,11 @@ class TileWriter {
   bool divides(int64_t step, const Sym& extent) const { return exact_quotient(extent, step).has_value(); }
 
  private:
+  // A pointer, and floats past it.
+  using Rows = std::vector<std::pair<Reg, int64_t>>;
+
+  // `prefetched` is how far ahead, or absent.
+  void multiply_rows(const Rows& rows, const Sym& depth_step, const std::optional<Sym>& prefetched, const Tile& tile);
   void pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
   void pack_along_depth(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
 

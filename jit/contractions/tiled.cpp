@@ -27,12 +27,23 @@ bool is_transposed(const Contraction& c, const Orientation& way) {
   return !steps_by(c.destination, way.lanes, 1) && steps_by(c.destination, way.rows, 1);
 }
 
+// A large operand that is read across its rows would keep missing the cache, so its tiles are copied first.
+bool packs_rows(const Contraction& c, const Orientation& way) {
+  const auto size = [](const Axis& axis) {
+    return axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent;
+  };
+  return c.taps.extent.is(1) && !steps_by(way.broadcast, c.depth, 1) && steps_by(way.broadcast, way.rows, 1) &&
+         size(way.rows) * size(c.depth) > policy::kLeastPrefetchedFloats;
+}
+
 // In cycles for each of the batch, roughly.
 double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   const Expr& x = way.broadcast;
   if (x->op != ScalarOp::Load || x->storage != DType::Float32 || !x->operands.empty()) return HUGE_VAL;
-  const std::optional<Sym> step = coefficient_of(x->coords.front(), way.rows.id);
-  if (!step || step->vars() != 0) return HUGE_VAL;
+  for (const Axis* axis : {&way.rows, c.taps.extent.is(1) ? &c.depth : &c.taps}) {
+    const std::optional<Sym> step = coefficient_of(x->coords.front(), axis->id);
+    if (!step || step->vars() != 0) return HUGE_VAL;
+  }
   const auto size = [](const Axis& axis) {
     return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent);
   };
@@ -40,7 +51,6 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   const double per_packed = steps_by(way.packed, way.lanes, 1) ? policy::kCopyCycles
                             : steps_by(way.packed, c.depth, 1) ? policy::kTransposingCopyCycles
                                                                : policy::kGatherCycles;
-  // A large operand that is read across its rows keeps missing the cache.
   const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
   return rows * depth * std::ceil(width / lanes) * (strays ? policy::kStrayFmaCycles : policy::kFmaCycles) +
          width * depth * per_packed + rows * width * (is_transposed(c, way) ? policy::kTransposedResultCycles : 0);
@@ -65,7 +75,8 @@ class TiledKernel {
         tiles_(context_),
         height_(TileWriter::height_for(target.vector_bytes)),
         transposed_(is_transposed(c, way_)),
-        group_(transposed_ ? policy::kTransposedRows : height_) {
+        packs_rows_(packs_rows(c, way_)),
+        group_(transposed_ || packs_rows_ ? policy::kTransposedRows : height_) {
     choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts
                       ? 1
                       : target.threads);
@@ -76,6 +87,8 @@ class TiledKernel {
     const auto floats = [&](const Sym& count) { return context_.add_scratch(count * size_of(DType::Float32)); };
     panels_at_ = floats(panel_pitch_ * (lane_block_ / tiles_.width()));
     sums_at_ = floats(sums_pitch_ * ((is_split() ? row_block_ : 0) + group_));
+    rows_pitch_ = (levels + 2) * lanes;
+    rows_at_ = floats(packs_rows_ ? rows_pitch_ * (group_ / height_) : 0);
     stragglers_at_ = floats(levels * stragglers());
     turned_at_ = floats(transposed_ ? lane_block_ * group_ : 0);
   }
@@ -156,6 +169,9 @@ class TiledKernel {
                                   : rows.is_constant() && rows.hint() >= policy::kTypicalExtent;
     row_blocks_ = divides_rows ? min(wanted, ceil_div(rows, policy::kLeastTaskRows))
                                : min(ceil_div(wanted, panels), ceil_div(rows, row_grain()));
+    // Which is the larger may be known only in the call.
+    if (divides_rows && !way_.lanes.extent.is_constant())
+      row_blocks_ = min(row_blocks_, ceil_div(rows, way_.lanes.extent));
     if (is_split()) row_blocks_ = round_up(ceil_div(rows, policy::kMostTaskRows), row_blocks_);
     lane_blocks_ = min(round_up(ceil_div(panels, most_panels), ceil_div(wanted, row_blocks_)), panels);
     lane_block_ =
@@ -185,16 +201,29 @@ class TiledKernel {
       const Range group{first, k_.lesser(k_.plus(first, group_), rows.end)};
       Scratch sums{context_.scratch_at(sums_at_), context_.invariant(sums_pitch_)};
       if (is_split()) sums.start = tiles_.row_of(sums, k_.subtract(first, rows.begin));
+      const Scratch copies{context_.scratch_at(rows_at_), context_.invariant(rows_pitch_)};
+      if (packs_rows_) tiles_.pack_rows({way_.broadcast, way_.rows}, item, group, height_, c_.depth, depth, copies);
       tiles_.for_each_tile(way_.rows, group, height_, [&](Reg row, int height, bool repeats) {
-        const Scratch tile_sums{tiles_.row_of(sums, k_.subtract(row, first)), sums.pitch};
-        run_tiles(item, rows, row, height, repeats, lanes, depth, panels, tile_sums);
+        const Reg within = k_.subtract(row, first);
+        const Reg copy = packs_rows_ ? tiles_.row_of(copies, k_.floor_divide(within, k_.scalar(height_))) : kNoReg;
+        run_tiles(item, rows, {row, height, repeats, copy}, lanes, depth, panels,
+                  {tiles_.row_of(sums, within), sums.pitch});
       });
       k_.when(is_last, [&] { finish(item, group, lanes, sums); });
     });
   }
 
-  void run_tiles(const LaneGroup& item, Range rows, Reg row, int height, bool repeats, Range lanes, Range depth,
+  struct TileRows {
+    Reg first;
+    int height;
+    bool repeats;
+    Reg copy;  // if they were packed
+  };
+
+  void run_tiles(const LaneGroup& item, Range rows, const TileRows& own, Range lanes, Range depth,
                  const Scratch& panels, const Scratch& sums) {
+    const Reg row = own.first;
+    const int height = own.height;
     const Sym step = depth_step();
     const bool is_large =
         way_.rows.extent.hint() * c_.depth.extent.hint() * c_.taps.extent.hint() >= policy::kLeastPrefetchedFloats;
@@ -207,7 +236,8 @@ class TiledKernel {
     const Reg whole = k_.floor_divide(vectors, k_.scalar(TileWriter::kVectors));
     const auto run = [&](Reg panel, int count) {
       const Scratch place{tiles_.at(sums.start, k_.times(panel, tiles_.width())), sums.pitch};
-      tiles_.multiply(operand, start, row, repeats, {height, count, tiles_.row_of(panels, panel), levels, place, adds});
+      const TileWriter::Tile tile{height, count, tiles_.row_of(panels, panel), levels, place, adds};
+      packs_rows_ ? tiles_.multiply_packed(own.copy, tile) : tiles_.multiply(operand, start, row, own.repeats, tile);
     };
     k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {
       if (streams_panels())
@@ -279,12 +309,12 @@ class TiledKernel {
   KernelBuilder& k_;
   TileWriter tiles_;
   int height_;
-  bool transposed_;
+  bool transposed_, packs_rows_;
   int64_t group_;                             // rows between epilogues
   Sym depth_block_, row_block_, lane_block_;  // at most
   Sym row_blocks_, lane_blocks_;
-  Sym panel_pitch_, sums_pitch_;
-  Sym panels_at_, sums_at_, stragglers_at_, turned_at_;
+  Sym panel_pitch_, rows_pitch_, sums_pitch_;
+  Sym panels_at_, rows_at_, sums_at_, stragglers_at_, turned_at_;
 };
 
 }  // namespace

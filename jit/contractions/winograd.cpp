@@ -1,6 +1,8 @@
 // Winograd's F(4x4, 3x3), as ordinary nodes: two transforms, a batch of 36 products, and a transform back. It takes a
 // quarter of the multiplications. The weights are transformed on every call, unless they are frozen.
 //
+// The gradient of the weights is the same sum, with the last two transforms transposed and their roles exchanged.
+//
 // A transform would spread a NaN or an infinity over its whole tile. So the direct convolution stays in the trace, and
 // runs only if a result is not finite.
 #include <algorithm>
@@ -20,7 +22,7 @@ using Matrix = std::vector<std::vector<double>>;
 constexpr int kTile = 4, kTaps = 3, kSide = kTile + kTaps - 1;
 // Layouts for a transform, whose own two dimensions come first.
 using Order = std::array<int, 4>;
-constexpr Order kStreamsTogether = {2, 0, 1, 3}, kRowsOfTheImage = {2, 0, 3, 1};
+constexpr Order kStreamsTogether = {2, 0, 1, 3}, kRowsOfTheImage = {2, 0, 3, 1}, kFiltersTogether = {2, 3, 0, 1};
 // With infinity as the last. These lose less to rounding than the usual 1 and 2, and have exact powers.
 constexpr std::array<double, kSide - 1> kPoints = {0, 0.625, -0.625, 1.5, -1.5};
 
@@ -54,6 +56,14 @@ struct Transforms {
   }
 };
 
+Matrix transposed(const Matrix& matrix) {
+  Matrix result(matrix.front().size());
+  for (const std::vector<double>& row : matrix) {
+    for (size_t k = 0; k < row.size(); ++k) result[k].push_back(row[k]);
+  }
+  return result;
+}
+
 // Row `which` of the matrix, times the values.
 Expr transformed(const Matrix& matrix, const Sym& which, const std::function<Expr(int)>& value) {
   std::vector<Expr> values(matrix.front().size());
@@ -75,9 +85,10 @@ class Rewrite {
       : trace_(trace),
         id_(id),
         direct_(trace.nodes[id]),
-        sizes_(direct_.sizes),
+        is_forward_(direct_.routine.kind == Routine::Kind::Convolution),
+        sizes_(is_forward_ ? direct_.sizes : direct_.windows[1].sizes),
         tiles_{sizes_[0], ceil_div(sizes_[2], kTile), ceil_div(sizes_[3], kTile)},
-        channels_(direct_.windows[1].sizes[1]) {}
+        channels_(direct_.windows[0].sizes[1]) {}
 
   bool pays() const {
     const int64_t tiles = product(tiles_).hint();
@@ -90,32 +101,56 @@ class Rewrite {
 
   void run() {
     static const Transforms kTransforms;
-    const Sym tiles = product(tiles_);
-    const int weights = add_transform(
-        kTransforms.weight, sizes_[1], channels_, kStreamsTogether,
-        [&](const Index& i, int row, int column) { return element_of(direct_.windows[1], {i[2], i[3], row, column}); });
-    // With the channels in lanes, all lanes meet the padding together.
-    const int inputs =
-        add_transform(kTransforms.input, tiles, channels_, kStreamsTogether, [&](const Index& i, int row, int column) {
-          const Index tile = unflatten(i[2], tiles_);
-          const Window& input = direct_.windows[0];
-          const Sym y = tile[1] * kTile + row - direct_.routine.padding[0];
-          const Sym x = tile[2] * kTile + column - direct_.routine.padding[1];
-          const Expr nearest = element_of(
-              input, {tile[0], i[3], max(min(y, input.sizes[2] - 1), 0), max(min(x, input.sizes[3] - 1), 0)});
-          return select(in_range(y, input.sizes[2]) & in_range(x, input.sizes[3]), nearest, 0);
-        });
-    TraceNode product = node_of(Kind::Call, {kSide, kSide, sizes_[1], tiles}, kStreamsTogether);
-    const Sizes left = trace_.nodes[weights].sizes;
-    const Sizes right = {kSide, kSide, channels_, tiles};
-    const Index at = loop_vars(right);
-    product.windows = {{left, load(weights, DType::Float32, loop_vars(left))},
-                       {right, load(inputs, DType::Float32, {at[0], at[1], at[3], at[2]})}};
-    const int products = trace_.add(std::move(product));
-    const int results = add_transform(
-        kTransforms.output, sizes_[1], tiles, kRowsOfTheImage,
-        [&](const Index& i, int row, int column) { return load(products, DType::Float32, {row, column, i[2], i[3]}); });
+    const Index i = loop_vars(direct_.sizes);
+    if (is_forward_) {
+      const int weights = add_transform(kTransforms.weight, sizes_[1], channels_, kStreamsTogether,
+                                        [&](const Index& at, int row, int column) {
+                                          return element_of(direct_.windows[1], {at[2], at[3], row, column});
+                                        });
+      const int inputs = add_tiles(kTransforms.input, 0);
+      const int results =
+          add_results(kTransforms.output, matrices(weights, false), matrices(inputs, true), kRowsOfTheImage);
+      use(results, {i[2] % kTile, i[3] % kTile, i[1], (i[0] * tiles_[1] + i[2] / kTile) * tiles_[2] + i[3] / kTile});
+    } else {
+      const int inputs = add_tiles(kTransforms.input, 0);
+      const int gradients = add_tiles(transposed(kTransforms.output), 1);
+      use(add_results(transposed(kTransforms.weight), matrices(gradients, true), matrices(inputs, false),
+                      kFiltersTogether),
+          {i[2], i[3], i[0], i[1]});
+    }
+  }
 
+ private:
+  // With the channels in lanes, all lanes meet the padding together.
+  int add_tiles(const Matrix& matrix, int operand) {
+    const Window& image = direct_.windows[operand];
+    const std::vector<int64_t> padding = operand == 0 ? direct_.routine.padding : std::vector<int64_t>(2);
+    return add_transform(
+        matrix, product(tiles_), image.sizes[1], kStreamsTogether, [&](const Index& i, int row, int column) {
+          const Index tile = unflatten(i[2], tiles_);
+          return element_or_zero(
+              image, {tile[0], i[3], tile[1] * kTile + row - padding[0], tile[2] * kTile + column - padding[1]});
+        });
+  }
+
+  Window matrices(int id, bool is_transposed) const {
+    Sizes sizes = trace_.nodes[id].sizes;
+    if (is_transposed) std::swap(sizes[2], sizes[3]);
+    Index at = loop_vars(sizes);
+    if (is_transposed) std::swap(at[2], at[3]);
+    return {sizes, load(id, DType::Float32, at)};
+  }
+
+  int add_results(const Matrix& matrix, const Window& left, const Window& right, const Order& order) {
+    TraceNode product = node_of(Kind::Call, {kSide, kSide, left.sizes[2], right.sizes[3]}, kStreamsTogether);
+    product.windows = {left, right};
+    const int products = trace_.add(std::move(product));
+    return add_transform(matrix, left.sizes[2], right.sizes[3], order, [&](const Index& i, int row, int column) {
+      return load(products, DType::Float32, {row, column, i[2], i[3]});
+    });
+  }
+
+  void use(int results, const Index& place) {
     const Sizes all = trace_.nodes[results].sizes;
     direct_.body = load(trace_.add({.kind = Kind::Reduce,
                                     .dtype = DType::Bool,
@@ -124,25 +159,18 @@ class Rewrite {
                                     .body = ~(abs(load(results, DType::Float32, loop_vars(all))) < HUGE_VAL),
                                     .combine = Combine::Max}),
                         DType::Bool, {});
-    const Index i = loop_vars(sizes_);
-    const Expr exact = load(trace_.add(direct_), DType::Float32, i, direct_.body);
-    const Expr quick =
-        load(results, DType::Float32,
-             {i[2] % kTile, i[3] % kTile, i[1], (i[0] * tiles_[1] + i[2] / kTile) * tiles_[2] + i[3] / kTile});
+    const Expr exact = load(trace_.add(direct_), DType::Float32, loop_vars(direct_.sizes), direct_.body);
+    const Expr quick = load(results, DType::Float32, place);
     TraceNode& node = trace_.nodes[id_];
     node.kind = Kind::Map;
     node.windows.clear();
     node.body = select(direct_.body, exact, quick);
   }
 
- private:
   TraceNode node_of(Kind kind, const Sizes& sizes, const Order& order) const {
-    return {.kind = kind,
-            .dtype = DType::Float32,
-            .sizes = sizes,
-            .order = {order.begin(), order.end()},
-            .origin = direct_.origin,
-            .extents = sizes};
+    TraceNode node = dense_node(kind, sizes, direct_.origin);
+    node.order = {order.begin(), order.end()};
+    return node;
   }
 
   int add_transform(const Matrix& matrix, const Sym& rows, const Sym& columns, const Order& order,
@@ -159,22 +187,27 @@ class Rewrite {
   Trace& trace_;
   int id_;
   TraceNode direct_;
-  Sizes sizes_, tiles_;
+  bool is_forward_;
+  Sizes sizes_, tiles_;  // of the convolution's result
   Sym channels_;
 };
 
 }  // namespace
 
-void use_winograd_if_faster(Trace& trace, int id) {
+bool use_winograd_if_faster(Trace& trace, int id) {
   const TraceNode& node = trace.nodes[id];
+  const Sizes& filter = node.routine.kind == Routine::Kind::Convolution ? node.windows[1].sizes : node.sizes;
   const std::vector<int64_t> ones = {1, 1};
   const auto is_static = [](const Sizes& sizes) { return std::ranges::all_of(sizes, &Sym::is_constant); };
   if (node.routine.stride != ones || node.routine.dilation != ones || node.routine.groups != 1 ||
-      !is_static(node.sizes) || !is_static(node.windows[1].sizes) || !node.windows[1].sizes[2].is(kTaps) ||
-      !node.windows[1].sizes[3].is(kTaps)) {
-    return;
+      !is_static(node.sizes) || !is_static(node.windows[0].sizes) || !is_static(node.windows[1].sizes) ||
+      !filter[2].is(kTaps) || !filter[3].is(kTaps)) {
+    return false;
   }
-  if (Rewrite rewrite(trace, id); rewrite.pays()) rewrite.run();
+  Rewrite rewrite(trace, id);
+  if (!rewrite.pays()) return false;
+  rewrite.run();
+  return true;
 }
 
 }  // namespace tiercel

@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
@@ -14,6 +15,7 @@
 #include "ir/text/printer.h"
 #include "runtime/compiler_thread.h"
 #include "runtime/function.h"
+#include "runtime/guards.h"
 #include "runtime/python/torch_host.h"
 
 namespace tiercel::python {
@@ -26,6 +28,10 @@ struct HostedFunction : Function {
       : Function(std::move(graph), std::move(options)), host(TorchHost::instance(mode)) {}
 
   TorchHost& host;
+};
+
+struct Callee {
+  std::shared_ptr<const Graph> graph;
 };
 
 Operand operand_of(nb::handle object) {
@@ -59,12 +65,63 @@ std::optional<Tier> tier_named(std::string_view name) {
   return static_cast<Tier>(found - kTierNames.begin());
 }
 
-nb::object call(HostedFunction& function, std::span<PyObject* const> args) {
-  TorchHost& host = function.host;
+Value::List arguments_of(const HostedFunction& function, std::span<PyObject* const> args) {
   Value::List arguments;
   arguments.reserve(function.graph().register_count() + 1);  // it becomes the call's frame
-  for (PyObject* arg : args) arguments.push_back(host.from_python(arg, true));
-  return host.to_python(function(std::move(arguments), host));
+  for (PyObject* arg : args) arguments.push_back(function.host.from_python(arg, true));
+  return arguments;
+}
+
+std::span<PyObject* const> items_of(nb::handle sequence) {
+  return {PySequence_Fast_ITEMS(sequence.ptr()), nb::len(sequence)};
+}
+
+nb::object call(HostedFunction& function, Value::List arguments) {
+  return function.host.to_python(function(std::move(arguments), function.host));
+}
+
+// It empties the list, so that each argument is freed after its last use.
+nb::object consume(HostedFunction& function, nb::list args) {
+  Value::List arguments;
+  arguments.reserve(function.graph().register_count() + 1);
+  for (const nb::handle arg : args) arguments.push_back(function.host.from_python(arg));
+  args.clear();
+  return call(function, std::move(arguments));
+}
+
+// Whether any of the written arguments shares memory with another.
+bool overlaps(const nb::tuple& args, const std::vector<size_t>& written) {
+  Value::List values;
+  values.reserve(args.size());
+  std::vector<const Tensor*> tensors;
+  const Tensor nothing = std::make_shared<TensorData>(TensorData{.sizes = {0}, .strides = {1}});
+  for (const nb::handle arg : args) {
+    const Tensor* tensor = values.emplace_back(TorchHost::instance(Mode::Captured).from_python(arg, true)).tensor();
+    tensors.push_back(tensor ? tensor : &nothing);
+  }
+  const auto found = find_overlaps(tensors);
+  return std::ranges::any_of(written, [&](size_t place) { return found.at(place); });
+}
+
+// A tier's name and a cap on variants, for each region's name.
+using RegionOptions = std::map<std::string, std::pair<std::string, std::optional<int>>>;
+
+void construct(HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float,
+               Mode mode, const std::vector<int>& frozen, const RegionOptions& regions) {
+  Options options{.tier = tier_named(tier),
+                  .fallback = fallback,
+                  .default_float = dtype_of(default_float).value(),
+                  .frozen = {frozen.begin(), frozen.end()}};
+  for (const auto& [name, own] : regions) options.regions[name] = {tier_named(own.first), own.second};
+  new (self) HostedFunction(graph, std::move(options), mode);
+}
+
+Graph hosted(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (node.name.starts_with("aten.")) node.op = nullptr;
+    if (node.callee) node.callee = std::make_shared<const Graph>(hosted(*node.callee));
+  }
+  return graph;
 }
 
 Node::Kind control_named(std::string_view name) {
@@ -117,7 +174,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 // The hot call is a vectorcall of its own: nanobind's would make a bound method and a tuple.
 PyObject* vectorcall(PyObject* self, PyObject* const* args, Py_ssize_t count) noexcept {
   try {
-    return call(*nb::inst_ptr<HostedFunction>(self), {args, static_cast<size_t>(count)}).release().ptr();
+    HostedFunction& function = *nb::inst_ptr<HostedFunction>(self);
+    return call(function, arguments_of(function, {args, static_cast<size_t>(count)})).release().ptr();
   } catch (const Error&) {
     translate_error(std::current_exception(), nullptr);
   } catch (nb::python_error& error) {
@@ -139,6 +197,9 @@ nb::object entry_of(nb::pointer_and_handle<HostedFunction> self) {
 
 void bind_graph(nb::module_& m) {
   const nb::class_<Register> register_type(m, "Register");
+  nb::class_<Callee>(m, "Callee").def("__init__", [](Callee* self, const Graph& graph) {
+    new (self) Callee{std::make_shared<const Graph>(graph)};
+  });
   nb::class_<Graph>(m, "Graph")
       .def("__init__", [](Graph* self, std::string name) { new (self) Graph{std::move(name)}; })
       .def_static("parse", &parse)
@@ -166,12 +227,20 @@ void bind_graph(nb::module_& m) {
           },
           nb::arg("name"), nb::arg("args"), nb::arg("kwargs"), nb::arg("source") = "",
           nb::arg("result").none() = nb::none())
+      .def("add_call",
+           [](Graph& self, const Callee& callee, const nb::list& args, std::string source) {
+             return self.add({.name = callee.graph->name,
+                              .args = std::get<std::vector<Operand>>(operand_of(args).value),
+                              .source = std::move(source),
+                              .callee = callee.graph});
+           })
+      .def("leave_last_to_host", [](Graph& self) { self.nodes.back().op = nullptr; })
       .def("add_control",
            [](Graph& self, std::string_view kind, const nb::list& args) {
              self.add_control(control_named(kind), std::get<std::vector<Operand>>(operand_of(args).value));
            })
       .def("set_result", [](Graph& self, const nb::list& result) { self.result = operand_of(result); })
-      .def_ro("name", &Graph::name)
+      .def_rw("name", &Graph::name)
       .def("parameter_names",
            [](const Graph& self) {
              std::vector<std::string> names;
@@ -185,10 +254,7 @@ void bind_graph(nb::module_& m) {
            [](const Graph& self, size_t index) {
              return std::vector{self.nodes.at(index).name, self.nodes.at(index).source};
            })
-      .def("hosted", [](Graph self) {
-        for (Node& node : self.nodes) node.op = node.name.starts_with("aten.") ? nullptr : node.op;
-        return self;
-      });
+      .def("hosted", &hosted);
 }
 
 }  // namespace
@@ -199,24 +265,18 @@ NB_MODULE(_core, m) {
   TorchHost::instance(Mode::Captured);
   bind_graph(m);
 
+  nb::enum_<Mode>(m, "Mode")
+      .value("Captured", Mode::Captured)
+      .value("Direct", Mode::Direct)
+      .value("Uncounted", Mode::Uncounted);
   nb::class_<HostedFunction>(m, "Function", nb::is_weak_referenceable())
-      .def(
-          "__init__",
-          [](HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float,
-             bool direct, const std::vector<int>& frozen) {
-            const Options options{.tier = tier_named(tier),
-                                  .fallback = fallback,
-                                  .default_float = dtype_of(default_float).value(),
-                                  .frozen = {frozen.begin(), frozen.end()}};
-            new (self) HostedFunction(graph, options, direct ? Mode::Direct : Mode::Captured);
-          },
-          nb::arg("graph"), nb::arg("tier"), nb::arg("fallback"), nb::arg("default_float"), nb::arg("direct"),
-          nb::arg("frozen") = std::vector<int>())
+      .def("__init__", &construct, nb::arg("graph"), nb::arg("tier"), nb::arg("fallback"), nb::arg("default_float"),
+           nb::arg("mode"), nb::arg("frozen") = std::vector<int>(), nb::arg("regions") = RegionOptions())
+      .def("consume", &consume)
       .def("first_runs", [](const HostedFunction& self) { return self.first_runs(); })
       .def("entry", &entry_of)
-      .def("__call__", [](HostedFunction& self, const nb::args& args) {
-        return call(self, {PySequence_Fast_ITEMS(args.ptr()), args.size()});
-      });
+      .def("__call__",
+           [](HostedFunction& self, const nb::args& args) { return call(self, arguments_of(self, items_of(args))); });
   m.def("op_signatures", [] {
     std::map<std::string, std::string> signatures;
     for (const Op& op : all_ops()) signatures[op.name] = op.signature;
@@ -228,6 +288,10 @@ NB_MODULE(_core, m) {
             emit({.kind = Event::Kind::HostOp, .function = function, .detail = op, .count = count, .reason = reason});
           }
         });
+  m.def("remark", [](std::string_view function, std::string_view text) {
+    emit({.kind = Event::Kind::Remark, .function = function, .detail = text});
+  });
+  m.def("overlaps", &overlaps);
   m.def("stats", &stats_as_dict);
   // Before any C++ destructor runs.
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(&stop_compiling));

@@ -79,7 +79,8 @@ nb::object tuple_of(const Dims& dims) {
 
 TorchHost& TorchHost::instance(Mode mode) {
   // Never destroyed: their objects must not outlive Python.
-  static const std::array kHosts = {new TorchHost(Mode::Captured), new TorchHost(Mode::Direct)};
+  static const std::array kHosts = {new TorchHost(Mode::Captured), new TorchHost(Mode::Direct),
+                                    new TorchHost(Mode::Uncounted)};
   return *kHosts[static_cast<size_t>(mode)];
 }
 
@@ -92,7 +93,7 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   empty_strided_ = helpers.attr("empty_strided");
   view_ = helpers.attr("view");
   restride_ = helpers.attr("restride");
-  run_op_ = helpers.attr(mode == Mode::Captured ? "run_captured_op" : "run_direct_op");
+  run_op_ = helpers.attr(mode == Mode::Direct ? "run_direct_op" : "run_captured_op");
   size_type_ = torch_.attr("Size");
   is_readable_ = helpers.attr("is_readable");
   is_opaque_ = helpers.attr("is_opaque");
@@ -211,7 +212,9 @@ Tensor TorchHost::view(const Tensor& base, const Dims& sizes, const Dims& stride
   return import_own(view_(object_of(base), tuple_of(sizes), tuple_of(strides), offset, detached));
 }
 
-void TorchHost::note_write(const Tensor& tensor) { bump_versions_(nb::make_tuple(object_of(tensor))); }
+void TorchHost::note_write(const Tensor& tensor) {
+  if (mode_ != Mode::Uncounted) bump_versions_(nb::make_tuple(object_of(tensor)));
+}
 
 std::unique_ptr<Watch> TorchHost::watch(const Tensor& tensor) {
   return std::make_unique<TorchWatch>(object_of(tensor));

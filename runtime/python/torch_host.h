@@ -16,7 +16,8 @@ class TorchHost : public Host {
  public:
   // A Captured graph has come through Dynamo, which has unpacked its objects and settled autograd and autocast. A
   // Direct one gets whatever its caller passes.
-  enum class Mode { Captured, Direct };
+  // An Uncounted one is captured too, and runs beneath autograd, which counts its writes itself.
+  enum class Mode { Captured, Direct, Uncounted };
 
   static TorchHost& instance(Mode mode);
 

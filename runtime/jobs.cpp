@@ -1,0 +1,59 @@
+#include "runtime/jobs.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "jit/policy.h"
+#include "runtime/stopwatch.h"
+
+namespace tiercel {
+namespace {
+
+// Each thread has a share of the tasks, which keeps its data in its own cache from job to job. Cores are not always
+// equally fast, so one that has finished takes pieces of the others' shares.
+void run_share(const Job& job, std::byte* scratch, int thread, int sharers) {
+  if (sharers == 1) return job.function(job.arguments, 0, job.tasks, scratch);
+  // The first thread's share is the largest, so its time is the job's.
+  const auto edge = [&](int64_t share) { return (job.tasks * share + sharers - 1) / sharers; };
+  if (!job.pieces_taken) return job.function(job.arguments, edge(thread), edge(thread + 1), scratch);
+  for (int turn = 0; turn < std::min(sharers, policy::kMostSharesHelped + 1); ++turn) {
+    const int owner = (thread + turn) % sharers;
+    const int64_t begin = edge(owner);
+    const int64_t tasks = edge(owner + 1) - begin;
+    const int64_t pieces = std::min(tasks, policy::kPiecesPerShare);
+    const std::atomic_ref taken(job.pieces_taken[owner]);
+    for (int64_t piece = 0; (piece = taken.fetch_add(1, std::memory_order_relaxed)) < pieces;)
+      job.function(job.arguments, begin + tasks * piece / pieces, begin + tasks * (piece + 1) / pieces, scratch);
+  }
+}
+
+// One thread's part. What is not parallel runs on the first, so a run of such jobs needs no barrier inside it.
+void run_part(std::span<const Job> jobs, const ThreadScratch& scratch, int thread, int threads) {
+  bool others_are_busy = false;
+  bool owes_barrier = false;
+  for (const Job& job : jobs) {
+    owes_barrier = owes_barrier || (job.needs_barrier && &job != jobs.data());
+    if (owes_barrier && threads > 1 && (job.is_parallel || others_are_busy)) {
+#pragma omp barrier
+      owes_barrier = others_are_busy = false;
+    }
+    others_are_busy = others_are_busy || job.is_parallel;
+    const int sharers = job.is_parallel ? threads : 1;
+    if (thread >= sharers) continue;
+    const std::optional stopwatch = job.seconds && thread == 0 ? std::optional(Stopwatch()) : std::nullopt;
+    run_share(job, scratch.start + thread * scratch.per_thread, thread, sharers);
+    if (stopwatch) *job.seconds = stopwatch->milliseconds() / 1e3;
+  }
+}
+
+}  // namespace
+
+void run_jobs(std::span<const Job> jobs, const ThreadScratch& scratch, int threads) {
+  if (std::ranges::none_of(jobs, &Job::is_parallel)) return run_part(jobs, scratch, 0, 1);
+#pragma omp parallel num_threads(threads)
+  run_part(jobs, scratch, omp_get_thread_num(), omp_get_num_threads());
+}
+
+}  // namespace tiercel

@@ -1,0 +1,28 @@
+// How threads share a run of kernels.
+#pragma once
+
+#include <span>
+
+#include "jit/kernel_ir.h"
+
+namespace tiercel {
+
+// A kernel with one call's arguments. Nothing about running it can throw.
+struct Job {
+  KernelFunction function;
+  const int64_t* arguments;
+  int64_t tasks;
+  bool is_parallel, needs_barrier;
+  // A zero for each thread, or null if the job is too brief for one thread to help another.
+  uint8_t* pieces_taken;
+  double* seconds;  // to be filled in, or null
+};
+
+struct ThreadScratch {
+  std::byte* start;
+  size_t per_thread;
+};
+
+void run_jobs(std::span<const Job> jobs, const ThreadScratch& scratch, int threads);
+
+}  // namespace tiercel
