@@ -8,6 +8,7 @@ import sys
 BENCHMARKS = {
     **dict.fromkeys(("small", "fused", "model", "batch", "one_thread"), "settled"),
     "start": "start",
+    "train": "training",
     **dict.fromkeys(("stream", "decode"), "serving"),
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <numeric>
 #include <vector>
 
 namespace {
@@ -47,7 +48,7 @@ double gigaflops() {
 
 // Several streams at once, which keeps more reads in flight than one does.
 double gigabytes() {
-  constexpr size_t kStreams = 4;
+  constexpr size_t kStreams = 8;
   const size_t length = (size_t{1} << 30) / sizeof(Vector) / kStreams / omp_get_max_threads() - 8;
   const std::vector<Vector> data(length * kStreams * omp_get_max_threads());
   return best_rate(static_cast<double>(length * kStreams * sizeof(Vector)), [&](int thread) {
@@ -57,7 +58,7 @@ double gigabytes() {
       for (size_t stream = 0; stream < kStreams; ++stream)
         sums[stream] += data[(thread * kStreams + stream) * length + i];
     }
-    return sums[0] + sums[1] + sums[2] + sums[3];
+    return std::accumulate(sums.begin(), sums.end(), Vector{});
   });
 }
 

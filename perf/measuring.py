@@ -56,8 +56,8 @@ def first_call(name: str, fn: Engine, args: tuple[torch.Tensor, ...], dynamic: b
     return engine
 
 
-def settle(work: Callable[[], Any]) -> None:
-    """Run Tiercel until it has had the time to climb its tiers, and check that nothing ran in PyTorch."""
+def settle(work: Callable[[], Any], hosted: Sequence[str] = ()) -> None:
+    """Run Tiercel until it has had the time to climb its tiers, and check that only `hosted` ran in PyTorch."""
     import tiercel
 
     for _ in range(3):
@@ -65,8 +65,8 @@ def settle(work: Callable[[], Any]) -> None:
         while time.perf_counter() < deadline:
             work()
         tiercel.wait()
-    if hosted := tiercel.stats()["host_ops"]:
-        raise RuntimeError(f"ops ran in PyTorch: {hosted}")
+    if others := set(tiercel.stats()["host_ops"]) - set(hosted):
+        raise RuntimeError(f"ops ran in PyTorch: {others}")
 
 
 def require_agreement(name: str, engine: Engine, eager: Engine, args: tuple[torch.Tensor, ...]) -> None:
@@ -81,10 +81,11 @@ def _without_gradients(measure: Callable[..., Any], *args: Any) -> Any:
         return measure(*args)
 
 
-def in_new_process(measure: Callable[..., Any], *args: Any, **environment: str) -> Any:
-    """glibc keeps freed memory there, so that no engine pays for page faults."""
+def in_new_process(measure: Callable[..., Any], *args: Any, keeps_memory: bool = True, **environment: str) -> Any:
+    """With `keeps_memory`, glibc keeps what is freed, so that no engine pays for page faults."""
     before = os.environ.copy()
-    os.environ.update({"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)} | environment)
+    keeping = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
+    os.environ.update((keeping if keeps_memory else {}) | environment)
     try:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             return pool.apply(_without_gradients, (measure, *args))
@@ -94,13 +95,18 @@ def in_new_process(measure: Callable[..., Any], *args: Any, **environment: str) 
 
 
 @functools.cache
+def _limits_program() -> Path:
+    source = Path(__file__).with_name("limits.cpp")
+    program = source.parent.parent / "build" / "limits"
+    subprocess.run(["g++", "-std=gnu++20", "-O2", "-march=native", "-fopenmp", source, "-o", program], check=True)
+    return program
+
+
 def limits(threads: int) -> tuple[float, float]:
-    """GFLOP/s and GB/s."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(__file__).with_name("limits.cpp"), f"{folder}/limits"
-        subprocess.run(["g++", "-std=gnu++20", "-O2", "-march=native", "-fopenmp", source, "-o", program], check=True)
-        flops, bandwidth = map(float, subprocess.check_output(program, env={"OMP_NUM_THREADS": str(threads)}).split())
-    print(f"Limits on {threads} threads: {flops} GFLOP/s, {bandwidth} GB/s")
+    """GFLOP/s and GB/s, as they are now."""
+    flops, bandwidth = map(
+        float, subprocess.check_output(_limits_program(), env={"OMP_NUM_THREADS": str(threads)}).split()
+    )
     return flops, bandwidth
 
 

@@ -81,29 +81,33 @@ def forward_times(model: Any, forward: Engine) -> list[float]:
     return times[1:]
 
 
-def decode_with(make: Any, bandwidth: float) -> Row:
+def decode_with(make: Any) -> Row:
     model = make()
     engines = {"eager": model.forward} | {
         name: torch.compile(model.forward, backend=name, isolate_recompiles=True) for name in ("inductor", "tiercel")
     }
     forward_times(model, engines["inductor"])
     settle(lambda: forward_times(model, engines["tiercel"]))
-    rounds = [{name: forward_times(model, engine) for name, engine in engines.items()} for _ in range(4)]
-    row = {name: statistics.median(ms for each in rounds for ms in each[name]) for name in engines}
+    # A shared machine's bandwidth varies, so it takes its turn in each round.
+    rounds = [
+        {name: forward_times(model, engine) for name, engine in engines.items()}
+        | {"GB/s": [limits(torch.get_num_threads())[1]]}
+        for _ in range(7)
+    ]
+    row = {name: statistics.median(value for each in rounds for value in each[name]) for name in rounds[0]}
     read = {
         weight
         for module in model.modules()
         if not isinstance(module, torch.nn.Embedding)
         for weight in module.parameters(recurse=False)
     }
-    return row | {"bandwidth %": sum(weight.nbytes for weight in read) / bandwidth / 1e4 / row["tiercel"]}
+    return row | {"bandwidth %": sum(weight.nbytes for weight in read) / row["GB/s"] / 1e4 / row["tiercel"]}
 
 
 def decode() -> bool:
-    bandwidth = limits(torch.get_num_threads())[1]
     rows = table(
         "a token's forward, ms",
-        ((make.__name__, in_new_process(decode_with, make, bandwidth)) for make in (gpt2, llama_bfloat16)),
+        ((make.__name__, in_new_process(decode_with, make)) for make in (gpt2, llama_bfloat16)),
     )
     llama = rows["llama_bfloat16"]
     return meets("GPT-2's share of the bandwidth, %", rows["gpt2"]["bandwidth %"], 80) & meets(

@@ -45,6 +45,7 @@ def measure(make: Callable[[], Case], names: Sequence[str], threads: int, machin
 def rows_of(group: str, names: Sequence[str], threads: int = 0) -> dict[str, Row]:
     threads = threads or torch.get_num_threads()
     machine = limits(threads)
+    print(f"\nLimits on {threads} threads: {machine[0]} GFLOP/s, {machine[1]} GB/s")
     rows = ((make.__name__, in_new_process(measure, make, names, threads, machine)) for make in GROUPS[group])
     return table(f"{group}, {threads} threads, ms", rows)
 

@@ -74,3 +74,41 @@ def check(fn, *args, hosted=(), dynamic=False, **comparison):
                 assert_same(compiled, fn, args, **comparison)
             assert gained.calls == {tier: 1}
             assert set(gained.host_ops) == set(hosted)
+
+
+def leaves_of(fn, args):
+    weights = list(fn.parameters()) if isinstance(fn, torch.nn.Module) else []
+    return [x for x in tensors(args) + weights if x.requires_grad]
+
+
+def gradients(compiled, fn, args):
+    """The results, and what random tangents for them give. `fn` is what `compiled` was made from."""
+    torch.default_generator.manual_seed(1)
+    with torch.enable_grad():
+        result = compiled(*args)
+        roots = [y for y in tensors(result) if y.requires_grad]
+        tangents = [torch.randn(y.shape).to(y.dtype) for y in roots]
+        return result, torch.autograd.grad(roots, leaves_of(fn, args), tangents, allow_unused=True)
+
+
+def assert_near(got, want, tolerance):
+    """Each tensor by its norm, since sums in another order differ most in their smallest elements."""
+    for ours, theirs in zip(tree_leaves(got), tree_leaves(want), strict=True):
+        if isinstance(theirs, torch.Tensor) and theirs.is_floating_point() and theirs.any():
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            assert relative_error(ours, theirs) < tolerance
+        else:
+            torch.testing.assert_close(ours, theirs)
+
+
+def check_gradients(fn, *args, hosted=(), dynamic=False, tolerance=1e-5, targets=TARGETS):
+    """Compares the forward and the backward graph on every tier."""
+    want = gradients(fn, fn, args)
+    for isa, highest in targets:
+        torch._dynamo.reset()
+        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic, options={"tier": highest})
+        for tier in ("interpreter", highest):
+            with mock.patch.dict(os.environ, TIERCEL_ISA=isa), counting() as gained:
+                assert_near(gradients(compiled, fn, args), want, tolerance)
+            assert gained.calls == {tier: 2}
+            assert set(gained.host_ops) == set(hosted)

@@ -36,7 +36,7 @@ def one_op(op, args, kwargs, tier="interpreter"):
 
     registers = [graph.add_value(f"x{i}") for i in range(len(inputs))]
     graph.set_result([graph.add_node(str(op), *fill(registers))])
-    return _core.Function(graph, tier, False, torch.float32, False), eager, inputs
+    return _core.Function(graph, tier, False, torch.float32, _core.Mode.Captured), eager, inputs
 
 
 def is_as_near_to_float64(got, want, op, args, kwargs):

@@ -4,8 +4,10 @@ from typing import Any
 
 from tiercel import _core
 from tiercel._load import load
+from tiercel._overrides import override_ops
+from tiercel._region_options import region
 
-__all__ = ["load", "stats", "wait"]
+__all__ = ["load", "override_ops", "region", "stats", "wait"]
 
 
 def stats() -> dict[str, Any]:

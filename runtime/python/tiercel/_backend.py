@@ -1,23 +1,18 @@
 """The ``torch.compile`` backend, which PyTorch finds by its entry point."""
 
-import collections
 import itertools
 import re
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from tiercel import _core
-from tiercel._check import checked
-from tiercel._eligibility import NeedsPyTorch, require_eligible
+from tiercel._eligibility import NeedsPyTorch, needs_gradients, require_eligible
 from tiercel._hooks import guard_empty_hooks
+from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options, parse_options
-from tiercel._tracer import translate
-
-Compiled = Callable[..., Any]
+from tiercel._tracer import Stage, translate
 
 _graph_numbers = itertools.count()
 
@@ -34,27 +29,22 @@ def backend(
     guard_empty_hooks()
     try:
         require_eligible(module, example_inputs)
-        return _native(name, module, example_inputs, settings)
+        if not needs_gradients(module):
+            return _compile_for_inference(name, module, example_inputs, settings)
+        from tiercel._training import compile_for_training  # Inference need not wait for this import.
+
+        return compile_for_training(name, module, example_inputs, settings)
     except NeedsPyTorch as reason:
-        if not settings.fallback:
-            raise RuntimeError(f"this graph would run in PyTorch, because {reason} (fallback is off)") from reason
-        return _hosted(name, module, str(reason))
+        return hosted(name, module, reason, settings)
 
 
-def _native(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
+def _compile_for_inference(
+    name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options
+) -> Compiled:
     translation = translate(name, module, example_inputs)
     constants, final_grad_mode = translation.constants, translation.final_grad_mode
-    frozen = _weights_of(module) if settings.freeze else []
-    native = _core.Function(
-        translation.graph, settings.tier, settings.fallback, torch.get_default_dtype(), False, frozen
-    )
-    function = native.entry()
-    if settings.check and translation.has_effects:
-        warnings.warn(
-            f"Tiercel does not check {name}, because running it in eager too would repeat its effects", stacklevel=2
-        )
-    elif settings.check:
-        function = checked(native, translation, module.forward)
+    native = function_of(translation, Stage.INFERENCE, settings, _weights_of(module) if settings.freeze else [])
+    function = entry_of(native, translation, module, settings)
     if not constants and final_grad_mode is None:
         return function
 
@@ -76,15 +66,3 @@ def _weights_of(module: GraphModule) -> list[int]:
         return from_module or isinstance(node.meta.get("example_value"), torch.nn.Parameter)
 
     return [place for place, node in enumerate(module.graph.find_nodes(op="placeholder")) if is_weight(node)]
-
-
-def _hosted(name: str, module: GraphModule, reason: str) -> Compiled:
-    """Run the whole graph eagerly, and count its ops under the names that the program called them by."""
-    calls = (node.target for node in module.graph.nodes if node.op.startswith("call_"))
-    ops = dict(collections.Counter(getattr(target, "__name__", str(target)) for target in calls))
-
-    def run(*args: Any) -> Any:
-        _core.count_hosted_graph(name, ops, reason)
-        return module.forward(*args)
-
-    return run

@@ -72,9 +72,9 @@ def _locate(graph: _core.Graph, snapshot: _Snapshot, tier: str) -> str:
 
     def difference(end: int) -> str | None:
         prefix, dtype = graph.prefix(end), torch.get_default_dtype()
-        ours = _core.Function(prefix, tier, True, dtype, False)
+        ours = _core.Function(prefix, tier, True, dtype, _core.Mode.Captured)
         snapshot.replay(ours)
-        theirs = _core.Function(prefix.hosted(), "interpreter", True, dtype, False)
+        theirs = _core.Function(prefix.hosted(), "interpreter", True, dtype, _core.Mode.Captured)
         return _first_difference(snapshot.replay(ours), snapshot.replay(theirs))
 
     ends = graph.top_level_nodes()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
@@ -20,7 +21,7 @@ def require_eligible(module: GraphModule, example_inputs: Sequence[Any]) -> None
         raise NeedsPyTorch("it is under vmap or another function transform")
     for value in example_inputs:
         if isinstance(value, torch.Tensor):
-            if type(value) not in (torch.Tensor, torch.nn.Parameter):
+            if type(value) not in (torch.Tensor, torch.nn.Parameter, FakeTensor):
                 raise NeedsPyTorch(f"an input is a {type(value).__name__}")
             if value.is_neg():
                 raise NeedsPyTorch("an input is a lazily negated view")
@@ -29,8 +30,6 @@ def require_eligible(module: GraphModule, example_inputs: Sequence[Any]) -> None
             raise NeedsPyTorch("it uses vmap or another function transform")
         for tensor in _tensors_of(node):
             _require_plain(tensor)
-    if _needs_gradients(module):
-        raise NeedsPyTorch("it needs gradients; use torch.no_grad() for inference")
 
 
 def _tensors_of(node: Node) -> Iterator[torch.Tensor]:
@@ -47,7 +46,7 @@ def _require_plain(tensor: torch.Tensor) -> None:
         raise NeedsPyTorch(f"a tensor is a {type(tensor).__name__}")
 
 
-def _needs_gradients(module: GraphModule) -> bool:
+def needs_gradients(module: GraphModule) -> bool:
     nodes = list(module.graph.nodes)
     tracked = [t for node in nodes if node.op.startswith("call_") for t in _tensors_of(node) if t.requires_grad]
     if not tracked:

@@ -51,6 +51,8 @@ _LANGUAGE_OPS: dict[str, Callable[..., Any]] = {
     "builtins.unpack": _unpack,
     "builtins.zip": lambda columns: tuple(zip(*columns, strict=False)),
     "method.pop": lambda container, args: container.pop(*args),
+    "random.get_rng_state": torch.get_rng_state,
+    "random.set_rng_state": torch.set_rng_state,
     "aten.sym_size.default": lambda tensor: tensor.shape,
     "aten.sym_stride.default": lambda tensor: tensor.stride(),
 }

@@ -33,7 +33,7 @@ class _Loaded:
         dtype = torch.get_default_dtype()
         if dtype not in self._functions:
             tier, fallback = self._settings.tier, self._settings.fallback
-            self._functions[dtype] = _core.Function(self._graph, tier, fallback, dtype, True)
+            self._functions[dtype] = _core.Function(self._graph, tier, fallback, dtype, _core.Mode.Direct)
         outer, met = getattr(arrays, "met", {}), dict[int, tuple[Any, torch.Tensor]]()
         arrays.met = met
         try:

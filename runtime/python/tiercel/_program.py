@@ -25,6 +25,8 @@ class Value:
     source: str = ""
     variable: "Value | None" = None  # What it assigns, if it is not a new value.
     register: _core.Register | None = None
+    callee: _core.Callee | None = None
+    is_hosted: bool = False  # Even if Tiercel has the op.
 
 
 def _with_registers(operand: Any) -> Any:
@@ -102,9 +104,14 @@ class Program:
             if node.op in _CONTROLS:
                 self._graph.add_control(node.op, args)
                 continue
+            if node.callee:
+                node.register = self._graph.add_call(node.callee, args, node.source)
+                continue
             kwargs = {key: _with_registers(value) for key, value in node.kwargs.items()}
             target = node.variable or node
             target.register = self._graph.add_node(node.op, args, kwargs, node.source, target.register)
+            if node.is_hosted:
+                self._graph.leave_last_to_host()
         self._graph.set_result(_with_registers(returned))
         return self._graph
 

@@ -1,34 +1,37 @@
-"""From Dynamo's graph to ATen ops, by running it on fake tensors and listing what reaches the dispatcher.
+"""From Dynamo's or AOTAutograd's graph to ATen ops, by running it on fake tensors and listing what reaches the dispatcher.
 
 Views, in-place ops and autocast's conversions stay as eager would run them: the engine resolves mutation itself.
 """
 
 import contextlib
+import enum
 import functools
 import operator
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops.effects import has_effects
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import rebind_unbacked, statically_known_true, sym_eq
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from tiercel import _control_flow, _core
+from tiercel import _control_flow, _core, _functionalized
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._program import Program
+from tiercel._region_options import RegionOptions, options_of_call
+from tiercel._regions import Region, Regions
 from tiercel._symbols import SYMBOLIC
 
 aten = torch.ops.aten
 
-_NATIVE = frozenset(_core.op_signatures())
+NATIVE = frozenset(_core.op_signatures())
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # Questions about metadata, and promises about it that Dynamo has already guarded.
 _METADATA = {
@@ -49,9 +52,17 @@ _STATE_CHANGES = {
     "_check_is_size",
     "setitem",
 }
-_INLINED = {"invoke_subgraph": 2, "tag_activation_checkpoint": 1, "wrap": 1}  # where the operands start
+_INLINED = ("tag_activation_checkpoint", "wrap")
+# AOTAutograd's graphs write to no view, so they need not depend on the strides that they were traced with.
+_RESHAPES = dict.fromkeys((aten.view.default, aten._unsafe_view.default), "aten.reshape.default")
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+
+
+class Stage(enum.Enum):
+    INFERENCE = enum.auto()
+    FORWARD = enum.auto()
+    BACKWARD = enum.auto()
 
 
 class Translation(NamedTuple):
@@ -60,17 +71,27 @@ class Translation(NamedTuple):
     final_grad_mode: bool | None  # If the graph leaves it changed.
     written: list[bool]  # For each argument, whether the graph may write to it.
     has_effects: bool  # Whether running it twice would be noticed outside its arguments.
+    regions: dict[str, RegionOptions]  # By name.
 
 
-def translate(name: str, module: GraphModule, example_inputs: Sequence[Any]) -> Translation:
+def translate(
+    name: str,
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    stage: Stage = Stage.INFERENCE,
+    boundaries: Collection[Node] = (),
+) -> Translation:
+    """A segment ends before each of the `boundaries`."""
     fake_mode = detect_fake_mode(example_inputs) or FakeTensorMode()
     grad_mode = torch.is_grad_enabled()
-    program = Program(name)
-    tracer = _Tracer(program, fake_mode)
+    program, regions = Program(name), Regions(name)
+    tracer = _Tracer(program, fake_mode, stage, regions, boundaries=boundaries)
     placeholders = module.graph.find_nodes(op="placeholder")
     try:
         inputs = [tracer.add_input(node, value) for node, value in zip(placeholders, example_inputs, strict=True)]
         with _restoring_modes(), torch._C._AutoDispatchBelowAutograd(), fake_mode, tracer:
+            if stage is not Stage.INFERENCE:
+                torch.set_autocast_enabled("cpu", False)  # Its conversions are in the graph already.
             result = tracer.run(module, inputs)
             final_grad_mode = torch.is_grad_enabled()
         graph = program.finish(result)
@@ -79,10 +100,9 @@ def translate(name: str, module: GraphModule, example_inputs: Sequence[Any]) -> 
     except Exception as error:
         # Dynamo has already run these ops on fake tensors, so the program is not at fault.
         raise NeedsPyTorch(f"tracing it failed with {type(error).__name__}: {error}") from error
-    written = [isinstance(x, torch.Tensor) and x.untyped_storage()._cdata in tracer.written for x in inputs]
-    written += [True] * len(program.constants)
+    written = tracer.writes_to(inputs) + [True] * len(program.constants)
     changed_mode = None if final_grad_mode == grad_mode else final_grad_mode
-    return Translation(graph, program.constants, changed_mode, written, tracer.has_effects)
+    return Translation(graph, program.constants, changed_mode, written, tracer.has_effects, regions.options)
 
 
 @contextlib.contextmanager
@@ -104,7 +124,7 @@ def _source_of(node: Node) -> str:
 
 
 @functools.cache
-def _functional_form(func: Any) -> tuple[Any, list[str]]:
+def functional_form(func: Any) -> tuple[Any, list[str]]:
     """For an `out=` overload: the native one that returns new tensors, and the names of the destinations."""
     outs = [formal.name for formal in func._schema.arguments if formal.is_out]
 
@@ -112,17 +132,29 @@ def _functional_form(func: Any) -> tuple[Any, list[str]]:
         return [(formal.name, str(formal.type)) for formal in op._schema.arguments if not formal.is_out]
 
     overloads = (getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads()) if outs else ()
-    return next((op for op in overloads if str(op) in _NATIVE and inputs(op) == inputs(func)), None), outs
+    return next((op for op in overloads if str(op) in NATIVE and inputs(op) == inputs(func)), None), outs
 
 
 class _Tracer(TorchDispatchMode):
-    def __init__(self, program: Program, fake_mode: Any) -> None:
+    supports_higher_order_operators = True
+
+    def __init__(
+        self,
+        program: Program,
+        fake_mode: Any,
+        stage: Stage,
+        regions: Regions,
+        keep_whole: Collection[str] = (),
+        boundaries: Collection[Node] = (),
+    ) -> None:
         super().__init__()
         self.written: set[int] = set()  # Storages.
         self.has_effects = False
         self._program = program
         self._fake_mode = fake_mode
+        self._stage, self._regions, self._keep_whole, self._boundaries = stage, regions, keep_whole, boundaries
         self._dispatches = 0
+        self._node: Node | None = None
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -134,6 +166,9 @@ class _Tracer(TorchDispatchMode):
         fake = self._fake(example) if isinstance(example, torch.Tensor) else example
         self._program.add_parameter(node.name, fake)
         return fake
+
+    def writes_to(self, inputs: Sequence[Any]) -> list[bool]:
+        return [isinstance(x, torch.Tensor) and x.untyped_storage()._cdata in self.written for x in inputs]
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         values: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
@@ -149,6 +184,9 @@ class _Tracer(TorchDispatchMode):
                 raise NeedsPyTorch(f"it calls the module {node.target}, which Dynamo did not trace")
             else:
                 self._program.source = _source_of(node) or self._program.source
+                if node in self._boundaries:
+                    self._program.emit("tiercel.boundary.default")
+                self._node = node
                 values[node] = self._call(node, args, kwargs)
                 # What Dynamo learnt about a size read from data then holds for this run's symbol too.
                 rebind_unbacked(self._fake_mode.shape_env, node, values[node])
@@ -157,6 +195,9 @@ class _Tracer(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, program = kwargs or {}, self._program
         self._dispatches += 1
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            with self:
+                return self._call_higher_order(func, func.name(), args, kwargs)
         if func.namespace == "prim" or (func.namespace == "aten" and func._opname in _METADATA):
             return func(*args, **kwargs)
         if func._opname in _REALLOCATING:
@@ -165,20 +206,32 @@ class _Tracer(TorchDispatchMode):
             raise NeedsPyTorch(f"it calls {func} under autocast")
         # A literal's tensor is made once, while tracing, so each call needs a copy of it.
         name = str(aten.lift_fresh_copy.default if func is aten.lift_fresh.default else func)
-        if name not in _NATIVE and torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
-            with self:  # The C++ kernel, because Python's decompositions change what aliases what.
-                return func._op_dk(_COMPOSITE, *args, **kwargs)
-        if name not in _NATIVE and (result := self._as_functional_and_copy(func, args, kwargs)) is not None:
+        is_whole = name in self._keep_whole
+        if name not in NATIVE and not is_whole and (result := self._expand(func, args, kwargs)) is not NotImplemented:
             return result
+        if self._stage is not Stage.INFERENCE:
+            name = _RESHAPES.get(func, name)
         value = program.emit(name, *program.operand(args), **{key: program.operand(arg) for key, arg in kwargs.items()})
+        value.is_hosted = is_whole
         self._note_effects(func, args, kwargs)
         result = func(*args, **kwargs)
         program.bind(result, value)
         return result
 
+    def _expand(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Trace an op that Tiercel lacks in terms of others, or return NotImplemented."""
+        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
+            with self:  # The C++ kernel, because Python's decompositions change what aliases what.
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
+        if func is aten.native_dropout.default and self._stage is not Stage.INFERENCE:
+            with self:
+                return _functionalized.dropout(*args, **kwargs)
+        result = self._as_functional_and_copy(func, args, kwargs)
+        return NotImplemented if result is None else result
+
     def _as_functional_and_copy(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Trace an `out=` overload whose destinations already fit its results. Return None for any other call."""
-        functional, names = _functional_form(func)
+        functional, names = functional_form(func)
         if functional is None:
             return None
         outs, others = [kwargs[name] for name in names], {key: x for key, x in kwargs.items() if key not in names}
@@ -219,19 +272,53 @@ class _Tracer(TorchDispatchMode):
         if result is None and dispatches == self._dispatches and name not in _STATE_CHANGES:
             raise NeedsPyTorch(f"it calls {name}, whose effect is not an op")
         op = f"{(getattr(node.target, '__module__', None) or '').lstrip('_')}.{name}"
-        if isinstance(result, SYMBOLIC) and op in _NATIVE and all(isinstance(x, (*SYMBOLIC, int, float)) for x in args):
+        if isinstance(result, SYMBOLIC) and op in NATIVE and all(isinstance(x, (*SYMBOLIC, int, float)) for x in args):
             self._program.bind(result, self._program.emit(op, *self._program.operand(args)))
         return result
 
     def _call_higher_order(self, op: Any, name: str, args: Any, kwargs: Any) -> Any:
         if name in _INLINED:
-            return self.run(args[0], args[_INLINED[name] :])
-        if name not in _control_flow.TRACERS:
+            return self.run(args[0], args[1:])
+        if name in _functionalized.TRACERS:
+            return _functionalized.TRACERS[name](self._program, *args, **kwargs)
+        if name != "invoke_subgraph" and name not in _control_flow.TRACERS:
             raise NeedsPyTorch(f"it uses {name}")
         with _disable_current_modes(), self._fake_mode:
             result = op(*args, **kwargs)
-        _control_flow.TRACERS[name](self._program, self.run, args[:4], result)
+        if name == "invoke_subgraph":
+            self._call_region(args[0], args[1], args[2:], result)
+        else:
+            _control_flow.TRACERS[name](self._program, self.run, args[:4], result)
         return result
+
+    def _call_region(self, body: GraphModule, identifier: str, operands: Sequence[Any], result: Any) -> None:
+        assert self._node is not None
+        options = options_of_call(self._node, body)
+        region = self._regions.find(body, options, operands) or self._translate_region(body, options, operands)
+        self._regions.explain_backward(identifier, body, region, operands)
+        self.written.update(
+            x.untyped_storage()._cdata for x, is_written in zip(operands, region.written, strict=True) if is_written
+        )
+        call = self._program.emit(identifier, *self._program.operand([*operands, *region.constants]))
+        call.callee = region.callee
+        self._program.bind(result, call)
+
+    def _translate_region(self, body: GraphModule, options: RegionOptions, operands: Sequence[Any]) -> Region:
+        program = Program("region")
+        tracer = _Tracer(program, self._fake_mode, self._stage, self._regions, options.keep_whole)
+        with _disable_current_modes(), self._fake_mode:
+            # Other calls may not pass one tensor twice.
+            inputs = [x.detach() if isinstance(x, torch.Tensor) else x for x in operands]
+            for place, node in enumerate(body.graph.find_nodes(op="placeholder")):
+                # Dynamo's names come from the call site, and would keep equal bodies apart.
+                program.add_parameter(node.name if "tangents" in node.name else f"argument_{place}", inputs[place])
+            with tracer:
+                result = tracer.run(body, inputs)
+        self.has_effects |= tracer.has_effects
+        callee = self._regions.share(program.finish(result), options)
+        region = Region(callee, program.constants, tracer.writes_to(inputs))
+        self._regions.add(body, options, operands, region)
+        return region
 
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -242,6 +329,8 @@ class _Tracer(TorchDispatchMode):
         return fake
 
     def _fake(self, tensor: torch.Tensor) -> Any:
+        if isinstance(tensor, FakeTensor):
+            return tensor.detach()  # Two placeholders may have one example.
         context = TracingContext.try_get()
         symbolic = context.tensor_to_context.get(tensor) if context else None
         if symbolic is None:

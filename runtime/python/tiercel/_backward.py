@@ -1,0 +1,77 @@
+"""Two things that eager's backward does op by op: it frees what was saved, and skips what no gradient reaches."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+aten = torch.ops.aten
+
+# Saved activations are freed in about this many parts, of at least this many bytes.
+_PARTS, _LEAST_BYTES = 12, 1 << 21
+# Nothing fuses with what comes before these.
+_CONTRACTIONS = {aten.mm.default, aten.bmm.default, aten.convolution_backward.default}
+
+
+def _bytes_by_storage(node: Node) -> dict[int, int]:
+    def size_of(x: torch.Tensor) -> int:
+        size: Any = x.untyped_storage().nbytes()
+        return size if isinstance(size, int) else size.node.hint or 0
+
+    return {x.untyped_storage()._cdata: size_of(x) for x in tree_leaves(node.meta.get("val")) if torch.is_tensor(x)}
+
+
+def release_points(module: GraphModule) -> set[Node]:
+    """The nodes before which a segment should end, because much that was saved is needed no longer."""
+    saved = {
+        node: sum(_bytes_by_storage(node).values())
+        for node in module.graph.find_nodes(op="placeholder")
+        if not node.name.startswith("primals")
+    }
+    roots = {node: node for node in saved}  # Of views too.
+    last_uses: dict[Node, Node] = {}
+    for node in module.graph.nodes:
+        read = [roots[arg] for arg in node.all_input_nodes if arg in roots]
+        last_uses.update(dict.fromkeys(read, node))
+        if read and (getattr(node.target, "is_view", False) or node.target is operator.getitem):
+            roots[node] = read[0]
+    freed: dict[Node, int] = {}
+    for root, node in last_uses.items():
+        freed[node] = freed.get(node, 0) + saved[root]
+    enough, dead, points = max(sum(saved.values()) // _PARTS, _LEAST_BYTES), 0, set()
+    for node in module.graph.nodes:
+        if dead >= enough and node.target in _CONTRACTIONS:
+            points.add(node)
+            dead = 0
+        dead += freed.get(node, 0)
+    return points
+
+
+def pruned(module: GraphModule, unused: frozenset[int], tangent_count: int) -> GraphModule:
+    """The graph for a call in which some outputs got no gradient. Zeros for them could make 0 times infinity."""
+    graph, copies = Graph(), dict[Node, Node]()
+    graph.output(graph.graph_copy(module.graph, copies))
+    tangents = [node for node in graph.find_nodes(op="placeholder") if node.name.startswith("tangents")]
+    tangents = [node for node in tangents if "token" not in node.name]
+    if len(tangents) != tangent_count:
+        return module
+    dead = {node for place, node in enumerate(tangents) if place in unused}
+    live = set(tangents) - dead
+    for node in list(graph.nodes):
+        inputs = node.all_input_nodes
+        if node.op == "output":
+            node.args = (tuple(None if result in dead else result for result in node.args[0]),)
+        elif isinstance(node.meta.get("val"), torch.SymInt):
+            continue
+        elif not live.isdisjoint(inputs) or node.target is aten.copy_.default:
+            live.add(node)
+            for zero in dead.intersection(inputs):
+                with graph.inserting_before(node):
+                    zeros = graph.call_function(aten.zeros_like.default, (zero,))
+                zeros.meta = {"val": zero.meta.get("val")}
+                node.replace_input_with(zero, zeros)
+        elif not dead.isdisjoint(inputs):
+            dead.add(node)
+    return GraphModule(module, graph)

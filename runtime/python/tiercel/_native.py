@@ -1,0 +1,56 @@
+"""From a graph of PyTorch's to something that runs it."""
+
+import collections
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from tiercel import _core
+from tiercel._check import checked
+from tiercel._eligibility import NeedsPyTorch
+from tiercel._options import Options
+from tiercel._tracer import Stage, Translation
+
+Compiled = Callable[..., Any]
+
+
+def function_of(
+    translation: Translation, stage: Stage, settings: Options, frozen: Sequence[int] = ()
+) -> _core.Function:
+    regions = {
+        name: ((stage is Stage.BACKWARD and own.backward_tier) or own.tier or settings.tier, own.max_variants)
+        for name, own in translation.regions.items()
+    }
+    mode = _core.Mode.Captured if stage is Stage.INFERENCE else _core.Mode.Uncounted
+    dtype = torch.get_default_dtype()
+    return _core.Function(translation.graph, settings.tier, settings.fallback, dtype, mode, frozen, regions)
+
+
+def entry_of(function: _core.Function, translation: Translation, module: GraphModule, settings: Options) -> Compiled:
+    """It takes the translation's constants after the module's arguments."""
+    if settings.check and not translation.has_effects:
+        return checked(function, translation, module.forward)
+    if settings.check:
+        warnings.warn(
+            f"Tiercel does not check {translation.graph.name}, because running it in eager too would repeat its effects",
+            stacklevel=2,
+        )
+    return function.entry()
+
+
+def hosted(name: str, module: GraphModule, reason: NeedsPyTorch, settings: Options) -> Compiled:
+    """Run the whole graph eagerly, and count its ops under the names that the program called them by."""
+    if not settings.fallback:
+        raise RuntimeError(f"this graph would run in PyTorch, because {reason} (fallback is off)") from reason
+    calls = (node.target for node in module.graph.nodes if node.op.startswith("call_"))
+    ops = dict(collections.Counter(getattr(target, "__name__", str(target)) for target in calls))
+    why = str(reason)
+
+    def run(*args: Any) -> Any:
+        _core.count_hosted_graph(name, ops, why)
+        return module.forward(*args)
+
+    return run

@@ -1,0 +1,121 @@
+"""``tiercel.region``, and how its options travel with the graph."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+import torch
+from torch.fx import GraphModule, Node
+
+from tiercel._options import Options, overloads_named
+
+PARTITIONERS = ("min_cut", "default")
+_KEY = "tiercel_region"
+
+
+@dataclasses.dataclass(frozen=True)
+class RegionOptions:
+    tier: str | None = None
+    backward_tier: str | None = None
+    partitioner: str = PARTITIONERS[0]
+    max_variants: int | None = None
+    keep_whole: frozenset[str] = frozenset()  # As in "aten.gelu.default".
+
+    def __post_init__(self) -> None:
+        for tier in (self.tier, self.backward_tier):
+            Options(tier="auto" if tier is None else tier)
+        if self.partitioner not in PARTITIONERS:
+            raise ValueError(f"partitioner must be one of {', '.join(PARTITIONERS)}, but is {self.partitioner!r}")
+        if self.max_variants is not None and (type(self.max_variants) is not int or not 0 < self.max_variants <= 1024):
+            raise ValueError(f"max_variants must be a whole number from 1 to 1024, but is {self.max_variants!r}")
+
+    def __call__(self, *args: Any) -> NoReturn:
+        """PyTorch carries these as the region's compiler, which only its regional Inductor backend calls."""
+        raise RuntimeError("a tiercel.region needs backend='tiercel'")
+
+
+def region(
+    fn: Callable[..., Any] | None = None,
+    /,
+    *,
+    tier: str | None = None,
+    backward_tier: str | None = None,
+    partitioner: str = PARTITIONERS[0],
+    max_variants: int | None = None,
+    keep_whole: Iterable[Any] = (),
+) -> Any:
+    """Mark a function to be compiled once for all its calls, like ``torch.compiler.nested_compile_region``.
+
+    ``tier`` defaults to the caller's, and ``backward_tier`` to ``tier``. ``partitioner`` is ``"min_cut"``, which
+    recomputes cheap ops in the backward, or ``"default"``, which saves what eager saves. ``max_variants`` caps the
+    region's variants. The ops in ``keep_whole`` are neither taken apart nor fused: they run in PyTorch.
+    """
+    from torch._higher_order_ops.invoke_subgraph import NestedCompileRegionOptions
+
+    whole = frozenset(str(op) for op in overloads_named(keep_whole))
+    options = NestedCompileRegionOptions(
+        fw_compiler=RegionOptions(tier, backward_tier, partitioner, max_variants, whole)
+    )
+
+    def mark(function: Callable[..., Any]) -> Any:
+        if not callable(function):
+            raise TypeError(f"a region must be a function, but is {function!r}")
+
+        # PyTorch keeps the options on the function, which may be a method or be in several regions.
+        @functools.wraps(function, updated=())
+        def marked(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+        marked.__code__ = marked.__code__.replace(co_name=getattr(function, "__name__", "region"))
+        nested = torch.compiler.nested_compile_region(marked)
+        # Its `options` argument is behind a global switch.
+        marked.__marked_compile_region_config__ = options  # type: ignore[attr-defined]
+
+        @functools.wraps(function, updated=())
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if not torch.compiler.is_compiling():
+                return function(*args, **kwargs)
+            args, kwargs = _distinct((args, kwargs), [], [])
+            return nested(*args, **kwargs)
+
+        return call
+
+    return mark if fn is None else mark(fn)
+
+
+def _distinct(value: Any, seen: list[torch.Tensor], repeats: list[torch.Tensor]) -> Any:
+    """Dynamo would reuse the body that it traced for `f(x, x)` on `f(x, y)`, so a repeated tensor becomes a view."""
+    before = len(repeats)
+    if type(value) in (tuple, list):
+        items = [_distinct(item, seen, repeats) for item in value]
+        return type(value)(items) if len(repeats) > before else value
+    if type(value) is dict:
+        entries = {key: _distinct(item, seen, repeats) for key, item in value.items()}
+        return entries if len(repeats) > before else value
+    if isinstance(value, torch.Tensor):
+        if any(value is other for other in seen):
+            repeats.append(value)
+            return value.view_as(value)
+        seen.append(value)
+    return value
+
+
+def options_of_call(node: Node, body: GraphModule) -> RegionOptions:
+    config = node.meta.get("custom", {}).get("nested_region_config") or body.meta.get("nested_region_config")
+    options = getattr(config, "fw_compiler", None)
+    return options if isinstance(options, RegionOptions) else RegionOptions()
+
+
+def tag_bodies(module: GraphModule) -> None:
+    """A partitioner sees a body without its call, so each node of the body is given the region's choice."""
+    for body in module.modules():
+        options = getattr(getattr(body, "meta", {}).get("nested_region_config"), "fw_compiler", None)
+        for node in body.graph.nodes if isinstance(options, RegionOptions) else ():
+            node.meta["custom"] = node.meta.get("custom", {}) | {_KEY: options.partitioner}
+
+
+def partitioner_of(joint: GraphModule) -> str:
+    nodes = [node for node in joint.graph.nodes if isinstance(node.target, torch._ops.OpOverload)]
+    tags = (node.meta.get("custom", {}).get(_KEY) for node in nodes)
+    return next(filter(None, tags), PARTITIONERS[0])
