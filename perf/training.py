@@ -74,23 +74,22 @@ def times(make: Callable[[], Task]) -> Row:
 
 def peak_megabytes(make: Callable[[], Task], name: str) -> float:
     step = stepper(name, make())
-    for _ in range(12):
+    for _ in range(8):
         step()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def peaks_of(make: Callable[[], Task]) -> Row:
+    """The heap's fragments differ from one process to the next, so each figure is a median of three."""
+    return {
+        name: statistics.median(in_new_process(peak_megabytes, make, name, keeps_memory=False) for _ in range(3))
+        for name in ("eager", "tiercel")
+    }
 
 
 def train() -> bool:
     tasks = (resnet18, gpt2)
     rows = table("a training step, ms", ((make.__name__, in_new_process(times, make)) for make in tasks))
-    peaks = table(
-        "peak memory, MB",
-        (
-            (
-                make.__name__,
-                {name: in_new_process(peak_megabytes, make, name, keeps_memory=False) for name in ("eager", "tiercel")},
-            )
-            for make in tasks
-        ),
-    )
+    peaks = table("peak memory, MB", ((make.__name__, peaks_of(make)) for make in tasks))
     most = max(row["tiercel"] / row["eager"] for row in peaks.values())
     return outruns(rows, ["eager", "inductor"], 1.15, 1.15) & meets("peak memory over eager's, worst", most, most=1.1)

@@ -24,10 +24,12 @@ struct Mimalloc {
     if (!library) fail("Tiercel needs mimalloc 2 (Debian's libmimalloc2.0): {}", dlerror());
     malloc_aligned = reinterpret_cast<decltype(malloc_aligned)>(dlsym(library, "mi_malloc_aligned"));
     free = reinterpret_cast<decltype(free)>(dlsym(library, "mi_free"));
+    collect = reinterpret_cast<decltype(collect)>(dlsym(library, "mi_collect"));
   }
 
   decltype(&mi_malloc_aligned) malloc_aligned;
   decltype(&mi_free) free;
+  decltype(&mi_collect) collect;
 };
 
 const Mimalloc& mimalloc() {
@@ -56,10 +58,16 @@ Buffer allocate(size_t bytes) {
   return Buffer(static_cast<std::byte*>(memory));
 }
 
+void release_unused_memory() {
+  kept_blocks[static_cast<size_t>(Workspace::Purpose::Routine)] = {};
+  mimalloc().collect(true);
+}
+
 Workspace::Workspace(Purpose purpose, size_t bytes)
     : kept_(kept_blocks[static_cast<size_t>(purpose)]), block_(std::exchange(kept_, {})) {
   if (block_.bytes >= bytes) return;
   block_ = {};
+  if (bytes > kHugePage) mimalloc().collect(true);
   block_ = {allocate(bytes), bytes};
   // Kernels stride through the arena, and a miss in the TLB is slow, above all in a virtual machine.
   void* start = data();

@@ -18,6 +18,9 @@ using Buffer = std::unique_ptr<std::byte, FreeBuffer>;
 // Raises an Error that gives the size if there is no memory.
 Buffer allocate(size_t bytes);
 
+// Gives the system what this thread's interpreted calls left behind, which a plan will not use.
+void release_unused_memory();
+
 // Working memory for one running call. A thread keeps its block for the next call, so that no call pays for fresh
 // pages; `Purpose` lets a routine have a block while the plan that called it has another.
 class Workspace {

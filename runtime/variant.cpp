@@ -101,6 +101,7 @@ void Variant::promote(Host& host) {
       auto compiled = std::make_unique<Compiled>(recording_.trace, target, frozen_slots(), function_);
       failure = compiled->promotion.begin(options_.tier, target, threads, stopwatch);
       compiled_.store(compiled.release(), std::memory_order_release);
+      release_unused_memory();
     } catch (const std::exception& error) {
       failure = error.what();
     }

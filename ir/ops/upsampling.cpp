@@ -155,7 +155,8 @@ OpBody backward(Mode mode, int dims) {
       }
       spread = sums;
     }
-    return copy_of(b, spread, gradient.dtype, mode == Mode::Cubic ? Sizes{} : suggested_strides(gradient, input));
+    const bool follows_format = mode == Mode::Linear || (mode != Mode::Cubic && dims < 3);
+    return copy_of(b, spread, gradient.dtype, follows_format ? suggested_strides(gradient, input) : Sizes{});
   };
 }
 

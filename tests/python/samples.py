@@ -80,6 +80,10 @@ def fault_of(op, args, kwargs, highest):
     return None
 
 
+def untracked(x):
+    return x.detach() if x.requires_grad else x
+
+
 class Comparing(TorchDispatchMode):
     """Expands composite ops as the backend does, and compares each native one that it comes to."""
 
@@ -96,7 +100,7 @@ class Comparing(TorchDispatchMode):
         plain = all(x.layout == torch.strided and not x.is_complex() for x in tensors((args, kwargs)))
         if str(op) in NATIVE and plain and "empty" not in str(op):
             with _disable_current_modes(), torch._C._ForceDispatchKeyGuard(*PLAIN_DISPATCH):
-                fault = fault_of(op, args, kwargs, self.tier)
+                fault = fault_of(op, *tree_map_only(torch.Tensor, untracked, (args, kwargs)), self.tier)
             (self.declined if fault == "hosted" else self.native).add(str(op))
             if fault and fault != "hosted":
                 shown = tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}{x.stride()}", (args, kwargs))
@@ -104,7 +108,20 @@ class Comparing(TorchDispatchMode):
         return op(*args, **kwargs)
 
 
-def compare_samples(dtype, most_samples, names, tier):
+def run_forward(info, sample, comparing):
+    with torch._C._AutoDispatchBelowAutograd(), comparing:
+        info.op(sample.input, *sample.args, **sample.kwargs)
+
+
+def run_backward(info, sample, comparing):
+    with torch.enable_grad():
+        roots = [y for y in tensors(info.op(sample.input, *sample.args, **sample.kwargs)) if y.requires_grad]
+    tangents = [torch.randn_like(y) for y in roots]
+    with comparing:
+        torch.autograd.backward(roots, tangents)
+
+
+def compare_samples(dtype, most_samples, names, tier, backward=False):
     comparing = Comparing(tier)
     for info in op_db:
         if (names and info.name not in names) or dtype not in info.supported_dtypes("cpu"):
@@ -113,12 +130,13 @@ def compare_samples(dtype, most_samples, names, tier):
         if "empty" in info.name or info.name.startswith(("resize", "fft", "sparse", "jiterator")):
             continue
         torch.manual_seed(0)
-        samples = list(info.sample_inputs("cpu", dtype))
+        if backward and not info.supports_autograd:
+            continue
+        samples = list(info.sample_inputs("cpu", dtype, requires_grad=backward))
         for sample in samples[:: -max(1, len(samples) // most_samples)][:most_samples]:
             with warnings.catch_warnings(action="ignore"):
                 try:
-                    with torch._C._AutoDispatchBelowAutograd(), comparing:
-                        info.op(sample.input, *sample.args, **sample.kwargs)
+                    (run_backward if backward else run_forward)(info, sample, comparing)
                 except (RuntimeError, IndexError, NotImplementedError):
                     continue  # Eager rejects the sample.
     return comparing
@@ -130,9 +148,16 @@ def main():
     parser.add_argument("--dtype", action="append")
     parser.add_argument("--tier", choices=["baseline", "optimized"], default="baseline")
     parser.add_argument("--samples", type=int, default=40)
+    parser.add_argument("--backward", action="store_true", help="the ops of each sample's gradient")
     options, failed = parser.parse_args(), False
-    for dtype in options.dtype or ["float32", "float64", "int64", "bool", "bfloat16", "float16"]:
-        result = compare_samples(getattr(torch, dtype), options.samples, options.names, options.tier)
+    for dtype in options.dtype or [
+        "float32",
+        "float64",
+        "bfloat16",
+        "float16",
+        *["int64", "bool"] * (not options.backward),
+    ]:
+        result = compare_samples(getattr(torch, dtype), options.samples, options.names, options.tier, options.backward)
         print(*(f"{op} {fault}" for op, fault in result.faults.items()), sep="\n")
         print(
             f"{dtype}: {len(result.native)} ops compared, {len(result.faults)} differ; some calls declined:",

@@ -59,7 +59,12 @@ def test_losses():
 def test_lookups_and_views():
     def fn(table, x, ids):
         looked_up = F.embedding(ids, table, padding_idx=1), table[ids], table.index_select(0, ids[0]), x.gather(1, ids)
-        padded = F.pad(x[None], (2, 1), mode="reflect"), F.pad(x[None], (3, 0), mode="replicate"), F.pad(x, (1, 2))
+        padded = (
+            F.pad(x[None], (2, 1), mode="reflect"),
+            F.pad(x[None], (3, 0), mode="replicate"),
+            F.pad(x[None, None], (1, 2, 1, 1), mode="circular"),
+            F.pad(x, (1, 2)),
+        )
         return looked_up, padded, x[1], x[:, 1::2], x.diagonal(), x.t().flatten(), x.max(1)[0], x.cumsum(1), x.chunk(2)
 
     check_gradients(fn, leaf(7, 20), leaf(4, 9), torch.randint(7, (3, 5)))

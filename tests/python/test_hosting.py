@@ -34,21 +34,9 @@ def test_without_fallback_a_missing_op_is_an_error():
 
 
 def test_without_fallback_a_hosted_graph_is_an_error():
-    compiled = torch.compile(nn.Linear(2, 2), backend="tiercel", options={"fallback": False})
-    with torch.enable_grad(), pytest.raises(Exception, match="needs gradients"):
+    compiled = torch.compile(lambda x: torch.vmap(torch.sin)(x), backend="tiercel", options={"fallback": False})
+    with pytest.raises(Exception, match=r"vmap.*fallback is off"):
         compiled(torch.randn(2))
-
-
-def test_gradients():
-    model, x = nn.Sequential(nn.Linear(6, 7), nn.Tanh(), nn.Linear(7, 1)), torch.randn(4, 6)
-    compiled = torch.compile(model, backend="tiercel")
-    with torch.enable_grad():
-        want = torch.autograd.grad(model(x).sum(), list(model.parameters()))
-        for _ in range(3):
-            with counting() as gained:
-                got = torch.autograd.grad(compiled(x).sum(), list(model.parameters()))
-            torch.testing.assert_close(got, want)
-            assert gained.host_ops == {"linear": 2, "tanh": 1}
 
 
 def test_frozen_weights_need_no_autograd():

@@ -14,6 +14,7 @@ from torch import nn
 
 import tiercel
 from compare import counting
+from tiercel import _core
 
 HEAD = Path(__file__).parents[2] / "examples" / "head.tir"
 
@@ -260,3 +261,63 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, contents, error, message):
 def test_a_file_saved_on_windows(tmp_path, encoding):
     (tmp_path / "f.tir").write_text("# é\ndef f(x):\n\treturn x + 1", encoding=encoding, newline="\r\n")
     assert tiercel.load(tmp_path / "f.tir")(2) == 3
+
+
+CALLS = """
+def main(x, weights, log):
+    for w in weights:
+        x = layer(x, log=log, w=w)
+    turn(x)
+    return x + 1, log
+
+def layer(x, w, log):
+    log.append(x.shape[0])
+    w.mul_(0.5)
+    return relu(x @ w) + x
+
+def turn(x):
+    x.t_()
+"""
+
+
+def test_a_def_is_compiled_once_for_all_its_calls(load):
+    def compiled_for(count):
+        function, namespace = load(CALLS, tier="baseline"), {"relu": torch.relu}
+        exec(CALLS, namespace)
+        ours = torch.randn(3, 21), list(torch.randn(count, 21, 21) / 9), []
+        theirs = copy.deepcopy(ours)
+        with counting() as gained:
+            for _ in range(3):
+                torch.testing.assert_close((function(*ours), ours), (namespace["main"](*theirs), theirs))
+        assert gained.calls["baseline"] >= 1
+        return gained.kernels_compiled
+
+    assert 0 < compiled_for(30) <= compiled_for(4)
+
+
+def test_what_is_printed_of_several_defs_parses_back():
+    text = str(_core.Graph.parse(CALLS))
+    assert [line for line in text.splitlines() if line.startswith("def")][-1] == "def main(x, weights, log):"
+    assert str(_core.Graph.parse(text)) == text
+
+
+def test_a_def_hides_an_op_except_from_itself(load):
+    function = load("def relu(x):\n    return relu(x) * 2\ndef f(x):\n    return relu(x) + x.relu()")
+    assert function(torch.tensor([-1.0, 1])).tolist() == [0, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("def f(x): return f(x)", "line 1: f calls itself"),
+        ("def f(x): return g(x)\ndef g(x): return f(x)", "line 2: f calls itself"),
+        ("def g(x): return x\ndef f(x): return g(x, x)", "line 2: g takes 1 arguments, but got 2"),
+        ("def g(x): return x\ndef f(x): return g(y=x)", "g lacks its argument 'x'"),
+        ("def f(x): return x\ndef f(y): return y", "'f' is defined twice"),
+        ("".join(f"def f{k}(x): return f{k + 1}(x)\n" for k in range(500)) + "def f500(x): pass", "100 deep"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_faulty_calls(load, text, message):
+    with pytest.raises(SyntaxError, match=message):
+        load(text)

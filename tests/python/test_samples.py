@@ -7,14 +7,21 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize(("tier", "dtypes"), [("baseline", ("float32", "bool")), ("optimized", ("int64", "bfloat16"))])
-def test_each_op_agrees_with_eager(tier, dtypes):
+@pytest.mark.parametrize(
+    ("flags", "dtypes"),
+    [
+        ("--tier=baseline", ("float32", "bool")),
+        ("--tier=optimized", ("int64", "bfloat16")),
+        ("--backward", ("float32",)),
+    ],
+)
+def test_each_op_agrees_with_eager(flags, dtypes):
     # In a process of its own, because importing the samples freezes PyTorch's flags.
     command = [
         sys.executable,
         Path(__file__).with_name("samples.py"),
         "--samples=3",
-        f"--tier={tier}",
+        flags,
         *(f"--dtype={d}" for d in dtypes),
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
 
 from tiercel._options import Options, overloads_named
 
@@ -74,31 +75,18 @@ def region(
 
         @functools.wraps(function, updated=())
         def call(*args: Any, **kwargs: Any) -> Any:
-            if not torch.compiler.is_compiling():
-                return function(*args, **kwargs)
-            args, kwargs = _distinct((args, kwargs), [], [])
-            return nested(*args, **kwargs)
+            is_region = torch.compiler.is_compiling() and not _repeats_a_tensor((args, kwargs))
+            return (nested if is_region else function)(*args, **kwargs)
 
         return call
 
     return mark if fn is None else mark(fn)
 
 
-def _distinct(value: Any, seen: list[torch.Tensor], repeats: list[torch.Tensor]) -> Any:
-    """Dynamo would reuse the body that it traced for `f(x, x)` on `f(x, y)`, so a repeated tensor becomes a view."""
-    before = len(repeats)
-    if type(value) in (tuple, list):
-        items = [_distinct(item, seen, repeats) for item in value]
-        return type(value)(items) if len(repeats) > before else value
-    if type(value) is dict:
-        entries = {key: _distinct(item, seen, repeats) for key, item in value.items()}
-        return entries if len(repeats) > before else value
-    if isinstance(value, torch.Tensor):
-        if any(value is other for other in seen):
-            repeats.append(value)
-            return value.view_as(value)
-        seen.append(value)
-    return value
+def _repeats_a_tensor(arguments: Any) -> bool:
+    """Dynamo would reuse the body that it traced for `f(x, x)` on `f(x, y)`, so such a call is inlined."""
+    tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
+    return any(x is y for place, x in enumerate(tensors) for y in tensors[:place])
 
 
 def options_of_call(node: Node, body: GraphModule) -> RegionOptions:

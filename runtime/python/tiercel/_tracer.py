@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops.effects import has_effects
+from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import rebind_unbacked, statically_known_true, sym_eq
@@ -55,6 +56,7 @@ _STATE_CHANGES = {
 _INLINED = ("tag_activation_checkpoint", "wrap")
 # AOTAutograd's graphs write to no view, so they need not depend on the strides that they were traced with.
 _RESHAPES = dict.fromkeys((aten.view.default, aten._unsafe_view.default), "aten.reshape.default")
+_VIEW_SCATTERS = (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
@@ -211,6 +213,9 @@ class _Tracer(TorchDispatchMode):
             return result
         if self._stage is not Stage.INFERENCE:
             name = _RESHAPES.get(func, name)
+            if func in _VIEW_SCATTERS and not is_non_overlapping_and_dense_or_false(args[0]):
+                with self:
+                    args = (args[0].clone(), *args[1:])
         value = program.emit(name, *program.operand(args), **{key: program.operand(arg) for key, arg in kwargs.items()})
         value.is_hosted = is_whole
         self._note_effects(func, args, kwargs)

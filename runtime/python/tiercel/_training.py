@@ -28,7 +28,8 @@ _DECOMPOSED = (
     *("binary_cross_entropy_backward", "huber_loss_backward", "mse_loss_backward", "smooth_l1_loss_backward"),
     *("soft_margin_loss_backward", "elu_backward", "glu_backward", "logit_backward", "mish_backward"),
     *("log_sigmoid_forward", "log_sigmoid_backward", "softplus_backward", "_prelu_kernel_backward"),
-    *("unfold_backward", "native_dropout_backward", "_unsafe_index_put"),
+    *("unfold_backward", "native_dropout_backward", "_unsafe_index_put", "hardshrink_backward", "softshrink_backward"),
+    "detach",  # It becomes an alias. The partitioner would save whatever is detached, however cheap.
 )
 
 
