@@ -6,6 +6,7 @@ jit_core = static_library(
   'contractions/filter_gradient.cpp',
   'contractions/matching.cpp',
   'contractions/matrix_vector.cpp',
+  'contractions/orientation.cpp',
   'contractions/prepare.cpp',
   'contractions/tile_writer.cpp',
   'contractions/tiled.cpp',

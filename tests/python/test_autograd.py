@@ -241,3 +241,17 @@ def test_check_covers_both_graphs():
         with counting() as gained:
             assert_near(gradients(function, model, (x,)), gradients(model, model, (x,)), 1e-6)
         assert gained.calls == {tier: 2}
+
+
+def test_a_hidden_write_bumps_the_version_and_a_float_may_change():
+    def fn(w, x, rate):
+        with torch.no_grad():
+            w.mul_(rate)
+        return (w * x * rate).sin()
+
+    function, ours, x = compiled(fn, fallback=False), leaf(5), leaf(5)
+    theirs = copy.deepcopy(ours)
+    for rate in (0.5, 0.7, 0.9, 1.1):
+        version = ours._version
+        assert_near(gradients(function, fn, (ours, x, rate)), gradients(fn, fn, (theirs, x, rate)), 1e-6)
+        assert ours._version == version + 1

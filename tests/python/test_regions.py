@@ -213,3 +213,12 @@ fn(*(torch.randn(6, 6, requires_grad=True) for _ in range(2))).backward()
     lines = [line for line in log.stderr.splitlines() if line.startswith("tiercel:")]
     assert len(lines) == 1
     assert all(word in lines[0] for word in ("backward", "region", "tangents", "stride"))
+
+
+def test_bodies_that_differ_only_in_a_complex_number():
+    first, second = nested(lambda z: z * 1j), nested(lambda z: z * 2j)
+
+    def fn(z):
+        return first(first(z)) + second(second(z))
+
+    assert_same(compiled(fn), fn, (torch.randn(3, dtype=torch.complex64),))

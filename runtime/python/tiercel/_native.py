@@ -34,9 +34,9 @@ def entry_of(function: _core.Function, translation: Translation, module: GraphMo
     if settings.check and not translation.has_effects:
         return checked(function, translation, module.forward)
     if settings.check:
+        name = translation.graph.name
         warnings.warn(
-            f"Tiercel does not check {translation.graph.name}, because running it in eager too would repeat its effects",
-            stacklevel=2,
+            f"Tiercel does not check {name}, because running it in eager too would repeat its effects", stacklevel=2
         )
     return function.entry()
 

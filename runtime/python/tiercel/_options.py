@@ -1,9 +1,9 @@
-"""The ``mode=`` and ``options=`` of ``torch.compile``, and lists of ops."""
+"""The ``mode=`` and ``options=`` of ``torch.compile``."""
 
 import dataclasses
 import functools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -34,23 +34,6 @@ def _warn_once_of_ignored(names: tuple[str, ...]) -> None:
 
 def _is_inductor_option(name: object) -> bool:
     return isinstance(name, str) and name.replace("-", "_") in torch._inductor.list_options()
-
-
-def overloads_named(ops: Iterable[Any], with_inplace: bool = False) -> list[Any]:
-    """Each of `ops` is a name such as "add", "aten.add" or "add.Tensor", or that from `torch.ops`."""
-    found = []
-    for op in [ops] if isinstance(ops, str) else ops:
-        if not isinstance(op, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-            raise TypeError(f"an op must be a name, such as 'clamp', or be from torch.ops.aten, but is {op!r}")
-        name, _, overload = str(op).replace("::", ".").removeprefix("aten.").partition(".")
-        packet = getattr(torch.ops.aten, name, None)
-        if not isinstance(packet, torch._ops.OpOverloadPacket) or (overload and overload not in packet.overloads()):
-            raise ValueError(f"ATen has no op named {str(op)!r}")
-        packets = [packet, getattr(torch.ops.aten, f"{name}_", None) if with_inplace and not overload else None]
-        found += [
-            getattr(each, form) for each in packets if each for form in each.overloads() if overload in ("", form)
-        ]
-    return found
 
 
 def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Options:

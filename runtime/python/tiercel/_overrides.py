@@ -11,8 +11,7 @@ from typing import Any
 import torch
 
 from tiercel import _core
-from tiercel._options import overloads_named
-from tiercel._tracer import NATIVE, functional_form
+from tiercel._ops import NATIVE, functional_form, overloads_named
 
 _lock = threading.Lock()
 _libraries: dict[Any, torch.library.Library] = {}
@@ -91,7 +90,7 @@ def _function(op: Any, count: int, keywords: tuple[str, ...], dtype: torch.dtype
 
 def _run(op: Any, original: Any, keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
     values = (*args, *kwargs.values())
-    kinds = tuple((x.dtype, x.dim()) if isinstance(x, torch.Tensor) else type(x) for x in values)
+    kinds: Any = tuple((x.dtype, x.dim()) if isinstance(x, torch.Tensor) else type(x) for x in values)
     function = _function(op, len(args), tuple(kwargs), torch.get_default_dtype(), kinds)
     outs = [kwargs[name] for name in functional_form(op)[1]]
     try:

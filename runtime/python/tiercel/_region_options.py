@@ -9,7 +9,8 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from tiercel._options import Options, overloads_named
+from tiercel._ops import overloads_named
+from tiercel._options import Options
 
 PARTITIONERS = ("min_cut", "default")
 _KEY = "tiercel_region"
@@ -64,10 +65,10 @@ def region(
             raise TypeError(f"a region must be a function, but is {function!r}")
 
         # PyTorch keeps the options on the function, which may be a method or be in several regions.
-        @functools.wraps(function, updated=())
         def marked(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
 
+        # Dynamo knows a region by its code object.
         marked.__code__ = marked.__code__.replace(co_name=getattr(function, "__name__", "region"))
         nested = torch.compiler.nested_compile_region(marked)
         # Its `options` argument is behind a global switch.
@@ -89,18 +90,25 @@ def _repeats_a_tensor(arguments: Any) -> bool:
     return any(x is y for place, x in enumerate(tensors) for y in tensors[:place])
 
 
+def _carried_by(meta: dict[str, Any]) -> RegionOptions | None:
+    options = getattr(meta.get("nested_region_config"), "fw_compiler", None)
+    return options if isinstance(options, RegionOptions) else None
+
+
 def options_of_call(node: Node, body: GraphModule) -> RegionOptions:
-    config = node.meta.get("custom", {}).get("nested_region_config") or body.meta.get("nested_region_config")
-    options = getattr(config, "fw_compiler", None)
-    return options if isinstance(options, RegionOptions) else RegionOptions()
+    return _carried_by(node.meta.get("custom", {})) or _carried_by(body.meta) or RegionOptions()
 
 
-def tag_bodies(module: GraphModule) -> None:
+def marked_bodies(module: GraphModule) -> list[tuple[GraphModule, RegionOptions]]:
+    bodies = (body for body in module.modules() if isinstance(body, GraphModule))
+    return [(body, options) for body in bodies if (options := _carried_by(body.meta))]
+
+
+def tag_bodies(module: GraphModule, are_regions: bool) -> None:
     """A partitioner sees a body without its call, so each node of the body is given the region's choice."""
-    for body in module.modules():
-        options = getattr(getattr(body, "meta", {}).get("nested_region_config"), "fw_compiler", None)
-        for node in body.graph.nodes if isinstance(options, RegionOptions) else ():
-            node.meta["custom"] = node.meta.get("custom", {}) | {_KEY: options.partitioner}
+    for body, options in marked_bodies(module):
+        for node in body.graph.nodes:
+            node.meta["custom"] = node.meta.get("custom", {}) | {_KEY: options.partitioner if are_regions else None}
 
 
 def partitioner_of(joint: GraphModule) -> str:

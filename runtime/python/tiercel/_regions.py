@@ -2,14 +2,19 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tiercel import _core
+from tiercel._program import Program
 from tiercel._region_options import RegionOptions
+
+# Runs a body on its inputs. Returns its result, and whether it writes to each of them.
+Trace = Callable[[Program, GraphModule, Sequence[Any], RegionOptions], tuple[Any, list[bool]]]
 
 
 @dataclasses.dataclass
@@ -24,21 +29,30 @@ class Regions:
         self.options: dict[str, RegionOptions] = {}  # By name.
         self._graph_name = graph_name
         self._by_call: dict[Any, Region] = {}
-        self._by_text: dict[tuple[str, RegionOptions], _core.Callee] = {}
+        self._by_text: dict[Any, _core.Callee] = {}
         self._first_backward: dict[str, tuple[_core.Callee, str, list[Any]]] = {}
 
-    def find(self, body: GraphModule, options: RegionOptions, operands: Sequence[Any]) -> Region | None:
-        return self._by_call.get(_key(body, options, operands))
+    def for_call(self, body: GraphModule, options: RegionOptions, operands: Sequence[Any], trace: Trace) -> Region:
+        key = _key(body, options, operands)
+        if key not in self._by_call:
+            program = Program("region")
+            with _disable_current_modes():  # Other calls may not pass one tensor twice.
+                inputs = [x.detach() if isinstance(x, torch.Tensor) else x for x in operands]
+            for place, node in enumerate(body.graph.find_nodes(op="placeholder")):
+                # Dynamo's names come from the call site, and would keep equal bodies apart.
+                program.add_parameter(node.name if "tangents" in node.name else f"argument_{place}", inputs[place])
+            result, written = trace(program, body, inputs, options)
+            self._by_call[key] = Region(self._share(program.finish(result), options, body), program.constants, written)
+        return self._by_call[key]
 
-    def share(self, graph: _core.Graph, options: RegionOptions) -> _core.Callee:
-        text = str(graph), options
-        if text not in self._by_text:
+    def _share(self, graph: _core.Graph, options: RegionOptions, body: GraphModule) -> _core.Callee:
+        text = str(graph)
+        # The text does not tell one complex number, or other object of PyTorch's, from another.
+        key = text, options, body if "<host object>" in text else None
+        if key not in self._by_text:
             graph.name = f"{self._graph_name}_region_{len(self._by_text)}"
-            self._by_text[text], self.options[graph.name] = _core.Callee(graph), options
-        return self._by_text[text]
-
-    def add(self, body: GraphModule, options: RegionOptions, operands: Sequence[Any], region: Region) -> None:
-        self._by_call[_key(body, options, operands)] = region
+            self._by_text[key], self.options[graph.name] = _core.Callee(graph), options
+        return self._by_text[key]
 
     def explain_backward(self, identifier: str, body: GraphModule, region: Region, operands: Sequence[Any]) -> None:
         """PyTorch traces a backward for each pattern of tangents. Log why, if the two could not share a function."""

@@ -1,11 +1,11 @@
-"""From Dynamo's or AOTAutograd's graph to ATen ops, by running it on fake tensors and listing what reaches the dispatcher.
+"""From PyTorch's graph to ATen ops, by running it on fake tensors and listing what reaches the dispatcher.
 
 Views, in-place ops and autocast's conversions stay as eager would run them: the engine resolves mutation itself.
 """
 
 import contextlib
 import enum
-import functools
+import itertools
 import operator
 import os
 import re
@@ -25,14 +25,14 @@ from torch.utils._pytree import tree_leaves
 
 from tiercel import _control_flow, _core, _functionalized
 from tiercel._eligibility import NeedsPyTorch
+from tiercel._ops import NATIVE, functional_form
 from tiercel._program import Program
 from tiercel._region_options import RegionOptions, options_of_call
-from tiercel._regions import Region, Regions
+from tiercel._regions import Regions
 from tiercel._symbols import SYMBOLIC
 
 aten = torch.ops.aten
 
-NATIVE = frozenset(_core.op_signatures())
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # Questions about metadata, and promises about it that Dynamo has already guarded.
 _METADATA = {
@@ -123,18 +123,6 @@ def _source_of(node: Node) -> str:
     for file, line, code in [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)][-1:] or frames[-1:]:
         return f"{file}:{line} ({code})" if code else f"{file}:{line}"
     return ""
-
-
-@functools.cache
-def functional_form(func: Any) -> tuple[Any, list[str]]:
-    """For an `out=` overload: the native one that returns new tensors, and the names of the destinations."""
-    outs = [formal.name for formal in func._schema.arguments if formal.is_out]
-
-    def inputs(op: Any) -> list[tuple[str, str]]:
-        return [(formal.name, str(formal.type)) for formal in op._schema.arguments if not formal.is_out]
-
-    overloads = (getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads()) if outs else ()
-    return next((op for op in overloads if str(op) in NATIVE and inputs(op) == inputs(func)), None), outs
 
 
 class _Tracer(TorchDispatchMode):
@@ -298,32 +286,19 @@ class _Tracer(TorchDispatchMode):
 
     def _call_region(self, body: GraphModule, identifier: str, operands: Sequence[Any], result: Any) -> None:
         assert self._node is not None
-        options = options_of_call(self._node, body)
-        region = self._regions.find(body, options, operands) or self._translate_region(body, options, operands)
+        region = self._regions.for_call(body, options_of_call(self._node, body), operands, self._trace_region)
         self._regions.explain_backward(identifier, body, region, operands)
-        self.written.update(
-            x.untyped_storage()._cdata for x, is_written in zip(operands, region.written, strict=True) if is_written
-        )
+        self.written.update(x.untyped_storage()._cdata for x in itertools.compress(operands, region.written))
         call = self._program.emit(identifier, *self._program.operand([*operands, *region.constants]))
         call.callee = region.callee
         self._program.bind(result, call)
 
-    def _translate_region(self, body: GraphModule, options: RegionOptions, operands: Sequence[Any]) -> Region:
-        program = Program("region")
+    def _trace_region(self, program: Program, body: GraphModule, inputs: Sequence[Any], options: RegionOptions) -> Any:
         tracer = _Tracer(program, self._fake_mode, self._stage, self._regions, options.keep_whole)
-        with _disable_current_modes(), self._fake_mode:
-            # Other calls may not pass one tensor twice.
-            inputs = [x.detach() if isinstance(x, torch.Tensor) else x for x in operands]
-            for place, node in enumerate(body.graph.find_nodes(op="placeholder")):
-                # Dynamo's names come from the call site, and would keep equal bodies apart.
-                program.add_parameter(node.name if "tangents" in node.name else f"argument_{place}", inputs[place])
-            with tracer:
-                result = tracer.run(body, inputs)
+        with _disable_current_modes(), self._fake_mode, tracer:
+            result = tracer.run(body, inputs)
         self.has_effects |= tracer.has_effects
-        callee = self._regions.share(program.finish(result), options)
-        region = Region(callee, program.constants, tracer.writes_to(inputs))
-        self._regions.add(body, options, operands, region)
-        return region
+        return result, tracer.writes_to(inputs)
 
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):

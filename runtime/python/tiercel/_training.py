@@ -17,12 +17,13 @@ from tiercel._backward import pruned, release_points
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options
-from tiercel._region_options import partitioner_of, tag_bodies
+from tiercel._region_options import marked_bodies, partitioner_of, tag_bodies
 from tiercel._regions import inline_regions
 from tiercel._tracer import Stage, translate
 
 Boxed = Callable[[list[Any]], Any]
 
+_OVERLAPS = "it needs gradients, and writes to an input that overlaps another"
 # PyTorch writes these in terms of ops that Tiercel has. The common gradients are native, since tracing is slow.
 _DECOMPOSED = (
     *("binary_cross_entropy_backward", "huber_loss_backward", "mse_loss_backward", "smooth_l1_loss_backward"),
@@ -34,7 +35,7 @@ _DECOMPOSED = (
 
 
 def compile_for_training(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
-    tag_bodies(module)
+    tag_bodies(module, are_regions=True)
     try:
         return _compile(name, module, example_inputs, settings)
     except NeedsPyTorch as reason:
@@ -42,6 +43,7 @@ def compile_for_training(name: str, module: GraphModule, example_inputs: Sequenc
         if not inline_regions(module):
             raise
         _core.remark(name, f"its regions are inlined, because {reason}")
+        tag_bodies(module, are_regions=False)
         return _compile(name, module, example_inputs, settings)
 
 
@@ -64,7 +66,7 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
         raise NeedsPyTorch(f"deriving its backward failed with {type(error).__name__}: {error}") from error
     inputs = graphs.metadata.input_info
     if len(inputs) != len(example_inputs):
-        raise NeedsPyTorch("it needs gradients, and writes to an input that overlaps another")
+        raise NeedsPyTorch(_OVERLAPS)  # AOTAutograd has merged them, at offsets that nothing guards.
     inline_regions(module)  # From here on it runs only in eager.
     if function := find_function(graphs.metadata):
         match_eager(function, graphs.node, None if graphs.has_effects else module)
@@ -74,20 +76,17 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
 
     @functools.cache
     def in_pytorch() -> Compiled:
-        return hosted(
-            name, module, NeedsPyTorch("it needs gradients, and writes to an input that overlaps another"), settings
-        )
+        return hosted(name, module, NeedsPyTorch(_OVERLAPS), settings)
 
     def run(*args: Any) -> Any:
-        """AOTAutograd takes it for granted that they do not."""
+        # AOTAutograd takes it for granted that inputs which were apart stay apart.
         return (in_pytorch() if _core.overlaps(args, written) else compiled)(*args)
 
     return run
 
 
 def _decompositions(module: GraphModule) -> dict[Any, Callable[..., Any]]:
-    configs = (getattr(body, "meta", {}).get("nested_region_config") for body in module.modules())
-    whole = {op for config in configs for op in getattr(getattr(config, "fw_compiler", None), "keep_whole", ())}
+    whole = {op for _, options in marked_bodies(module) for op in options.keep_whole}
     table = torch._decomp.get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED])
     return {op: decomposition for op, decomposition in table.items() if str(op) not in whole}
 

@@ -1,0 +1,40 @@
+"""PyTorch's ops, and which of them Tiercel has."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from tiercel import _core
+
+NATIVE = frozenset(_core.op_signatures())
+
+
+@functools.cache
+def functional_form(func: Any) -> tuple[Any, list[str]]:
+    """For an `out=` overload: the native one that returns new tensors, and the names of the destinations."""
+    outs = [formal.name for formal in func._schema.arguments if formal.is_out]
+
+    def inputs(op: Any) -> list[tuple[str, str]]:
+        return [(formal.name, str(formal.type)) for formal in op._schema.arguments if not formal.is_out]
+
+    overloads = (getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads()) if outs else ()
+    return next((op for op in overloads if str(op) in NATIVE and inputs(op) == inputs(func)), None), outs
+
+
+def overloads_named(ops: Iterable[Any], with_inplace: bool = False) -> list[Any]:
+    """Each of `ops` is a name such as "add", "aten.add" or "add.Tensor", or that from `torch.ops`."""
+    found = []
+    for op in [ops] if isinstance(ops, str) else ops:
+        if not isinstance(op, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            raise TypeError(f"an op must be a name, such as 'clamp', or be from torch.ops.aten, but is {op!r}")
+        name, _, overload = str(op).replace("::", ".").removeprefix("aten.").partition(".")
+        packet = getattr(torch.ops.aten, name, None)
+        if not isinstance(packet, torch._ops.OpOverloadPacket) or (overload and overload not in packet.overloads()):
+            raise ValueError(f"ATen has no op named {str(op)!r}")
+        packets = [packet, getattr(torch.ops.aten, f"{name}_", None) if with_inplace and not overload else None]
+        found += [
+            getattr(each, form) for each in packets if each for form in each.overloads() if overload in ("", form)
+        ]
+    return found
