@@ -89,6 +89,8 @@ void define_copy_ops(OpTable& table) {
   table.define("type_as(Tensor self, Tensor other)", to);
   table.define("_to_copy(Tensor self, *, " + options + ", bool non_blocking=False, MemoryFormat? memory_format=None)",
                clone);
+  // What a float argument goes through in a graph for training.
+  table.define("prims::convert_element_type.default(Tensor a, ScalarType dtype)", clone);
   table.define("lift_fresh_copy(Tensor self)",
                [](Builder& b, const Args& a) -> Arg { return copy_of(b, a.self(), a.self().dtype); });
 
