@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +88,8 @@ def in_new_process(measure: Callable[..., Any], *args: Any, keeps_memory: bool =
     keeping = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
     os.environ.update((keeping if keeps_memory else {}) | environment)
     try:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(_without_gradients, (measure, *args))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(_without_gradients, measure, *args).result()
     finally:
         os.environ.clear()
         os.environ.update(before)
