@@ -27,7 +27,7 @@ class TiledKernel {
         tiles_(context_),
         height_(TileWriter::height_for(target.vector_bytes)),
         transposed_(is_transposed(c, way_)),
-        packs_rows_(packs_rows(c, way_)),
+        packs_rows_(height_ <= lanes && packs_rows(c, way_)),  // a vector must hold a level of a tile
         group_(transposed_ || packs_rows_ ? policy::kTransposedRows : height_) {
     choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts
                       ? 1

@@ -143,3 +143,9 @@ def test_dropout_draws_what_eager_draws():
         return F.dropout(x, 0.3), F.dropout(x.t(), 0.5), F.dropout(x, 1.0), F.dropout(x, 0.0) * 2, attended
 
     check_gradients(fn, leaf(9, 20), leaf(1, 2, 9, 8), hosted=["aten.bernoulli_.float"])
+
+
+def test_a_large_transposed_operand_in_a_kernel_with_few_lanes():
+    """A symbolic stride is gathered with 64-bit indices, which halves the lanes."""
+    x, y = nn.Parameter(torch.randn(300, 250)), torch.randn(300, 40, 3)
+    check_gradients(lambda x, y: x.t() @ y[..., 0], x, y, dynamic=True)
