@@ -98,7 +98,7 @@ def in_new_process(measure: Callable[..., Any], *args: Any, keeps_memory: bool =
 @functools.cache
 def _limits_program() -> Path:
     source = Path(__file__).with_name("limits.cpp")
-    program = source.parent.parent / "build" / "limits"
+    program = source.parent.parent / "build" / "measure-limits"  # As "limits", it would hide the standard header.
     subprocess.run(["g++", "-std=gnu++20", "-O2", "-march=native", "-fopenmp", source, "-o", program], check=True)
     return program
 
