@@ -13,6 +13,18 @@ from torch.nn.parallel import DistributedDataParallel
 import tiercel
 
 
+class Classifier(nn.Module):
+    """A class of its own, because Dynamo compiles nothing in a bare Sequential under DistributedDataParallel."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        hidden = (nn.Sequential(nn.Linear(512, 512, bias=False), nn.BatchNorm1d(512), nn.GELU()) for _ in range(3))
+        self.layers = nn.Sequential(nn.Linear(8, 512, bias=False), *hidden, nn.Linear(512, 8))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.layers(x)
+
+
 def score(logits: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """This rank's loss, and the accuracy over all ranks."""
     hits = all_reduce((logits.argmax(1) == labels).float().mean(), "sum", dist.group.WORLD)
@@ -21,8 +33,7 @@ def score(logits: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, tor
 
 def train(compiles: bool) -> tuple[torch.Tensor, float]:
     torch.manual_seed(0)
-    hidden = [layer for _ in range(3) for layer in (nn.Linear(512, 512, bias=False), nn.BatchNorm1d(512), nn.GELU())]
-    model = DistributedDataParallel(nn.Sequential(nn.Linear(8, 512), *hidden, nn.Linear(512, 8)), bucket_cap_mb=1)
+    model = DistributedDataParallel(Classifier(), bucket_cap_mb=1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     forward, judge, update = model, score, optimizer.step
     if compiles:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -127,6 +128,8 @@ def test_two_ranks_end_with_the_weights_that_eager_gives():
     )
     assert done.returncode == 0, done.stderr[-3000:]
     assert done.stdout.count("matches eager") == 2
+    # Of 20 steps, the loss and the optimizer make three calls each, and every bucket's part of the model two more.
+    assert [int(calls) > 19 * 5 for calls in re.findall(r"'baseline': (\d+)", done.stdout)] == [True, True]
     assert (
         done.stdout.count("in PyTorch: ['_c10d_functional.all_reduce.default', '_c10d_functional.wait_tensor.default']")
         == 2
