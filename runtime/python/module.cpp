@@ -34,10 +34,10 @@ std::optional<Tier> tier_named(std::string_view name) {
   return static_cast<Tier>(found - kTierNames.begin());
 }
 
-Value::List arguments_of(const HostedFunction& function, std::span<PyObject* const> args) {
+Value::List arguments_of(const HostedFunction& function, std::span<PyObject* const> args, bool is_guarded = true) {
   Value::List arguments;
   arguments.reserve(function.graph().register_count() + 1);  // it becomes the call's frame
-  for (PyObject* arg : args) arguments.push_back(function.host.from_python(arg, true));
+  for (PyObject* arg : args) arguments.push_back(function.host.from_python(arg, is_guarded));
   return arguments;
 }
 
@@ -51,9 +51,7 @@ nb::object call(HostedFunction& function, Value::List arguments) {
 
 // It empties the list, so that each argument is freed after its last use.
 nb::object consume(HostedFunction& function, nb::list args) {
-  Value::List arguments;
-  arguments.reserve(function.graph().register_count() + 1);
-  for (const nb::handle arg : args) arguments.push_back(function.host.from_python(arg));
+  Value::List arguments = arguments_of(function, items_of(args), false);  // Dynamo never saw a tangent
   args.clear();
   return call(function, std::move(arguments));
 }

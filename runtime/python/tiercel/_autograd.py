@@ -32,7 +32,7 @@ class _Replay:
         self.args = [_held(x, place in written) for place, x in enumerate(args)]
         # An alias that shares the version counter, and cannot come to point back at this node.
         self.versions = [
-            (x if x is held else x.detach(), x._version)
+            (held if x.is_leaf else x.detach(), x._version)
             for place, (x, held) in enumerate(zip(args, self.args, strict=True))
             if isinstance(x, torch.Tensor) and place not in written and not x.is_inference()
         ]

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 
@@ -15,18 +14,16 @@ _PARTS, _LEAST_BYTES = 12, 1 << 21
 _CONTRACTIONS = {aten.mm.default, aten.bmm.default, aten.convolution_backward.default}
 
 
-def _bytes_by_storage(node: Node) -> dict[int, int]:
-    def size_of(x: torch.Tensor) -> int:
-        size: Any = x.untyped_storage().nbytes()
-        return size if isinstance(size, int) else size.node.hint or 0
-
-    return {x.untyped_storage()._cdata: size_of(x) for x in tree_leaves(node.meta.get("val")) if torch.is_tensor(x)}
+def _bytes_of(placeholder: Node) -> int:
+    value = placeholder.meta.get("val")
+    size: Any = value.untyped_storage().nbytes() if isinstance(value, torch.Tensor) else 0
+    return size if isinstance(size, int) else size.node.hint or 0
 
 
 def release_points(module: GraphModule) -> set[Node]:
     """The nodes before which a segment should end, because much that was saved is needed no longer."""
     saved = {
-        node: sum(_bytes_by_storage(node).values())
+        node: _bytes_of(node)
         for node in module.graph.find_nodes(op="placeholder")
         if not node.name.startswith("primals")
     }
