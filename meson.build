@@ -3,7 +3,7 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.1',
-  default_options: ['cpp_std=c++20', 'warning_level=2', 'buildtype=custom', 'optimization=2', 'debug=false'],
+  default_options: ['cpp_std=c++20', 'warning_level=2', 'buildtype=custom', 'optimization=2', 'debug=false', 'libdir=lib'],
 )
 
 cxx = meson.get_compiler('cpp')
@@ -21,8 +21,11 @@ add_project_arguments(
 
 root = include_directories('.')
 fmt = dependency('fmt')
+json = dependency('nlohmann_json')
 
 with_pch = {'cpp_pch': '../tools/pch/common.h', 'implicit_include_directories': false}
+
+front_end_pch = with_pch + {'cpp_pch': '../../tools/pch/common.h'}
 
 subdir('ir')
 subdir('jit')

@@ -94,7 +94,7 @@ class Builder {
   bool has_restrided() const { return !restrided_.empty(); }
   // A store to an object, which must land even if a later check fails.
   void note_store() { has_stores_ = true; }
-  void set_origin(std::string op) { origin_ = std::move(op); }
+  void set_origin(Site site) { origin_ = {std::make_shared<const Site>(std::move(site))}; }
   int version_of(const TensorRef& tensor) const { return storages_[tensor.storage].version; }
   // The slots of the inputs written so far, in order of first write.
   const std::vector<int>& written_inputs() const { return written_; }
@@ -128,7 +128,7 @@ class Builder {
   std::unordered_map<int, TensorRef> restrided_;  // by identity
   bool has_stores_ = false;
   int identities_ = 0;
-  std::string origin_;
+  Sites origin_;
 };
 
 }  // namespace tiercel

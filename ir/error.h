@@ -10,7 +10,20 @@
 namespace tiercel {
 
 // Front ends map these onto their own exception types.
-enum class ErrorKind { Runtime, Index, Key, Attribute, Type, Value, ZeroDivision, Assertion, Syntax, Internal };
+enum class ErrorKind {
+  Runtime,
+  Index,
+  Key,
+  Attribute,
+  Type,
+  Value,
+  ZeroDivision,
+  Assertion,
+  Syntax,
+  Memory,
+  Interrupt,
+  Internal
+};
 
 class Error : public std::runtime_error {
  public:
@@ -36,6 +49,20 @@ class HostAccess : public Unsupported {
 
  private:
   bool stores_;
+};
+
+// A file that cannot be read or written, or does not hold what it should.
+class FileError : public Error {
+ public:
+  // `code` is errno's, if the system refused.
+  FileError(const std::string& path, std::string_view cause, int code = 0)
+      : Error(ErrorKind::Value, fmt::format("{}: {}", path, cause)), path_(path), code_(code) {}
+  const std::string& path() const { return path_; }
+  int code() const { return code_; }
+
+ private:
+  std::string path_;
+  int code_;
 };
 
 template <typename... Ts>

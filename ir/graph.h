@@ -36,6 +36,7 @@ struct Node {
   std::string source;  // where the user wrote it, if that is known
   // A region: a function with its own variants, which all its callers share. The node has its name, and no kwargs.
   std::shared_ptr<const Graph> callee;
+  std::string module;  // the path of the module whose code it is, if that is known
 };
 
 // Like Python's annotations, these are not enforced. A named dimension, an `int` and a `float` are symbolic from the
@@ -76,6 +77,11 @@ constexpr std::string_view kAssign = "builtins.assign";
 constexpr std::string_view kBoundary = "tiercel.boundary.default";
 // The op that makes the condition of an If.
 constexpr std::string_view kTruth = "operator.truth";
+
+// Whether it calls a function by name. If it has no callee, the function is found when the call is made.
+inline bool is_call(const Node& node) {
+  return node.kind == Node::Kind::Op && node.name.find('.') == std::string::npos;
+}
 
 void for_each_register(const Operand& operand, const std::function<void(int)>& visit);
 void for_each_register(const Node& node, const std::function<void(int)>& visit);

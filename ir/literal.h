@@ -44,5 +44,10 @@ bool identical(const Literal& a, const Literal& b);
 
 // As the text form writes it.
 std::string to_string(const Literal& literal);
+// The same, but a string is just its contents.
+inline std::string plain_text(const Literal& literal) {
+  const auto* text = std::get_if<std::string>(&literal);
+  return text ? *text : to_string(literal);
+}
 
 }  // namespace tiercel

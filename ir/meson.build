@@ -6,6 +6,7 @@ ir_core = static_library(
   'condition.cpp',
   'dtype.cpp',
   'expr.cpp',
+  'file_bytes.cpp',
   'fingerprint.cpp',
   'flow.cpp',
   'graph.cpp',
@@ -15,6 +16,7 @@ ir_core = static_library(
   'passes/cse.cpp',
   'passes/dce.cpp',
   'passes/fold.cpp',
+  'program.cpp',
   'rewrite.cpp',
   'schema.cpp',
   'strides.cpp',
@@ -49,6 +51,12 @@ ir_ops = static_library(
   'ops/activation_backward.cpp',
   'ops/arithmetic.cpp',
   'ops/attention.cpp',
+  'ops/composite/einsum.cpp',
+  'ops/composite/layers.cpp',
+  'ops/composite/math.cpp',
+  'ops/composite/recurrent.cpp',
+  'ops/composite/shapes.cpp',
+  'ops/composite/synonyms.cpp',
   'ops/concatenation.cpp',
   'ops/containers.cpp',
   'ops/convolution.cpp',
@@ -87,4 +95,20 @@ ir_ops = static_library(
   override_options: ['optimization=1'],
 )
 
-ir = declare_dependency(link_with: [ir_core, ir_ops, ir_blocks], include_directories: root, dependencies: fmt)
+ir_exported = static_library(
+  'tiercel_ir_exported',
+  'exported/archive.cpp',
+  'exported/assumptions.cpp',
+  'exported/higher_order.cpp',
+  'exported/reader.cpp',
+  'exported/schema.cpp',
+  'exported/signature.cpp',
+  'exported/translator.cpp',
+  'exported/weights.cpp',
+  kwargs: with_pch,
+  include_directories: root,
+  dependencies: [fmt, json, dependency('minizip', include_type: 'system')],
+  override_options: ['optimization=1'],
+)
+
+ir = declare_dependency(link_with: [ir_core, ir_ops, ir_blocks, ir_exported], include_directories: root, dependencies: fmt)

@@ -53,7 +53,7 @@ void OpTable::define(std::string_view signature, OpBody body) {
   } else {
     name = "aten." + name + (name.find('.') == std::string::npos ? ".default" : "");
   }
-  ops_.push_back({std::move(name), std::string(signature), std::move(schema), std::move(body)});
+  ops_.push_back({std::move(name), std::string(signature), std::move(schema), std::move(body), in_composites_});
 }
 
 void OpTable::define_with_inplace(std::string_view signature, const OpBody& body) {

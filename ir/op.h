@@ -19,6 +19,8 @@ struct Op {
   std::string signature;  // what `schema` was parsed from
   Schema schema;
   OpBody body;
+  // PyTorch defines it in terms of other ops too, so a front end that has PyTorch may as well expand it.
+  bool is_composite = false;
 
   // One argument per formal.
   Arg record(Builder& builder, std::vector<Arg> args) const;
@@ -33,10 +35,14 @@ class OpTable {
   // Both: the second has `_` added to its name.
   void define_with_inplace(std::string_view signature, const OpBody& body);
 
+  // The ops that are defined from here on are composite.
+  void begin_composites() { in_composites_ = true; }
+
   const std::deque<Op>& ops() const { return ops_; }
 
  private:
   std::deque<Op> ops_;
+  bool in_composites_ = false;
 };
 
 const std::deque<Op>& all_ops();

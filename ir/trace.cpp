@@ -62,6 +62,16 @@ Expr identity_of(Combine combine, DType type) {
   }
 }
 
+void absorb(Sites& sites, const Sites& others) {
+  // Enough for any report, and it keeps a long chain of copies linear.
+  constexpr int kMostSites = 256;
+  const auto step = [](const auto& site) { return site->step; };
+  Sites both;
+  std::ranges::set_union(sites, others, std::back_inserter(both), {}, step, step);
+  if (std::ssize(both) > kMostSites) both.erase(both.begin(), both.end() - kMostSites);
+  sites = std::move(both);
+}
+
 Sizes TraceNode::strides() const { return dense_strides(sizes, order); }
 
 bool TraceNode::has_no_work() const {

@@ -49,6 +49,18 @@ struct Window {
 // A Check's body is this when nothing is wrong, and otherwise the offending value.
 constexpr int64_t kNoOffender = INT64_MIN;
 
+// An op of the graph, as messages and profiles name it.
+struct Site {
+  int step;  // of the recording
+  std::string op, source, module;
+};
+
+// In program order.
+using Sites = std::vector<std::shared_ptr<const Site>>;
+
+// Adds the sites that it lacks.
+void absorb(Sites& sites, const Sites& others);
+
 struct TraceNode {
   enum class Kind : uint8_t {
     Input,     // the memory that an input spans, as one dimension
@@ -66,7 +78,7 @@ struct TraceNode {
   DType dtype = DType::Bool;
   Sizes sizes;
   std::vector<int> order;  // the dimensions as they lie in memory, outermost first
-  std::string origin;      // the op that made it
+  Sites origin;            // the op that made it, and before that, those whose work it has taken over
 
   Sizes extents;
   Expr body;

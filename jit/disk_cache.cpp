@@ -33,6 +33,19 @@ std::string checksum(const fs::path& entry, std::string_view contents) {
   return digest(entry.filename().string() + digest(contents));
 }
 
+// When each was last used, its size and its path. Drafts that a killed process left behind are among them.
+std::vector<std::tuple<fs::file_time_type, int64_t, fs::path>> entries_in(const fs::path& folder) {
+  std::vector<std::tuple<fs::file_time_type, int64_t, fs::path>> entries;
+  std::error_code error;
+  for (fs::directory_iterator each(folder, error); !error && each != fs::directory_iterator(); each.increment(error)) {
+    std::error_code gone;
+    const auto size = static_cast<int64_t>(each->file_size(gone));
+    if (!gone && each->path().filename().string().find(kSuffix) == kDigits)
+      entries.emplace_back(each->last_write_time(gone), size, each->path());
+  }
+  return entries;
+}
+
 fs::path from_variable(const char* name) {
   const char* value = std::getenv(name);
   return value ? value : "";
@@ -88,16 +101,20 @@ void DiskCache::add(std::string_view key, std::string_view contents) const {
   drop_least_recent();
 }
 
-// Drafts that a killed process left behind age out with the rest.
+DiskCache::Usage DiskCache::usage() const {
+  Usage usage;
+  for (const auto& [used, size, path] : entries_in(folder_)) usage = {usage.entries + 1, usage.bytes + size};
+  return usage;
+}
+
+void DiskCache::clear() const {
+  std::error_code ignored;
+  for (const auto& [used, size, path] : entries_in(folder_)) fs::remove(path, ignored);
+}
+
 void DiskCache::drop_least_recent() const {
-  std::vector<std::tuple<fs::file_time_type, int64_t, fs::path>> entries;
+  auto entries = entries_in(folder_);
   std::error_code error;
-  for (fs::directory_iterator each(folder_, error); !error && each != fs::directory_iterator(); each.increment(error)) {
-    std::error_code gone;
-    const auto size = static_cast<int64_t>(each->file_size(gone));
-    if (!gone && each->path().filename().string().find(kSuffix) == kDigits)
-      entries.emplace_back(each->last_write_time(gone), size, each->path());
-  }
   std::ranges::sort(entries, std::greater<>());
   int64_t total = 0;
   for (const auto& [used, size, path] : entries) {

@@ -18,6 +18,16 @@ class DiskCache {
   std::optional<std::string> find(std::string_view key) const;
   void add(std::string_view key, std::string_view contents) const;
 
+  struct Usage {
+    int64_t entries = 0, bytes = 0;
+  };
+
+  const std::filesystem::path& folder() const { return folder_; }
+  int64_t most_bytes() const { return most_bytes_; }
+  Usage usage() const;
+  // Removes the entries, and nothing else that the folder holds.
+  void clear() const;
+
  private:
   bool is_private() const;
   void drop_least_recent() const;

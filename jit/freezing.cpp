@@ -175,7 +175,6 @@ class Freezer {
                                .dtype = DType::Float32,
                                .sizes = sizes,
                                .order = std::move(order),
-                               .origin = "freeze",
                                .extents = sizes,
                                .body = body});
     fixed_.insert(id);

@@ -32,6 +32,7 @@ class NestWriter {
  private:
   void add(const Group::Member& member) {
     const TraceNode& node = trace_.nodes[member.id];
+    nest_.members.push_back(member.id);
     Rewriter rename;
     auto outer = nest_.outer.begin();
     for (const auto& [axis, dim] : member.dims) rename.vars[dim] = var_of(*outer++);

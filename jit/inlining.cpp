@@ -48,7 +48,8 @@ void unroll(TraceNode& node) {
 
 class Inliner {
  public:
-  explicit Inliner(Trace& trace) : trace_(trace), uses_(trace.nodes.size()), stored_(trace.pinned()), writes_(trace) {
+  explicit Inliner(Trace& trace)
+      : trace_(trace), uses_(trace.nodes.size()), reads_(trace.nodes.size()), stored_(trace.pinned()), writes_(trace) {
     for (int place = 0; place < std::ssize(trace.sequence); ++place)
       note_uses(trace.nodes[trace.sequence[place]], place);
   }
@@ -63,6 +64,9 @@ class Inliner {
       const int id = trace_.sequence[place];
       TraceNode& node = trace_.nodes[id];
       rewrite_node(node, expand);
+      for (const int read : reads_[id]) {
+        if (inlined[read]) absorb(node.origin, trace_.nodes[read].origin);
+      }
       if (node.kind == Kind::Reduce) unroll(node);
       inlined[id] = node.kind == Kind::Map && node.unrolled == 0 && !stored_[id] && pays(node, uses_[id]) &&
                     writes_.allow_moving(id, trace_.sequence[uses_[id].last]);
@@ -81,6 +85,7 @@ class Inliner {
     for_each_load(node.roots(), [&](const Expr& load) {
       uses_[load->id].evaluations += iterations;
       uses_[load->id].last = place;
+      reads_[trace_.sequence[place]].push_back(load->id);
       if (node.kind == Kind::Call || node.kind == Kind::Check || node.unrolled > 0) stored_[load->id] = true;
     });
   }
@@ -101,6 +106,7 @@ class Inliner {
 
   Trace& trace_;
   std::vector<Uses> uses_;
+  std::vector<std::vector<int>> reads_;
   std::vector<bool> stored_;
   Writes writes_;
 };

@@ -6,6 +6,7 @@
 #include "jit/disk_cache.h"
 #include "jit/llvm/module_text.h"
 #include "jit/llvm/orc.h"
+#include "jit/perf_map.h"
 #include "jit/x86/baseline.h"
 
 namespace tiercel {
@@ -24,14 +25,14 @@ std::pair<std::shared_ptr<const MachineCode>, Kernel::Origin> compile_with_llvm(
 
 }  // namespace
 
-std::shared_ptr<Kernel> Kernel::shared(KernelIr ir, const CpuTarget& target) {
+std::shared_ptr<Kernel> Kernel::shared(KernelIr ir, const CpuTarget& target, std::string name) {
   static auto* const kernels = new std::map<Fingerprint, std::weak_ptr<Kernel>>;
   static size_t next_sweep = 0;
   const Fingerprint key = Hasher().add(target.isa).add(ir.fingerprint()).finish();
   const ShortLock lock;
   std::weak_ptr<Kernel>& entry = (*kernels)[key];
   std::shared_ptr<Kernel> kernel = entry.lock();
-  if (!kernel) entry = kernel = std::make_shared<Kernel>(std::move(ir), target);
+  if (!kernel) entry = kernel = std::make_shared<Kernel>(std::move(ir), target, std::move(name));
   if (kernels->size() >= next_sweep) {
     std::erase_if(*kernels, [](const auto& each) { return each.second.expired(); });
     next_sweep = 2 * kernels->size() + 64;
@@ -43,6 +44,7 @@ Kernel::Origin Kernel::compile(Compiler compiler) {
   if (function(compiler)) return Origin::Shared;
   const auto [code, origin] = compiler == Compiler::Llvm ? compile_with_llvm(ir_, target_.isa)
                                                          : std::pair(x86::compile(ir_, target_.isa), Origin::Compiled);
+  name_for_perf(code, name_, compiler == Compiler::Llvm ? "optimized" : "baseline");
   const ShortLock lock;
   if (const auto index = static_cast<size_t>(compiler); !code_[index]) {
     code_[index] = code;

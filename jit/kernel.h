@@ -17,8 +17,10 @@ class Kernel {
  public:
   enum class Origin : uint8_t { Compiled, Shared, Disk };
 
-  static std::shared_ptr<Kernel> shared(KernelIr ir, const CpuTarget& target);
-  Kernel(KernelIr ir, const CpuTarget& target) : ir_(std::move(ir)), target_(target) {}
+  // It keeps the name that its first user gave it.
+  static std::shared_ptr<Kernel> shared(KernelIr ir, const CpuTarget& target, std::string name);
+  Kernel(KernelIr ir, const CpuTarget& target, std::string name)
+      : ir_(std::move(ir)), target_(target), name_(std::move(name)) {}
 
   // Null until it has been compiled.
   KernelFunction function(Compiler compiler) const {
@@ -32,6 +34,7 @@ class Kernel {
  private:
   KernelIr ir_;
   CpuTarget target_;
+  std::string name_;
   std::array<std::shared_ptr<const MachineCode>, 2> code_;
   std::array<std::atomic<KernelFunction>, 2> functions_{};
 };

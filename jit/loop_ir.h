@@ -47,6 +47,7 @@ struct Nest {
   std::set<int> row_values;
   // Nodes that only this nest reads, within the row that wrote them, with the bytes that a row has.
   std::map<int, Sym> row_buffers;
+  std::vector<int> members;  // the nodes whose work it does
 
   std::vector<Expr> roots() const;
   // The nodes in memory that outlives the nest.

@@ -9,6 +9,7 @@ class MachineCode {
  public:
   virtual ~MachineCode() = default;
   KernelFunction function = nullptr;
+  size_t bytes = 0;
 };
 
 }  // namespace tiercel

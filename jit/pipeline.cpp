@@ -18,11 +18,12 @@ class StepLowering {
  public:
   StepLowering(const CpuTarget& target, const StageDump& dump) : target_(target), dump_(dump) {}
 
-  KernelStep operator()(const Step& step, bool needs_barrier) {
-    dump_("loops", [&] { return to_string(step); });
+  KernelStep operator()(const Step& step, const std::string& name, bool needs_barrier) {
+    dump_("loops", [&] { return fmt::format("# {}\n{}", name, to_string(step)); });
     const StepPattern pattern = pattern_of(step);
     auto found = lowered_.find(pattern.fingerprint);
-    if (found == lowered_.end()) found = lowered_.try_emplace(pattern.fingerprint, pattern.nodes, lower(step)).first;
+    if (found == lowered_.end())
+      found = lowered_.try_emplace(pattern.fingerprint, pattern.nodes, lower(step, name)).first;
     const auto& [nodes, first] = found->second;
     KernelStep result = first;
     result.needs_barrier = needs_barrier;
@@ -33,12 +34,13 @@ class StepLowering {
   }
 
  private:
-  KernelStep lower(const Step& step) const {
+  KernelStep lower(const Step& step, const std::string& name) const {
     LoweredKernel kernel = lower_for_cpu(step, target_);
-    dump_("kernels", [&] { return to_string(kernel.ir); });
-    if (target_.has_baseline()) dump_("asm", [&] { return x86::assembly_of(kernel.ir, target_.isa); });
-    dump_("llvm", [&] { return llvm::module_text(kernel.ir, target_.isa); });
-    return {Kernel::shared(std::move(kernel.ir), target_), std::move(kernel.arguments), kernel.tasks, kernel.cost,
+    dump_("kernels", [&] { return fmt::format("# {}\n{}", name, to_string(kernel.ir)); });
+    if (target_.has_baseline())
+      dump_("asm", [&] { return fmt::format("; {}\n{}", name, x86::assembly_of(kernel.ir, target_.isa)); });
+    dump_("llvm", [&] { return fmt::format("; {}\n{}", name, llvm::module_text(kernel.ir, target_.isa)); });
+    return {Kernel::shared(std::move(kernel.ir), target_, name), std::move(kernel.arguments), kernel.tasks, kernel.cost,
             kernel.scratch_bytes};
   }
 
@@ -67,8 +69,9 @@ CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bo
   const std::vector<bool> barriers = find_barriers(trace, steps, compiled.memory);
   StepLowering lower_step(target, dump);
   for (const Step& step : steps) {
+    const std::string& name = compiled.summaries.emplace_back(summarize(trace, step))->name;
     if (!std::holds_alternative<int>(step)) {
-      compiled.steps.emplace_back(lower_step(step, barriers[compiled.steps.size()]));
+      compiled.steps.emplace_back(lower_step(step, name, barriers[compiled.steps.size()]));
     } else if (const int id = std::get<int>(step); trace.nodes[id].kind == TraceNode::Kind::Call) {
       compiled.steps.emplace_back(RoutineStep{id, strided_windows(trace, id)});
     } else {

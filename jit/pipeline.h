@@ -9,6 +9,7 @@
 #include "jit/kernel.h"
 #include "jit/kernel_context.h"
 #include "jit/memory_plan.h"
+#include "jit/step_summary.h"
 
 namespace tiercel {
 
@@ -33,6 +34,7 @@ struct CompiledTrace {
   Trace preparation;  // see jit/freezing.h
   MemoryPlan memory;
   std::vector<std::variant<KernelStep, RoutineStep, CheckStep>> steps;
+  std::vector<std::shared_ptr<const StepSummary>> summaries;  // by step
 };
 
 // Receives the text of a stage ("loops", "kernels", "asm" or "llvm"). It calls `text` only if it wants that stage.

@@ -55,7 +55,8 @@ constexpr int64_t kWantedTasks = 64;
 // A thread that finishes early helps others, with jobs that cost each thread this much.
 constexpr int64_t kLeastHelpedCost = 1 << 19, kPiecesPerShare = 8;
 constexpr int kMostSharesHelped = 7;
-constexpr int kAssumedThreads = 4;         // for a variant that is compiled while there is one
+constexpr int64_t kLeastSlicedCost = int64_t{1} << 32;  // about 0.1 s; Ctrl-C in the shell can stop such work midway
+constexpr int kAssumedThreads = 4;                      // for a variant that is compiled while there is one
 constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, before its rounding errors are tracked
 
 constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;

@@ -17,7 +17,7 @@ class PatternHasher {
   }
 
   void operator()(const Nest& nest) {
-    const auto& [outer, loops, ordered, row_values, row_buffers] = nest;
+    const auto& [outer, loops, ordered, row_values, row_buffers, members] = nest;
     add(outer);
     hasher_.add(ordered).add(loops.size());
     for (const auto& [axes, statements] : loops) {

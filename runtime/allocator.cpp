@@ -54,7 +54,7 @@ void FreeBuffer::operator()(std::byte* memory) const { mimalloc().free(memory); 
 
 Buffer allocate(size_t bytes) {
   void* memory = bytes <= all_memory() ? mimalloc().malloc_aligned(bytes, kAlignment) : nullptr;
-  if (!memory) fail("out of memory: could not allocate {} bytes", bytes);
+  if (!memory) fail(ErrorKind::Memory, "out of memory: could not allocate {} bytes", bytes);
   return Buffer(static_cast<std::byte*>(memory));
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "ir/error.h"
 #include "ir/short_lock.h"
 #include "runtime/log.h"
 
@@ -24,6 +25,8 @@ Stream& stream() {
   return *instance;
 }
 
+std::array<std::atomic<int>, 3> subscribers_by_extra{};
+
 void count(const Event& event, Stats& totals) {
   switch (event.kind) {
     case Event::Kind::GuardFailed: ++totals.guard_failures; break;
@@ -40,6 +43,14 @@ void count(const Event& event, Stats& totals) {
 
 }  // namespace
 
+std::optional<Tier> tier_named(std::string_view name) {
+  if (name == "auto") return std::nullopt;
+  const auto* found = std::ranges::find(kTierNames, name);
+  if (found == kTierNames.end())
+    fail(ErrorKind::Value, "the tier must be auto, interpreter, baseline or optimized, but is '{}'", name);
+  return static_cast<Tier>(found - kTierNames.begin());
+}
+
 void emit(const Event& event) {
   Stream& s = stream();
   Log::from_environment().write(event);
@@ -54,16 +65,39 @@ void emit(const Event& event) {
 
 bool wants_dump(std::string_view stage) { return Log::from_environment().shows(stage); }
 
-Subscription::Subscription(std::function<void(const Event&)> receive) : receive_(std::move(receive)) {
+bool is_wanted(Extra extra) {
+  return subscribers_by_extra[static_cast<size_t>(extra)].load(std::memory_order_relaxed) > 0;
+}
+
+Subscription::Subscription(std::function<void(const Event&)> receive, Extra extra)
+    : receive_(std::move(receive)), extra_(extra) {
+  ++subscribers_by_extra[static_cast<size_t>(extra_)];
   const ShortLock lock;
   stream().subscribers.push_back(this);
   stream().has_subscribers = true;
 }
 
 Subscription::~Subscription() {
+  --subscribers_by_extra[static_cast<size_t>(extra_)];
   const ShortLock lock;
   std::erase(stream().subscribers, this);
   stream().has_subscribers = !stream().subscribers.empty();
+}
+
+std::vector<std::pair<std::string_view, int64_t>> Stats::numbers() const {
+  return {{"guard_failures", guard_failures},
+          {"variants_compiled", variants_compiled},
+          {"kernels_compiled", kernels_compiled},
+          {"compile_failures", compile_failures},
+          {"cache_hits", cache_hits}};
+}
+
+std::vector<std::pair<std::string, int64_t>> Stats::flat() const {
+  std::vector<std::pair<std::string, int64_t>> all;
+  for (const std::string_view tier : kTierNames) all.emplace_back(fmt::format("calls.{}", tier), calls[all.size()]);
+  for (const auto& [op, count] : host_ops) all.emplace_back("host_ops." + op, count);
+  for (const auto& [name, count] : numbers()) all.emplace_back(name, count);
+  return all;
 }
 
 Stats stats() {

@@ -5,16 +5,25 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tiercel {
+
+struct StepSummary;
 
 enum class Tier : uint8_t { Interpreter, Baseline, Optimized };
 
 constexpr std::array<std::string_view, 3> kTierNames = {"interpreter", "baseline", "optimized"};
 constexpr std::string_view name_of(Tier tier) { return kTierNames[static_cast<size_t>(tier)]; }
 
+// Nothing for "auto".
+std::optional<Tier> tier_named(std::string_view name);
+
+// One that takes time is emitted as it ends.
 struct Event {
   enum class Kind : uint8_t {
     Call,             // `tier` is the lowest that any part of the call ran on
@@ -26,6 +35,11 @@ struct Event {
     CompileFailed,    // `detail` says why
     HostOp,           // the op that `detail` names ran `count` times in the host, for `reason`
     Dump,             // `detail` is the text of the stage that `stage` names
+    // These are emitted, and calls and host ops are timed, only while a subscriber wants timings.
+    GuardsChecked,
+    Step,  // a kernel or a routine, or on the interpreter, part of an op
+    // And this only while one wants reports.
+    Report,  // `detail` explains the function, after a call of it
   };
 
   Kind kind;
@@ -35,6 +49,8 @@ struct Event {
   int64_t count = 0, reused = 0;
   double milliseconds = 0;
   std::string_view stage, reason;
+  const std::shared_ptr<const StepSummary>* step = nullptr;
+  int64_t bytes = 0, flops = 0;
 };
 
 void emit(const Event& event);
@@ -42,10 +58,15 @@ void emit(const Event& event);
 // Whether TIERCEL_LOG asks for a stage's dump, which costs time to make.
 bool wants_dump(std::string_view stage);
 
+// What a subscriber may ask for, beyond the events that cost nothing to make.
+enum class Extra : uint8_t { Nothing, Timings, Reports };
+
+bool is_wanted(Extra extra);
+
 // Receives every event, on the thread that emits it, for as long as it lives. It must not call Tiercel.
 class Subscription {
  public:
-  explicit Subscription(std::function<void(const Event&)> receive);
+  explicit Subscription(std::function<void(const Event&)> receive, Extra extra = Extra::Nothing);
   ~Subscription();
   Subscription(const Subscription&) = delete;
   Subscription& operator=(const Subscription&) = delete;
@@ -54,6 +75,7 @@ class Subscription {
   friend void emit(const Event& event);
 
   std::function<void(const Event&)> receive_;
+  Extra extra_;
 };
 
 // Totals for the process.
@@ -61,6 +83,11 @@ struct Stats {
   std::array<int64_t, kTierNames.size()> calls{};
   std::map<std::string, int64_t, std::less<>> host_ops;
   int64_t guard_failures = 0, variants_compiled = 0, kernels_compiled = 0, compile_failures = 0, cache_hits = 0;
+
+  // Those five, by name.
+  std::vector<std::pair<std::string_view, int64_t>> numbers() const;
+  // All of it, with names such as "calls.baseline".
+  std::vector<std::pair<std::string, int64_t>> flat() const;
 };
 
 Stats stats();

@@ -6,6 +6,7 @@
 #include "ir/op.h"
 #include "ir/short_lock.h"
 #include "ir/text/printer.h"
+#include "runtime/report.h"
 #include "runtime/stopwatch.h"
 #include "runtime/variant.h"
 
@@ -82,6 +83,7 @@ void note_symbolic_results(const Graph& graph, const Recording& recording,
 struct Function::Segment {
   VariantList variants;
   std::unique_ptr<History> history;
+  std::string last_failure;
 };
 
 struct Function::Call {
@@ -101,9 +103,8 @@ Function::Function(Graph graph, Options options, Regions* of_outermost)
       options_(std::move(options)),
       segments_(graph_.nodes.size()),
       symbolic_paths_(graph_.register_count()) {
-  if (!of_outermost && wants_dump("graph")) {
-    emit({.kind = Event::Kind::Dump, .function = graph_.name, .detail = to_string(graph_), .stage = "graph"});
-  }
+  if (!of_outermost && wants_dump("graph"))
+    emit({.kind = Event::Kind::Dump, .detail = to_string(graph_), .stage = "graph"});
   for (int index = 0; const Node& node : graph_.nodes) {
     if (node.callee) callees_[index] = &region_for(node, of_outermost ? *of_outermost : regions_);
     ++index;
@@ -136,19 +137,46 @@ int64_t Function::first_runs() const {
 
 Function::~Function() = default;
 
+std::vector<Function::SegmentView> Function::segments() const {
+  std::vector<SegmentView> views;
+  const auto add = [&](const Function& function) {
+    for (int start = 0; start < std::ssize(function.segments_); ++start) {
+      const Segment& segment = function.segments_[start];
+      if (!segment.variants.first) continue;
+      const ShortLock lock;
+      SegmentView& view = views.emplace_back(SegmentView{&function, start, {}, segment.last_failure});
+      for (auto* link = segment.variants.first.load(); link; link = link->rest.first.load())
+        view.variants.push_back(&link->variant);
+    }
+  };
+  add(*this);
+  for (const auto& [key, region] : regions_) add(*region);
+  return views;
+}
+
+void Function::emit(Event event) const {
+  event.function = graph_.name;
+  if (!options_.is_silent) tiercel::emit(event);
+}
+
 Value Function::operator()(Value::List arguments, Host& host) {
   if (arguments.size() != graph_.parameters.size()) {
     fail(ErrorKind::Type, "{} takes {} arguments, but got {}", graph_.name, graph_.parameters.size(), arguments.size());
   }
   Call call{host, std::move(arguments)};
+  const Stopwatch stopwatch(is_wanted(Extra::Timings));
   Value result = run(call);
-  emit({.kind = Event::Kind::Call, .function = graph_.name, .tier = call.lowest_tier.value_or(Tier::Interpreter)});
+  emit({.kind = Event::Kind::Call,
+        .tier = call.lowest_tier.value_or(Tier::Interpreter),
+        .milliseconds = stopwatch.milliseconds()});
+  if (is_wanted(Extra::Reports)) emit({.kind = Event::Kind::Report, .detail = explanation_of(*this, host)});
   return result;
 }
 
 Value Function::run(Call& call) {
   call.frame.resize(answers_register(graph_) + 1, {Unbound{}});
   const Operand* result = &graph_.result;
+  const StopSignal stop = StopSignal::of_this_thread();
   for (int next = 0; next < std::ssize(graph_.nodes);) {
     const Node& node = graph_.nodes[next];
     if (node.kind == Node::Kind::Return) {
@@ -156,10 +184,13 @@ Value Function::run(Call& call) {
       break;
     }
     if (next > 0) call.host.poll();
+    stop.check();
     if (is_recordable(node)) {
       next = run_segment(next, call);
     } else if (node.callee) {
       run_region(next++, call);
+    } else if (is_call(node) && options_.call_by_name) {
+      run_by_name(next++, call);
     } else {
       run_in_host(next++, Unsupported("Tiercel does not have this op"), true, call);
     }
@@ -188,9 +219,8 @@ void Function::release_operands(int index, Call& call) const {
   call.frame.back() = {Unbound{}};
 }
 
-int Function::run_segment(int start, Call& call) {
-  Segment& segment = segments_[start];
-  Bindings bindings;
+Variant* Function::find_variant(Segment& segment, Call& call, Bindings& bindings) const {
+  const Stopwatch stopwatch(is_wanted(Extra::Timings));
   Variant* variant = nullptr;
   Variant* newest = nullptr;
   call.variants_tried = 0;
@@ -199,12 +229,24 @@ int Function::run_segment(int start, Call& call) {
     ++call.variants_tried;
     if (newest->recording().guards.check(call.frame, bindings)) variant = newest;
   }
+  if (newest && stopwatch.is_running())
+    emit({.kind = Event::Kind::GuardsChecked, .milliseconds = stopwatch.milliseconds()});
+  if (variant || !newest) return variant;
+  if (std::string why; !newest->recording().guards.check(call.frame, bindings, &why)) {
+    emit({.kind = Event::Kind::GuardFailed, .detail = why});
+    const ShortLock lock;
+    segment.last_failure = std::move(why);
+  }
+  return nullptr;
+}
+
+int Function::run_segment(int start, Call& call) {
+  Segment& segment = segments_[start];
+  Bindings bindings;
+  Variant* variant = find_variant(segment, call, bindings);
   const bool is_new = !variant;
   std::unique_ptr<Variant> unkept;
   if (is_new) {
-    if (std::string why; newest && !newest->recording().guards.check(call.frame, bindings, &why)) {
-      emit({.kind = Event::Kind::GuardFailed, .function = graph_.name, .detail = why});
-    }
     variant = &record_variant(segment, start, call, unkept);
     // Only another thread's store to an object can fail it.
     if (std::string why; !variant->recording().guards.check(call.frame, bindings, &why)) {
@@ -267,14 +309,32 @@ Variant& Function::record_variant(Segment& segment, int start, Call& call, std::
   if (recording.refusal) return *variant;
   const std::string what = fmt::format("{} steps from op {} {}", recording.steps, start,
                                        unkept ? "for one call" : fmt::format("as variant {}", kept + 1));
-  emit({.kind = Event::Kind::Recorded,
-        .function = graph_.name,
-        .detail = what,
-        .milliseconds = stopwatch.milliseconds()});
+  emit({.kind = Event::Kind::Recorded, .detail = what, .milliseconds = stopwatch.milliseconds()});
   if (wants_dump("trace")) {
-    emit({.kind = Event::Kind::Dump, .function = graph_.name, .detail = to_string(recording.trace), .stage = "trace"});
+    emit({.kind = Event::Kind::Dump, .detail = to_string(recording.trace), .stage = "trace"});
   }
   return *variant;
+}
+
+Value::List Function::arguments_of(const Node& node, const Call& call, Host::Keywords& kwargs) const {
+  Value::List args;
+  for (const Operand& arg : node.args) args.push_back(resolve(graph_, arg, call.frame));
+  for (const auto& [name, arg] : node.kwargs) kwargs.emplace_back(name, resolve(graph_, arg, call.frame));
+  return args;
+}
+
+void Function::keep_result(int index, Value result, Call& call) const {
+  release_operands(index, call);
+  const int id = graph_.nodes[index].result;
+  if (flow_.is_live(id, index + 1)) call.frame[id] = std::move(result);
+}
+
+void Function::run_by_name(int index, Call& call) {
+  Host::Keywords kwargs;
+  Value::List args = arguments_of(graph_.nodes[index], call, kwargs);
+  Value result = options_.call_by_name(graph_.nodes[index], std::move(args), std::move(kwargs));
+  for (const Value& value : call.frame) refresh(value, call.host);
+  keep_result(index, std::move(result), call);
 }
 
 void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& call) {
@@ -283,13 +343,12 @@ void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& ca
     return Error(refusal.kind(), fmt::format("{}{}{}: {}{}", node.source, node.source.empty() ? "" : ": ", node.name,
                                              refusal.what(), remark));
   };
-  Value::List args;
   Host::Keywords kwargs;
-  for (const Operand& arg : node.args) args.push_back(resolve(graph_, arg, call.frame));
-  for (const auto& [name, arg] : node.kwargs) kwargs.emplace_back(name, resolve(graph_, arg, call.frame));
+  const Value::List args = arguments_of(node, call, kwargs);
   if (!call.host.has_ops() || node.kind != Node::Kind::Op) throw explained("");
   if (is_op && !options_.fallback) throw explained(" (fallback is off)");
 
+  const Stopwatch stopwatch(is_wanted(Extra::Timings));
   Value result = call.host.run_op(node, args, kwargs);
   // An op such as resize_ may have moved memory that other values point into.
   bool changed = false;
@@ -297,14 +356,13 @@ void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& ca
   for (const auto& [name, arg] : kwargs) changed = refresh(arg, call.host) || changed;
   for (size_t id = 0; changed && id < call.frame.size(); ++id) refresh(call.frame[id], call.host);
   call.has_changed_metadata = call.has_changed_metadata || changed;
-  release_operands(index, call);
-  if (flow_.is_live(node.result, index + 1)) call.frame[node.result] = std::move(result);
-  if (is_op)
-    emit({.kind = Event::Kind::HostOp,
-          .function = graph_.name,
-          .detail = node.name,
-          .count = 1,
-          .reason = refusal.what()});
+  keep_result(index, std::move(result), call);
+  if (!is_op) return;
+  emit({.kind = Event::Kind::HostOp,
+        .detail = node.name,
+        .count = 1,
+        .milliseconds = stopwatch.milliseconds(),
+        .reason = refusal.what()});
 }
 
 }  // namespace tiercel

@@ -15,6 +15,7 @@
 
 namespace tiercel {
 
+struct Bindings;
 class Variant;
 
 class Function {
@@ -32,6 +33,17 @@ class Function {
   // Safe to call from many threads.
   Value operator()(Value::List arguments, Host& host = default_host());
 
+  // The variants that start at one node.
+  struct SegmentView {
+    const Function* function;
+    int start;
+    std::vector<const Variant*> variants;
+    std::string last_failure;  // of a guard
+  };
+
+  // Those that have run, of this function and then of its regions. They last as long as it does.
+  std::vector<SegmentView> segments() const;
+
  private:
   struct Segment;
   struct Call;
@@ -41,11 +53,16 @@ class Function {
 
   Function(Graph graph, Options options, Regions* of_outermost);
   Function& region_for(const Node& node, Regions& regions) const;
+  void emit(Event event) const;
   Value run(Call& call);
   int run_segment(int start, Call& call);
   void run_region(int index, Call& call);
   void release_operands(int index, Call& call) const;
+  Variant* find_variant(Segment& segment, Call& call, Bindings& bindings) const;
   Variant& record_variant(Segment& segment, int start, Call& call, std::unique_ptr<Variant>& unkept);
+  Value::List arguments_of(const Node& node, const Call& call, Host::Keywords& kwargs) const;
+  void run_by_name(int index, Call& call);
+  void keep_result(int index, Value result, Call& call) const;
   void run_in_host(int index, const Error& refusal, bool is_op, Call& call);
 
   Graph graph_;

@@ -14,18 +14,20 @@ struct OwnedTensor : TensorData {
   Buffer memory;
 };
 
-struct ViewTensor : TensorData {
-  Tensor base;
+struct AdoptedTensor : TensorData {
+  std::shared_ptr<void> owner;
 };
+
+int64_t& version_of(const Tensor& tensor) { return (tensor->base ? tensor->base : tensor)->version; }
 
 class VersionWatch : public Watch {
  public:
-  explicit VersionWatch(const Tensor& tensor) : tensor_(tensor), version_(tensor->version) {}
+  explicit VersionWatch(const Tensor& tensor) : tensor_(tensor), version_(version_of(tensor)) {}
 
   bool is(const Tensor& tensor) const override { return tensor_.lock() == tensor; }
   bool is_current() const override {
     const Tensor tensor = tensor_.lock();
-    return tensor && tensor->version == version_;
+    return tensor && version_of(tensor) == version_;
   }
 
  private:
@@ -35,7 +37,7 @@ class VersionWatch : public Watch {
 
 }  // namespace
 
-void Host::note_write(const Tensor& tensor) { ++tensor->version; }
+void Host::note_write(const Tensor& tensor) { ++version_of(tensor); }
 std::unique_ptr<Watch> Host::watch(const Tensor& tensor) { return std::make_unique<VersionWatch>(tensor); }
 
 Tensor Host::allocate(DType dtype, const Dims& sizes, const Dims& strides) {
@@ -45,13 +47,19 @@ Tensor Host::allocate(DType dtype, const Dims& sizes, const Dims& strides) {
   return tensor;
 }
 
+Tensor Host::adopt(TensorData tensor, std::shared_ptr<void> owner) {
+  return std::make_shared<AdoptedTensor>(AdoptedTensor{std::move(tensor), std::move(owner)});
+}
+
 Tensor Host::view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool /*detached*/) {
-  return std::make_shared<ViewTensor>(
-      ViewTensor{{base->data + offset * size_of(base->dtype), base->dtype, sizes, strides}, base});
+  return std::make_shared<TensorData>(TensorData{base->data + offset * size_of(base->dtype), base->dtype, sizes,
+                                                 strides, base->base ? base->base : base});
 }
 
 void Host::restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) {
-  *tensor = {tensor->data + offset * size_of(tensor->dtype), tensor->dtype, sizes, strides, tensor->version};
+  tensor->data += offset * size_of(tensor->dtype);
+  tensor->sizes = sizes;
+  tensor->strides = strides;
 }
 
 Value Host::run_op(const Node& node, const Value::List& /*args*/, const Keywords& /*kwargs*/) {
@@ -60,6 +68,14 @@ Value Host::run_op(const Node& node, const Value::List& /*args*/, const Keywords
 
 int Host::threads() { return omp_get_max_threads(); }
 void Host::warn(const std::string& message) { fmt::print(stderr, "tiercel: warning: {}\n", message); }
+
+Tensor tensor_of(const Literal& number, Host& host) {
+  const bool is_bool = std::holds_alternative<bool>(number), is_int = std::holds_alternative<int64_t>(number);
+  if (!is_bool && !is_int && !std::holds_alternative<double>(number)) return nullptr;
+  Tensor tensor = host.allocate(is_bool ? DType::Bool : is_int ? DType::Int64 : DType::Float64, {}, {});
+  set_element(*tensor, 0, number);
+  return tensor;
+}
 
 bool refresh(const Value& value, Host& host) {
   if (value.tensor()) return host.refresh(**value.tensor());

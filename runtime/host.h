@@ -28,6 +28,8 @@ class Host {
 
   // The strides are dense.
   virtual Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides);
+  // A tensor over memory that lasts as long as `owner` does.
+  virtual Tensor adopt(TensorData tensor, std::shared_ptr<void> owner);
   // The offset counts from the base's first element.
   virtual Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached);
   virtual void note_write(const Tensor& tensor);
@@ -41,6 +43,7 @@ class Host {
 
   // Whether it can run the ops that Tiercel refuses.
   virtual bool has_ops() const { return false; }
+  virtual bool has_op(const std::string& /*name*/) const { return false; }
   virtual Value run_op(const Node& node, const Value::List& args, const Keywords& kwargs);
   // Called between segments. It raises to stop a long call.
   virtual void poll() {}
@@ -49,9 +52,26 @@ class Host {
   // Runs long work that touches none of the host's objects.
   virtual void run_detached(const std::function<void()>& work) { work(); }
   virtual void warn(const std::string& message);
+
+  // Whether a profiler of the host's own is running. Each step then goes through `run_named`.
+  virtual bool is_profiling() { return false; }
+  virtual void run_named(const std::string& /*name*/, const std::function<void()>& work) { work(); }
 };
 
 Host& default_host();
+
+// The host of a plain C++ program, with a thread count of its own. 0 is OpenMP's.
+class NativeHost : public Host {
+ public:
+  explicit NativeHost(int threads) : threads_(threads) {}
+  int threads() override { return threads_ > 0 ? threads_ : Host::threads(); }
+
+ private:
+  int threads_;
+};
+
+// A bool, an int or a float as a 0-d tensor. Null for any other literal.
+Tensor tensor_of(const Literal& number, Host& host);
 
 // Refreshes each tensor in a value. Objects hold the host's own tensors, which are read anew anyway.
 bool refresh(const Value& value, Host& host);

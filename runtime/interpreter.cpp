@@ -56,7 +56,12 @@ void interpret(const Trace& trace, const Launch& launch) {
       owned[id] = allocate(node.bytes().evaluate(launch.symbols));
       memory[id] = owned[id].get();
     }
-    run_node(trace, id, memory, launch);
+    if (launch.observer && !node.has_no_work()) {
+      (*launch.observer)(summarize(trace, id), Tier::Interpreter, [&] { run_node(trace, id, memory, launch); });
+    } else {
+      run_node(trace, id, memory, launch);
+    }
+    launch.stop.check();
     for (const int dead : expiring[place]) owned[dead].reset();
   }
   for (const auto [input, value] : trace.commits) {

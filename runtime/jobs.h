@@ -4,6 +4,7 @@
 #include <span>
 
 #include "jit/kernel_ir.h"
+#include "runtime/interruption.h"
 
 namespace tiercel {
 
@@ -12,7 +13,7 @@ struct Job {
   KernelFunction function;
   const int64_t* arguments;
   int64_t tasks;
-  bool is_parallel, needs_barrier;
+  bool is_parallel, needs_barrier, is_long;
   // A zero for each thread, or null if the job is too brief for one thread to help another.
   uint8_t* pieces_taken;
   double* seconds;  // to be filled in, or null
@@ -23,6 +24,7 @@ struct ThreadScratch {
   size_t per_thread;
 };
 
-void run_jobs(std::span<const Job> jobs, const ThreadScratch& scratch, int threads);
+// Once `stop` is raised, what is left is skipped.
+void run_jobs(std::span<const Job> jobs, const ThreadScratch& scratch, int threads, StopSignal stop);
 
 }  // namespace tiercel

@@ -4,9 +4,15 @@
 #include <cstdint>
 #include <span>
 
-#include "ir/trace.h"
+#include "jit/step_summary.h"
+#include "runtime/events.h"
+#include "runtime/interruption.h"
 
 namespace tiercel {
+
+// Gets each step of a run in turn, and calls `work` to do it.
+using StepObserver =
+    std::function<void(const std::shared_ptr<const StepSummary>& step, Tier tier, const std::function<void()>& work)>;
 
 // What any tier needs to run a trace once.
 struct Launch {
@@ -14,6 +20,8 @@ struct Launch {
   std::span<std::byte* const> outputs;  // in the order of the trace's outputs
   std::span<const int64_t> symbols;
   int threads = 1;
+  StopSignal stop;
+  const StepObserver* observer = nullptr;
 };
 
 // Raises if the Check finds an offender. `memory` holds the address of each trace node.
@@ -22,7 +30,8 @@ inline void run_check(const TraceNode& check, std::span<std::byte* const> memory
   const int64_t value =
       is_constant(found) ? static_cast<int64_t>(found->bits) : *reinterpret_cast<const int64_t*>(memory[found->id]);
   if (value == kNoOffender) return;
-  fail(check.error, "{}: {}", check.origin,
+  const Site& site = *check.origin.back();
+  fail(check.error, "{}{}{}: {}", site.source, site.source.empty() ? "" : ": ", site.op,
        fmt::format(fmt::runtime(check.message), value, check.limit.evaluate(launch.symbols)));
 }
 

@@ -15,6 +15,8 @@ constexpr std::array<std::string_view, 10> kTopics = {"tiers", "guards", "host",
                                                       "trace", "loops",  "kernels", "asm",   "llvm"};
 constexpr size_t kDefaultTopics = 3;
 
+}  // namespace
+
 std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
   switch (event.kind) {
     case Event::Kind::Call: return {"calls", fmt::format("call on {}", name_of(event.tier))};
@@ -31,11 +33,9 @@ std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
     case Event::Kind::CompileFailed: return {"tiers", fmt::format("compilation failed: {}", event.detail)};
     case Event::Kind::HostOp: return {"host", fmt::format("{} ran in the host: {}", event.detail, event.reason)};
     case Event::Kind::Dump: return {event.stage, fmt::format("{}\n{}", event.stage, event.detail)};
+    default: return {};
   }
-  bug("unknown event");
 }
-
-}  // namespace
 
 Log::Log(std::string_view setting) {
   for (const auto part : std::views::split(setting, ',')) {

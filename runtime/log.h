@@ -8,6 +8,9 @@
 
 namespace tiercel {
 
+// The event's topic, and what its line says. One that no topic shows has neither.
+std::pair<std::string_view, std::string> topic_and_text(const Event& event);
+
 class Log {
  public:
   // A comma-separated list of topics. Unknown ones are reported on standard error.

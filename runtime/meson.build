@@ -1,4 +1,5 @@
 cxx.has_header('mimalloc.h', required: true)
+cxx.has_header('dlpack/dlpack.h', required: true)
 runtime_dependencies = [
   jit,
   dependency('boost'),
@@ -28,9 +29,12 @@ runtime_core = static_library(
   'guards.cpp',
   'host.cpp',
   'importer.cpp',
+  'inputs.cpp',
   'interpreter.cpp',
+  'interruption.cpp',
   'jobs.cpp',
   'log.cpp',
+  'model.cpp',
   'node_evaluator.cpp',
   'object.cpp',
   'object_model.cpp',
@@ -39,6 +43,8 @@ runtime_core = static_library(
   'plan.cpp',
   'promotion.cpp',
   'recorder.cpp',
+  'recording_text.cpp',
+  'report.cpp',
   'routines.cpp',
   'threads.cpp',
   'value.cpp',
@@ -49,4 +55,7 @@ runtime_core = static_library(
 
 runtime = declare_dependency(link_with: [runtime_core, runtime_blocks], dependencies: runtime_dependencies)
 
+subdir('profile')
+subdir('shell')
+subdir('api')
 subdir('python')

@@ -205,12 +205,14 @@ void evaluate_node(const Trace& trace, int id, std::span<std::byte* const> memor
   const TraceNode& node = trace.nodes[id];
   const Loops loops = make_loops(trace, id, launch.symbols);
   const Evaluator evaluator(node, loops, memory);
-  const bool parallel = (node.kind != Kind::Scatter || node.distinct) &&
-                        product(node.extents).evaluate(launch.symbols) >= kLeastParallelWork;
+  const int64_t work = product(node.extents).evaluate(launch.symbols);
+  const bool parallel = (node.kind != Kind::Scatter || node.distinct) && work >= kLeastParallelWork;
   const int threads = parallel ? launch.threads : 1;
   const Buffer scratch = allocate(evaluator.bytes_per_thread() * threads);
   parallel_for(threads, evaluator.tasks(), [&](int thread, int64_t begin, int64_t end) {
-    evaluator.run(begin, end, scratch.get() + thread * evaluator.bytes_per_thread());
+    launch.stop.run(begin, end, work >= kLeastParallelWork, [&](int64_t first, int64_t last) {
+      evaluator.run(first, last, scratch.get() + thread * evaluator.bytes_per_thread());
+    });
   });
 }
 

@@ -66,6 +66,19 @@ class NativeObject : public Object {
 
 }  // namespace
 
+std::vector<std::pair<Literal, Value>> items_of(const Object& object) {
+  Value::List keys = object.kind() == ObjectKind::List ? Value::List() : object.keys();
+  while (object.kind() == ObjectKind::List && std::ssize(keys) < object.size())
+    keys.push_back({Literal(std::ssize(keys))});
+  std::vector<std::pair<Literal, Value>> items;
+  for (const Value& key : keys) {
+    const Access access = object.kind() == ObjectKind::Instance ? Access::Attribute : Access::Item;
+    if (std::optional<Value> value = key.literal() ? object.find(access, *key.literal()) : std::nullopt)
+      items.emplace_back(*key.literal(), std::move(*value));
+  }
+  return items;
+}
+
 std::shared_ptr<Object> make_object(ObjectKind kind) { return std::make_shared<NativeObject>(kind); }
 
 }  // namespace tiercel

@@ -26,9 +26,12 @@ class Object {
   virtual void insert(int64_t index, Value value) = 0;
   // Of a list or a dict.
   virtual int64_t size() const = 0;
-  // Of a dict, in order.
+  // Of a dict, or the names of an instance's own fields, in order.
   virtual Value::List keys() const = 0;
 };
+
+// Each key with its value. A list's keys are its indices.
+std::vector<std::pair<Literal, Value>> items_of(const Object& object);
 
 // An empty object of Tiercel's own.
 std::shared_ptr<Object> make_object(ObjectKind kind);

@@ -7,6 +7,7 @@
 #include "ir/dtype.h"
 #include "jit/policy.h"
 #include "runtime/events.h"
+#include "runtime/host.h"
 
 namespace tiercel {
 
@@ -28,6 +29,11 @@ struct Options {
   };
   // By name. A region with no entry has its caller's options.
   std::map<std::string, Region> regions;
+
+  // Makes the calls that name a function and have no callee.
+  std::function<Value(const Node& call, Value::List args, Host::Keywords kwargs)> call_by_name;
+  // It emits no events, being a front end's own scaffolding.
+  bool is_silent = false;
 };
 
 }  // namespace tiercel

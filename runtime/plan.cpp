@@ -53,7 +53,8 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
   boost::container::small_vector<size_t, 32> slots_at;
   for (const Sizes& slot : compiled_.memory.slots) {
     slots_at.push_back(bytes);
-    if (__builtin_add_overflow(bytes, largest(slot, launch), &bytes)) fail("out of memory: the arena's size overflows");
+    if (__builtin_add_overflow(bytes, largest(slot, launch), &bytes))
+      fail(ErrorKind::Memory, "out of memory: the arena's size overflows");
   }
   const Workspace workspace(Workspace::Purpose::Arena, bytes);
   const std::span memory(reinterpret_cast<std::byte**>(workspace.data()), trace.nodes.size());
@@ -71,8 +72,15 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
   size_t made = 0;
   size_t done = 0;
   const auto run_made = [&] {
-    run_jobs({jobs + done, made - done}, {workspace.data() + scratch_at, scratch_per_thread}, launch.threads);
+    run_jobs({jobs + done, made - done}, {workspace.data() + scratch_at, scratch_per_thread}, launch.threads,
+             launch.stop);
     done = made;
+    launch.stop.check();
+  };
+  // An observed step runs on its own. Otherwise kernels wait, so that the threads are woken once for a run of them.
+  const auto run_now = [&](const auto& step, Tier tier, const auto& work) {
+    if (!launch.observer) return work();
+    (*launch.observer)(compiled_.summaries[&step - compiled_.steps.data()], tier, std::ref(work));
   };
   Tier lowest = highest;
   for (const auto& step : compiled_.steps) {
@@ -80,7 +88,7 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
       run_made();
       const TraceNode& node = trace.nodes[routine->node];
       if (!node.body || *memory[node.body->id] != std::byte{})
-        run_routine(node.routine, routine->windows, memory, launch);
+        run_now(step, highest, [&] { run_routine(node.routine, routine->windows, memory, launch); });
     } else if (const auto* check = std::get_if<CheckStep>(&step)) {
       run_made();
       run_check(trace.nodes[check->node], memory, launch);
@@ -100,12 +108,14 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
                     count,
                     launch.threads > 1 && count > 1 && work >= policy::kLeastParallelCost,
                     needs_barrier,
+                    work >= policy::kLeastSlicedCost,
                     is_helped ? pieces : nullptr,
                     timings.empty() ? nullptr : &timings[made].seconds};
       ++made;
       for (const auto& [node, scalar] : arguments)
         *argument++ =
             scalar ? static_cast<int64_t>(evaluate(scalar, launch.symbols)) : reinterpret_cast<int64_t>(memory[node]);
+      if (launch.observer) run_now(step, tier, run_made);
     }
   }
   run_made();

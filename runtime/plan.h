@@ -25,6 +25,7 @@ class Plan {
   // Of all its steps, in vector instructions times lanes.
   const Sym& cost() const { return cost_; }
   const Trace& preparation() const { return compiled_.preparation; }
+  const CompiledTrace& compiled() const { return compiled_; }
 
   // Each kernel runs on the highest tier that it has, up to `highest`, and must have one. Returns the lowest of those.
   // `timings` is empty, or has a place for each kernel.

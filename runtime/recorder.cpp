@@ -145,7 +145,7 @@ class Pass : public State {
     for (const Operand* operand : node.op->schema.bind(node)) {
       args.push_back(prepare(resolve(*operand), node.op->schema.formals[args.size()]));
     }
-    builder_.set_origin(node.name);
+    builder_.set_origin({steps(), node.name, node.source, node.module});
     answers_.clear();
     const Arg& result = values_[node.result] = node.op->record(builder_, std::move(args));
     assigned_.insert(node.result);

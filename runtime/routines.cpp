@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "jit/policy.h"
 #include "runtime/allocator.h"
 #include "runtime/onednn.h"
 #include "runtime/ordering.h"
@@ -46,7 +47,7 @@ struct Matrix {
   int64_t rows, columns, row_step, column_step;
 };
 
-void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int threads) {
+void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int threads, StopSignal stop) {
   Matrix left(x);
   const Matrix right(y);
   // Batch dimensions that share the right operand become more rows of the left.
@@ -77,10 +78,15 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
           data += rest % view.sizes[dim] * view.strides[dim];
         return data;
       };
-      if (!gemm(left.rows, right.columns, left.columns, left.at(start_of(x), scratch),
-                right.at(start_of(y), scratch + left.packed_floats()), start_of(out))) {
-        failed = true;
-      }
+      const GemmOperand first = left.at(start_of(x), scratch);
+      const GemmOperand second = right.at(start_of(y), scratch + left.packed_floats());
+      const bool is_long = left.rows * left.columns * right.columns >= policy::kLeastSlicedCost;
+      stop.run(0, left.rows, is_long, [&](int64_t row, int64_t last) {
+        const GemmOperand rows{first.data + row * (first.transposed ? 1 : first.leading), first.transposed,
+                               first.leading};
+        if (!gemm(last - row, right.columns, left.columns, rows, second, start_of(out) + row * right.columns))
+          failed = true;
+      });
     }
   });
   if (failed) fail("oneDNN could not multiply two matrices; it may be out of memory");
@@ -92,7 +98,7 @@ void run_routine(const Routine& routine, std::span<const StridedWindow> windows,
                  const Launch& launch) {
   const auto view = [&](size_t i) { return bind(windows[i], memory, launch); };
   switch (routine.kind) {
-    case Routine::Kind::MatMul: return multiply(view(0), view(1), view(2), launch.threads);
+    case Routine::Kind::MatMul: return multiply(view(0), view(1), view(2), launch.threads, launch.stop);
     case Routine::Kind::Convolution:
     case Routine::Kind::FilterGradient: return convolve(routine, {view(0), view(1), view(2)}, launch.threads);
     default: return order_rows(routine, windows[0], windows[1], memory, launch);

@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <numeric>
+#include <utility>
 
+#include "ir/arg.h"
 #include "ir/error.h"
 #include "ir/join.h"
 #include "runtime/elements.h"
@@ -31,6 +33,35 @@ const std::byte* TensorData::end() const {
     last += (sizes[dim] - 1) * strides[dim];
   }
   return data + (last + 1) * size_of(dtype);
+}
+
+Dims row_major_strides(const Dims& sizes) {
+  Dims strides(sizes.size());
+  int64_t step = 1;
+  for (size_t dim = sizes.size(); dim-- > 0;) {
+    strides[dim] = step;
+    if (__builtin_mul_overflow(step, std::max<int64_t>(sizes[dim], 1), &step) || step > INT64_MAX / 8)
+      fail(ErrorKind::Memory, "out of memory: a tensor's size overflows");
+  }
+  return strides;
+}
+
+void for_each_offset(const TensorData& tensor, const std::function<void(int64_t)>& visit) {
+  Dims index(tensor.sizes.size());
+  int64_t offset = 0;
+  for (int64_t left = tensor.numel(); left > 0; --left) {
+    visit(offset);
+    for (size_t dim = index.size(); dim-- > 0;) {
+      offset += tensor.strides[dim];
+      if (++index[dim] < tensor.sizes[dim]) break;
+      offset -= tensor.strides[dim] * std::exchange(index[dim], 0);
+    }
+  }
+}
+
+void set_element(const TensorData& tensor, int64_t offset, const Literal& number) {
+  const Bits bits = cast(Arg(number).number(), tensor.dtype)->bits;
+  write_elements(tensor.dtype, tensor.data, {.first = offset}, &bits, 1);
 }
 
 Literal element_at(const TensorData& tensor, int64_t offset) {

@@ -17,7 +17,9 @@ struct TensorData {
   std::byte* data = nullptr;  // the first element
   DType dtype = DType::Float32;
   Dims sizes, strides;
-  int64_t version = 0;  // counts writes, for a host with no counter of its own
+  // For a host with no counter of its own: the tensor that a view is of, which counts the writes to both.
+  std::shared_ptr<TensorData> base;
+  int64_t version = 0;
 
   int64_t numel() const;
   // One past the last element.
@@ -43,8 +45,16 @@ struct Value {
   bool is_bound() const { return !std::holds_alternative<Unbound>(held); }
 };
 
+Dims row_major_strides(const Dims& sizes);
+
+// Calls `visit` with the offset of each element, in row-major order.
+void for_each_offset(const TensorData& tensor, const std::function<void(int64_t)>& visit);
+
 // The element at an offset from the first, as a bool, an int or a float.
 Literal element_at(const TensorData& tensor, int64_t offset);
+
+// The number is converted as a tensor's element would be.
+void set_element(const TensorData& tensor, int64_t offset, const Literal& number);
 
 // For messages: "a float32[2, 3] tensor", "a tuple of 2", "a dict", "0.5".
 std::string describe(const Value& value);

@@ -39,6 +39,11 @@ Value value_of(const LeavingValue& leaving, std::span<const Tensor> tensors, con
   return {std::move(items)};
 }
 
+// One thread now may be several later.
+CpuTarget target_for(int threads) {
+  return host_target(threads > 1 ? threads : std::min(omp_get_num_procs(), policy::kAssumedThreads));
+}
+
 void replay(const Effect<LeavingValue>& effect, std::span<const Tensor> tensors, const Bindings& bindings) {
   Object& object = *bindings.objects[std::get<LeavingValue::ObjectIndex>(effect.object.value).index].object();
   const Literal key = *value_of(effect.key, tensors, bindings).literal();
@@ -95,9 +100,7 @@ void Variant::promote(Host& host) {
   host.run_detached([&] {
     const Compiling compiling;
     try {
-      // One thread now may be several later.
-      const CpuTarget target =
-          host_target(threads > 1 ? threads : std::min(omp_get_num_procs(), policy::kAssumedThreads));
+      const CpuTarget target = target_for(threads);
       auto compiled = std::make_unique<Compiled>(recording_.trace, target, frozen_slots(), function_);
       failure = compiled->promotion.begin(options_.tier, target, threads, stopwatch);
       compiled_.store(compiled.release(), std::memory_order_release);
@@ -112,8 +115,42 @@ void Variant::promote(Host& host) {
 }
 
 bool Variant::note_run(Tier tier) {
-  std::atomic<bool>& has_run = has_run_[static_cast<size_t>(tier)];
-  return !has_run.load(std::memory_order_relaxed) && !has_run.exchange(true);
+  // A count that is lost between threads matters less than a locked instruction in every call.
+  std::atomic<int64_t>& runs = runs_[static_cast<size_t>(tier)];
+  const int64_t before = runs.load(std::memory_order_relaxed);
+  if (before == 0) return runs.fetch_add(1) == 0;
+  runs.store(before + 1, std::memory_order_relaxed);
+  return false;
+}
+
+const Plan* Variant::plan() const {
+  const Compiled* compiled = compiled_.load(std::memory_order_acquire);
+  return compiled ? &compiled->plan : nullptr;
+}
+
+CompiledTrace Variant::preview(Host& host, const StageDump& dump) const {
+  return compile(recording_.trace, target_for(usable_threads(host.threads())), frozen_slots(), evaluate_constant, dump);
+}
+
+// The host's profiler is entered with the host's lock held, so each step lets go of that for itself.
+void Variant::run_observed(Launch& launch, Host& host, const std::function<void()>& run) const {
+  const bool is_named = host.is_profiling();
+  const StepObserver observer = [&](const std::shared_ptr<const StepSummary>& step, Tier tier,
+                                    const std::function<void()>& work) {
+    const Stopwatch stopwatch;
+    is_named ? host.run_named("tiercel::" + step->name, [&] { host.run_detached(work); }) : work();
+    if (!is_wanted(Extra::Timings)) return;
+    emit({.kind = Event::Kind::Step,
+          .function = function_,
+          .tier = tier,
+          .milliseconds = stopwatch.milliseconds(),
+          .step = &step,
+          .bytes = step->bytes.evaluate(launch.symbols),
+          .flops = step->flops.evaluate(launch.symbols)});
+  };
+  launch.observer = &observer;
+  is_named ? run() : host.run_detached(run);
+  launch.observer = nullptr;
 }
 
 Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, Compiled* compiled) const {
@@ -132,6 +169,7 @@ Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, 
     for (const Buffer& result : prepared->results) input_data.push_back(result.get());
   }
   Launch launch{{input_data.data(), input_data.size()}, {output_data.data(), output_data.size()}, bindings.values()};
+  launch.stop = StopSignal::of_this_thread();
   Tier tier = Tier::Interpreter;
   const auto run = [&] {
     if (!compiled) return interpret(recording_.trace, launch);
@@ -140,12 +178,13 @@ Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, 
     tier = compiled->plan.run(launch, highest, timings);
     if (weight > 0) compiled->promotion.learn(timings, weight);
   };
-  if (compiled ? compiled->plan.cost().evaluate(launch.symbols) < policy::kLeastParallelCost
-               : work_.evaluate(launch.symbols) < policy::kLeastDetachedWork) {
-    run();
+  const bool is_brief = compiled ? compiled->plan.cost().evaluate(launch.symbols) < policy::kLeastParallelCost
+                                 : work_.evaluate(launch.symbols) < policy::kLeastDetachedWork;
+  if (!is_brief) launch.threads = usable_threads(host.threads());
+  if (!options_.is_silent && (is_wanted(Extra::Timings) || host.is_profiling())) {
+    run_observed(launch, host, std::ref(run));
   } else {
-    launch.threads = usable_threads(host.threads());
-    host.run_detached(std::ref(run));
+    is_brief ? run() : host.run_detached(std::ref(run));
   }
   return tier;
 }

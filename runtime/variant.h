@@ -7,6 +7,7 @@
 #include "runtime/events.h"
 #include "runtime/host.h"
 #include "runtime/options.h"
+#include "runtime/plan.h"
 #include "runtime/recorder.h"
 
 namespace tiercel {
@@ -26,12 +27,19 @@ class Variant {
   Tier run(Bindings& bindings, std::span<Value> frame, Host& host, bool may_use_plan) const;
   // Whether this is its first run on a tier.
   bool note_run(Tier tier);
+  int64_t runs(Tier tier) const { return runs_[static_cast<size_t>(tier)]; }
+
+  // Null until it has been promoted.
+  const Plan* plan() const;
+  // The steps that it has, or would have, with no machine code. `dump` gets the stages on the way.
+  CompiledTrace preview(Host& host, const StageDump& dump) const;
 
  private:
   struct Compiled;
 
   std::vector<bool> frozen_slots() const;
   Tier launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, Compiled* compiled) const;
+  void run_observed(Launch& launch, Host& host, const std::function<void()>& run) const;
   void warn_of_failure(Host& host, Tier tier, std::string_view why) const;
 
   Recording recording_;
@@ -40,7 +48,7 @@ class Variant {
   Sym work_;  // loop iterations
   std::atomic<bool> promotion_begun_ = false;
   std::atomic<Compiled*> compiled_ = nullptr;
-  std::array<std::atomic<bool>, kTierNames.size()> has_run_{};
+  std::array<std::atomic<int64_t>, kTierNames.size()> runs_{};
 };
 
 }  // namespace tiercel

@@ -35,6 +35,13 @@ void define_upsampling_ops(OpTable& table);
 void define_view_ops(OpTable& table);
 void define_view_copy_ops(OpTable& table);
 
+void define_composite_math_ops(OpTable& table);
+void define_composite_layer_ops(OpTable& table);
+void define_composite_shape_ops(OpTable& table);
+void define_einsum_ops(OpTable& table);
+void define_recurrent_ops(OpTable& table);
+void define_synonym_ops(OpTable& table);
+
 inline void define_all_ops(OpTable& table) {
   define_activation_ops(table);
   define_activation_backward_ops(table);
@@ -65,6 +72,14 @@ inline void define_all_ops(OpTable& table) {
   define_upsampling_ops(table);
   define_view_ops(table);
   define_view_copy_ops(table);
+
+  table.begin_composites();
+  define_composite_math_ops(table);
+  define_composite_layer_ops(table);
+  define_composite_shape_ops(table);
+  define_einsum_ops(table);
+  define_recurrent_ops(table);
+  define_synonym_ops(table);
 }
 
 }  // namespace tiercel

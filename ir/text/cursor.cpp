@@ -13,6 +13,19 @@ constexpr int kDeepestNesting = 400;
 
 }  // namespace
 
+void reject(const Token& token, std::string_view message) {
+  // Editors and web pages put these where a space seems to be, and the lexer takes them for letters.
+  for (const auto& [space, name] : {std::pair{"\u00a0", "a no-break space"},
+                                    {"\u202f", "a narrow no-break space"},
+                                    {"\u200b", "a zero-width space"},
+                                    {"\u3000", "an ideographic space"},
+                                    {"\ufeff", "a byte order mark"}}) {
+    if (token.kind != Kind::String && token.text.find(space) != std::string::npos)
+      syntax_error(token.line, token.column, fmt::format("{}; it holds {}", message, name));
+  }
+  syntax_error(token.line, token.column, message);
+}
+
 void Cursor::unexpected(std::string_view wanted) const {
   const Token& token = peek();
   std::string found = token.kind == Kind::Indent ? "an indent" : "the end of the line";

@@ -10,7 +10,7 @@ namespace tiercel {
 
 class Cursor {
  public:
-  explicit Cursor(std::string_view source) : tokens_(tokenize(source)) {}
+  explicit Cursor(std::string_view source, int first_line = 1) : tokens_(tokenize(source, first_line)) {}
 
   size_t place() const { return at_; }
   void seek(size_t place) { at_ = place; }
@@ -46,8 +46,6 @@ class Cursor {
   int depth_ = 0;
 };
 
-[[noreturn]] inline void reject(const Token& token, std::string_view message) {
-  syntax_error(token.line, token.column, message);
-}
+[[noreturn]] void reject(const Token& token, std::string_view message);
 
 }  // namespace tiercel

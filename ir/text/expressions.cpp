@@ -56,10 +56,21 @@ Literal number_of(const Token& token, bool negative) {
   return text.find_first_of(".eE") == std::string::npos ? read(int64_t{}) : read(double{});
 }
 
-std::string ExpressionParser::source() const { return fmt::format("line {}", in_.peek().line); }
+ExpressionParser::ExpressionParser(Cursor& cursor, Graph& graph, const Scope& scope)
+    : in_(cursor), graph_(graph), scope_(scope), statement_(&cursor.peek()) {
+  if (!scope.variables) return;
+  graph_.parameters.push_back({"<variables>"});
+  for (const std::string& name : *scope.variables) variables_[name] = {0};
+}
 
-Operand ExpressionParser::call(std::string_view op, Operands args) {
-  return {graph_.add({.name = std::string(op), .args = std::move(args), .source = source()})};
+std::string ExpressionParser::source(const Token* at) const {
+  if (!scope_.label) return fmt::format("line {}", in_.peek().line);
+  const Token& token = at ? *at : *statement_;
+  return fmt::format("{}line {}, column {}", *scope_.label, token.line, token.column);
+}
+
+Operand ExpressionParser::call(std::string_view op, Operands args, const Token* at) {
+  return {graph_.add({.name = std::string(op), .args = std::move(args), .source = source(at)})};
 }
 
 Register ExpressionParser::assign(const Operand& value, int variable) {
@@ -96,16 +107,31 @@ void ExpressionParser::finish() const {
   for (const auto& [name, token] : unassigned_) reject(*token, fmt::format("'{}' is not defined", name));
 }
 
-Operand ExpressionParser::load(const Place& place) {
+Place ExpressionParser::located(const Place& place, bool assigns) {
+  if (place.kind != Place::Kind::Variable || !scope_.variables) return place;
+  variable(*place.token, assigns);
+  return {Place::Kind::Item, place.token, {Register{0}}, {Literal(place.token->text)}};
+}
+
+void ExpressionParser::erase(const Place& named) {
+  const Place place = located(named, false);
+  if (place.kind != Place::Kind::Item && place.kind != Place::Kind::Attribute)
+    reject(*statement_, "only an item or an attribute can be deleted");
+  call(place.kind == Place::Kind::Item ? "operator.delitem" : "builtins.delattr", {place.object, place.key});
+}
+
+Operand ExpressionParser::load(const Place& named) {
+  const Place place = located(named, false);
   switch (place.kind) {
     case Place::Kind::Variable: return {variable(*place.token, false)};
-    case Place::Kind::Attribute: return call("builtins.getattr", {place.object, place.key});
-    case Place::Kind::Item: return call("operator.getitem", {place.object, place.key});
+    case Place::Kind::Attribute: return call("builtins.getattr", {place.object, place.key}, place.token);
+    case Place::Kind::Item: return call("operator.getitem", {place.object, place.key}, place.token);
     default: return place.object;
   }
 }
 
-void ExpressionParser::store(const Place& place, const Operand& value) {
+void ExpressionParser::store(const Place& named, const Operand& value) {
+  const Place place = located(named, true);
   if (place.kind == Place::Kind::Value) reject(*place.token, "this cannot be assigned to");
   if (place.kind != Place::Kind::Variable) {
     call(place.kind == Place::Kind::Item ? "operator.setitem" : "builtins.setattr", {place.object, place.key, value});
@@ -186,8 +212,8 @@ Operand ExpressionParser::comparison() {
     left = binary(kComparison + 1);
     const Operand outcome =
         symbol.text == "in"
-            ? call("operator.contains", {left, before})
-            : call(fmt::format("operator.{}", operator_named(symbol.text).value_or("is_")), {before, left});
+            ? call("operator.contains", {left, before}, &symbol)
+            : call(fmt::format("operator.{}", operator_named(symbol.text).value_or("is_")), {before, left}, &symbol);
     return negated ? call("operator.not_", {outcome}) : outcome;
   };
   if (!follows()) return left;
@@ -204,8 +230,8 @@ Operand ExpressionParser::binary(int least_precedence) {
   Operand left = unary();
   for (const Operator* found = operator_at(in_.peek()); found && found->precedence >= least_precedence;
        found = operator_at(in_.peek())) {
-    in_.next();
-    left = call(fmt::format("operator.{}", found->op), {left, binary(found->precedence + 1)});
+    const Token& symbol = in_.next();
+    left = call(fmt::format("operator.{}", found->op), {left, binary(found->precedence + 1)}, &symbol);
   }
   return left;
 }
@@ -279,6 +305,10 @@ Place ExpressionParser::named() {
       is_reserved(token.text) || token.text == "math" || ahead == 4 || name.starts_with("method.");
   if (in_.is("(", ahead) && (ahead == 0 || (is_namespace && !variables_.contains(token.text)))) {
     in_.seek(in_.place() + ahead);
+    // A shell has functions of its own that stand for PyTorch's, such as `torch.randn`.
+    if (const std::string last = name.substr(name.find('.') + 1);
+        scope_.label && token.text == "torch" && scope_.functions.contains(last) && !names_an_op(last))
+      name = last;
     return {Place::Kind::Value, &token, named_call(token, name, {})};
   }
   const bool is_torch = token.text == "torch" && ahead == 2;
@@ -303,7 +333,7 @@ Operand ExpressionParser::subscript() {
 Operand ExpressionParser::named_call(const Token& token, const std::string& name, Operands receiver) {
   const bool is_method = !receiver.empty();
   // Inside `def relu`, `relu` is still the op.
-  const bool is_function = !is_method && functions_.contains(name) && !(name == graph_.name && names_an_op(name));
+  const bool is_function = !is_method && scope_.functions.contains(name) && !(name == graph_.name && names_an_op(name));
   const auto argument = [&] {
     if (!in_.is("[") || is_function || !takes_lists_as_tuples(name, is_method)) return expression();
     const size_t start = in_.place();
@@ -325,7 +355,7 @@ Operand ExpressionParser::named_call(const Token& token, const std::string& name
     node.args.push_back(argument());
   });
   if (!is_function) node = resolve_call(token, std::move(node), is_method);
-  node.source = source();
+  node.source = source(&token);
   return {graph_.add(std::move(node))};
 }
 

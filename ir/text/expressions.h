@@ -6,6 +6,7 @@
 
 #include "ir/graph.h"
 #include "ir/text/cursor.h"
+#include "ir/text/scope.h"
 
 namespace tiercel {
 
@@ -20,9 +21,7 @@ class ExpressionParser {
     Operand object, key;
   };
 
-  // A call to one of the file's `functions` is left for `link`.
-  ExpressionParser(Cursor& cursor, Graph& graph, const std::set<std::string>& functions)
-      : in_(cursor), graph_(graph), functions_(functions) {}
+  ExpressionParser(Cursor& cursor, Graph& graph, const Scope& scope);
 
   Operand expression();
   // With commas, a tuple.
@@ -31,7 +30,11 @@ class ExpressionParser {
   Operand load(const Place& place);
   void store(const Place& place, const Operand& value);
 
-  Operand call(std::string_view op, std::vector<Operand> args);
+  void erase(const Place& place);
+
+  // An op with no token of its own is placed at its statement.
+  void begin_statement() { statement_ = &in_.peek(); }
+  Operand call(std::string_view op, std::vector<Operand> args, const Token* at = nullptr);
   Register assign(const Operand& value, int variable = -1);
   void control(Node::Kind kind, std::vector<Operand> args = {});
   void begin_if(const Operand& condition);
@@ -54,11 +57,14 @@ class ExpressionParser {
   Operand subscript();
   Operand named_call(const Token& token, const std::string& name, std::vector<Operand> receiver);
   Register variable(const Token& name, bool assigns);
-  std::string source() const;
+  // Outside any function, a variable is an item of the parameter.
+  Place located(const Place& place, bool assigns);
+  std::string source(const Token* at = nullptr) const;
 
   Cursor& in_;
   Graph& graph_;
-  const std::set<std::string>& functions_;
+  const Scope& scope_;
+  const Token* statement_;
   std::map<std::string, Register> variables_;
   std::map<std::string, const Token*> unassigned_;
   bool in_loop_ = false;

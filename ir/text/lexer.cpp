@@ -20,7 +20,7 @@ bool starts_name(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z
 
 class Lexer {
  public:
-  explicit Lexer(std::string_view source) : source_(source) {
+  Lexer(std::string_view source, int first_line) : source_(source), line_(first_line) {
     if (source_.starts_with("\xEF\xBB\xBF")) source_.remove_prefix(3);
   }
 
@@ -125,7 +125,7 @@ class Lexer {
 
   std::string_view source_;
   size_t at_ = 0, line_start_ = 0, counted_ = 0;
-  int line_ = 1, column_ = 1, brackets_ = 0;
+  int line_, column_ = 1, brackets_ = 0;
   std::vector<int> indents_ = {0};
   std::vector<Token> tokens_;
 };
@@ -136,6 +136,6 @@ void syntax_error(int line, int column, std::string_view message) {
   fail(ErrorKind::Syntax, "line {}, column {}: {}", line, column, message);
 }
 
-std::vector<Token> tokenize(std::string_view source) { return Lexer(source).run(); }
+std::vector<Token> tokenize(std::string_view source, int first_line) { return Lexer(source, first_line).run(); }
 
 }  // namespace tiercel

@@ -18,6 +18,6 @@ struct Token {
 [[noreturn]] void syntax_error(int line, int column, std::string_view message);
 
 // Accepts a byte-order mark, CRLF and tabs. The last token is End.
-std::vector<Token> tokenize(std::string_view source);
+std::vector<Token> tokenize(std::string_view source, int first_line = 1);
 
 }  // namespace tiercel

@@ -12,8 +12,6 @@ namespace {
 // Each call takes room on the stack.
 constexpr int kDeepestCalls = 100;
 
-bool is_call(const Node& node) { return node.kind == Node::Kind::Op && node.name.find('.') == std::string::npos; }
-
 [[noreturn]] void reject(const Node& call, std::string_view message) {
   fail(ErrorKind::Syntax, "{}: {} {}", call.source, call.name, message);
 }

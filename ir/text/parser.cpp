@@ -16,7 +16,13 @@ Operand integer(int64_t value) { return {Literal(value)}; }
 
 class Parser {
  public:
-  Parser(Cursor& cursor, const std::set<std::string>& functions) : in_(cursor), out_(in_, graph_, functions) {}
+  Parser(Cursor& cursor, const Scope& scope) : in_(cursor), out_(in_, graph_, scope) {}
+
+  Graph statements() && {
+    while (in_.peek().kind != Kind::End) graph_.result = statement();
+    out_.finish();
+    return std::move(graph_);
+  }
 
   Graph function() && {
     in_.expect("def");
@@ -58,18 +64,26 @@ class Parser {
   void block() {
     const Cursor::Nested nested(in_);
     in_.expect(":");
-    if (in_.peek().kind != Kind::Newline) return line();
+    if (in_.peek().kind != Kind::Newline) return void(line());
     in_.next();
     in_.take(Kind::Indent, "an indented body");
     while (in_.peek().kind != Kind::Dedent) statement();
     in_.next();
   }
 
-  void statement() {
-    if (in_.accept("if")) return branch();
-    if (in_.accept("while")) return while_loop();
-    if (in_.accept("for")) return for_loop();
-    line();
+  // Returns its value, if it is an expression.
+  Operand statement() {
+    out_.begin_statement();
+    if (in_.accept("if")) {
+      branch();
+    } else if (in_.accept("while")) {
+      while_loop();
+    } else if (in_.accept("for")) {
+      for_loop();
+    } else {
+      return line();
+    }
+    return {};
   }
 
   void branch() {
@@ -138,7 +152,9 @@ class Parser {
     return close && in_.is(":", *close + 1 - start);
   }
 
-  void line() {
+  Operand line() {
+    Operand value;
+    out_.begin_statement();
     const Token& first = in_.peek();
     if (in_.accept("return")) {
       out_.control(Node::Kind::Return, {in_.peek().kind == Kind::Newline ? Operand{} : out_.expressions()});
@@ -150,18 +166,16 @@ class Parser {
       out_.call("builtins.check",
                 {holds, in_.accept(",") ? out_.expression() : Operand{Literal("the assertion is false")}});
     } else if (in_.accept("del")) {
-      const Place place = out_.place();
-      if (place.kind != Place::Kind::Item && place.kind != Place::Kind::Attribute)
-        reject(first, "only an item or an attribute can be deleted");
-      out_.call(place.kind == Place::Kind::Item ? "operator.delitem" : "builtins.delattr", {place.object, place.key});
+      out_.erase(out_.place());
     } else if (in_.find({"="})) {
       assignment();
     } else if (in_.find({"+=", "-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^="})) {
       update();
     } else if (!in_.accept("pass")) {
-      out_.expressions();
+      value = out_.expressions();
     }
     in_.take(Kind::Newline, "the end of the line");
+    return value;
   }
 
   // As in Python, the value comes first, and then the targets from left to right.
@@ -219,19 +233,27 @@ class Parser {
 
 }  // namespace
 
-Graph parse(std::string_view source) {
-  Cursor in(source);
+std::vector<Graph> parse_functions(std::string_view source, Scope scope) {
+  Cursor in(source, scope.first_line);
   std::set<std::string> names;
   for (size_t ahead = 0; in.peek(ahead).kind != Kind::End; ++ahead) {
     const Token& name = in.peek(ahead + 1);
     if (in.is("def", ahead) && name.kind == Kind::Name && !names.insert(name.text).second)
       reject(name, fmt::format("'{}' is defined twice", name.text));
   }
+  scope.functions.merge(names);
   std::vector<Graph> functions;
-  do functions.push_back(Parser(in, names).function());
+  do functions.push_back(Parser(in, scope).function());
   while (in.is("def"));
   in.take(Kind::End, "another def or the end of the text");
-  return link(std::move(functions));
+  return functions;
+}
+
+Graph parse(std::string_view source) { return link(parse_functions(source, {})); }
+
+Graph parse_statements(std::string_view source, const Scope& scope) {
+  Cursor in(source, scope.first_line);
+  return Parser(in, scope).statements();
 }
 
 }  // namespace tiercel

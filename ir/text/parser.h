@@ -3,10 +3,17 @@
 #include <string_view>
 
 #include "ir/graph.h"
+#include "ir/text/scope.h"
 
 namespace tiercel {
 
-// Reads one `def` in the text form. An error gives its line and column.
+// Reads a file's functions, and links them. An error gives its line and column.
 Graph parse(std::string_view source);
+
+// The same, but their calls to each other and to the scope's functions are left to be found by name.
+std::vector<Graph> parse_functions(std::string_view source, Scope scope);
+
+// Statements outside any function. The graph returns the value of the last, if that is an expression.
+Graph parse_statements(std::string_view source, const Scope& scope);
 
 }  // namespace tiercel

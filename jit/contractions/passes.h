@@ -26,8 +26,8 @@ void make_product_of_filter_gradient(Trace& trace, int id);
 using Factors = std::function<std::pair<Expr, Expr>(const Index& result, const Index& window)>;
 void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors);
 // In float32 and in row-major order.
-TraceNode dense_node(TraceNode::Kind kind, const Sizes& sizes, const std::string& origin);
-Window add_copy(Trace& trace, const Window& window, const std::string& origin);
+TraceNode dense_node(TraceNode::Kind kind, const Sizes& sizes, const Sites& origin);
+Window add_copy(Trace& trace, const Window& window, const Sites& origin);
 // Whether a step along either of the last two dimensions is always the same step in memory.
 bool is_strided(const Trace& trace, const Window& window);
 

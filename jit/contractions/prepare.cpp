@@ -196,7 +196,7 @@ void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& f
   node.windows.clear();
 }
 
-TraceNode dense_node(Kind kind, const Sizes& sizes, const std::string& origin) {
+TraceNode dense_node(Kind kind, const Sizes& sizes, const Sites& origin) {
   return {.kind = kind,
           .dtype = DType::Float32,
           .sizes = sizes,
@@ -205,7 +205,7 @@ TraceNode dense_node(Kind kind, const Sizes& sizes, const std::string& origin) {
           .extents = sizes};
 }
 
-Window add_copy(Trace& trace, const Window& window, const std::string& origin) {
+Window add_copy(Trace& trace, const Window& window, const Sites& origin) {
   TraceNode copy = dense_node(Kind::Map, window.sizes, origin);
   copy.body = window.element;
   return {window.sizes, load(trace.add(std::move(copy)), DType::Float32, loop_vars(window.sizes))};

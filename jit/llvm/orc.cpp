@@ -4,6 +4,7 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/IRReader.h>
 #include <llvm-c/LLJIT.h>
+#include <llvm-c/Object.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/Config/llvm-config.h>
 #include <pthread.h>
@@ -134,6 +135,20 @@ LLVMErrorRef define_imports(LLVMOrcDefinitionGeneratorRef, void*, LLVMOrcLookupS
                          : LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols.data(), symbols.size()));
 }
 
+size_t code_bytes(const std::string& object) {
+  const Owned<LLVMMemoryBufferRef, LLVMDisposeMemoryBuffer> buffer(
+      LLVMCreateMemoryBufferWithMemoryRange(object.data(), object.size(), "kernel", 0));
+  char* message = nullptr;
+  const Owned<LLVMBinaryRef, LLVMDisposeBinary> binary(LLVMCreateBinary(buffer.get(), nullptr, &message));
+  if (!binary) fail("LLVM: {}", taken(message));
+  const Owned<LLVMSymbolIteratorRef, LLVMDisposeSymbolIterator> symbol(LLVMObjectFileCopySymbolIterator(binary.get()));
+  for (; symbol && !LLVMObjectFileIsSymbolIteratorAtEnd(binary.get(), symbol.get());
+       LLVMMoveToNextSymbol(symbol.get())) {
+    if (std::string_view(LLVMGetSymbolName(symbol.get())) == kFunctionName) return LLVMGetSymbolSize(symbol.get());
+  }
+  return 0;
+}
+
 LLVMOrcJITDylibRef empty_library(Session& s) {
   if (!s.jit) check(LLVMOrcCreateLLJIT(&s.jit, nullptr));
   s.free_dropped();
@@ -206,6 +221,7 @@ std::shared_ptr<const MachineCode> load(const std::string& object) {
                                 receive, &found);
   LLVMOrcReleaseSymbolStringPoolEntry(what.Name);
   check(found.error);
+  code->bytes = code_bytes(object);
   code->function = reinterpret_cast<KernelFunction>(found.address);  // NOLINT(performance-no-int-to-ptr)
   return code;
 }

@@ -64,6 +64,7 @@ std::shared_ptr<const MachineCode> compile(const KernelIr& kernel, Isa isa) {
   if (const asmjit::Error error = runtime().add(&owned->function, &code)) {
     fail("there is no executable memory: {}", asmjit::DebugUtils::errorAsString(error));
   }
+  owned->bytes = code.codeSize();
   return owned;
 }
 

@@ -83,17 +83,18 @@ void bind_graph(nb::module_& m) {
       .def(
           "add_node",
           [](Graph& self, std::string name, const nb::list& args, const nb::dict& kwargs, std::string source,
-             std::optional<Register> result) {
+             std::optional<Register> result, std::string module) {
             Node node{.name = std::move(name),
                       .args = std::get<std::vector<Operand>>(operand_of(args).value),
                       .result = result ? result->id : -1,
-                      .source = std::move(source)};
+                      .source = std::move(source),
+                      .module = std::move(module)};
             for (const auto [key, value] : kwargs)
               node.kwargs.emplace_back(nb::cast<std::string>(key), operand_of(value));
             return self.add(std::move(node));
           },
           nb::arg("name"), nb::arg("args"), nb::arg("kwargs"), nb::arg("source") = "",
-          nb::arg("result").none() = nb::none())
+          nb::arg("result").none() = nb::none(), nb::arg("module") = "")
       .def("add_call",
            [](Graph& self, const Callee& callee, const nb::list& args, std::string source) {
              return self.add({.name = callee.graph->name,

@@ -14,16 +14,18 @@ nanobind = static_library(
 core = python.extension_module(
   '_core',
   'graph_bindings.cpp',
+  'model_bindings.cpp',
   'module.cpp',
   'python_object.cpp',
+  'tool_bindings.cpp',
   'torch_host.cpp',
   implicit_include_directories: false,
   link_with: nanobind,
-  dependencies: [runtime, nanobind_headers],
+  dependencies: [shell, nanobind_headers],
   subdir: 'tiercel',
   install: true,
 )
 
-alias_target('extension', core)
+alias_target('product', core, command)
 
 install_subdir('tiercel', install_dir: python.get_install_dir(), exclude_directories: '__pycache__', install_tag: 'python-runtime')

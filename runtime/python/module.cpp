@@ -14,6 +14,8 @@
 #include "runtime/function.h"
 #include "runtime/guards.h"
 #include "runtime/python/graph_bindings.h"
+#include "runtime/python/model_bindings.h"
+#include "runtime/python/tool_bindings.h"
 
 namespace tiercel::python {
 namespace {
@@ -26,13 +28,6 @@ struct HostedFunction : Function {
 
   TorchHost& host;
 };
-
-std::optional<Tier> tier_named(std::string_view name) {
-  if (name == "auto") return std::nullopt;
-  const auto* found = std::ranges::find(kTierNames, name);
-  if (found == kTierNames.end()) fail(ErrorKind::Value, "there is no tier named {}", name);
-  return static_cast<Tier>(found - kTierNames.begin());
-}
 
 Value::List arguments_of(const HostedFunction& function, std::span<PyObject* const> args, bool is_guarded = true) {
   Value::List arguments;
@@ -104,22 +99,20 @@ nb::dict stats_as_dict() {
   nb::dict result;
   result["calls"] = calls;
   result["host_ops"] = totals.host_ops;
-  result["guard_failures"] = totals.guard_failures;
-  result["variants_compiled"] = totals.variants_compiled;
-  result["kernels_compiled"] = totals.kernels_compiled;
-  result["compile_failures"] = totals.compile_failures;
-  result["cache_hits"] = totals.cache_hits;
+  for (const auto& [name, number] : totals.numbers()) result[nb::cast(name)] = number;
   return result;
 }
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const FileError& error) {
+    // OSError makes itself the subclass for the code.
+    const nb::object path = nb::steal(PyUnicode_DecodeFSDefault(error.path().c_str()));
+    if (error.code() == 0) return PyErr_SetObject(PyExc_ValueError, lenient_str(error.what()).ptr());
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code(), std::strerror(error.code()), path).ptr());
   } catch (const Error& error) {
-    // A file's bytes may be in the message.
-    const std::string text = error.what();
-    PyErr_SetObject(exception_type(error.kind()),
-                    nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
+    PyErr_SetObject(exception_type(error.kind()), lenient_str(error.what()).ptr());
   }
 }
 
@@ -154,6 +147,8 @@ NB_MODULE(_core, m) {
   nb::register_exception_translator(translate_error);
   TorchHost::instance(Mode::Captured);
   bind_graph(m);
+  bind_model(m);
+  bind_tools(m);
 
   nb::enum_<Mode>(m, "Mode")
       .value("Captured", Mode::Captured)
@@ -171,6 +166,13 @@ NB_MODULE(_core, m) {
     std::map<std::string, std::string> signatures;
     for (const Op& op : all_ops()) signatures[op.name] = op.signature;
     return signatures;
+  });
+  m.def("composite_ops", [] {
+    std::vector<std::string> names;
+    for (const Op& op : all_ops()) {
+      if (op.is_composite) names.push_back(op.name);
+    }
+    return names;
   });
   m.def("count_hosted_graph",
         [](std::string_view function, const std::map<std::string, int64_t>& ops, std::string_view reason) {

@@ -98,7 +98,8 @@ void PythonObject::insert(int64_t index, Value value) {
 
 Value::List PythonObject::keys() const {
   Value::List keys;
-  for (const nb::handle key : object_) keys.push_back(host_.from_python(key));
+  const nb::object table = kind_ == ObjectKind::Instance ? nb::getattr(object_, "__dict__", nb::dict()) : object_;
+  for (const nb::handle key : table) keys.push_back(host_.from_python(key));
   return keys;
 }
 

@@ -45,23 +45,6 @@ class TorchWatch : public Watch {
   int64_t version_;
 };
 
-std::optional<DType> dtype_of(const dlpack::Tensor& tensor) {
-  constexpr auto key = [](int code, int bits) { return code << 8 | bits; };
-  switch (tensor.lanes == 1 ? key(tensor.type_code, tensor.bits) : -1) {
-    case key(dlpack::kBool, 8): return DType::Bool;
-    case key(dlpack::kUInt, 8): return DType::UInt8;
-    case key(dlpack::kInt, 8): return DType::Int8;
-    case key(dlpack::kInt, 16): return DType::Int16;
-    case key(dlpack::kInt, 32): return DType::Int32;
-    case key(dlpack::kInt, 64): return DType::Int64;
-    case key(dlpack::kFloat, 16): return DType::Float16;
-    case key(dlpack::kBFloat, 16): return DType::BFloat16;
-    case key(dlpack::kFloat, 32): return DType::Float32;
-    case key(dlpack::kFloat, 64): return DType::Float64;
-    default: return std::nullopt;
-  }
-}
-
 template <typename Items, typename Convert>
 nb::object tuple_of(const Items& items, const Convert& convert) {
   nb::object tuple = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(items.size())));
@@ -76,6 +59,10 @@ nb::object tuple_of(const Dims& dims) {
 }
 
 }  // namespace
+
+nb::str lenient_str(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
 
 TorchHost& TorchHost::instance(Mode mode) {
   // Never destroyed: their objects must not outlive Python.
@@ -100,26 +87,31 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   from_numpy_ = helpers.attr("from_numpy");
   keyword_of_ = helpers.attr("keyword_of");
   from_keyword_ = helpers.attr("from_keyword");
+  has_op_ = helpers.attr("has_op");
+  from_dlpack_ = torch_.attr("from_dlpack");
+  named_range_ = torch_.attr("_C").attr("_profiler").attr("_RecordFunctionFast");
+  profiler_globals_ = nb::module_::import_("torch.autograd.profiler").attr("__dict__");
+  profiler_flag_ = nb::steal(PyUnicode_InternFromString("_is_profiler_enabled"));
   for (size_t i = 0; i < dtypes_.size(); ++i)
     dtypes_[i] = torch_.attr(std::string(name_of(static_cast<DType>(i))).c_str());
   const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
-  exchange_ = static_cast<const dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  exchange_ = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   PyErr_Clear();
   if (!exchange_ || exchange_->major != 1 || !exchange_->describe) fail("Tiercel needs PyTorch 2.11 or later");
 }
 
 bool TorchHost::describe(nb::handle object, TensorData& tensor) const {
-  dlpack::Tensor described{};
+  DLTensor described{};
   if (exchange_->describe(object.ptr(), &described) != 0) {
     PyErr_Clear();
     return false;
   }
-  const std::optional<DType> dtype = dtype_of(described);
-  if (!dtype || described.device_type != dlpack::kCpu) return false;
+  const std::optional<DType> dtype = from_dlpack(described.dtype);
+  if (!dtype || described.device.device_type != kDLCPU) return false;
   tensor.data = static_cast<std::byte*>(described.data) + described.byte_offset;
   tensor.dtype = *dtype;
-  tensor.sizes.assign(described.sizes, described.sizes + described.rank);
-  tensor.strides.assign(described.strides, described.strides + described.rank);
+  tensor.sizes.assign(described.shape, described.shape + described.ndim);
+  tensor.strides.assign(described.strides, described.strides + described.ndim);
   return described.data || tensor.numel() == 0;
 }
 
@@ -208,6 +200,13 @@ Tensor TorchHost::allocate(DType dtype, const Dims& sizes, const Dims& strides) 
   return import_own(empty_strided_(tuple_of(sizes), tuple_of(strides), dtypes_[static_cast<size_t>(dtype)]));
 }
 
+Tensor TorchHost::adopt(TensorData tensor, std::shared_ptr<void> owner) {
+  std::unique_ptr<ManagedTensor> exported = managed(std::move(tensor), std::move(owner));
+  const nb::object adopted = from_dlpack_(nb::capsule(static_cast<DLManagedTensor*>(exported.get()), "dltensor"));
+  std::ignore = exported.release();  // PyTorch calls the deleter
+  return import_own(adopted);
+}
+
 Tensor TorchHost::view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached) {
   return import_own(view_(object_of(base), tuple_of(sizes), tuple_of(strides), offset, detached));
 }
@@ -232,8 +231,12 @@ bool TorchHost::refresh(TensorData& tensor) {
 }
 
 std::shared_ptr<Object> TorchHost::make(ObjectKind kind) {
+  if (kind == ObjectKind::Instance)
+    return std::make_shared<PythonObject>(nb::module_::import_("types").attr("SimpleNamespace")(), *this);
   return std::make_shared<PythonObject>(kind == ObjectKind::List ? nb::object(nb::list()) : nb::dict(), *this);
 }
+
+bool TorchHost::has_op(const std::string& name) const { return has_op_(lenient_str(name)).is(Py_True); }
 
 Value TorchHost::run_op(const Node& node, const Value::List& args, const Keywords& kwargs) {
   nb::dict named;
@@ -250,6 +253,23 @@ int TorchHost::threads() { return nb::cast<int>(thread_count_()); }
 void TorchHost::run_detached(const std::function<void()>& work) {
   const nb::gil_scoped_release released;
   work();
+}
+
+bool TorchHost::is_profiling() {
+  return PyDict_GetItemWithError(profiler_globals_.ptr(), profiler_flag_.ptr()) == Py_True;
+}
+
+void TorchHost::run_named(const std::string& name, const std::function<void()>& work) {
+  const nb::object range = named_range_(lenient_str(name));
+  const auto leave = [&] { range.attr("__exit__")(nb::none(), nb::none(), nb::none()); };
+  range.attr("__enter__")();
+  try {
+    work();
+  } catch (...) {
+    leave();
+    throw;
+  }
+  leave();
 }
 
 void TorchHost::warn(const std::string& message) {

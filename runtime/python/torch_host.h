@@ -6,11 +6,14 @@
 #include <array>
 
 #include "runtime/host.h"
-#include "runtime/python/dlpack.h"
+#include "runtime/python/dlpack_exchange.h"
 
 namespace tiercel::python {
 
 namespace nb = nanobind;
+
+// A file's bytes may be in it.
+nb::str lenient_str(std::string_view text);
 
 class TorchHost : public Host {
  public:
@@ -26,6 +29,7 @@ class TorchHost : public Host {
   nb::object to_python(const Value& value) const;
 
   Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides) override;
+  Tensor adopt(TensorData tensor, std::shared_ptr<void> owner) override;
   Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached) override;
   void note_write(const Tensor& tensor) override;
   std::unique_ptr<Watch> watch(const Tensor& tensor) override;
@@ -33,11 +37,14 @@ class TorchHost : public Host {
   bool refresh(TensorData& tensor) override;
   std::shared_ptr<Object> make(ObjectKind kind) override;
   bool has_ops() const override { return true; }
+  bool has_op(const std::string& name) const override;
   Value run_op(const Node& node, const Value::List& args, const Keywords& kwargs) override;
   void poll() override;
   int threads() override;
   void run_detached(const std::function<void()>& work) override;
   void warn(const std::string& message) override;
+  bool is_profiling() override;
+  void run_named(const std::string& name, const std::function<void()>& work) override;
 
  private:
   explicit TorchHost(Mode mode);
@@ -53,7 +60,8 @@ class TorchHost : public Host {
   nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, bump_versions_, thread_count_;
   nb::object view_, restride_, run_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_, is_opaque_;
   std::array<nb::object, static_cast<size_t>(DType::Float64) + 1> dtypes_;
-  const dlpack::ExchangeTable* exchange_;
+  nb::object has_op_, from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
+  const ExchangeTable* exchange_;
 };
 
 }  // namespace tiercel::python

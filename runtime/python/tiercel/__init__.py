@@ -5,9 +5,11 @@ from typing import Any
 from tiercel import _core
 from tiercel._load import load
 from tiercel._overrides import override_ops
+from tiercel._profile import explain, profile
 from tiercel._region_options import region
+from tiercel._shell import shell
 
-__all__ = ["load", "override_ops", "region", "stats", "wait"]
+__all__ = ["explain", "load", "override_ops", "profile", "region", "shell", "stats", "wait"]
 
 
 def stats() -> dict[str, Any]:

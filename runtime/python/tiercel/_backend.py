@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from tiercel._dynamo_history import remember_origin
 from tiercel._eligibility import NeedsPyTorch, needs_gradients, require_eligible
 from tiercel._hooks import guard_empty_hooks
 from tiercel._native import Compiled, entry_of, function_of, hosted
@@ -27,6 +28,7 @@ def backend(
     settings = parse_options(mode, options)
     name = f"graph_{next(_graph_numbers)}"
     guard_empty_hooks()
+    remember_origin(name, module)
     try:
         require_eligible(module, example_inputs)
         if not needs_gradients(module):

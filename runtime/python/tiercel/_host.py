@@ -130,6 +130,16 @@ def _resolve(name: str, any_overload: bool) -> Callable[..., Any]:
     return cast(Callable[..., Any], function)
 
 
+def has_op(name: str) -> bool:
+    """Whether it is in `torch.ops`. A file must not be able to name any other Python function."""
+    if name.count(".") != 2:
+        return False
+    try:
+        return isinstance(_resolve(name, False), torch._ops.OpOverload)
+    except AttributeError:
+        return False
+
+
 @contextlib.contextmanager
 def _naming(name: str, source: str) -> Iterator[None]:
     try:

@@ -8,7 +8,8 @@ import torch
 
 from tiercel import _core
 
-NATIVE = frozenset(_core.op_signatures())
+# PyTorch expands the composite ones itself, in every form that they have.
+NATIVE = frozenset(_core.op_signatures()) - frozenset(_core.composite_ops())
 
 
 @functools.cache

@@ -23,6 +23,7 @@ class Value:
     args: Sequence[Any] = ()
     kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
     source: str = ""
+    module: str = ""
     variable: "Value | None" = None  # What it assigns, if it is not a new value.
     register: _core.Register | None = None
     callee: _core.Callee | None = None
@@ -38,7 +39,7 @@ def _with_registers(operand: Any) -> Any:
 class Program:
     def __init__(self, name: str) -> None:
         self.constants: list[torch.Tensor] = []
-        self.source = ""  # Of the ops emitted from here on.
+        self.source = self.module = ""  # Of the ops emitted from here on.
         self._graph = _core.Graph(name)
         self._nodes: list[Value] = []
         self._symbols = Symbols(self.emit)
@@ -60,7 +61,7 @@ class Program:
         self.bind(example, Value(register=register))
 
     def emit(self, op: str, /, *args: Any, **kwargs: Any) -> Value:
-        self._nodes.append(Value(op, args, kwargs, self.source))
+        self._nodes.append(Value(op, args, kwargs, self.source, self.module))
         return self._nodes[-1]
 
     def assign(self, variable: Value, operand: Any) -> None:
@@ -109,7 +110,7 @@ class Program:
                 continue
             kwargs = {key: _with_registers(value) for key, value in node.kwargs.items()}
             target = node.variable or node
-            target.register = self._graph.add_node(node.op, args, kwargs, node.source, target.register)
+            target.register = self._graph.add_node(node.op, args, kwargs, node.source, target.register, node.module)
             if node.is_hosted:
                 self._graph.leave_last_to_host()
         self._graph.set_result(_with_registers(returned))

@@ -7,8 +7,6 @@ import contextlib
 import enum
 import itertools
 import operator
-import os
-import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +24,7 @@ from torch.utils._pytree import tree_leaves
 from tiercel import _control_flow, _core, _functionalized
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._ops import NATIVE, functional_form
+from tiercel._places import module_of, source_of
 from tiercel._program import Program
 from tiercel._region_options import RegionOptions, options_of_call
 from tiercel._regions import Regions
@@ -57,8 +56,6 @@ _INLINED = ("tag_activation_checkpoint", "wrap")
 # AOTAutograd's graphs write to no view, so they need not depend on the strides that they were traced with.
 _RESHAPES = dict.fromkeys((aten.view.default, aten._unsafe_view.default), "aten.reshape.default")
 _VIEW_SCATTERS = (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
-_FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(?!File ")(.*))?')
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 
 class Stage(enum.Enum):
@@ -117,14 +114,6 @@ def _restoring_modes() -> Iterator[None]:
         yield
 
 
-def _source_of(node: Node) -> str:
-    """The innermost line of the node's stack that is not PyTorch's own."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    for file, line, code in [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)][-1:] or frames[-1:]:
-        return f"{file}:{line} ({code})" if code else f"{file}:{line}"
-    return ""
-
-
 class _Tracer(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -173,7 +162,8 @@ class _Tracer(TorchDispatchMode):
             elif node.op == "call_module":
                 raise NeedsPyTorch(f"it calls the module {node.target}, which Dynamo did not trace")
             else:
-                self._program.source = _source_of(node) or self._program.source
+                self._program.source = source_of(node) or self._program.source
+                self._program.module = module_of(node)
                 if node in self._boundaries:
                     self._program.emit("tiercel.boundary.default")
                 self._node = node

@@ -1,0 +1,24 @@
+// An exported program's parameters, buffers and constants.
+#pragma once
+
+#include "ir/exported/archive.h"
+#include "ir/exported/schema.h"
+#include "ir/program.h"
+
+namespace tiercel::exported {
+
+class WeightReader {
+ public:
+  WeightReader(const Archive& archive, const std::string& model, Program& program);
+
+  // Adds it to the program, with its storage if that is new.
+  void add(const std::string& name);
+
+ private:
+  const Archive& archive_;
+  Program& program_;
+  std::map<std::string, Json> configs_;  // by folder
+  std::map<std::pair<std::string, DType>, size_t> storages_;
+};
+
+}  // namespace tiercel::exported

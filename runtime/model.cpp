@@ -1,0 +1,137 @@
+#include "runtime/model.h"
+
+#include "ir/join.h"
+#include "ir/op.h"
+#include "runtime/object.h"
+
+namespace tiercel {
+namespace {
+
+constexpr int kDeepestResult = 200;
+
+void find_missing_ops(const Graph& graph, const Options& options, const Host& host, std::set<const Graph*>& seen,
+                      std::set<std::string>& missing) {
+  for (const Node& node : graph.nodes) {
+    if (node.callee && seen.insert(node.callee.get()).second)
+      find_missing_ops(*node.callee, options, host, seen, missing);
+    if (node.kind != Node::Kind::Op || node.op || node.callee || (is_call(node) && options.call_by_name)) continue;
+    if (!missing.contains(node.name) && !(options.fallback && host.has_op(node.name))) missing.insert(node.name);
+  }
+}
+
+// A write through a view is not found here. The weight's version then tells of it.
+std::set<int> unwritten_weights(const Program& program) {
+  std::set<int> weights;
+  for (size_t id = program.inputs.size(); id < program.graph.parameters.size(); ++id)
+    weights.insert(static_cast<int>(id));
+  for (const Node& node : program.graph.nodes) {
+    if (!node.op) continue;
+    const std::vector<Formal>& formals = node.op->schema.formals;
+    const std::vector<const Operand*> operands = node.op->schema.bind(node);
+    // The schemas of the norms do not own up to their statistics.
+    bool trains = false;
+    for (size_t i = 0; i < formals.size(); ++i) {
+      const auto* flag = std::get_if<bool>(std::get_if<Literal>(&operands[i]->value));
+      if (formals[i].name == "training" || formals[i].name == "use_input_stats") trains = !flag || *flag;
+    }
+    for (size_t i = 0; i < formals.size(); ++i) {
+      if (formals[i].written || (trains && formals[i].name.starts_with("running_")))
+        for_each_register(*operands[i], [&](int id) { weights.erase(id); });
+    }
+  }
+  return weights;
+}
+
+Options settled(Options options, const Program& program, const Host& host, bool freezes) {
+  std::set<const Graph*> seen;
+  std::set<std::string> missing;
+  find_missing_ops(program.graph, options, host, seen, missing);
+  if (!missing.empty()) {
+    fail("{} needs {} that Tiercel lacks: {}", program.graph.name,
+         missing.size() == 1 ? "an op" : fmt::format("{} ops", missing.size()), join(missing, std::identity()));
+  }
+  if (freezes) options.frozen = unwritten_weights(program);
+  return options;
+}
+
+Options on_tier(Options options, std::optional<Tier> tier) {
+  options.tier = tier;
+  return options;
+}
+
+Value build(const Tree& tree, Value::List::const_iterator& output, Host& host) {
+  if (tree.kind == Tree::Kind::Leaf) return *output++;
+  if (tree.kind == Tree::Kind::Constant) return {tree.constant};
+  Value::List items;
+  for (const Tree& child : tree.children) items.push_back(build(child, output, host));
+  if (tree.kind == Tree::Kind::Tuple) return {std::move(items)};
+  const std::shared_ptr<Object> object = host.make(tree.kind == Tree::Kind::List ? ObjectKind::List : ObjectKind::Dict);
+  for (int64_t place = 0; place < std::ssize(items); ++place)
+    tree.kind == Tree::Kind::List ? object->insert(place, items[place])
+                                  : object->store(Access::Item, tree.keys[place], items[place]);
+  return {object};
+}
+
+void gather(const Value& value, const std::string& path, Host& host, int depth, NamedTensors& found) {
+  if (depth > kDeepestResult) fail("the result holds itself, or nests more than {} deep", kDeepestResult);
+  const auto descend = [&](const Literal& key, const Value& item) {
+    gather(item, path + (path.empty() ? "" : ".") + plain_text(key), host, depth + 1, found);
+  };
+  if (const Tensor tensor = value.tensor()    ? *value.tensor()
+                            : value.literal() ? tensor_of(*value.literal(), host)
+                                              : nullptr) {
+    found.emplace_back(path.empty() ? "0" : path, tensor);
+  } else if (value.list()) {
+    for (int64_t place = 0; const Value& item : *value.list()) descend(place++, item);
+  } else if (const Object* object = value.object()) {
+    for (const auto& [key, item] : items_of(*object)) descend(key, item);
+  }
+}
+
+}  // namespace
+
+Model::Model(Program program, Options options, Host& host, bool freezes)
+    : program_(std::move(program)),
+      host_(host),
+      options_(settled(std::move(options), program_, host, freezes)),
+      function_(std::move(program_.graph), options_) {
+  std::vector<Tensor> storages;
+  for (const auto& [bytes, dtype] : program_.storages)
+    storages.push_back(
+        host.adopt({bytes.span.data(), dtype, {std::ssize(bytes.span) / size_of(dtype)}, {1}}, bytes.owner));
+  for (const auto& [storage, sizes, strides, offset] : program_.weights)
+    weights_.push_back(
+        {host.view(storages[storage], {sizes.begin(), sizes.end()}, {strides.begin(), strides.end()}, offset, false)});
+  for (const std::string& warning : program_.warnings) host.warn(warning);
+}
+
+Model::Model(const Model& other, std::optional<Tier> tier)
+    : program_(other.program_),
+      host_(other.host_),
+      options_(on_tier(other.options_, tier)),
+      function_(other.function_.graph(), options_),
+      weights_(other.weights_) {}
+
+Value Model::run(Value::List inputs) {
+  check_inputs(program_, inputs);
+  inputs.reserve(function_.graph().register_count() + 1);  // it becomes the call's frame
+  inputs.insert(inputs.end(), weights_.begin(), weights_.end());
+  return function_(std::move(inputs), host_);
+}
+
+NamedTensors Model::outputs_of(const Value& result) const {
+  NamedTensors outputs;
+  gather(result, "", host_, 0, outputs);
+  if (!program_.is_exported) return outputs;
+  if (outputs.size() != program_.outputs.size()) fail("{} gave outputs other than those that it declares", name());
+  for (size_t place = 0; place < outputs.size(); ++place) outputs[place].first = program_.outputs[place].name;
+  return outputs;
+}
+
+Value Model::nested(const Value& result) const {
+  if (!program_.is_exported) return result;
+  auto output = result.list()->cbegin();
+  return build(program_.result, output, host_);
+}
+
+}  // namespace tiercel

@@ -1,0 +1,46 @@
+// A program from a file, with its weights, ready to call.
+#pragma once
+
+#include "runtime/function.h"
+#include "runtime/inputs.h"
+
+namespace tiercel {
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+class Model {
+ public:
+  // Raises one error that lists the ops which neither Tiercel nor the host has. Nobody else can write to the weights,
+  // so those that the program leaves alone may be frozen. The host must outlive it.
+  Model(Program program, Options options, Host& host, bool freezes = true);
+  // The same weights, with no variants yet.
+  Model(const Model& other, std::optional<Tier> tier);
+
+  // Without its graph, which the function has.
+  const Program& program() const { return program_; }
+  const Function& function() const { return function_; }
+  const std::string& name() const { return function_.graph().name; }
+  Host& host() const { return host_; }
+
+  // One value for each input. An exported program gives a tuple of its outputs. Safe to call from many threads.
+  Value run(Value::List inputs);
+  // The tensors and the numbers in what `run` gave, in order.
+  NamedTensors outputs_of(const Value& result) const;
+
+  // What `run` gave, nested as the program's result was.
+  Value nested(const Value& result) const;
+
+  // With arguments and results that nest as the program's did.
+  Value operator()(const Value::List& args, const Host::Keywords& kwargs) {
+    return nested(run(bind_inputs(program_, args, kwargs)));
+  }
+
+ private:
+  Program program_;
+  Host& host_;
+  Options options_;
+  Function function_;
+  Value::List weights_;
+};
+
+}  // namespace tiercel

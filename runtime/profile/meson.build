@@ -1,0 +1,22 @@
+configure_file(input: 'page.h.in', output: 'page.h', configuration: {'PAGE': import('fs').read('page.html')})
+
+# The one place where a product and a sum must fuse: it measures how fast they do.
+profile_limits = static_library(
+  'tiercel_profile_limits',
+  'limits.cpp',
+  cpp_args: '-ffp-contract=fast',
+  implicit_include_directories: false,
+  dependencies: runtime,
+)
+
+profile_core = static_library(
+  'tiercel_profile',
+  'exports.cpp',
+  'profile.cpp',
+  'tables.cpp',
+  kwargs: front_end_pch,
+  dependencies: [runtime, json],
+  override_options: ['optimization=1'],
+)
+
+profiler = declare_dependency(link_with: [profile_core, profile_limits], dependencies: runtime)

@@ -1,0 +1,81 @@
+// The profiler: it adds up the event stream, from every thread, while it runs.
+#pragma once
+
+#include <deque>
+
+#include "jit/step_summary.h"
+#include "runtime/events.h"
+#include "runtime/stopwatch.h"
+
+namespace tiercel {
+
+// All times are in milliseconds, and count from the profile's making.
+struct ProfileData {
+  // A kernel of one plan, or all that the interpreter did for one op of one function.
+  struct Step {
+    std::string function;
+    std::shared_ptr<const StepSummary> summary;
+    Tier tier = Tier::Interpreter;  // of its last run
+    int64_t runs = 0;
+    double time = 0, bytes = 0, flops = 0;
+  };
+
+  struct Function {
+    std::array<int64_t, kTierNames.size()> calls{};
+    double time = 0, guards = 0, recording = 0, compiling = 0, optimizing = 0;
+  };
+
+  // Something that happened some number of times.
+  struct Tally {
+    int64_t count = 0;
+    double time = 0;
+    std::string remark;
+  };
+
+  struct Span {
+    std::string_view category;
+    int name, detail;  // among the texts
+    int thread;
+    double start, time;
+  };
+
+  std::vector<Step> steps;
+  std::map<std::string, Function, std::less<>> functions;
+  std::map<std::string, Tally, std::less<>> host_ops;
+  // Guard failures, graph breaks and the like, by category and text.
+  std::map<std::pair<std::string_view, std::string>, Tally> incidents;
+  std::deque<Span> spans;  // in the order of their ends
+  std::vector<std::string> texts;
+  int64_t dropped_spans = 0;  // they still count in the totals
+};
+
+class Profile {
+ public:
+  // It may be started again, and then adds to what it has.
+  void start();
+  void stop() { subscription_.reset(); }
+
+  double now() const { return clock_.milliseconds(); }
+  // What a front end did or saw. It goes on a track of its own.
+  void note(const std::string& category, const std::string& text, double start, double time);
+
+  ProfileData data() const;
+
+ private:
+  void receive(const Event& event);
+  ProfileData::Function& function_of(const Event& event);
+  void add_step(const Event& event);
+  void add_incident(std::string_view category, const Event& event);
+  void add_span(std::string_view category, std::string_view name, std::string_view detail, double time);
+  int text_number(std::string_view text);
+
+  Stopwatch clock_;
+  ProfileData data_;
+  std::unordered_map<const StepSummary*, size_t> kernels_;
+  std::map<std::pair<std::string, std::string>, size_t> interpreted_;
+  std::map<std::string, int, std::less<>> text_numbers_;
+  std::map<std::string_view, int64_t> span_counts_;  // by category
+  std::unique_ptr<Subscription> subscription_;
+};
+
+}  // namespace tiercel

@@ -1,0 +1,29 @@
+// A profile's totals, as tables of text. The terminal and the HTML page show the same ones.
+#pragma once
+
+#include "runtime/profile/limits.h"
+#include "runtime/profile/profile.h"
+
+namespace tiercel {
+
+struct Table {
+  std::string title;
+  std::vector<std::string> headings;
+  size_t numbers;  // the first columns, which are aligned to the right
+  std::vector<std::vector<std::string>> rows;
+};
+
+// Empty ones are left out.
+std::vector<Table> tables_of(const ProfileData& profile, const Limits& limits);
+
+std::string to_string(const Limits& limits);
+// For a terminal.
+std::string to_string(const ProfileData& profile, const Limits& limits);
+
+// Only the ops run in PyTorch, and the events.
+std::string incidents_of(const ProfileData& profile);
+
+// Control characters, which a model's names could drive a terminal with, become spaces. Lines and tabs stay.
+std::string printable(std::string text);
+
+}  // namespace tiercel

@@ -1,0 +1,18 @@
+// The start of DLPack 1.3's exchange table, which Debian's header predates.
+#pragma once
+
+#include "runtime/dlpack.h"
+
+namespace tiercel {
+
+struct ExchangeTable {
+  uint32_t major, minor;
+  const void* previous;
+  const void* allocate_managed;
+  const void* export_managed;
+  const void* import_managed;
+  // Fills `out` without taking ownership. Returns 0, or -1 with a Python error set.
+  int (*describe)(void* object, DLTensor* out);
+};
+
+}  // namespace tiercel

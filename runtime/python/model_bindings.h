@@ -1,0 +1,11 @@
+// Programs from files, in Python.
+#pragma once
+
+#include "runtime/model.h"
+#include "runtime/python/torch_host.h"
+
+namespace tiercel::python {
+
+void bind_model(nb::module_& m);
+
+}  // namespace tiercel::python

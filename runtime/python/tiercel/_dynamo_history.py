@@ -1,0 +1,87 @@
+"""What Dynamo did before Tiercel saw a graph: its graph breaks, its recompilations and the limits that it hit."""
+
+import collections
+import time
+import weakref
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from torch._dynamo import utils
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+
+from tiercel import _core
+from tiercel._places import is_pytorchs
+
+_MOST_REMEMBERED = 4096
+# By the graph's name: the function that it is part of, and the graph break that ends it.
+_origins: collections.OrderedDict[str, tuple[weakref.ref[CodeType] | None, str]] = collections.OrderedDict()
+
+
+def _gist(reason: object) -> str:
+    """Dynamo follows its first line with hints and links."""
+    return str(reason).strip().partition("\n")[0]
+
+
+def _describe_break(cause: Any) -> str:
+    frames = [frame for frame in cause.user_stack if frame and not is_pytorchs(frame.filename)]
+    return _gist(cause.reason) + "".join(f", at {f.filename}:{f.lineno} ({f.line})" for f in frames[-1:])
+
+
+def remember_origin(name: str, module: GraphModule) -> None:
+    context, cause = TracingContext.try_get(), getattr(module, "compile_subgraph_reason", None)
+    code = next(iter(getattr(context, "traced_code", ())), None)
+    _origins[name] = code and weakref.ref(code), _describe_break(cause) if cause and cause.graph_break else ""
+    if len(_origins) > _MOST_REMEMBERED:
+        _origins.popitem(last=False)
+
+
+def origin_of(name: str) -> Iterator[str]:
+    """Lines about a graph, or about a region or a training graph that is named after one."""
+    graph = "_".join(name.split("_")[:2])
+    reference, ending = _origins.get(graph, (None, ""))
+    if code := reference and reference():
+        yield f"{name} is from {code.co_name}, at {code.co_filename}:{code.co_firstlineno}"
+        for reason in dict.fromkeys(utils.guard_failures.get(code, ())):
+            yield f"Dynamo compiled {code.co_name} again, because a guard failed: {_gist(reason)}"
+    if ending:
+        yield f"{name} ends at a graph break: {ending}"
+
+
+class DynamoWatch:
+    """Gives a profile what Dynamo does from its making until `finish`."""
+
+    def __init__(self, profile: _core.Profile) -> None:
+        self._profile = profile
+        self._zero = time.time() * 1e3 - profile.now()
+        # These hold on to the earlier ones, so that their ids stay their own.
+        self._earlier = {id(each): each for each in (*utils.graph_break_reasons, *utils.get_compilation_metrics())}
+        self._limit = getattr(utils._compilation_metrics, "maxlen", None) or _MOST_REMEMBERED
+        utils.set_compilation_metrics_limit(max(self._limit, _MOST_REMEMBERED))
+
+    def finish(self) -> None:
+        compilations = [each for each in utils.get_compilation_metrics() if id(each) not in self._earlier]
+        utils.set_compilation_metrics_limit(self._limit)
+        for each in compilations:
+            if each.co_name and each.start_time_us:
+                self._note_compilation(each)
+        for cause in utils.graph_break_reasons:
+            if id(cause) not in self._earlier:
+                found = (each for each in compilations if cause.reason in (each.restart_reasons or ()))
+                self._note("graph break", _describe_break(cause), next(found, None))
+
+    def _note_compilation(self, metrics: Any) -> None:
+        function = f"{metrics.co_name}, at {metrics.co_filename}:{metrics.co_firstlineno}"
+        because = f": {_gist(metrics.recompile_reason)}" if metrics.recompile_reason else ""
+        milliseconds = (metrics.duration_us or 0) / 1e3
+        if "recompile limit" in (metrics.fail_reason or "").lower():
+            self._note("recompile limit", f"{function}, runs in eager when no graph of it fits{because}", metrics)
+        elif metrics.fail_reason:
+            self._note("not captured", f"{function}: {_gist(metrics.fail_reason)}", metrics, milliseconds)
+        else:
+            self._note("recompile" if because else "capture", function + because, metrics, milliseconds)
+
+    def _note(self, category: str, text: str, metrics: Any, milliseconds: float = 0) -> None:
+        start = metrics.start_time_us / 1e3 - self._zero if metrics and metrics.start_time_us else 0
+        self._profile.note(category, text.encode(errors="replace").decode(), max(start, 0), milliseconds)

@@ -1,0 +1,63 @@
+"""``tiercel.profile`` and ``tiercel.explain``."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+
+from tiercel import _core
+from tiercel._dynamo_history import DynamoWatch, origin_of
+from tiercel._load import Loaded
+
+
+class _Profile:
+    def __init__(self) -> None:
+        self._core = _core.Profile()
+        self._watch: DynamoWatch | None = None
+
+    def __enter__(self) -> Self:
+        if self._watch:
+            raise RuntimeError("this profile is already running")
+        self._watch = DynamoWatch(self._core)
+        self._core.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._core.stop()
+        watch, self._watch = self._watch, None
+        if watch:
+            watch.finish()
+
+    def __repr__(self) -> str:
+        return self._core.text().rstrip()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a Chrome trace, if the path ends in ``.json``, or a page, if it ends in ``.html``."""
+        self._core.save(os.fsencode(path))
+
+
+def profile() -> _Profile:
+    """Return a context that times all that Tiercel does inside it, on any thread. Print it, or ``save`` it."""
+    return _Profile()
+
+
+class _Explanation(str):
+    """Text that shows as itself at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
+    """Call ``f`` once, and describe each graph that ran: its variants, guards, effects and kernels.
+
+    It also lists the ops that ran in PyTorch, and Dynamo's graph breaks and recompilations. ``f`` is compiled first,
+    unless it is from ``torch.compile`` or ``tiercel.load``.
+    """
+    is_compiled = isinstance(f, Loaded | torch._dynamo.OptimizedModule) or hasattr(f, "_torchdynamo_orig_callable")
+    compiled = f if is_compiled or getattr(f, "_compiled_call_impl", None) else torch.compile(f, backend="tiercel")
+    with profile() as seen:
+        reports = _core.reports_during(lambda: compiled(*args, **kwargs))
+    parts = ["".join(f"{line}\n" for line in origin_of(name)) + text for name, text in reports]
+    return _Explanation("\n".join([*(parts or ["No graph ran in Tiercel.\n"]), seen._core.incidents()]).rstrip())

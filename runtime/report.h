@@ -1,0 +1,23 @@
+// What a function has recorded and compiled, as text for people.
+#pragma once
+
+#include <array>
+
+#include "runtime/function.h"
+
+namespace tiercel {
+
+constexpr std::array<std::string_view, 6> kStages = {"graph", "trace", "loops", "kernels", "asm", "llvm"};
+
+// Each of these covers every variant, of the function and of its regions.
+std::string variants_of(const Function& function);
+// With the last one that failed.
+std::string guards_of(const Function& function);
+std::string effects_of(const Function& function);
+// A variant that has not been compiled shows what it would be compiled to.
+std::string stage_of(const Function& function, std::string_view stage, Host& host);
+
+// Variants, guards, effects and kernels.
+std::string explanation_of(const Function& function, Host& host);
+
+}  // namespace tiercel

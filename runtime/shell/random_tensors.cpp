@@ -1,0 +1,78 @@
+#include "runtime/shell/random_tensors.h"
+
+#include "runtime/elements.h"
+#include "runtime/inputs.h"
+#include "runtime/interruption.h"
+
+namespace tiercel {
+namespace {
+
+void require_float(DType dtype) {
+  if (!is_float(dtype)) fail(ErrorKind::Type, "expected a float dtype, but got {}", name_of(dtype));
+}
+
+}  // namespace
+
+template <typename Draw>
+Tensor RandomTensors::filled(const Dims& sizes, DType dtype, Draw draw) {
+  if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; }))
+    fail(ErrorKind::Value, "a size cannot be negative");
+  const Tensor tensor = host_.allocate(dtype, sizes, row_major_strides(sizes));
+  const auto fill = [&]<typename Computed>(std::array<Computed, 256> block) {
+    for (int64_t first = 0, numel = tensor->numel(); first < numel; first += std::ssize(block)) {
+      const int count = static_cast<int>(std::min(numel - first, std::ssize(block)));
+      std::generate_n(block.begin(), count, [&] { return static_cast<Computed>(draw(generator_)); });
+      write_elements(dtype, tensor->data, {first, 1}, block.data(), count);
+      StopSignal::of_this_thread().check();
+    }
+  };
+  switch (compute_type(dtype)) {
+    case DType::Bool: fill(std::array<bool, 256>{}); break;
+    case DType::Int32: fill(std::array<int32_t, 256>{}); break;
+    case DType::Int64: fill(std::array<int64_t, 256>{}); break;
+    case DType::Float32: fill(std::array<float, 256>{}); break;
+    default: fill(std::array<double, 256>{});
+  }
+  return tensor;
+}
+
+Tensor RandomTensors::normal(const Dims& sizes, DType dtype) {
+  require_float(dtype);
+  return filled(sizes, dtype, std::normal_distribution<double>());
+}
+
+Tensor RandomTensors::uniform(const Dims& sizes, DType dtype) {
+  require_float(dtype);
+  // With no more bits than the dtype has, none rounds up to 1.
+  const int bits = dtype == DType::BFloat16 ? 8 : dtype == DType::Float16 ? 11 : dtype == DType::Float32 ? 24 : 53;
+  return filled(sizes, dtype, [bits](std::mt19937_64& source) {
+    return std::ldexp(static_cast<double>(source() >> (64 - bits)), -bits);
+  });
+}
+
+Tensor RandomTensors::integers(int64_t low, int64_t high, const Dims& sizes, DType dtype) {
+  if (low >= high || low < lowest_of(dtype) || high - 1 > highest_of(dtype))
+    fail(ErrorKind::Value, "{} up to {} is not a range of {} values", low, high, name_of(dtype));
+  return filled(sizes, dtype, std::uniform_int_distribution<int64_t>(low, high - 1));
+}
+
+Value::List RandomTensors::inputs_for(const Program& program) {
+  Value::List inputs;
+  for (const Port& port : program.inputs) {
+    if (port.kind == Port::Kind::Any)
+      throw InputError(ErrorKind::Type,
+                       fmt::format("the input {} is missing, and has no annotation to make one from", port.name));
+    Dims sizes;
+    for (const auto [offset, scale, free] : port.extents)
+      sizes.push_back(offset + (free < 0 ? 0 : scale * program.free_sizes[free].example));
+    if (port.kind == Port::Kind::Number && !sizes.empty()) {
+      inputs.push_back({Literal(sizes.front())});
+    } else {
+      inputs.push_back(
+          input_from(port, is_float(port.dtype) ? normal(sizes, port.dtype) : integers(0, 2, sizes, port.dtype)));
+    }
+  }
+  return inputs;
+}
+
+}  // namespace tiercel

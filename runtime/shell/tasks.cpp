@@ -1,0 +1,124 @@
+#include "runtime/shell/tasks.h"
+
+#include <filesystem>
+
+#include "ir/text/printer.h"
+#include "jit/disk_cache.h"
+#include "runtime/profile/exports.h"
+#include "runtime/profile/tables.h"
+#include "runtime/report.h"
+#include "runtime/shell/command_inputs.h"
+#include "runtime/shell/printing.h"
+#include "runtime/shell/tensor_files.h"
+#include "runtime/shell/terminal.h"
+
+namespace tiercel {
+namespace {
+
+struct Loaded {
+  explicit Loaded(const Request& request)
+      : host(request.threads),
+        model(read_program(request.file), {.tier = tier_named(request.tier)}, host, request.freezes),
+        inputs(inputs_from(request.inputs, model)) {}
+
+  NativeHost host;
+  Model model;
+  Value::List inputs;
+};
+
+void show(const std::string& text) { fmt::print("{}", printable(text)); }
+
+void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  if (!folder.empty()) create_directories(folder, error);
+  if (error) throw FileError(folder, error.message(), error.value());
+}
+
+void write_outputs(const NamedTensors& outputs, const std::filesystem::path& where) {
+  const bool is_one_file = where.extension() == ".safetensors";
+  make_folder(is_one_file ? where.parent_path() : where);
+  if (is_one_file) write_safetensors(where, outputs);
+  for (int number = 0; const auto& [name, tensor] : outputs) {
+    const std::filesystem::path file = is_one_file ? where : where / fmt::format("{}.npy", number++);
+    if (!is_one_file) write_npy(file, *tensor);
+    const bool is_widened = !is_one_file && tensor->dtype == DType::BFloat16;
+    show(fmt::format("{}: output {}, {}{}\n", file.string(), name, describe(Value{tensor}),
+                     is_widened ? ", as float32" : ""));
+  }
+}
+
+// The median is of the later half, by when the tiers have had time to change.
+void report_times(std::vector<double> times, Tier last) {
+  const double first = times.front();
+  times.erase(times.begin(), times.begin() + std::ssize(times) / 2);
+  std::ranges::sort(times);
+  fmt::print(stderr,
+             "tiercel: the first call took {:.3f} ms, and the median of the last {} is {:.3f} ms; the last ran on the "
+             "{} tier\n",
+             first, times.size(), times[times.size() / 2], name_of(last));
+}
+
+}  // namespace
+
+void run_task(const Request& request) {
+  Loaded loaded(request);
+  Tier last = Tier::Interpreter;
+  const Subscription calls([&](const Event& event) {
+    if (event.kind == Event::Kind::Call) last = event.tier;
+  });
+  Value result;
+  std::vector<double> times;
+  while (std::ssize(times) < request.repeat) {
+    const Stopwatch stopwatch;
+    result = loaded.model.run(loaded.inputs);
+    times.push_back(stopwatch.milliseconds());
+  }
+  if (request.repeat > 1) report_times(std::move(times), last);
+  if (request.output.empty()) return show(repr(loaded.model.nested(result)) + "\n");
+  write_outputs(loaded.model.outputs_of(result), request.output);
+}
+
+void profile_task(const Request& request) {
+  Loaded loaded(request);
+  Profile profile;
+  profile.start();
+  for (int64_t call = 0; call < request.repeat; ++call) loaded.model.run(loaded.inputs);
+  profile.stop();
+  const ProfileData data = profile.data();
+  const Limits limits = machine_limits(loaded.host.threads());
+  show(to_string(data, limits));
+  if (!request.trace.empty()) write_file(request.trace, chrome_trace(data));
+  if (!request.html.empty()) write_file(request.html, html_page(data, limits));
+}
+
+void dump_task(const Request& request) {
+  // The graph needs no inputs, and may be wanted just because it has ops that cannot run.
+  if (request.stage == "graph") return show(to_string(read_program(request.file).graph));
+  Loaded loaded(request);
+  loaded.model.run(loaded.inputs);
+  show(stage_of(loaded.model.function(), request.stage, loaded.host));
+}
+
+bool shell_task(const Request& request) {
+  NativeHost host(request.threads);
+  Shell shell(host, {.tier = tier_named(request.tier)}, standard_output());
+  if (!request.file.empty()) shell.load(request.file);
+  return converse(shell);
+}
+
+void cache_task(bool clears) {
+  const DiskCache cache = DiskCache::from_environment();
+  if (cache.folder().empty()) return show("There is no cache: neither TIERCEL_CACHE_DIR nor HOME is set.\n");
+  const auto [entries, bytes] = cache.usage();
+  const auto megabytes = [](int64_t count) { return static_cast<double>(count) / (1 << 20); };
+  if (!clears) {
+    return show(fmt::format("folder: {}\nkernels: {}\nsize: {:.2f} MB of at most {:.0f} MB\n", cache.folder().string(),
+                            entries, megabytes(bytes), megabytes(cache.most_bytes())));
+  }
+  cache.clear();
+  if (const int64_t left = cache.usage().entries; left > 0 && left >= entries)
+    throw FileError(cache.folder(), "its kernels cannot be removed");
+  show(fmt::format("Removed {} kernels ({:.2f} MB) from {}\n", entries, megabytes(bytes), cache.folder().string()));
+}
+
+}  // namespace tiercel

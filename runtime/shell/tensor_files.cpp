@@ -1,0 +1,154 @@
+#include "runtime/shell/tensor_files.h"
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "ir/join.h"
+#include "ir/text/expressions.h"
+
+namespace tiercel {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
+// By dtype.
+constexpr auto kNpyCodes = std::to_array<std::string_view>({"b1", "u1", "i1", "i2", "i4", "i8", "f2", "", "f4", "f8"});
+constexpr auto kSafetensorsCodes =
+    std::to_array<std::string_view>({"BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"});
+
+DType dtype_coded(std::span<const std::string_view> codes, std::string_view code) {
+  const auto found = std::ranges::find(codes, code);
+  if (found == codes.end() || code.empty()) fail("its dtype, '{}', is not one that Tiercel has", code);
+  return static_cast<DType>(found - codes.begin());
+}
+
+// Takes the first bytes off `rest`.
+std::string_view take(std::string_view& rest, size_t count) {
+  if (count > rest.size()) fail("the file is truncated: it needs {} more bytes", count - rest.size());
+  return std::exchange(rest, rest.substr(count)).substr(0, count);
+}
+
+uint64_t take_number(std::string_view& rest, size_t width) {
+  uint64_t number = 0;
+  std::memcpy(&number, take(rest, width).data(), width);
+  return number;
+}
+
+std::string bytes_of(uint64_t number, size_t width) { return {reinterpret_cast<const char*>(&number), width}; }
+
+Tensor take_tensor(std::string_view& rest, DType dtype, Dims sizes, bool is_column_major, Host& host) {
+  if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; })) fail("its header gives a negative size");
+  Dims strides = row_major_strides(is_column_major ? Dims(sizes.rbegin(), sizes.rend()) : sizes);
+  if (is_column_major) std::ranges::reverse(strides);
+  const std::string_view bytes = take(rest, TensorData{.sizes = sizes}.numel() * size_of(dtype));
+  Tensor tensor = host.allocate(dtype, sizes, strides);
+  std::ranges::transform(bytes, tensor->data,
+                         [&](char c) { return dtype == DType::Bool ? std::byte{c != 0} : static_cast<std::byte>(c); });
+  return tensor;
+}
+
+Tensor read_npy(std::string_view rest, Host& host) {
+  const char version = take(rest, kNpyMagic.size() + 2)[kNpyMagic.size()];
+  Cursor in(take(rest, take_number(rest, version == 1 ? 2 : 4)));
+  std::string code;
+  std::optional<Dims> sizes;
+  bool is_column_major = false;
+  in.expect("{");
+  in.comma_separated("}", [&] {
+    const std::string key = in.take(Token::Kind::String, "a key").text;
+    in.expect(":");
+    if (key == "fortran_order") return void(is_column_major = in.next().text == "True");
+    if (key == "descr" && in.is("[")) fail("it holds records, and not numbers");
+    if (key == "descr") return void(code = in.take(Token::Kind::String, "a dtype").text);
+    in.expect("(");
+    sizes.emplace();
+    in.comma_separated(")",
+                       [&] { sizes->push_back(std::get<int64_t>(number_of(in.take(Token::Kind::Number, "a size")))); });
+  });
+  if (code.empty() || !sizes) fail("its header lacks a dtype or a shape");
+  if (code.ends_with('O')) fail("it holds Python objects as a pickle, which Tiercel never runs");
+  const DType dtype = dtype_coded(kNpyCodes, code.substr(1));
+  const Tensor tensor = take_tensor(rest, dtype, *sizes, is_column_major, host);
+  for (std::byte* element = tensor->data; code.front() == '>' && element < tensor->end(); element += size_of(dtype))
+    std::reverse(element, element + size_of(dtype));
+  return tensor;
+}
+
+NamedTensors read_safetensors(std::string_view rest, Host& host) {
+  const Json header = Json::parse(take(rest, take_number(rest, 8)));
+  NamedTensors tensors;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    const auto sizes = entry.at("shape").get<std::vector<int64_t>>();
+    const auto [begin, end] = entry.at("data_offsets").get<std::array<size_t, 2>>();
+    std::string_view data = rest;
+    take(data, begin);
+    std::string_view own = take(data, end - begin);
+    const DType dtype = dtype_coded(kSafetensorsCodes, entry.at("dtype").get<std::string>());
+    tensors.emplace_back(name, take_tensor(own, dtype, {sizes.begin(), sizes.end()}, false, host));
+    if (!own.empty()) fail("the sizes of {} do not match its bytes", name);
+  }
+  return tensors;
+}
+
+// In row-major order, each after `padding` zero bytes.
+void append_elements(const TensorData& tensor, size_t padding, std::string& out) {
+  const size_t width = size_of(tensor.dtype);
+  const auto* data = reinterpret_cast<const char*>(tensor.data);
+  if (padding == 0 && tensor.strides == row_major_strides(tensor.sizes))
+    return void(out.append(data, tensor.numel() * width));
+  for_each_offset(tensor, [&](int64_t offset) { out.append(padding, '\0').append(data + offset * width, width); });
+}
+
+}  // namespace
+
+NamedTensors read_tensors(const std::string& path, Host& host) {
+  const Bytes bytes = Bytes::of_file(path);
+  const std::string_view text = bytes.text();
+  try {
+    if (text.starts_with(kNpyMagic)) return {{"", read_npy(text, host)}};
+    if (text.size() > 8 && text[8] == '{') return read_safetensors(text, host);
+    fail("{}", text.empty()             ? "the file is empty"
+               : text.starts_with("PK") ? "this is a ZIP archive, such as .npz or .pt; use .npy or safetensors"
+                                        : "this is neither a .npy file nor a safetensors file");
+  } catch (const Error& error) {
+    throw FileError(
+        path, fmt::format("{}{}", error.kind() == ErrorKind::Syntax ? "its header is damaged at " : "", error.what()));
+  } catch (const std::exception& error) {
+    throw FileError(path, fmt::format("its header is damaged: {}", error.what()));
+  }
+}
+
+void write_npy(const std::string& path, const TensorData& tensor) {
+  const bool widens = tensor.dtype == DType::BFloat16;
+  std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}",
+                                   kNpyCodes[static_cast<size_t>(widens ? DType::Float32 : tensor.dtype)],
+                                   join(tensor.sizes, [](int64_t size) { return fmt::format("{},", size); }, " "));
+  constexpr size_t kPreamble = 10, kAlignment = 64;
+  header.append(kAlignment - 1 - (kPreamble + header.size()) % kAlignment, ' ') += '\n';
+  std::string contents = std::string(kNpyMagic) + bytes_of(1, 2) + bytes_of(header.size(), 2) + header;
+  append_elements(tensor, widens ? 2 : 0, contents);
+  write_file(path, contents);
+}
+
+void write_safetensors(const std::string& path, const NamedTensors& tensors) {
+  // Wider dtypes go first, which keeps each tensor aligned.
+  NamedTensors ordered = tensors;
+  std::ranges::stable_sort(ordered, std::greater<>(), [](const auto& each) { return size_of(each.second->dtype); });
+  Json header = Json::object();
+  std::string data;
+  for (auto& [name, tensor] : ordered) {
+    while (header.contains(name) || name == "__metadata__") name += '_';
+    const size_t begin = data.size();
+    append_elements(*tensor, 0, data);
+    header[name] = {{"dtype", kSafetensorsCodes[static_cast<size_t>(tensor->dtype)]},
+                    {"shape", std::vector(tensor->sizes.begin(), tensor->sizes.end())},
+                    {"data_offsets", {begin, data.size()}}};
+  }
+  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
+  text.append(-text.size() % 8, ' ');
+  write_file(path, bytes_of(text.size(), 8) + text + data);
+}
+
+}  // namespace tiercel
