@@ -21,6 +21,8 @@ Bytes mapped(size_t count, int file) {
   void* start =
       mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | (file < 0 ? MAP_ANONYMOUS : MAP_NORESERVE), file, 0);
   if (start == MAP_FAILED) fail(ErrorKind::Memory, "out of memory: could not map {} bytes", count);
+  // Kernels jump about in the weights, which defeats the system's own reading ahead.
+  if (file >= 0) madvise(start, length, MADV_WILLNEED);
   return {{static_cast<std::byte*>(start), count}, {start, [length](void* held) { munmap(held, length); }}};
 }
 

@@ -22,6 +22,7 @@ constexpr double kRestPerCompilation = 0.5;
 constexpr int64_t kLeastKernelsForThreads = 8;  // to share asmjit's work
 constexpr int64_t kMostCachedBytes = 256 << 20;
 constexpr int64_t kMostFrozenSets = 256;
+constexpr int64_t kLeastCompiledPreparation = 1 << 18;  // elements of frozen weights
 
 // A segment ends when a loop has unrolled this far, or when a number's expression has grown this large.
 constexpr int kMostUnrolledSteps = 2048;

@@ -6,9 +6,30 @@
 #include "jit/policy.h"
 #include "runtime/events.h"
 #include "runtime/interpreter.h"
+#include "runtime/plan.h"
 #include "runtime/threads.h"
 
 namespace tiercel {
+
+namespace {
+
+// Code that runs once still repays its compilation, if the weights are large.
+void run_once(const Trace& trace, const Launch& launch) {
+  int64_t elements = 0;
+  for (const int id : trace.outputs) elements += trace.nodes[id].numel().hint();
+  const CpuTarget target = host_target(launch.threads);
+  if (elements < policy::kLeastCompiledPreparation || !target.has_baseline()) return interpret(trace, launch);
+  std::optional<Plan> plan;
+  try {
+    plan.emplace(trace, target, std::vector<bool>(), "frozen weights");
+    for (const KernelStep* step : plan->kernels()) step->kernel->compile(Compiler::Asmjit);
+  } catch (const Error&) {
+    return interpret(trace, launch);
+  }
+  plan->run(launch, Tier::Baseline, {});
+}
+
+}  // namespace
 
 FrozenWeights::FrozenWeights(const Trace& preparation) : preparation_(preparation) {
   for (const int id : preparation.sequence) {
@@ -67,7 +88,7 @@ std::shared_ptr<const FrozenWeights::Prepared> FrozenWeights::prepare(const Bind
   for (const int id : preparation_.outputs)
     outputs.push_back(set->results.emplace_back(allocate(preparation_.nodes[id].bytes().hint())).get());
   const Launch launch{inputs, outputs, bindings.values(), usable_threads(host.threads())};
-  host.run_detached([&] { interpret(preparation_, launch); });
+  host.run_detached([&] { run_once(preparation_, launch); });
   return set;
 }
 

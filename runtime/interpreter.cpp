@@ -50,6 +50,8 @@ void interpret(const Trace& trace, const Launch& launch) {
     const TraceNode& node = trace.nodes[id];
     if (node.kind == Kind::Input) {
       memory[id] = launch.inputs[node.slot];
+    } else if (node.kind == Kind::Constant) {
+      memory[id] = node.contents->data();
     } else if (node.kind == Kind::Scatter) {
       memory[id] = memory[node.target->id];
     } else if (!memory[id] && node.kind != Kind::Check) {

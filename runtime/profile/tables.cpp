@@ -41,8 +41,11 @@ Table steps_table(const ProfileData& profile, const Limits& limits, bool interpr
                           std::to_string(step->runs), figure(1e3 * step->time / static_cast<double>(step->runs)),
                           fmt::format("{:.1f}", gigabytes), fmt::format("{:.1f}", gigaflops),
                           fmt::format("{:.0f}%", 100 * std::max(of_memory, of_compute)),
-                          of_compute > of_memory ? "compute" : "memory", std::string(name_of(step->tier)),
-                          step->function, join(op_names(step->summary->origin), std::identity(), "+")});
+                          of_compute > of_memory ? "compute"
+                          : of_memory > 1        ? "cache"
+                                                 : "memory",
+                          std::string(name_of(step->tier)), step->function,
+                          join(op_names(step->summary->origin), std::identity(), "+")});
     if (!interpreted) table.rows.back().push_back(short_place(*step->summary));
   }
   return table;

@@ -26,7 +26,7 @@ command_core = static_library(
   cpp_args: '-DTIERCEL_VERSION="@0@"'.format(meson.project_version()),
   kwargs: front_end_pch,
   dependencies: [shell, dependency('CLI11'), libedit],
-  override_options: ['optimization=0'],
+  override_options: ['optimization=1'],
 )
 
 command_main = files('main.cpp')

@@ -99,7 +99,7 @@ class TensorPrinter {
 
 std::string indented(const std::string& text, size_t spaces) {
   std::string result;
-  for (const char c : text) (result += c).append(c == '\n' ? spaces : 0, ' ');
+  for (const char c : text) result.append(result.ends_with('\n') && c != '\n' ? spaces : 0, ' ') += c;
   return result;
 }
 

@@ -141,3 +141,13 @@ def test_a_frozen_index_is_still_checked():
     model.other[0] = 1 << 40
     with pytest.raises(IndexError):
         compiled(torch.ones(3))
+
+
+@pytest.mark.parametrize("width", [16, 640])
+def test_weights_that_meet_a_folded_constant(width):
+    class Masked(nn.Linear):
+        def forward(self, x):
+            return x @ (self.weight * torch.arange(float(width)).sin().cumsum(0))
+
+    model = Masked(width, width)
+    assert_follows(frozen(model), model, torch.randn(8, width))

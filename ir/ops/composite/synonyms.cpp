@@ -34,12 +34,12 @@ Arg constrain_range(Builder& /*b*/, const Args& a) {
 
 void define_synonym_ops(OpTable& table) {
   for (const auto& [synonym, op] : std::initializer_list<std::pair<std::string, std::string>>{
-           {"absolute", "abs"},  {"arccos", "acos"},     {"arccosh", "acosh"},         {"arcsin", "asin"},
-           {"arcsinh", "asinh"}, {"arctan", "atan"},     {"arctan2", "atan2"},         {"arctanh", "atanh"},
-           {"clip", "clamp"},    {"concat", "cat"},      {"concatenate", "cat"},       {"divide", "div"},
-           {"fix", "trunc"},     {"greater", "gt"},      {"greater_equal", "ge"},      {"less", "lt"},
-           {"less_equal", "le"}, {"multiply", "mul"},    {"negative", "neg"},          {"not_equal", "ne"},
-           {"subtract", "sub"},  {"special_erf", "erf"}, {"special_expit", "sigmoid"}, {"unsafe_chunk", "chunk"}}) {
+           {"absolute", "abs"},  {"arccos", "acos"},  {"arccosh", "acosh"},    {"arcsin", "asin"},
+           {"arcsinh", "asinh"}, {"arctan", "atan"},  {"arctan2", "atan2"},    {"arctanh", "atanh"},
+           {"clip", "clamp"},    {"concat", "cat"},   {"concatenate", "cat"},  {"divide", "div"},
+           {"fix", "trunc"},     {"greater", "gt"},   {"greater_equal", "ge"}, {"less", "lt"},
+           {"less_equal", "le"}, {"multiply", "mul"}, {"negative", "neg"},     {"not_equal", "ne"},
+           {"subtract", "sub"}}) {
     define_synonym(table, synonym, op);
   }
   const auto same_arguments = [&](std::string_view signature, std::string_view op) {
@@ -53,6 +53,9 @@ void define_synonym_ops(OpTable& table) {
   same_arguments("swapdims(Tensor(a) self, int dim0, int dim1)", "transpose.int");
   same_arguments("broadcast_to(Tensor(a) self, SymInt[] size)", "expand");
   same_arguments("split.sizes(Tensor(a) self, SymInt[] split_size, int dim=0)", "split_with_sizes");
+  same_arguments("special_erf(Tensor self)", "erf");
+  same_arguments("special_expit(Tensor self)", "sigmoid");
+  same_arguments("unsafe_chunk(Tensor self, int chunks, int dim=0)", "chunk");
   same_arguments("argwhere(Tensor self)", "nonzero");
   for (const std::string_view name : {"conj", "positive", "real", "resolve_conj", "resolve_neg"})
     table.define(fmt::format("{}(Tensor(a) self)", name), [](Builder&, const Args& a) { return a.at(0); });
