@@ -43,6 +43,7 @@ class Tally {
     axes.insert(axes.end(), {c.depth, c.taps});
     add({c.left, c.right}, axes);
     summary_.flops = summary_.flops + 2 * c.multiplications();
+    if (c.condition) summary_.condition = c.condition->id;
   }
 
   void operator()(const Attention& attention) {
@@ -96,7 +97,6 @@ class Tally {
   void add(const std::vector<Expr>& roots, const std::vector<Axis>& axes) {
     int64_t flops = 0;
     for_each_node(roots, [&](const Expr& x) {
-      // What does not vary with the innermost axes is hoisted out of them, but still counts as the program's work.
       flops += flops_of(x);
       if (x->op == ScalarOp::Load) elements_[x->id] = elements_[x->id] + iterations(axes, x->vars);
     });

@@ -9,6 +9,7 @@ BENCHMARKS = {
     **dict.fromkeys(("small", "fused", "model", "batch", "one_thread"), "settled"),
     "start": "start",
     "train": "training",
+    **dict.fromkeys(("exported", "profiler"), "deployed"),
     **dict.fromkeys(("stream", "decode"), "serving"),
 }
 

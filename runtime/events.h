@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/stopwatch.h"
+
 namespace tiercel {
 
 struct StepSummary;
@@ -23,7 +25,6 @@ constexpr std::string_view name_of(Tier tier) { return kTierNames[static_cast<si
 // Nothing for "auto".
 std::optional<Tier> tier_named(std::string_view name);
 
-// One that takes time is emitted as it ends.
 struct Event {
   enum class Kind : uint8_t {
     Call,             // `tier` is the lowest that any part of the call ran on
@@ -47,7 +48,7 @@ struct Event {
   std::string_view detail;
   Tier tier = Tier::Interpreter;
   int64_t count = 0, reused = 0;
-  double milliseconds = 0;
+  Lap lap;
   std::string_view stage, reason;
   const std::shared_ptr<const StepSummary>* step = nullptr;
   int64_t bytes = 0, flops = 0;

@@ -166,9 +166,7 @@ Value Function::operator()(Value::List arguments, Host& host) {
   Call call{host, std::move(arguments)};
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
   Value result = run(call);
-  emit({.kind = Event::Kind::Call,
-        .tier = call.lowest_tier.value_or(Tier::Interpreter),
-        .milliseconds = stopwatch.milliseconds()});
+  emit({.kind = Event::Kind::Call, .tier = call.lowest_tier.value_or(Tier::Interpreter), .lap = stopwatch.lap()});
   if (is_wanted(Extra::Reports)) emit({.kind = Event::Kind::Report, .detail = explanation_of(*this, host)});
   return result;
 }
@@ -229,8 +227,7 @@ Variant* Function::find_variant(Segment& segment, Call& call, Bindings& bindings
     ++call.variants_tried;
     if (newest->recording().guards.check(call.frame, bindings)) variant = newest;
   }
-  if (newest && stopwatch.is_running())
-    emit({.kind = Event::Kind::GuardsChecked, .milliseconds = stopwatch.milliseconds()});
+  if (newest && stopwatch.is_running()) emit({.kind = Event::Kind::GuardsChecked, .lap = stopwatch.lap()});
   if (variant || !newest) return variant;
   if (std::string why; !newest->recording().guards.check(call.frame, bindings, &why)) {
     emit({.kind = Event::Kind::GuardFailed, .detail = why});
@@ -309,7 +306,7 @@ Variant& Function::record_variant(Segment& segment, int start, Call& call, std::
   if (recording.refusal) return *variant;
   const std::string what = fmt::format("{} steps from op {} {}", recording.steps, start,
                                        unkept ? "for one call" : fmt::format("as variant {}", kept + 1));
-  emit({.kind = Event::Kind::Recorded, .detail = what, .milliseconds = stopwatch.milliseconds()});
+  emit({.kind = Event::Kind::Recorded, .detail = what, .lap = stopwatch.lap()});
   if (wants_dump("trace")) {
     emit({.kind = Event::Kind::Dump, .detail = to_string(recording.trace), .stage = "trace"});
   }
@@ -358,11 +355,8 @@ void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& ca
   call.has_changed_metadata = call.has_changed_metadata || changed;
   keep_result(index, std::move(result), call);
   if (!is_op) return;
-  emit({.kind = Event::Kind::HostOp,
-        .detail = node.name,
-        .count = 1,
-        .milliseconds = stopwatch.milliseconds(),
-        .reason = refusal.what()});
+  emit(
+      {.kind = Event::Kind::HostOp, .detail = node.name, .count = 1, .lap = stopwatch.lap(), .reason = refusal.what()});
 }
 
 }  // namespace tiercel

@@ -120,18 +120,19 @@ void check_unshared(const Program& program, const Value::List& inputs) {
 
 Value::List bind_inputs(const Program& program, const Value::List& args, const Host::Keywords& kwargs) {
   const Tree& tree = program.arguments;
-  const auto names = [&] {
-    return join(std::views::iota(size_t{0}, tree.keys.size()), [&](size_t i) { return tree.label(i); });
+  const auto names = [&](size_t first) {
+    return join(std::views::iota(first, tree.keys.size()), [&](size_t place) { return tree.label(place); });
   };
   if (args.size() > program.positional) {
-    reject(ErrorKind::Type, "got {} positional arguments, but there are {}{}", args.size(), program.positional,
-           program.positional < tree.keys.size() ? "; the rest of " + names() + " were exported as keywords" : "");
+    reject(
+        ErrorKind::Type, "expected {} positional arguments, but got {}{}", program.positional, args.size(),
+        program.positional < tree.keys.size() ? "; these were exported as keywords: " + names(program.positional) : "");
   }
   std::vector<std::optional<Value>> given(args.begin(), args.end());
   given.resize(tree.keys.size());
   for (const auto& [name, value] : kwargs) {
     const size_t place = std::ranges::find(tree.keys, Literal(name)) - tree.keys.begin();
-    if (place == given.size()) reject(ErrorKind::Type, "there is no input named {}; the inputs are {}", name, names());
+    if (place == given.size()) reject(ErrorKind::Type, "there is no input named {}; the inputs are {}", name, names(0));
     if (given[place]) reject(ErrorKind::Type, "the input {} is given twice", name);
     given[place] = value;
   }

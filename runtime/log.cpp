@@ -21,15 +21,15 @@ std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
   switch (event.kind) {
     case Event::Kind::Call: return {"calls", fmt::format("call on {}", name_of(event.tier))};
     case Event::Kind::Recorded:
-      return {"tiers", fmt::format("recorded {}, {:.1f} ms", event.detail, event.milliseconds)};
+      return {"tiers", fmt::format("recorded {}, {:.1f} ms", event.detail, event.lap.milliseconds)};
     case Event::Kind::GuardFailed: return {"guards", fmt::format("guard failed: {}", event.detail)};
     case Event::Kind::Remark: return {"guards", std::string(event.detail)};
     case Event::Kind::Promoted:
       return {"tiers", fmt::format("interpreter -> {}, {} kernels compiled and {} reused, {:.1f} ms",
-                                   name_of(event.tier), event.count, event.reused, event.milliseconds)};
+                                   name_of(event.tier), event.count, event.reused, event.lap.milliseconds)};
     case Event::Kind::KernelOptimized:
       return {"tiers", fmt::format("a kernel -> optimized, {} in {:.1f} ms",
-                                   event.reused ? "read from the cache" : "compiled", event.milliseconds)};
+                                   event.reused ? "read from the cache" : "compiled", event.lap.milliseconds)};
     case Event::Kind::CompileFailed: return {"tiers", fmt::format("compilation failed: {}", event.detail)};
     case Event::Kind::HostOp: return {"host", fmt::format("{} ran in the host: {}", event.detail, event.reason)};
     case Event::Kind::Dump: return {event.stage, fmt::format("{}\n{}", event.stage, event.detail)};

@@ -79,8 +79,9 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
   };
   // An observed step runs on its own. Otherwise kernels wait, so that the threads are woken once for a run of them.
   const auto run_now = [&](const auto& step, Tier tier, const auto& work) {
-    if (!launch.observer) return work();
-    (*launch.observer)(compiled_.summaries[&step - compiled_.steps.data()], tier, std::ref(work));
+    const std::shared_ptr<const StepSummary>& summary = compiled_.summaries[&step - compiled_.steps.data()];
+    if (!launch.observer || (summary->condition >= 0 && *memory[summary->condition] == std::byte{})) return work();
+    (*launch.observer)(summary, tier, std::ref(work));
   };
   Tier lowest = highest;
   for (const auto& step : compiled_.steps) {

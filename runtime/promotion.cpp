@@ -42,7 +42,7 @@ struct Promotion::Progress {
             .function = function,
             .count = is_new,
             .reused = !is_new,
-            .milliseconds = stopwatch.milliseconds()});
+            .lap = stopwatch.lap()});
     } catch (const std::exception& error) {
       failure = error.what();
       has_failed = true;
@@ -67,10 +67,7 @@ std::string Promotion::begin(std::optional<Tier> named, const CpuTarget& target,
     compile(Tier::Baseline, threads, since);
   } else if (!named) {
     for (const Entry& entry : entries_) queue(entry);
-    emit({.kind = Event::Kind::Promoted,
-          .function = progress_->function,
-          .tier = Tier::Optimized,
-          .milliseconds = since.milliseconds()});
+    emit({.kind = Event::Kind::Promoted, .function = progress_->function, .tier = Tier::Optimized, .lap = since.lap()});
   } else {
     try {
       compile(Tier::Optimized, threads, since);
@@ -106,7 +103,7 @@ void Promotion::compile(Tier tier, int threads, const Stopwatch& since) {
         .tier = tier,
         .count = fresh,
         .reused = std::ssize(paces_) - fresh,
-        .milliseconds = since.milliseconds()});
+        .lap = since.lap()});
 }
 
 Tier Promotion::highest() const {

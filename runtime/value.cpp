@@ -80,7 +80,7 @@ std::string describe(const Value& value) {
   if (value.object()) return std::string(name_of(value.object()->kind()));
   if (!value.is_bound()) return "nothing";
   const TensorData& tensor = **value.tensor();
-  return fmt::format("a {}[{}] tensor", name_of(tensor.dtype),
+  return fmt::format("{} {}[{}] tensor", name_of(tensor.dtype).starts_with('i') ? "an" : "a", name_of(tensor.dtype),
                      join(tensor.sizes, [](int64_t n) { return std::to_string(n); }));
 }
 

@@ -143,7 +143,7 @@ void Variant::run_observed(Launch& launch, Host& host, const std::function<void(
     emit({.kind = Event::Kind::Step,
           .function = function_,
           .tier = tier,
-          .milliseconds = stopwatch.milliseconds(),
+          .lap = stopwatch.lap(),
           .step = &step,
           .bytes = step->bytes.evaluate(launch.symbols),
           .flops = step->flops.evaluate(launch.symbols)});

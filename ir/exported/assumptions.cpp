@@ -49,6 +49,18 @@ void replace_all(std::string& text, const std::string& old, const std::string& f
     text.replace(at, old.size(), fresh);
 }
 
+// Gives `**named` the name that the spellings use.
+std::string with_usual_keywords(std::string text, const Tree& arguments) {
+  for (size_t at = text.find("L['"); at != std::string::npos; at = text.find("L['", at)) {
+    at += 3;
+    const std::string name = text.substr(at, text.find('\'', at) - at);
+    if (std::string_view(text).substr(at + name.size()).starts_with("']['") &&
+        std::ranges::count(arguments.keys, Literal(name)) == 0 && name != "self")
+      text.replace(at, name.size(), "kwargs");
+  }
+  return text;
+}
+
 // Nothing, unless it is a function that only computes with sizes.
 std::optional<Graph> arithmetic_in(const std::string& source) {
   const auto is_plain = [](const Node& node) {
@@ -87,7 +99,7 @@ Operand splice(Graph test, Graph& graph) {
 }  // namespace
 
 void add_assumption(const std::string& expression, Program& program) {
-  std::string code = expression, shown = expression;
+  std::string code = with_usual_keywords(expression, program.arguments), shown = code;
   std::vector<std::string> parameters;
   for (const std::vector<std::string>& spellings : spellings_of(program.arguments)) {
     const std::string& name = program.inputs[parameters.size()].name;

@@ -135,6 +135,7 @@ LLVMErrorRef define_imports(LLVMOrcDefinitionGeneratorRef, void*, LLVMOrcLookupS
                          : LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols.data(), symbols.size()));
 }
 
+// The kernel is an object file's largest symbol.
 size_t code_bytes(const std::string& object) {
   const Owned<LLVMMemoryBufferRef, LLVMDisposeMemoryBuffer> buffer(
       LLVMCreateMemoryBufferWithMemoryRange(object.data(), object.size(), "kernel", 0));
@@ -142,11 +143,10 @@ size_t code_bytes(const std::string& object) {
   const Owned<LLVMBinaryRef, LLVMDisposeBinary> binary(LLVMCreateBinary(buffer.get(), nullptr, &message));
   if (!binary) fail("LLVM: {}", taken(message));
   const Owned<LLVMSymbolIteratorRef, LLVMDisposeSymbolIterator> symbol(LLVMObjectFileCopySymbolIterator(binary.get()));
-  for (; symbol && !LLVMObjectFileIsSymbolIteratorAtEnd(binary.get(), symbol.get());
-       LLVMMoveToNextSymbol(symbol.get())) {
-    if (std::string_view(LLVMGetSymbolName(symbol.get())) == kFunctionName) return LLVMGetSymbolSize(symbol.get());
-  }
-  return 0;
+  size_t bytes = 0;
+  for (; symbol && !LLVMObjectFileIsSymbolIteratorAtEnd(binary.get(), symbol.get()); LLVMMoveToNextSymbol(symbol.get()))
+    bytes = std::max(bytes, LLVMGetSymbolSize(symbol.get()));
+  return bytes;
 }
 
 LLVMOrcJITDylibRef empty_library(Session& s) {

@@ -35,24 +35,23 @@ void Profile::note(const std::string& category, const std::string& text, double 
   ProfileData::Tally& tally = data_.incidents[{lasting(category), text}];
   ++tally.count;
   tally.time += time;
-  data_.spans.push_front({lasting(category), text_number(category), text_number(text), 0, start, time});
+  data_.spans.push_back({lasting(category), text_number(category), text_number(text), 0, start, time});
 }
 
 void Profile::receive(const Event& event) {
   const auto compilation = [&](double ProfileData::Function::* total, std::string_view name) {
-    function_of(event).*total += event.milliseconds;
-    add_span("compilation", name, fmt::format("{}: {}", event.function, topic_and_text(event).second),
-             event.milliseconds);
+    function_of(event).*total += event.lap.milliseconds;
+    add_span("compilation", name, fmt::format("{}: {}", event.function, topic_and_text(event).second), event.lap);
   };
   switch (event.kind) {
     case Event::Kind::Step: return add_step(event);
     case Event::Kind::Call:
       ++function_of(event).calls[static_cast<size_t>(event.tier)];
-      function_of(event).time += event.milliseconds;
-      return add_span("call", event.function, name_of(event.tier), event.milliseconds);
+      function_of(event).time += event.lap.milliseconds;
+      return add_span("call", event.function, name_of(event.tier), event.lap);
     case Event::Kind::GuardsChecked:
-      function_of(event).guards += event.milliseconds;
-      return add_span("guards", "guards", event.function, event.milliseconds);
+      function_of(event).guards += event.lap.milliseconds;
+      return add_span("guards", "guards", event.function, event.lap);
     case Event::Kind::Recorded: return compilation(&ProfileData::Function::recording, "recording");
     case Event::Kind::Promoted: return compilation(&ProfileData::Function::compiling, "compiling");
     case Event::Kind::KernelOptimized: return compilation(&ProfileData::Function::optimizing, "optimizing");
@@ -61,8 +60,8 @@ void Profile::receive(const Event& event) {
     case Event::Kind::Remark: return add_incident("remark", event);
     case Event::Kind::HostOp: {
       ProfileData::Tally& tally = data_.host_ops[std::string(event.detail)];
-      tally = {tally.count + event.count, tally.time + event.milliseconds, std::string(event.reason)};
-      return add_span("host op", event.detail, event.reason, event.milliseconds);
+      tally = {tally.count + event.count, tally.time + event.lap.milliseconds, std::string(event.reason)};
+      return add_span("host op", event.detail, event.reason, event.lap);
     }
     default: return;
   }
@@ -83,28 +82,25 @@ void Profile::add_step(const Event& event) {
   ProfileData::Step& step = data_.steps[place];
   step.tier = event.tier;
   ++step.runs;
-  step.time += event.milliseconds;
+  step.time += event.lap.milliseconds;
   step.bytes += static_cast<double>(event.bytes);
   step.flops += static_cast<double>(event.flops);
-  add_span("kernel", summary->name, place_of(*summary), event.milliseconds);
+  add_span("kernel", summary->name, place_of(*summary), event.lap);
 }
 
 void Profile::add_incident(std::string_view category, const Event& event) {
   const std::string text = fmt::format("{}: {}", event.function, event.detail);
   ++data_.incidents[{category, data_.incidents.size() < kMostIncidents ? text : "others"}].count;
-  add_span(category, category, text, 0);
+  add_span(category, category, text, {Stopwatch().lap().start});
 }
 
-void Profile::add_span(std::string_view category, std::string_view name, std::string_view detail, double time) {
+void Profile::add_span(std::string_view category, std::string_view name, std::string_view detail, Lap lap) {
   if (++span_counts_[category] > kMostSpans) return void(++data_.dropped_spans);
   thread_local const int kThread = gettid();
-  const double end = now();
-  double start = end - time;
-  // An event arrives a little after its end, so its start must be moved back to take in what happened inside it.
-  for (auto inner = data_.spans.rbegin(); inner != data_.spans.rend() && inner->start + inner->time > start; ++inner) {
-    if (inner->thread == kThread) start = std::min(start, inner->start);
-  }
-  data_.spans.push_back({category, text_number(name), text_number(detail), kThread, start, end - start});
+  // What began before the profile, or was not timed, is a mark at its end.
+  if (lap.start < zero_) lap = {zero_ + now()};
+  data_.spans.push_back(
+      {category, text_number(name), text_number(detail), kThread, lap.start - zero_, lap.milliseconds});
 }
 
 int Profile::text_number(std::string_view text) {

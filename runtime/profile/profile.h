@@ -1,7 +1,7 @@
 // The profiler: it adds up the event stream, from every thread, while it runs.
 #pragma once
 
-#include <deque>
+#include <unordered_map>
 
 #include "jit/step_summary.h"
 #include "runtime/events.h"
@@ -44,7 +44,7 @@ struct ProfileData {
   std::map<std::string, Tally, std::less<>> host_ops;
   // Guard failures, graph breaks and the like, by category and text.
   std::map<std::pair<std::string_view, std::string>, Tally> incidents;
-  std::deque<Span> spans;  // in the order of their ends
+  std::vector<Span> spans;
   std::vector<std::string> texts;
   int64_t dropped_spans = 0;  // they still count in the totals
 };
@@ -55,7 +55,7 @@ class Profile {
   void start();
   void stop() { subscription_.reset(); }
 
-  double now() const { return clock_.milliseconds(); }
+  double now() const { return Stopwatch().lap().start - zero_; }
   // What a front end did or saw. It goes on a track of its own.
   void note(const std::string& category, const std::string& text, double start, double time);
 
@@ -66,10 +66,10 @@ class Profile {
   ProfileData::Function& function_of(const Event& event);
   void add_step(const Event& event);
   void add_incident(std::string_view category, const Event& event);
-  void add_span(std::string_view category, std::string_view name, std::string_view detail, double time);
+  void add_span(std::string_view category, std::string_view name, std::string_view detail, Lap lap);
   int text_number(std::string_view text);
 
-  Stopwatch clock_;
+  double zero_ = Stopwatch().lap().start;
   ProfileData data_;
   std::unordered_map<const StepSummary*, size_t> kernels_;
   std::map<std::pair<std::string, std::string>, size_t> interpreted_;

@@ -81,7 +81,7 @@ std::unique_ptr<Function> Session::prepare(std::string_view statements, int firs
   Options options = options_;
   const auto calls_function = [&](const Node& node) { return functions_.contains(node.name); };
   options.is_silent = !is_measured || std::ranges::any_of(graph.nodes, calls_function);
-  if (!is_measured) options.tier = Tier::Interpreter;
+  if (options.is_silent) options.tier = Tier::Interpreter;
   return std::make_unique<Function>(std::move(graph), std::move(options));
 }
 

@@ -86,6 +86,7 @@ void Shell::run_pending() {
     execute(std::exchange(pending_, {}), pending_line_);
   } catch (const Error& error) {
     has_ended_ = error.kind() == ErrorKind::Interrupt && !is_interactive_;
+    if (error.kind() == ErrorKind::Interrupt && is_interactive_) output_.error("\n");  // after the terminal's ^C
     show_error(error.what());
   } catch (const std::bad_alloc&) {
     show_error("out of memory");

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-pytest.register_assert_rewrite("compare")
+pytest.register_assert_rewrite("compare", "exporting")
 
 
 @pytest.fixture(autouse=True, scope="session")

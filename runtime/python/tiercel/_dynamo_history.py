@@ -1,27 +1,37 @@
 """What Dynamo did before Tiercel saw a graph: its graph breaks, its recompilations and the limits that it hit."""
 
 import collections
+import logging
+import re
 import time
 import weakref
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from torch._dynamo import utils
+from torch._dynamo import config, eval_frame, utils
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from tiercel import _core
 from tiercel._places import is_pytorchs
 
+_LOGGER = logging.getLogger("torch._dynamo.convert_frame")
+_LIMIT_WARNING = re.compile(
+    r"torch._dynamo hit config\.(?P<limit>.*)\n +function: (?P<function>.*)\n +last reason: (?P<reason>.*)"
+)
 _MOST_REMEMBERED = 4096
 # By the graph's name: the function that it is part of, and the graph break that ends it.
 _origins: collections.OrderedDict[str, tuple[weakref.ref[CodeType] | None, str]] = collections.OrderedDict()
 
 
 def _gist(reason: object) -> str:
-    """Dynamo follows its first line with hints and links."""
-    return str(reason).strip().partition("\n")[0]
+    """Dynamo puts a number before its reasons, and comments, hints and links after them."""
+    return re.sub(r"^\d+/\d+(_\d+)?: |  +#.*", "", str(reason).strip().partition("\n")[0])
+
+
+def _describe(code: CodeType) -> str:
+    return f"{code.co_name}, at {code.co_filename}:{code.co_firstlineno}"
 
 
 def _describe_break(cause: Any) -> str:
@@ -37,14 +47,20 @@ def remember_origin(name: str, module: GraphModule) -> None:
         _origins.popitem(last=False)
 
 
+def recompilations_of(code: CodeType) -> Iterator[str]:
+    for reason in dict.fromkeys(map(_gist, utils.guard_failures.get(code, ()))):
+        yield f"Dynamo compiled {code.co_name} again, because this guard failed: {reason}"
+    if len(eval_frame._debug_get_cache_entry_list(code)) >= config.recompile_limit:
+        yield f"{code.co_name} has reached Dynamo's recompile limit, and runs in eager when no graph of it fits"
+
+
 def origin_of(name: str) -> Iterator[str]:
     """Lines about a graph, or about a region or a training graph that is named after one."""
     graph = "_".join(name.split("_")[:2])
     reference, ending = _origins.get(graph, (None, ""))
     if code := reference and reference():
-        yield f"{name} is from {code.co_name}, at {code.co_filename}:{code.co_firstlineno}"
-        for reason in dict.fromkeys(utils.guard_failures.get(code, ())):
-            yield f"Dynamo compiled {code.co_name} again, because a guard failed: {_gist(reason)}"
+        yield f"{name} is from {_describe(code)}"
+        yield from recompilations_of(code)
     if ending:
         yield f"{name} ends at a graph break: {ending}"
 
@@ -59,12 +75,24 @@ class DynamoWatch:
         self._earlier = {id(each): each for each in (*utils.graph_break_reasons, *utils.get_compilation_metrics())}
         self._limit = getattr(utils._compilation_metrics, "maxlen", None) or _MOST_REMEMBERED
         utils.set_compilation_metrics_limit(max(self._limit, _MOST_REMEMBERED))
+        self._limit_hits: list[str] = []
+        _LOGGER.addFilter(self._see_warning)
+
+    def _see_warning(self, record: logging.LogRecord) -> bool:
+        """Only Dynamo's warning says which function hit a limit."""
+        if found := _LIMIT_WARNING.match(record.getMessage()):
+            self._limit_hits.append(f"{found['function']} hit {found['limit']}, after: {_gist(found['reason'])}")
+        return True
 
     def finish(self) -> None:
         compilations = [each for each in utils.get_compilation_metrics() if id(each) not in self._earlier]
         utils.set_compilation_metrics_limit(self._limit)
+        _LOGGER.removeFilter(self._see_warning)
+        hits = iter(self._limit_hits)
         for each in compilations:
-            if each.co_name and each.start_time_us:
+            if "recompile limit" in (each.fail_reason or "").lower():
+                self._note("recompile limit", next(hits, "a function hit it") + "; it now runs in eager", each)
+            elif each.co_name:
                 self._note_compilation(each)
         for cause in utils.graph_break_reasons:
             if id(cause) not in self._earlier:
@@ -75,9 +103,7 @@ class DynamoWatch:
         function = f"{metrics.co_name}, at {metrics.co_filename}:{metrics.co_firstlineno}"
         because = f": {_gist(metrics.recompile_reason)}" if metrics.recompile_reason else ""
         milliseconds = (metrics.duration_us or 0) / 1e3
-        if "recompile limit" in (metrics.fail_reason or "").lower():
-            self._note("recompile limit", f"{function}, runs in eager when no graph of it fits{because}", metrics)
-        elif metrics.fail_reason:
+        if metrics.fail_reason:
             self._note("not captured", f"{function}: {_gist(metrics.fail_reason)}", metrics, milliseconds)
         else:
             self._note("recompile" if because else "capture", function + because, metrics, milliseconds)

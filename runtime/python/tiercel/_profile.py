@@ -1,5 +1,6 @@
 """``tiercel.profile`` and ``tiercel.explain``."""
 
+import inspect
 import os
 from collections.abc import Callable
 from typing import Any, Self
@@ -7,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from tiercel import _core
-from tiercel._dynamo_history import DynamoWatch, origin_of
+from tiercel._dynamo_history import DynamoWatch, origin_of, recompilations_of
 from tiercel._load import Loaded
 
 
@@ -60,4 +61,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     with profile() as seen:
         reports = _core.reports_during(lambda: compiled(*args, **kwargs))
     parts = ["".join(f"{line}\n" for line in origin_of(name)) + text for name, text in reports]
-    return _Explanation("\n".join([*(parts or ["No graph ran in Tiercel.\n"]), seen._core.incidents()]).rstrip())
+    if not parts:
+        code = getattr(inspect.unwrap(getattr(getattr(f, "_orig_mod", f), "forward", f)), "__code__", None)
+        parts = ["\n".join(["No graph ran in Tiercel.", *(recompilations_of(code) if code else ()), ""])]
+    return _Explanation("\n".join([*parts, seen._core.incidents()]).rstrip())

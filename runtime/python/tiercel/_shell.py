@@ -23,8 +23,13 @@ def _line_editing(inner: _core.Shell) -> Iterator[None]:
         yield
         return
 
-    def complete(line: str, place: int) -> str | None:
-        return [*(inner.complete(line) if line.strip() else [line + "    "]), None][place]
+    words: list[str] = []
+
+    def complete(_: str, place: int) -> str | None:
+        if place == 0:
+            line = readline.get_line_buffer()[: readline.get_endidx()]
+            words[:] = [whole[readline.get_begidx() :] for whole in inner.complete(line)] if line.strip() else ["    "]
+        return words[place] if place < len(words) else None
 
     history = [readline.get_history_item(k + 1) for k in range(readline.get_current_history_length())]
     completer, delimiters, file = readline.get_completer(), readline.get_completer_delims(), _core.history_file()
@@ -33,7 +38,7 @@ def _line_editing(inner: _core.Shell) -> Iterator[None]:
     with contextlib.suppress(OSError):
         readline.read_history_file(file)
     readline.set_completer(complete)
-    readline.set_completer_delims("")
+    readline.set_completer_delims(' \t([{,=+*@<>"')
     readline.parse_and_bind("bind ^I rl_complete" if "libedit" in (readline.__doc__ or "") else "tab: complete")
     try:
         yield
