@@ -10,8 +10,8 @@ INTRODUCTION = """# Native ops
 <!-- Made by: python tools/list_ops.py > docs/ops.md -->
 
 These {count} ATen ops run in Tiercel on every tier. A star marks an op whose in-place form is native too. An op that
-PyTorch defines in terms of others, such as `einsum` or `cross_entropy`, is native when they are. The rest
-[run in PyTorch](limits.md).
+PyTorch defines in terms of others, such as `kl_div`, is native when they are; in an
+[exported model](exported.md), only after `run_decompositions()`. The rest [run in PyTorch](limits.md).
 """
 
 

@@ -57,7 +57,8 @@ class SignatureReader {
 
   void read(const std::vector<const Json*>& inputs, const std::vector<const Json*>& outputs) {
     const Json& signature = module_.at("module_call_graph").at(0).at("signature");
-    const Json given = Json::parse(text_of(signature.at("in_spec"))).at(1).at("children_spec");
+    const Json in_spec = Json::parse(text_of(signature.at("in_spec")));
+    const Json& given = in_spec.at(1).at("children_spec");
     const Json& names = optional_field(signature, "forward_arg_names");
     Tree& arguments = program_.arguments = {Tree::Kind::Dict};
     program_.positional = given.at(0).at("children_spec").size();
@@ -88,11 +89,11 @@ class SignatureReader {
   // Dicts and the classes that act like them list their keys. A dataclass lists its fields first of two lists.
   std::vector<Literal> keys_of(const Json& spec) const {
     const Json& context = spec.at("context");
-    Json listed = context.is_string() ? Json::parse(text_of(context), nullptr, false) : Json();
+    const Json listed = context.is_string() ? Json::parse(text_of(context), nullptr, false) : Json();
+    const Json* keys = context.contains("dict_context") ? &context.at("dict_context") : &listed;
     if (const Json& fields = optional_field(module_, "treespec_namedtuple_fields");
         context.is_string() && fields.contains(text_of(context)))
-      listed = fields.at(text_of(context)).at("field_names");
-    const Json* keys = context.contains("dict_context") ? &context.at("dict_context") : &listed;
+      keys = &fields.at(text_of(context)).at("field_names");
     if (keys->is_array() && !keys->empty() && keys->front().is_array()) keys = &keys->front();
     std::vector<Literal> literals;
     for (size_t i = 0; keys->is_array() && i < keys->size(); ++i) {

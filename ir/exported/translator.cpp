@@ -39,7 +39,7 @@ std::string source_in(std::string_view trace) {
     trace = trace.substr(0, at);
     const size_t end = frame.find(kLine);
     if (end == std::string_view::npos) continue;
-    const bool is_pytorchs = frame.substr(0, end).find("-packages/torch/") != std::string_view::npos;
+    const bool is_pytorchs = frame.substr(0, end).find("/torch/") != std::string_view::npos;
     if (is_pytorchs && !found.empty()) continue;
     const std::string_view rest = frame.substr(end + kLine.size());
     std::string_view code = rest.substr(std::min(rest.find_first_not_of(" \n", rest.find('\n')), rest.size()));

@@ -33,7 +33,7 @@ WeightReader::WeightReader(const Archive& archive, const std::string& model, Pro
     const std::string config = fmt::format("{}{}_{}_config.json", folder, model, kind);
     if (!archive.has(config) && archive.has(folder + model + ".pt"))
       fail("its {} are a pickle, which Tiercel never runs; export it again with PyTorch 2.11 or later", kind);
-    configs_[folder] = Json::parse(archive.read(config).text()).at("config");
+    configs_[folder] = std::move(Json::parse(archive.read(config).text()).at("config"));
   }
 }
 
