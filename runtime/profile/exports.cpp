@@ -28,12 +28,11 @@ std::string chrome_trace(const ProfileData& profile) {
   add({{"ph", "M"}, {"name", "process_name"}, {"args", {{"name", "Tiercel"}}}});
   std::map<int, int> tracks;  // by thread
   for (const auto& [category, name, detail, thread, start, time] : profile.spans) {
-    const auto [track, is_new] = tracks.try_emplace(thread, static_cast<int>(tracks.size()) + 1);
+    // The compiler's thread ends whenever it is idle, and all of its lives share a track.
+    const bool is_background = category == "compilation" && profile.texts[name] == "optimizing";
+    const auto [track, is_new] = tracks.try_emplace(is_background ? -1 : thread, static_cast<int>(tracks.size()) + 1);
     if (is_new) {
-      const std::string label = thread == 0 ? "Dynamo"
-                                : profile.texts[name] == "optimizing" && category == "compilation"
-                                    ? "compiler"
-                                    : fmt::format("thread {}", thread);
+      const std::string label = thread == 0 ? "Dynamo" : is_background ? "compiler" : fmt::format("thread {}", thread);
       add({{"ph", "M"}, {"name", "thread_name"}, {"tid", track->second}, {"args", {{"name", label}}}});
     }
     Json event = {
