@@ -248,7 +248,8 @@ def test_gradients_flow_through_pytorch(load):
         (b"def f(x):\n    return rellu(x)\n", SyntaxError, r"line 2, column 12.*no op named 'rellu'"),
         (b"def f(x):\n    return y\n", SyntaxError, r"line 2.*'y'"),
         (b"def f(x):\n    return " + b"(" * 5000, SyntaxError, r"line 2"),
-        (b"PK\x03\x04\xff\xff", ValueError, "not UTF-8"),
+        (b"def \xff\xff", ValueError, "not UTF-8"),
+        (b"PK\x03\x04\xff\xff", ValueError, "truncated"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, contents, error, message):
