@@ -25,7 +25,7 @@ json = dependency('nlohmann_json')
 
 with_pch = {'cpp_pch': '../tools/pch/common.h', 'implicit_include_directories': false}
 
-front_end_pch = with_pch + {'cpp_pch': '../../tools/pch/common.h'}
+nested_pch = with_pch + {'cpp_pch': '../../tools/pch/common.h'}
 
 subdir('ir')
 subdir('jit')

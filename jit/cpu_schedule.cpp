@@ -9,50 +9,14 @@
 namespace tiercel {
 namespace {
 
-std::vector<Expr> roots_of(const Loop& loop) { return Nest{.loops = {loop}}.roots(); }
-
-void put_back(Loop& loop, std::vector<Expr>::const_iterator& root) {
-  for (Statement& statement : loop.statements) {
-    statement.destination = *root++;
-    statement.value = *root++;
-  }
-}
-
-bool is_scan(const Loop& loop) { return loop.statements.front().kind == Statement::Kind::Scan; }
-
 bool has_reduction(const Loop& loop) {
   return std::ranges::count(loop.statements, Statement::Kind::Reduce, &Statement::kind) > 0;
 }
 
 int cost_of(const Loop& loop) {
   int cost = 0;
-  for_each_node(roots_of(loop), [&](const Expr& x) { cost += x->vars ? cost_of(x->op) : 0; });
+  for_each_node(loop.roots(), [&](const Expr& x) { cost += x->vars ? cost_of(x->op) : 0; });
   return std::max(cost, 1);
-}
-
-void simplify_axes(Nest& nest) {
-  int next_id = static_cast<int>(nest.outer.size());
-  for (const Loop& loop : nest.loops) next_id = std::max(next_id, loop.axes.empty() ? 0 : loop.axes.back().id + 1);
-  for (Loop& loop : nest.loops) {
-    if (loop.axes.empty() || is_scan(loop)) continue;
-    std::vector<Expr> roots = roots_of(loop);
-    const bool ragged = std::ranges::any_of(loop.axes, [](const Axis& axis) { return axis.extent.vars() != 0; });
-    if (!ragged) split_divided_axes(loop.axes, roots, next_id);
-    order_axes(loop.axes, roots);
-    merge_axes(loop.axes, roots);
-    auto root = roots.cbegin();
-    put_back(loop, root);
-  }
-  std::vector<Expr> roots = nest.roots();
-  // An extent that varies with an outer axis keeps that axis as it is.
-  for (const Loop& loop : nest.loops) {
-    for (const Axis& axis : loop.axes) roots.push_back(position(axis.extent));
-  }
-  split_divided_axes(nest.outer, roots, next_id);
-  if (!nest.ordered) order_axes(nest.outer, roots);
-  merge_axes(nest.outer, roots);
-  auto root = roots.cbegin();
-  for (Loop& loop : nest.loops) put_back(loop, root);
 }
 
 class CostModel {
@@ -76,7 +40,7 @@ class CostModel {
                          : policy::kLoopEntry * steps /
                                std::ceil(static_cast<double>(trips_of(loop.axes.back())) / (lane & inner ? lanes_ : 1));
     if (has_reduction(loop) && (lane & inner)) per_row += policy::kSumOfLanes;
-    for_each_node(roots_of(loop), [&](const Expr& x) {
+    for_each_node(loop.roots(), [&](const Expr& x) {
       if (x->vars == 0) return;
       double cost = cost_of(x->op);
       if (x->op == ScalarOp::Load && along && !is_contiguous_or_uniform(x, *along)) {
@@ -133,7 +97,7 @@ void choose_lanes(CpuSchedule& schedule, int lanes) {
   for (const Loop& loop : nest.loops) {
     const Axis* choice = nullptr;
     double least = model.of(loop, nullptr);
-    for (auto axis = loop.axes.rbegin(); axis != loop.axes.rend() && !is_scan(loop); ++axis) {
+    for (auto axis = loop.axes.rbegin(); axis != loop.axes.rend() && !loop.is_scan(); ++axis) {
       if (const double cost = model.of(loop, &*axis); cost < least) least = cost, choice = &*axis;
     }
     within.push_back(choice);

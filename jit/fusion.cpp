@@ -137,17 +137,18 @@ class NestWriter {
 
 }  // namespace
 
-std::vector<Step> fuse(const Trace& trace) {
+std::vector<Step> fuse(const Trace& trace, Contractions wanted) {
+  const bool generates = wanted == Contractions::Generated;
   std::vector<std::variant<Group, int>> groups;
   std::vector<size_t> group_of(trace.nodes.size(), SIZE_MAX);
   std::vector<bool> escapes = trace.pinned();
   // By the node at whose place each runs.
-  std::map<int, Contraction> contractions = find_contractions(trace);
+  std::map<int, Contraction> contractions = generates ? find_contractions(trace) : std::map<int, Contraction>();
   for (const int id : trace.sequence) {
     const TraceNode& node = trace.nodes[id];
     if (node.has_no_work()) continue;
     Group* last = groups.empty() ? nullptr : std::get_if<Group>(&groups.back());
-    if (is_contraction(node) && !contractions.contains(id)) {
+    if (generates && is_contraction(node) && !contractions.contains(id)) {
       for (const int read : node.reads()) escapes[read] = true;
       continue;
     }

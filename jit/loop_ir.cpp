@@ -53,14 +53,24 @@ std::set<int> reads_of(const Contraction& c) {
   return nodes;
 }
 
+void put_back(Loop& loop, std::vector<Expr>::const_iterator& root) {
+  for (Statement& statement : loop.statements) {
+    statement.destination = *root++;
+    statement.value = *root++;
+  }
+}
+
 }  // namespace
+
+std::vector<Expr> Loop::roots() const {
+  std::vector<Expr> roots;
+  for (const Statement& statement : statements) roots.insert(roots.end(), {statement.destination, statement.value});
+  return roots;
+}
 
 std::vector<Expr> Nest::roots() const {
   std::vector<Expr> roots;
-  for (const Loop& loop : loops) {
-    for (const Statement& statement : loop.statements)
-      roots.insert(roots.end(), {statement.destination, statement.value});
-  }
+  for (const Loop& loop : loops) std::ranges::copy(loop.roots(), std::back_inserter(roots));
   return roots;
 }
 
@@ -87,6 +97,31 @@ std::set<int> Nest::writes() const {
     }
   }
   return nodes;
+}
+
+void simplify_axes(Nest& nest) {
+  int next_id = static_cast<int>(nest.outer.size());
+  for (const Loop& loop : nest.loops) next_id = std::max(next_id, loop.axes.empty() ? 0 : loop.axes.back().id + 1);
+  for (Loop& loop : nest.loops) {
+    if (loop.axes.empty() || loop.is_scan()) continue;
+    std::vector<Expr> roots = loop.roots();
+    const bool ragged = std::ranges::any_of(loop.axes, [](const Axis& axis) { return axis.extent.vars() != 0; });
+    if (!ragged) split_divided_axes(loop.axes, roots, next_id);
+    order_axes(loop.axes, roots);
+    merge_axes(loop.axes, roots);
+    auto root = roots.cbegin();
+    put_back(loop, root);
+  }
+  std::vector<Expr> roots = nest.roots();
+  // An extent that varies with an outer axis keeps that axis as it is.
+  for (const Loop& loop : nest.loops) {
+    for (const Axis& axis : loop.axes) roots.push_back(position(axis.extent));
+  }
+  split_divided_axes(nest.outer, roots, next_id);
+  if (!nest.ordered) order_axes(nest.outer, roots);
+  merge_axes(nest.outer, roots);
+  auto root = roots.cbegin();
+  for (Loop& loop : nest.loops) put_back(loop, root);
 }
 
 Sym Contraction::items() const {

@@ -35,6 +35,9 @@ struct Statement {
 struct Loop {
   std::vector<Axis> axes;
   std::vector<Statement> statements;
+
+  std::vector<Expr> roots() const;
+  bool is_scan() const { return !statements.empty() && statements.front().kind == Statement::Kind::Scan; }
 };
 
 // Every load is addressed.
@@ -54,6 +57,9 @@ struct Nest {
   std::set<int> reads() const;
   std::set<int> writes() const;
 };
+
+// Orders, splits and merges the axes, for the shortest steps through memory and the fewest divisions.
+void simplify_axes(Nest& nest);
 
 // A matrix product or a convolution, with the elementwise work that follows it. Every load is addressed.
 //
@@ -91,8 +97,10 @@ using Step = std::variant<Nest, Contraction, Attention, int>;
 std::set<int> reads_of(const Trace& trace, const Step& step);
 std::set<int> writes_of(const Trace& trace, const Step& step);
 
+enum class Contractions : uint8_t { Generated, LeftToRoutines };
+
 // Groups neighbouring nodes into steps.
-std::vector<Step> fuse(const Trace& trace);
+std::vector<Step> fuse(const Trace& trace, Contractions contractions = Contractions::Generated);
 
 std::string to_string(const Step& step);
 

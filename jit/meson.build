@@ -72,8 +72,10 @@ jit_llvm = static_library(
   dependencies: ir,
 )
 
+subdir('cuda')
+
 jit = declare_dependency(
-  link_with: [jit_core, jit_x86, jit_llvm],
+  link_with: [jit_core, jit_x86, jit_llvm, jit_cuda],
   # See jit/x86/baseline.cpp.
   link_args: ['-Wl,--wrap=stderr', '-Wl,--exclude-libs,ALL', '-Wl,--gc-sections'] + llvm_links,
   dependencies: [ir, dependency('zlib'), dependency('libzstd'), cxx.find_library('asmjit', has_headers: 'asmjit/x86.h', static: true)],

@@ -6,6 +6,7 @@
 #include "jit/freezing.h"
 #include "jit/llvm/module_text.h"
 #include "jit/lowering.h"
+#include "jit/policy.h"
 #include "jit/step_pattern.h"
 #include "jit/trace_passes.h"
 #include "jit/x86/baseline.h"
@@ -62,7 +63,9 @@ CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bo
   inline_maps(trace);
   choose_layouts(trace);
   if (!frozen.empty()) compiled.preparation = freeze(trace, frozen);
-  split_long_reductions(trace);
+  split_long_reductions(trace, [](int64_t results, int64_t length) {
+    return results < policy::kFewResults && length >= policy::kLeastSplitReduction ? policy::kReductionParts : 1;
+  });
   const std::vector<Step> steps = fuse(trace);
 
   compiled.memory = plan_memory(trace, steps);

@@ -93,4 +93,10 @@ constexpr int64_t kLeastPrefetchedFloats = 1 << 15, kPrefetchSkew = 128;
 constexpr int64_t kLeastStreamedFloats = 1 << 18, kStreamedDepth = 192;
 constexpr int64_t kMostDepthBoundByStores = 256;
 
+// GPUs. These come from the hardware's sizes, and none has been tuned on one.
+constexpr int64_t kElementsPerGpuThread = 8, kLongestWarpRow = 1024;
+constexpr int64_t kRowsToFillGpu = 1 << 16, kBlocksToFillGpu = 1024;
+constexpr int64_t kMostSharedBytes = 40 << 10;  // of a block's row buffers; larger ones spill to main memory
+constexpr int64_t kBlocksPerMultiprocessor = 128, kSpillingBlocksPerMultiprocessor = 4;
+
 }  // namespace tiercel::policy

@@ -9,20 +9,19 @@ namespace tiercel {
 namespace {
 
 // The reduced axis to cut: the outermost in memory that is long enough, or else the longest.
-Axis axis_to_cut(const Trace& trace, const TraceNode& node) {
+Axis axis_to_cut(const Trace& trace, const TraceNode& node, int64_t most_parts) {
   std::vector<Axis> axes = axes_of(node.extents, node.sizes.size(), node.extents.size());
   const Expr addressed = addressing(trace)(node.body);
   order_axes(axes, {&addressed, 1});
-  return *std::ranges::max_element(axes, {},
-                                   [](const Axis& axis) { return std::min(trips_of(axis), policy::kReductionParts); });
+  return *std::ranges::max_element(axes, {}, [&](const Axis& axis) { return std::min(trips_of(axis), most_parts); });
 }
 
 // Returns the node of partial results, whose first dimension counts the parts.
-TraceNode split(const Trace& trace, TraceNode& node, int partial_id) {
-  const Axis cut = axis_to_cut(trace, node);
+TraceNode split(const Trace& trace, TraceNode& node, int partial_id, int64_t most_parts) {
+  const Axis cut = axis_to_cut(trace, node, most_parts);
   // Parts of an innermost axis start on a whole vector.
   const int64_t grain = trips_of(cut) >= policy::kLeastSplitReduction ? 64 : 1;
-  const Sym length = ceil_div(cut.extent, policy::kReductionParts * grain) * grain;
+  const Sym length = ceil_div(cut.extent, most_parts * grain) * grain;
   const Sym parts = ceil_div(cut.extent, length);
   const Sym part = Sym::var(0, parts);
 
@@ -49,13 +48,12 @@ TraceNode split(const Trace& trace, TraceNode& node, int partial_id) {
 
 }  // namespace
 
-void split_long_reductions(Trace& trace) {
+void split_long_reductions(Trace& trace, int64_t (*parts_for)(int64_t results, int64_t length)) {
   for (const int id : std::exchange(trace.sequence, {})) {
     TraceNode& node = trace.nodes[id];
-    if (node.kind == TraceNode::Kind::Reduce && node.numel().is_constant() &&
-        node.numel().hint() < policy::kFewResults &&
-        product(node.extents).hint() / node.numel().hint() >= policy::kLeastSplitReduction) {
-      trace.add(split(trace, node, static_cast<int>(trace.nodes.size())));
+    if (node.kind == TraceNode::Kind::Reduce && node.numel().is_constant()) {
+      const int64_t parts = parts_for(node.numel().hint(), product(node.extents).hint() / node.numel().hint());
+      if (parts > 1) trace.add(split(trace, node, static_cast<int>(trace.nodes.size()), parts));
     }
     trace.sequence.push_back(id);
   }

@@ -30,7 +30,7 @@ class Tally {
     for (const Loop& loop : nest.loops) {
       std::vector<Axis> axes = nest.outer;
       axes.insert(axes.end(), loop.axes.begin(), loop.axes.end());
-      add(Nest{.loops = {loop}}.roots(), axes);
+      add(loop.roots(), axes);
       for (const Statement& statement : loop.statements) add_combining(statement.combine, statement.value, axes);
     }
   }

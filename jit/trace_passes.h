@@ -17,6 +17,7 @@ void inline_maps(Trace& trace);
 void choose_layouts(Trace& trace);
 
 // Turns a long reduction with few results into partial results and their reduction, so that threads can share it.
-void split_long_reductions(Trace& trace);
+// `parts_for` gives 1 for one that is to stay whole.
+void split_long_reductions(Trace& trace, int64_t (*parts_for)(int64_t results, int64_t length));
 
 }  // namespace tiercel

@@ -123,9 +123,8 @@ def table(title: str, rows: Iterable[tuple[str, Row]]) -> dict[str, Row]:
 
 def meets(what: str, value: float, least: float = 0, most: float = float("inf")) -> bool:
     met = least <= value <= most
-    print(
-        f"{'met   ' if met else 'MISSED'} {what}: {value:.2f} ({f'at least {least}' if least > 0 else f'at most {most:g}'})"
-    )
+    target = f"at least {least}" if least > 0 else f"at most {most:g}"
+    print(f"{'met   ' if met else 'MISSED'} {what}: {value:.2f} ({target})")
     return met
 
 

@@ -22,6 +22,8 @@ runtime_core = static_library(
   'tiercel_runtime',
   'allocator.cpp',
   'compiler_thread.cpp',
+  'cuda/driver.cpp',
+  'cuda/plan.cpp',
   'events.cpp',
   'exporter.cpp',
   'frozen_weights.cpp',

@@ -12,15 +12,6 @@
 #include "runtime/value.h"
 
 namespace tiercel {
-namespace {
-
-size_t largest(const Sizes& sizes, const Launch& launch) {
-  int64_t bytes = 0;
-  for (const Sym& size : sizes) bytes = std::max(bytes, size.evaluate(launch.symbols));
-  return aligned(bytes);
-}
-
-}  // namespace
 
 Plan::Plan(const Trace& trace, const CpuTarget& target, const std::vector<bool>& frozen, std::string_view function)
     : compiled_(compile(trace, target, frozen, evaluate_constant,
@@ -51,11 +42,7 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
   const size_t scratch_per_thread = largest(scratch_sizes_, launch);
   size_t bytes = scratch_at + scratch_per_thread * launch.threads;
   boost::container::small_vector<size_t, 32> slots_at;
-  for (const Sizes& slot : compiled_.memory.slots) {
-    slots_at.push_back(bytes);
-    if (__builtin_add_overflow(bytes, largest(slot, launch), &bytes))
-      fail(ErrorKind::Memory, "out of memory: the arena's size overflows");
-  }
+  for (const Sizes& slot : compiled_.memory.slots) slots_at.push_back(reserve_slot(slot, launch, bytes));
   const Workspace workspace(Workspace::Purpose::Arena, bytes);
   const std::span memory(reinterpret_cast<std::byte**>(workspace.data()), trace.nodes.size());
   for (const auto [node, region, index] : compiled_.memory.placements) {

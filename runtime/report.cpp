@@ -2,6 +2,9 @@
 
 #include "ir/join.h"
 #include "ir/text/printer.h"
+#include "jit/cuda/nvrtc.h"
+#include "jit/cuda/pipeline.h"
+#include "runtime/interpreter.h"
 #include "runtime/recording_text.h"
 #include "runtime/variant.h"
 
@@ -51,6 +54,18 @@ Lines kernel_lines(const Variant& variant, Host& host) {
   return lines;
 }
 
+// Each distinct kernel once.
+std::string cuda_text(const Variant& variant, bool is_ptx, int architecture) {
+  std::set<std::string> seen;
+  std::string text;
+  for (const auto& step : cuda::compile(variant.recording().trace, evaluate_constant).steps) {
+    const auto* kernel = std::get_if<cuda::Kernel>(&step);
+    if (kernel && seen.insert(kernel->source).second)
+      text += (is_ptx ? cuda::ptx_of(kernel->source, architecture) : kernel->source) + "\n";
+  }
+  return text;
+}
+
 // A heading for each variant, with what `body` says of it.
 std::string each_variant(const Function& function, std::string_view mark, bool with_failures,
                          const std::function<std::string(const Variant&)>& body) {
@@ -82,7 +97,11 @@ std::string effects_of(const Function& function) {
                       [](const Variant& variant) { return indented(effect_lines(variant.recording()), 1); });
 }
 
-std::string stage_of(const Function& function, std::string_view stage, Host& host) {
+std::string stage_of(const Function& function, std::string_view stage, Host& host, int architecture) {
+  if (stage == "cuda" || stage == "ptx") {
+    return each_variant(function, "// ", false,
+                        [&](const Variant& variant) { return cuda_text(variant, stage == "ptx", architecture); });
+  }
   if (stage == "graph") return to_string(function.graph());
   return each_variant(function, stage == "asm" || stage == "llvm" ? "; " : "# ", false, [&](const Variant& variant) {
     if (stage == "trace") return to_string(variant.recording().trace);

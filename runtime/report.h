@@ -7,7 +7,10 @@
 
 namespace tiercel {
 
-constexpr std::array<std::string_view, 6> kStages = {"graph", "trace", "loops", "kernels", "asm", "llvm"};
+constexpr std::array<std::string_view, 8> kStages = {"graph", "trace", "loops", "kernels",
+                                                     "asm",   "llvm",  "cuda",  "ptx"};
+// What the ptx stage is for, unless another is named: sm_90.
+constexpr int kUsualArchitecture = 90;
 
 // Each of these covers every variant, of the function and of its regions.
 std::string variants_of(const Function& function);
@@ -15,7 +18,8 @@ std::string variants_of(const Function& function);
 std::string guards_of(const Function& function);
 std::string effects_of(const Function& function);
 // A variant that has not been compiled shows what it would be compiled to.
-std::string stage_of(const Function& function, std::string_view stage, Host& host);
+std::string stage_of(const Function& function, std::string_view stage, Host& host,
+                     int architecture = kUsualArchitecture);
 
 // Variants, guards, effects and kernels.
 std::string explanation_of(const Function& function, Host& host);

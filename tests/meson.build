@@ -16,4 +16,6 @@ tests = executable(
   dependencies: [runtime, dependency('gmock'), dependency('gtest', main: true)],
 )
 
+subdir('cuda')
+
 test('c++', tests, timeout: 600, env: {'TIERCEL_CACHE_DIR': meson.current_build_dir() / 'cache'})

@@ -6,7 +6,7 @@ shared = shared_library(
   'shells.cpp',
   objects: command_core.extract_all_objects(recursive: false),
   cpp_args: '-DTIERCEL_VERSION="@0@"'.format(meson.project_version()),
-  kwargs: front_end_pch,
+  kwargs: nested_pch,
   dependencies: [shell, libedit],
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
   link_depends: 'exports.map',

@@ -14,7 +14,7 @@ profile_core = static_library(
   'exports.cpp',
   'profile.cpp',
   'tables.cpp',
-  kwargs: front_end_pch,
+  kwargs: nested_pch,
   dependencies: [runtime, json],
   override_options: ['optimization=1'],
 )

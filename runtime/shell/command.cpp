@@ -88,6 +88,9 @@ int run_command(int argc, char** argv) {
       ->required()
       ->check(CLI::IsMember(std::vector<std::string>(kStages.begin(), kStages.end())));
 
+  dump.add_option("--sm", request.architecture, "The GPU architecture of the ptx stage (default: 90)")
+      ->check(CLI::Range(50, 999).description(""));
+
   std::string action;
   CLI::App& cache = *app.add_subcommand(
       "cache", "Show or empty the cache of optimized kernels, in TIERCEL_CACHE_DIR or ~/.cache/tiercel");

@@ -63,6 +63,8 @@ const std::vector<Commands::Entry>& Commands::table() {
       {"kernels", "[F]", "stage 4: scheduled and vectorised", &Commands::report},
       {"asm", "[F]", "the baseline tier's assembly", &Commands::report},
       {"llvm", "[F]", "what the optimized tier gives LLVM", &Commands::report},
+      {"cuda", "[F]", "its kernels in CUDA C", &Commands::report},
+      {"ptx", "[F]", "what NVRTC makes of those", &Commands::report},
       {"time", "EXPRESSION", "run it for half a second, and show the median time", &Commands::time},
       {"profile", "EXPRESSION", "the same, and show each kernel", &Commands::profile},
       {"save", "FILE", "write the last profile, as a .json trace or a .html page", &Commands::save},

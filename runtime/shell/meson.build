@@ -8,7 +8,7 @@ shell_core = static_library(
   'session.cpp',
   'shell.cpp',
   'tensor_files.cpp',
-  kwargs: front_end_pch,
+  kwargs: nested_pch,
   dependencies: [profiler, json],
   override_options: ['optimization=1'],
 )
@@ -24,7 +24,7 @@ command_core = static_library(
   'tasks.cpp',
   'terminal.cpp',
   cpp_args: '-DTIERCEL_VERSION="@0@"'.format(meson.project_version()),
-  kwargs: front_end_pch,
+  kwargs: nested_pch,
   dependencies: [shell, dependency('CLI11'), libedit],
   override_options: ['optimization=1'],
 )

@@ -96,7 +96,7 @@ void dump_task(const Request& request) {
   if (request.stage == "graph") return show(to_string(read_program(request.file).graph));
   Loaded loaded(request);
   loaded.model.run(loaded.inputs);
-  show(stage_of(loaded.model.function(), request.stage, loaded.host));
+  show(stage_of(loaded.model.function(), request.stage, loaded.host, request.architecture));
 }
 
 bool shell_task(const Request& request) {

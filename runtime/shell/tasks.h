@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/error.h"
+#include "runtime/report.h"
 
 namespace tiercel {
 
@@ -12,7 +12,7 @@ struct Request {
   std::string file;
   std::vector<std::string> inputs;
   std::string tier = "auto";
-  int threads = 0;
+  int threads = 0, architecture = kUsualArchitecture;
   bool freezes = true;
   int64_t repeat = 1;
   std::string output, stage, trace, html;

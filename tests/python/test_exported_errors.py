@@ -88,7 +88,8 @@ def test_missing_ops_are_listed_together_or_run_in_pytorch(tmp_path):
 
     x = torch.rand(3, 3) + 1
     path = save(tmp_path / "f.pt2", fn, x)
-    listed = "f needs 3 ops that Tiercel lacks: aten.digamma.default, aten.linalg_inv.default, aten.linalg_matrix_exp.default"
+    ops = ", ".join(f"aten.{name}.default" for name in ("digamma", "linalg_inv", "linalg_matrix_exp"))
+    listed = f"f needs 3 ops that Tiercel lacks: {ops}"
     assert command("run", path, code=1).stderr == f"tiercel: {listed}\n"
     with pytest.raises(RuntimeError, match=listed):
         tiercel.load(path, {"fallback": False})

@@ -46,7 +46,15 @@ def f(x):
 \treturn y * 2
 """
     assert "no op named 'g'" in command("shell", script=script, code=1).stderr
-    rest = "x = zeros(2,\n  dtype=int64)\nfor i in range(3):\n    x[0] += i\nif x[0] > 5:\n    print('no')\nelse:\n    print('f', f(x))\n"
+    rest = """x = zeros(2,
+  dtype=int64)
+for i in range(3):
+    x[0] += i
+if x[0] > 5:
+    print('no')
+else:
+    print('f', f(x))
+"""
     whole = "def g(x): return x\n" + script + rest + "def g(x):\n    return -x\nf(x)\nexit\n1"
     assert said(whole.replace("\n", "\r\n")) == "f tensor([6, 0])\ntensor([-6,  0])\n"
 
@@ -127,8 +135,11 @@ def test_models_and_files(tmp_path, monkeypatch):
     layer = torch.nn.Linear(3, 2)
     save("a model.pt2", layer, torch.ones(1, 3))
     np.save("x", np.ones((1, 3), "f4"))
-    script = ":load a model.pt2 as net\nsave('t.safetensors', {'y': net(load('x.npy'))})\nsave('y.npy', load('t.safetensors')['y'])\n"
-    output = said(script + ":profile net()\n:save trace.json")
+    output = said(""":load a model.pt2 as net
+save('t.safetensors', {'y': net(load('x.npy'))})
+save('y.npy', load('t.safetensors')['y'])
+:profile net()
+:save trace.json""")
     assert output.startswith("net(input: float32[1, 3]) -> (0: float32[1, 2])\nnet gets seeded random inputs")
     np.testing.assert_allclose(np.load("y.npy"), layer(torch.ones(1, 3)), rtol=1e-5)
     assert any(event["name"] == "linear" for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"])
@@ -137,7 +148,11 @@ def test_models_and_files(tmp_path, monkeypatch):
 def test_inside_python_it_works_on_pythons_own_objects(monkeypatch, capsys):
     module = types.SimpleNamespace(rows=0, w=torch.nn.Parameter(torch.ones(3, 2)), total=torch.zeros(()))
     array, head = np.zeros(2, "f4"), tiercel.load(EXAMPLES / "head.tir")
-    script = "y = f(m, ones(1, 3), {'b': [object(scale=2.0)]})\narray[0] = 4\naten.digamma.default(1)\nz = aten.digamma.default(y)\ny"
+    script = """y = f(m, ones(1, 3), {'b': [object(scale=2.0)]})
+array[0] = 4
+aten.digamma.default(1)
+z = aten.digamma.default(y)
+y"""
     monkeypatch.setattr("sys.stdin", io.StringIO(script))
     variables = tiercel.shell(m=module, array=array, f=head)
     output, errors = capsys.readouterr()

@@ -48,7 +48,7 @@ def _line_editing(inner: _core.Shell) -> Iterator[None]:
             readline.write_history_file(file)
         readline.set_history_length(length)
         readline.clear_history()
-        for line in history:
+        for line in filter(None, history):
             readline.add_history(line)
         readline.set_completer(completer)
         readline.set_completer_delims(delimiters)

@@ -1,0 +1,23 @@
+// Loop IR to CUDA C.
+#pragma once
+
+#include "jit/kernel_context.h"
+#include "jit/loop_ir.h"
+
+namespace tiercel::cuda {
+
+// It is right on a grid of any size, in blocks of kBlock threads. Its last parameter, after the arguments, is memory
+// for `block_bytes` a block, or null if each block has that much dynamic shared memory.
+struct Kernel {
+  std::string name, source;  // which needs the prelude
+  std::vector<KernelArgument> arguments;
+  Sym blocks;  // that there is work for
+  Sym block_bytes;
+};
+
+Kernel emit(const Nest& nest, std::string_view name);
+
+// What every kernel's source needs before it.
+std::string_view prelude();
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,41 @@
+// A library that is opened at run time, so that one build runs with CUDA and without.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <span>
+
+#include "ir/error.h"
+
+namespace tiercel::cuda {
+
+// It is never closed.
+class Library {
+ public:
+  // The first of `files` that opens. `what` names it if none does.
+  Library(std::span<const std::string> files, std::string_view what) {
+    for (size_t i = 0; i < files.size() && !handle_; ++i) handle_ = dlopen(files[i].c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (!handle_) fail("{} was not found: {} cannot be opened", what, files.front());
+  }
+
+  // Converts to a pointer to a function of any type.
+  struct Symbol {
+    template <typename Function>
+    operator Function*() const {  // NOLINT(google-explicit-constructor)
+      return reinterpret_cast<Function*>(address);
+    }
+
+    void* address;
+  };
+
+  Symbol operator[](const char* name) const {
+    void* address = dlsym(handle_, name);
+    if (!address) fail("this version of CUDA is too old: it lacks {}", name);
+    return {address};
+  }
+
+ private:
+  void* handle_ = nullptr;
+};
+
+}  // namespace tiercel::cuda

@@ -1,0 +1,14 @@
+configure_file(input: 'prelude.h.in', output: 'prelude.h', configuration: {'PRELUDE': import('fs').read('prelude.cuh')})
+
+jit_cuda = static_library(
+  'tiercel_jit_cuda',
+  'emitter.cpp',
+  'nvrtc.cpp',
+  'pipeline.cpp',
+  'schedule.cpp',
+  'source_writer.cpp',
+  'sweep.cpp',
+  kwargs: nested_pch,
+  dependencies: [ir, dependency('dl')],
+  override_options: ['optimization=1'],
+)

@@ -1,0 +1,116 @@
+#include "jit/cuda/nvrtc.h"
+
+#include <filesystem>
+
+#include "ir/join.h"
+#include "jit/cuda/emitter.h"
+#include "jit/cuda/library.h"
+#include "jit/disk_cache.h"
+
+namespace tiercel::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The system's, or else the one that pip put beside PyTorch, in the environment that Tiercel is installed in.
+std::vector<std::string> candidates() {
+  std::vector<std::string> files = {"libnvrtc.so.13", "libnvrtc.so.12"};
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&cubin_of), &own);
+  const fs::path folder = fs::path(own.dli_fname).parent_path();
+  std::vector<fs::path> packages = {folder.parent_path()};
+  std::error_code error;
+  for (fs::directory_iterator each(folder, error), end; !error && each != end; each.increment(error)) {
+    if (each->path().filename().string().starts_with("python")) packages.push_back(each->path() / "site-packages");
+  }
+  for (const fs::path& root : packages)
+    files.insert(files.end(), {root / "nvidia/cu13/lib/libnvrtc.so.13", root / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"});
+  files.emplace_back("/usr/local/cuda/lib64/libnvrtc.so");
+  return files;
+}
+
+struct Nvrtc {
+  using Size = int (*)(void* program, size_t* bytes);
+  using Contents = int (*)(void* program, char* bytes);
+
+  void check(int status) const {
+    if (status != 0) fail("NVRTC: {}", error_text(status));
+  }
+
+  std::string read(void* program, Size size, Contents contents) const {
+    size_t bytes = 0;
+    check(size(program, &bytes));
+    std::string text(bytes, '\0');
+    check(contents(program, text.data()));
+    return text;
+  }
+
+  Library library{candidates(), "NVRTC"};
+  const char* (*error_text)(int) = library["nvrtcGetErrorString"];
+  int (*version)(int* major, int* minor) = library["nvrtcVersion"];
+  int (*create)(void** program, const char* source, const char* name, int headers, const char* const*,
+                const char* const*) = library["nvrtcCreateProgram"];
+  int (*destroy)(void** program) = library["nvrtcDestroyProgram"];
+  int (*compile)(void* program, int count, const char* const* options) = library["nvrtcCompileProgram"];
+  Size log_size = library["nvrtcGetProgramLogSize"], ptx_size = library["nvrtcGetPTXSize"],
+       cubin_size = library["nvrtcGetCUBINSize"];
+  Contents log = library["nvrtcGetProgramLog"], ptx = library["nvrtcGetPTX"], cubin = library["nvrtcGetCUBIN"];
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc kInstance;
+  return kInstance;
+}
+
+// A product and a sum must round on their own. Division and square roots are exact, and subnormals kept, by default.
+std::vector<std::string> options_for(int architecture) {
+  return {fmt::format("--gpu-architecture=sm_{}", architecture), "--std=c++17", "--fmad=false", "--disable-warnings",
+          "--ptxas-options=--verbose"};
+}
+
+class Compilation {
+ public:
+  Compilation(const std::string& source, int architecture) {
+    void* made = nullptr;
+    nvrtc().check(nvrtc().create(&made, (std::string(prelude()) + source).c_str(), "kernel.cu", 0, nullptr, nullptr));
+    program_ = {made, [](void* held) { nvrtc().destroy(&held); }};
+    const std::vector<std::string> options = options_for(architecture);
+    std::vector<const char*> pointers;
+    std::ranges::transform(options, std::back_inserter(pointers), &std::string::c_str);
+    if (const int status = nvrtc().compile(made, static_cast<int>(pointers.size()), pointers.data()))
+      fail("NVRTC: {}: {}", nvrtc().error_text(status), log());
+  }
+
+  std::string log() const { return text(nvrtc().log_size, nvrtc().log); }
+  std::string ptx() const { return text(nvrtc().ptx_size, nvrtc().ptx); }
+  std::string cubin() const { return nvrtc().read(program_.get(), nvrtc().cubin_size, nvrtc().cubin); }
+
+ private:
+  std::string text(Nvrtc::Size size, Nvrtc::Contents contents) const {
+    const std::string ended = nvrtc().read(program_.get(), size, contents);
+    return ended.substr(0, ended.find('\0'));
+  }
+
+  std::shared_ptr<void> program_;
+};
+
+}  // namespace
+
+std::string cubin_of(const std::string& source, int architecture) {
+  int major = 0, minor = 0;
+  nvrtc().check(nvrtc().version(&major, &minor));
+  const std::string key = fmt::format("NVRTC {}.{} {}\n{}{}", major, minor,
+                                      join(options_for(architecture), std::identity()), prelude(), source);
+  const DiskCache cache = DiskCache::from_environment();
+  if (std::optional<std::string> found = cache.find(key)) return *found;
+  std::string cubin = Compilation(source, architecture).cubin();
+  cache.add(key, cubin);
+  return cubin;
+}
+
+std::string ptx_of(const std::string& source, int architecture) {
+  const Compilation compilation(source, architecture);
+  return fmt::format("/*\n{}*/\n{}", compilation.log(), compilation.ptx());
+}
+
+}  // namespace tiercel::cuda
