@@ -35,7 +35,8 @@ static DLTensor ones_for(const tiercel_port* port) {
     count *= (size_t)tensor.shape[dim];
   }
   tensor.data = zeroed(count, width);
-  for (size_t i = 0; i < count; ++i) memcpy((char*)tensor.data + i * width, is_float32(port->dtype) ? (const void*)&real : &whole, width);
+  for (size_t i = 0; i < count; ++i)
+    memcpy((char*)tensor.data + i * width, is_float32(port->dtype) ? (const void*)&real : &whole, width);
   return tensor;
 }
 
@@ -58,7 +59,8 @@ int main(int argc, char** argv) {
       const DLTensor* output = tiercel_result_tensor(result, i);
       int is_empty = 0;
       for (int dim = 0; dim < output->ndim; ++dim) is_empty |= output->shape[dim] == 0;
-      if (is_float32(output->dtype) && !is_empty) printf("%s %.6f\n", tiercel_result_name(result, i), *(const float*)output->data);
+      if (is_float32(output->dtype) && !is_empty)
+        printf("%s %.6f\n", tiercel_result_name(result, i), *(const float*)output->data);
     }
     tiercel_result_free(result);
   }

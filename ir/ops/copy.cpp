@@ -71,7 +71,7 @@ Arg fill(Builder& b, const TensorRef& x, const Arg& value) {
 Arg dropout(Builder& b, const Args& a) {
   const Expr p = cast(a["p"].number(), DType::Float64);
   if (!b.holds((p >= 0) & (p <= 1))) fail("the probability must be between 0 and 1");
-  if (a["train"].flag() && b.holds(ne(p, 0))) throw Unsupported("dropout draws random numbers");
+  if (a["train"].flag() && b.holds(ne(p, 0))) throw Unsupported("in training mode, dropout draws random numbers");
   return a.at(0);
 }
 

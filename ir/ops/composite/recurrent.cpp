@@ -62,7 +62,7 @@ Arg run_direction(Builder& b, const Cell& cell, const Arg& sequence, const Weigh
 
 Arg run_layers(Builder& b, const Cell& cell, const Args& a) {
   if (a["train"].flag() && b.holds(ne(cast(a["dropout"].number(), DType::Float64), 0)))
-    throw Unsupported("dropout draws random numbers");
+    throw Unsupported("in training mode, dropout draws random numbers");
   const int directions = a["bidirectional"].flag() ? 2 : 1;
   const int64_t count = a["num_layers"].integer() * directions;
   const Arg::List& params = a["params"].list();
