@@ -2,6 +2,8 @@
 
 #include <iconv.h>
 
+#include <algorithm>
+
 #include "ir/error.h"
 #include "ir/exported/reader.h"
 #include "ir/join.h"

@@ -1,5 +1,7 @@
 #include "jit/loop_ir.h"
 
+#include <algorithm>
+
 #include "ir/join.h"
 
 namespace tiercel {

@@ -1,5 +1,7 @@
 #include "jit/step_summary.h"
 
+#include <algorithm>
+
 #include "ir/bounds.h"
 #include "ir/join.h"
 

@@ -53,7 +53,9 @@ struct ManagedTensor : DLManagedTensor {
 
 // Once it is released, its deleter lets go of `owner`.
 inline std::unique_ptr<ManagedTensor> managed(TensorData tensor, std::shared_ptr<void> owner) {
-  auto result = std::make_unique<ManagedTensor>(ManagedTensor{{}, std::move(tensor), std::move(owner)});
+  auto result = std::make_unique<ManagedTensor>();
+  result->tensor = std::move(tensor);
+  result->owner = std::move(owner);
   result->dl_tensor = to_dlpack(result->tensor);
   result->deleter = [](DLManagedTensor* self) { delete static_cast<ManagedTensor*>(self); };
   return result;

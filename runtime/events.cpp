@@ -1,5 +1,6 @@
 #include "runtime/events.h"
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <vector>
@@ -94,7 +95,9 @@ std::vector<std::pair<std::string_view, int64_t>> Stats::numbers() const {
 
 std::vector<std::pair<std::string, int64_t>> Stats::flat() const {
   std::vector<std::pair<std::string, int64_t>> all;
-  for (const std::string_view tier : kTierNames) all.emplace_back(fmt::format("calls.{}", tier), calls[all.size()]);
+  all.reserve(calls.size() + host_ops.size());
+  for (size_t tier = 0; tier < calls.size(); ++tier)
+    all.emplace_back(fmt::format("calls.{}", kTierNames[tier]), calls[tier]);
   for (const auto& [op, count] : host_ops) all.emplace_back("host_ops." + op, count);
   for (const auto& [name, count] : numbers()) all.emplace_back(name, count);
   return all;

@@ -1,5 +1,8 @@
 #include "runtime/inputs.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "ir/join.h"
 #include "runtime/guards.h"
 #include "runtime/object.h"

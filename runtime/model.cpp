@@ -96,6 +96,7 @@ Model::Model(Program program, Options options, Host& host, bool freezes)
       options_(settled(std::move(options), program_, host, freezes)),
       function_(std::move(program_.graph), options_) {
   std::vector<Tensor> storages;
+  storages.reserve(program_.storages.size());
   for (const auto& [bytes, dtype] : program_.storages)
     storages.push_back(
         host.adopt({bytes.span.data(), dtype, {std::ssize(bytes.span) / size_of(dtype)}, {1}}, bytes.owner));

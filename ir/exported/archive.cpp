@@ -3,6 +3,7 @@
 #include <unzip.h>
 
 #include <cstdio>
+#include <ranges>
 
 #include "ir/error.h"
 

@@ -1,5 +1,7 @@
 #include "ir/exported/assumptions.h"
 
+#include <algorithm>
+
 #include "ir/error.h"
 #include "ir/join.h"
 #include "ir/text/parser.h"

@@ -14,6 +14,11 @@ int wrap_dim(int64_t dim, int rank) {
 
 int wrap_dim(const Arg& dim, int rank) { return wrap_dim(dim.integer(), rank); }
 
+int axis_of(const Args& a) {
+  if (a.self().rank() == 0) fail(ErrorKind::Index, "it cannot be applied to a 0-d tensor");
+  return wrap_dim(a["dim"], a.self().rank());
+}
+
 std::vector<bool> dim_flags(const Arg& dims, int rank) {
   std::vector<bool> flags(std::max(rank, 1));
   for (const int64_t named : dims.integers()) {

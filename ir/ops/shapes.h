@@ -8,6 +8,8 @@ namespace tiercel {
 // Counts a negative dimension from the end. A 0-d tensor accepts 0 and -1.
 int wrap_dim(int64_t dim, int rank);
 int wrap_dim(const Arg& dim, int rank);
+// An op's `dim`, of a tensor that must have some.
+int axis_of(const Args& a);
 // Which dimensions a list names. Naming one twice is an error.
 std::vector<bool> dim_flags(const Arg& dims, int rank);
 

@@ -39,12 +39,6 @@ Arg view(Builder& b, const TensorRef& x, const Sizes& asked) {
   return b.view(x, {sizes, std::move(*strides)}, x.offset);
 }
 
-// A dimension of a tensor that must have some.
-int axis_of(const Args& a) {
-  if (a.self().rank() == 0) fail(ErrorKind::Index, "it cannot be applied to a 0-d tensor");
-  return wrap_dim(a["dim"], a.self().rank());
-}
-
 Arg slice(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
   const int dim = axis_of(a);

@@ -1,5 +1,6 @@
 #include "jit/cuda/nvrtc.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "ir/join.h"

@@ -1,5 +1,6 @@
 #include "jit/cuda/schedule.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "jit/policy.h"

@@ -1,6 +1,7 @@
 #include "jit/cuda/source_writer.h"
 
 #include <bit>
+#include <cmath>
 
 #include "ir/bounds.h"
 #include "ir/join.h"

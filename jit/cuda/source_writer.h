@@ -1,6 +1,8 @@
 // Writes expressions as statements of CUDA C, and gathers the parameters that they need.
 #pragma once
 
+#include <fmt/core.h>
+
 #include "jit/kernel_context.h"
 
 namespace tiercel::cuda {

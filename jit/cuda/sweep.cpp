@@ -1,5 +1,7 @@
 #include "jit/cuda/sweep.h"
 
+#include <algorithm>
+
 #include "ir/bounds.h"
 #include "ir/join.h"
 
@@ -101,6 +103,7 @@ class SweepWriter {
     std::vector<std::function<void()>> stores;
     for (const Statement& statement : statements_) {
       std::vector<std::string> values;
+      values.reserve(lanes.size());
       for (Rewriter& lane : lanes) values.push_back(out_.value(lane(statement.value)));
       if (consume_(statement, values) || !statement.is_stored) continue;
       const Expr& destination = statement.destination;

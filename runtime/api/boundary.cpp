@@ -1,6 +1,8 @@
 #include "runtime/api/boundary.h"
 
+#include <algorithm>
 #include <charconv>
+#include <ranges>
 
 #include "runtime/compiler_thread.h"
 #include "runtime/dlpack.h"

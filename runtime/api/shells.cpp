@@ -1,4 +1,6 @@
 // A shell inside another program.
+#include <ranges>
+
 #include "runtime/api/boundary.h"
 #include "runtime/shell/terminal.h"
 

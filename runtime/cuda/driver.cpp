@@ -1,5 +1,9 @@
 #include "runtime/cuda/driver.h"
 
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
 #include "jit/cuda/library.h"
 
 namespace tiercel::cuda {
@@ -35,10 +39,15 @@ struct Api {
                 void** extra) = library["cuLaunchKernel"];
 };
 
-const Api& api() {
+// Null until the first Device has been made, which is the only step that can fail to find the driver.
+std::atomic<const Api*> opened = nullptr;
+
+void open_driver() {
   static const Api kInstance;
-  return kInstance;
+  opened = &kInstance;
 }
+
+const Api& api() noexcept { return *opened; }
 
 void check(int status, std::string_view doing) {
   if (status == 0) return;
@@ -71,6 +80,7 @@ void release_when_idle(void* context, const Release& release) noexcept {
 }  // namespace
 
 Device::Device(int ordinal) {
+  open_driver();
   check(api().initialize(0), "start");
   check(api().device(&device_, ordinal), fmt::format("find device {}", ordinal));
   const auto attribute = [&](int which) {
@@ -97,10 +107,10 @@ Function Device::load(const std::string& cubin, const std::string& name) const {
   const Current current(context_);
   void *module = nullptr, *function = nullptr;
   check(api().load_module(&module, cubin.c_str()), "load a kernel");
-  const std::shared_ptr<void> owner(
+  std::shared_ptr<void> owner(
       module, [context = context_](void* held) { release_when_idle(context, [&] { api().unload_module(held); }); });
   check(api().function(&function, module, name.c_str()), "find a kernel");
-  return {owner, function};
+  return {std::move(owner), function};
 }
 
 void Device::launch(const Function& function, int blocks, int threads, size_t shared_bytes,

@@ -41,6 +41,7 @@ std::vector<std::byte*> Plan::place_nodes(const Launch& launch, const Caller& ca
       bytes = std::max(bytes, aligned(shape_of(*kernel, launch).scratch_bytes));
   }
   std::vector<size_t> slots_at;
+  slots_at.reserve(compiled_.memory.slots.size());
   for (const Sizes& slot : compiled_.memory.slots) slots_at.push_back(reserve_slot(slot, launch, bytes));
   scratch = bytes > 0 ? caller.allocate(bytes) : nullptr;
   std::vector<std::byte*> memory(compiled_.trace.nodes.size());

@@ -1,5 +1,8 @@
 #include "runtime/profile/tables.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "ir/join.h"
 
 namespace tiercel {

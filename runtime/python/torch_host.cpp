@@ -61,7 +61,7 @@ nb::object tuple_of(const Dims& dims) {
 }  // namespace
 
 nb::str lenient_str(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
 TorchHost& TorchHost::instance(Mode mode) {
@@ -101,7 +101,7 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
 }
 
 bool TorchHost::describe(nb::handle object, TensorData& tensor) const {
-  DLTensor described{};
+  DLTensor described{.device = {kDLCPU, 0}};
   if (exchange_->describe(object.ptr(), &described) != 0) {
     PyErr_Clear();
     return false;

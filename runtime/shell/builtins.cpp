@@ -1,5 +1,7 @@
 #include "runtime/shell/builtins.h"
 
+#include <algorithm>
+
 #include "ir/join.h"
 #include "runtime/shell/printing.h"
 #include "runtime/shell/tensor_files.h"

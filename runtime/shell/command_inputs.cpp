@@ -1,5 +1,6 @@
 #include "runtime/shell/command_inputs.h"
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 

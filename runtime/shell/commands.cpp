@@ -1,5 +1,7 @@
 #include "runtime/shell/commands.h"
 
+#include <algorithm>
+
 #include "ir/text/lexer.h"
 #include "runtime/compiler_thread.h"
 #include "runtime/profile/exports.h"

@@ -1,5 +1,6 @@
 #include "runtime/shell/completion.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "ir/op.h"

@@ -1,5 +1,8 @@
 #include "runtime/shell/printing.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "ir/join.h"
 #include "runtime/object.h"
 

@@ -1,5 +1,7 @@
 #include "runtime/shell/session.h"
 
+#include <algorithm>
+
 #include "ir/text/parser.h"
 #include "runtime/shell/builtins.h"
 

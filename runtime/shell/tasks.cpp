@@ -1,5 +1,6 @@
 #include "runtime/shell/tasks.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "ir/text/printer.h"

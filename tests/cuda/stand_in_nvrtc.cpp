@@ -66,8 +66,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const*) {
       "-fsanitize-undefined-trap-on-error --param asan-stack=0 '" +
       stem + ".cpp' -o '" + stem + ".so'";
   program->object = stem + ".so";
-  return std::system(command.c_str()) == 0 ? NVRTC_SUCCESS
-                                           : NVRTC_ERROR_COMPILATION;  // NOLINT(bugprone-command-processor)
+  const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
+  return status == 0 ? NVRTC_SUCCESS : NVRTC_ERROR_COMPILATION;
 }
 }
 #pragma GCC visibility pop

@@ -69,19 +69,23 @@ def calls(parameters, body, *arguments):
             ["Pack<float, 4>"],
         ),
         (
-            "x = randn(2, 3, 9, 11)\ny = max_pool2d(x, 3, 2, 1), avg_pool2d(x, 5), constant_pad_nd(x, [2, 1]), x.roll(3, 2)",
+            "x = randn(2, 3, 9, 11)\ny = max_pool2d(x, 3, 2, 1), avg_pool2d(x, 5), "
+            "constant_pad_nd(x, [2, 1]), x.roll(3, 2)",
             [" ? widen("],
         ),
         (
-            "x = randn(16, 600)\ny = x.sub_(x.amax(1, True))\nx[2:9, ::3] *= 2\nx[1:] = x[:-1] + 1\ny = x[:8].add_(x[8:])",
+            "x = randn(16, 600)\ny = x.sub_(x.amax(1, True))\nx[2:9, ::3] *= 2\n"
+            "x[1:] = x[:-1] + 1\ny = x[:8].add_(x[8:])",
             [],
         ),
         (
-            "x = rand(99) + 0.1\ny = x.tan(), x.lgamma(), x.pow(x), x.atan2(x + 1), x.fmod(0.3), x.double().erfc(), x.round()",
+            "x = rand(99) + 0.1\ny = x.tan(), x.lgamma(), x.pow(x), x.atan2(x + 1), "
+            "x.fmod(0.3), x.double().erfc(), x.round()",
             ["lgammaf("],
         ),
         (
-            "i = randint(-9, 9, [99])\ny = i // 3, i % -4, i ** 3, i << i, i >> 2, i.abs(), (i * 1e30).int(), arange(99) + (1 << 40)",
+            "i = randint(-9, 9, [99])\ny = i // 3, i % -4, i ** 3, i << i, i >> 2, i.abs(), "
+            "(i * 1e30).int(), arange(99) + (1 << 40)",
             ["t_shl("],
         ),
     ],

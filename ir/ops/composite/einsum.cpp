@@ -1,4 +1,6 @@
 // Sums of products over named dimensions, as batched matrix products.
+#include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 

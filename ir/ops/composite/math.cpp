@@ -1,4 +1,6 @@
 // Composite arithmetic, statistics and distances.
+#include <cmath>
+
 #include "ir/ops/composite/terms.h"
 #include "ir/ops/elementwise.h"
 
@@ -26,8 +28,7 @@ Arg is_close(Builder& b, const Args& a) {
 }
 
 Arg differences(Builder& b, const Args& a) {
-  if (a.self().rank() == 0) fail("it cannot be applied to a 0-d tensor");
-  const int dim = wrap_dim(a["dim"], a.self().rank());
+  const int dim = axis_of(a);
   if (a["n"].integer() < 0) fail("the order cannot be negative");
   if (a["n"].integer() == 0) return copy_of(b, a.self(), a.self().dtype);
   Arg::List parts = {a["prepend"], a.at(0), a["append"]};

@@ -1,4 +1,6 @@
 // Recurrent layers, unrolled over their sequence.
+#include <algorithm>
+
 #include "ir/ops/composite/terms.h"
 
 namespace tiercel {

@@ -1,4 +1,6 @@
 // Composite ops that only select and rearrange elements.
+#include <algorithm>
+
 #include "ir/ops/composite/terms.h"
 
 namespace tiercel {
@@ -6,8 +8,7 @@ namespace {
 
 Arg narrowed(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
-  if (x.rank() == 0) fail("it cannot be applied to a 0-d tensor");
-  const int dim = wrap_dim(a["dim"], x.rank());
+  const int dim = axis_of(a);
   const Sym start = a["start"].sym() < 0 ? a["start"].sym() + x.sizes[dim] : a["start"].sym();
   const Sym length = a["length"].sym();
   if (start < 0 || length < 0 || start + length > x.sizes[dim])
@@ -18,8 +19,7 @@ Arg narrowed(Builder& b, const Args& a) {
 
 Arg unflattened(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
-  if (x.rank() == 0) fail("it cannot be applied to a 0-d tensor");
-  const int dim = wrap_dim(a["dim"], x.rank());
+  const int dim = axis_of(a);
   // A view of that dimension alone fills in a -1, and checks the product.
   const Sizes parts = aten(b, "view", {b.view(x, {{x.sizes[dim]}, {1}}, 0), a["sizes"]}).tensor().sizes;
   const Sizes sizes =
@@ -44,8 +44,7 @@ Arg moved(Builder& b, const Args& a) {
 }
 
 Arg split_at(Builder& b, const Args& a) {
-  if (a.self().rank() == 0) fail("it cannot be applied to a 0-d tensor");
-  const Sym size = a.self().sizes[wrap_dim(a["dim"], a.self().rank())];
+  const Sym size = a.self().sizes[axis_of(a)];
   Sizes edges = {0};
   if (a["sections"].is_none()) {
     edges = concatenated(edges, a["indices"].syms());
@@ -132,8 +131,8 @@ Arg one_hot(Builder& b, const Args& a) {
 
 // Its two ends are laid around each padded dimension in turn.
 Arg pad_circularly(Builder& b, TensorRef x, const Sizes& pads) {
-  if (std::ssize(pads) > 2 * x.rank()) fail("there is more padding than dimensions");
-  for (int i = 0; 2 * i < std::ssize(pads); ++i) {
+  if (std::ssize(pads) > 2L * x.rank()) fail("there is more padding than dimensions");
+  for (int i = 0; 2L * i < std::ssize(pads); ++i) {
     const int dim = x.rank() - 1 - i;
     const Sym &before = pads[2L * i], &after = pads[2L * i + 1], size = x.sizes[dim];
     if (before < 0 || after < 0) throw Unsupported("circular padding that is negative");
