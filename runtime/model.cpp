@@ -42,7 +42,7 @@ std::set<int> unwritten_weights(const Program& program) {
   return weights;
 }
 
-Options settled(Options options, const Program& program, const Host& host, bool freezes) {
+Options settled(Options options, const Program& program, const Host& host) {
   std::set<const Graph*> seen;
   std::set<std::string> missing;
   find_missing_ops(program.graph, options, host, seen, missing);
@@ -50,7 +50,7 @@ Options settled(Options options, const Program& program, const Host& host, bool 
     fail("{} needs {} that Tiercel lacks: {}", program.graph.name,
          missing.size() == 1 ? "an op" : fmt::format("{} ops", missing.size()), join(missing, std::identity()));
   }
-  if (freezes) options.frozen = unwritten_weights(program);
+  if (options.freezes_weights) options.frozen = unwritten_weights(program);
   return options;
 }
 
@@ -90,10 +90,10 @@ void gather(const Value& value, const std::string& path, Host& host, int depth, 
 
 }  // namespace
 
-Model::Model(Program program, Options options, Host& host, bool freezes)
+Model::Model(Program program, Options options, Host& host)
     : program_(std::move(program)),
       host_(host),
-      options_(settled(std::move(options), program_, host, freezes)),
+      options_(settled(std::move(options), program_, host)),
       function_(std::move(program_.graph), options_) {
   std::vector<Tensor> storages;
   storages.reserve(program_.storages.size());

@@ -10,9 +10,8 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 class Model {
  public:
-  // Raises one error that lists the ops which neither Tiercel nor the host has. Nobody else can write to the weights,
-  // so those that the program leaves alone may be frozen. The host must outlive it.
-  Model(Program program, Options options, Host& host, bool freezes = true);
+  // Raises one error that lists the ops which neither Tiercel nor the host has. The host must outlive it.
+  Model(Program program, Options options, Host& host);
   // The same weights, with no variants yet.
   Model(const Model& other, std::optional<Tier> tier);
 

@@ -22,6 +22,8 @@ struct Options {
   int max_variants = policy::kMaxVariants;
   // The parameters whose contents change only in ways that the host's Watch sees.
   std::set<int> frozen;
+  // Whether a Model fills that in with the weights that its program leaves alone. Nobody else can write to them.
+  bool freezes_weights = true;
 
   struct Region {
     std::optional<Tier> tier;

@@ -56,7 +56,7 @@ Settings::Settings(const char* text) {
     if (option.starts_with("tier=") && (value == "auto" || std::ranges::count(kTierNames, value) > 0)) {
       options.tier = tier_named(value);
     } else if (option == "freeze=true" || option == "freeze=false") {
-      freezes = value == "true";
+      options.freezes_weights = value == "true";
     } else if (const char* end = value.data() + value.size();
                !option.empty() &&
                (!option.starts_with("threads=") || std::from_chars(value.data(), end, threads).ptr != end ||

@@ -35,7 +35,6 @@ struct Settings {
 
   Options options;
   int threads = 0;
-  bool freezes = true;
 };
 
 // Over the same memory. Raises an InputError that has the name.

@@ -25,7 +25,8 @@ nb::object to_python(const Tree& tree) {
 nb::object read(const nb::bytes& path, std::string_view tier, bool fallback, bool freezes) {
   Program program = read_program({path.c_str(), path.size()});
   if (!program.is_exported) return nb::cast(std::move(program.graph));
-  return nb::cast(std::make_shared<Model>(std::move(program), Options{tier_named(tier), fallback}, host(), freezes));
+  return nb::cast(std::make_shared<Model>(
+      std::move(program), Options{.tier = tier_named(tier), .fallback = fallback, .freezes_weights = freezes}, host()));
 }
 
 nb::object call(Model& model, const nb::tuple& args, const nb::dict& kwargs) {

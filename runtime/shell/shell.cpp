@@ -1,5 +1,6 @@
 #include "runtime/shell/shell.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <utility>
 
@@ -60,8 +61,10 @@ bool Shell::feed(std::string line) {
   has_ended_ = false;
   line.erase(line.find_last_not_of("\r\n") + 1);
   if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
-  if (!pending_.empty() && (is_blank(line) ? is_interactive_ : !continues_block(line)) &&
-      openness_of(pending_) == Openness::InBlock)
+  // A command ends even a bracket that was left open, which is then an error.
+  const bool is_known_command = std::ranges::count(Commands::names(), line.substr(0, line.find(' '))) > 0;
+  const bool ends_block = is_blank(line) ? is_interactive_ : !continues_block(line);
+  if (!pending_.empty() && (is_known_command || (ends_block && openness_of(pending_) == Openness::InBlock)))
     run_pending();
   lines_.push_back(line);
   if (has_ended_ || (pending_.empty() && is_blank(line))) return !has_ended_;

@@ -19,7 +19,7 @@ namespace {
 struct Loaded {
   explicit Loaded(const Request& request)
       : host(request.threads),
-        model(read_program(request.file), {.tier = tier_named(request.tier)}, host, request.freezes),
+        model(read_program(request.file), {.tier = tier_named(request.tier), .freezes_weights = request.freezes}, host),
         inputs(inputs_from(request.inputs, model)) {}
 
   NativeHost host;

@@ -19,7 +19,7 @@ from torch.utils._pytree import _register_namedtuple, tree_leaves, tree_structur
 
 import tiercel
 from compare import counting
-from exporting import rewritten, save
+from exporting import command, rewritten, save
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-5}
 
@@ -267,3 +267,11 @@ def test_many_threads_call_one_model(linear):
     loaded, batches = tiercel.load(path), [torch.randn(k % 7 + 1, 4) for k in range(200)]
     with ThreadPoolExecutor(4) as pool:
         torch.testing.assert_close(list(pool.map(loaded, batches)), [layer(x) for x in batches])
+
+
+def test_weights_are_frozen_unless_that_is_turned_off(tmp_path):
+    net, x = nn.Sequential(nn.Conv2d(4, 8, 1), nn.BatchNorm2d(8)).eval(), torch.randn(1, 4, 9, 9)
+    path = save(tmp_path / "net.pt2", net, x)
+    assert "sqrt" not in command("dump", path, "--stage=loops").stdout
+    assert "sqrt" in command("dump", path, "--stage=loops", "--no-freeze").stdout
+    assert_follows(tiercel.load(path, {"freeze": False}), net, x)

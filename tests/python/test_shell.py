@@ -76,6 +76,7 @@ else:
         (":time f(x, y)", (4, 12), "'y' is not defined"),
         (":guards g", (4, 9), "there is no function named 'g'"),
         (":tier fast", (4, 7), "the tier must be"),
+        ("x = relu(x\n:wait", None, "expected ')'"),
         (":frobnicate", (4, 1), "there is no command"),
     ],
 )
