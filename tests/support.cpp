@@ -8,9 +8,7 @@
 namespace tiercel {
 
 Value tensor(const Dims& sizes, const std::vector<double>& elements, DType dtype) {
-  Dims strides(sizes.size(), 1);
-  for (size_t dim = sizes.size(); dim-- > 1;) strides[dim - 1] = strides[dim] * sizes[dim];
-  const Tensor result = default_host().allocate(dtype, sizes, strides);
+  const Tensor result = default_host().allocate(dtype, sizes, row_major_strides(sizes));
   std::mt19937 random(result->numel());
   for (int64_t i = 0; i < result->numel(); ++i) {
     const Bits bits = constant(dtype, elements.empty() ? static_cast<double>(random() % 8) : elements.at(i))->bits;
@@ -26,12 +24,9 @@ Value view_of(const Value& base, const Dims& sizes, const Dims& strides, int64_t
 std::vector<double> elements_of(const Value& value) {
   const TensorData& x = **value.tensor();
   std::vector<double> elements;
-  for (int64_t i = 0; i < x.numel(); ++i) {
-    int64_t offset = 0;
-    int64_t rest = i;
-    for (size_t dim = x.sizes.size(); dim-- > 0; rest /= x.sizes[dim]) offset += rest % x.sizes[dim] * x.strides[dim];
+  for_each_offset(x, [&](int64_t offset) {
     elements.push_back(static_cast<double>(value_of(Arg(element_at(x, offset)).number())));
-  }
+  });
   return elements;
 }
 

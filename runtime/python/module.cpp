@@ -107,9 +107,9 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const FileError& error) {
+    if (error.code() == 0) return PyErr_SetObject(PyExc_ValueError, lenient_str(error.what()).ptr());
     // OSError makes itself the subclass for the code.
     const nb::object path = nb::steal(PyUnicode_DecodeFSDefault(error.path().c_str()));
-    if (error.code() == 0) return PyErr_SetObject(PyExc_ValueError, lenient_str(error.what()).ptr());
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code(), std::strerror(error.code()), path).ptr());
   } catch (const Error& error) {
     PyErr_SetObject(exception_type(error.kind()), lenient_str(error.what()).ptr());
