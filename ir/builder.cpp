@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "ir/rewrite.h"
+#include "ir/state.h"
 
 namespace tiercel {
 namespace {
@@ -54,11 +56,26 @@ int Builder::add_symbol(int64_t hint) {
   return static_cast<int>(hints_.size()) - 1;
 }
 
-TensorRef Builder::input(int slot, DType dtype, Geometry geometry) {
+void Builder::require_here(const TensorRef& tensor) const {
+  if (tensor.device != device_)
+    throw Unsupported(fmt::format("it has tensors on both {} and {}", name_of(device_), name_of(tensor.device)));
+}
+
+void Builder::require_libraries() const {
+  if (device_.is_gpu() && setting_.leans_on_host) throw Unsupported("on a GPU, the host's own libraries run it");
+}
+
+void Builder::claim_device() {
+  if (std::exchange(has_device_, true) && trace_.device != device_)
+    throw Unsupported(fmt::format("it works on both {} and {}", name_of(trace_.device), name_of(device_)));
+  trace_.device = device_;
+}
+
+TensorRef Builder::input(int slot, DType dtype, Geometry geometry, Device device) {
   const int id =
       trace_.add({.kind = Kind::Input, .dtype = dtype, .sizes = {span_of(geometry)}, .order = {0}, .slot = slot});
   storages_.push_back({id, id});
-  return {std::move(geometry), dtype, 0, static_cast<int>(storages_.size()) - 1, identities_++};
+  return {std::move(geometry), dtype, 0, static_cast<int>(storages_.size()) - 1, identities_++, false, device};
 }
 
 bool Builder::holds(const Expr& condition) {
@@ -75,7 +92,7 @@ double Builder::pin(const Expr& real) {
 
 TensorRef Builder::view(const TensorRef& base, Geometry geometry, const Sym& offset) {
   geometry.sizes = specialized(std::move(geometry.sizes));
-  return {std::move(geometry), base.dtype, offset, base.storage, identities_++, base.detached};
+  return {std::move(geometry), base.dtype, offset, base.storage, identities_++, base.detached, base.device};
 }
 
 TensorRef Builder::restride(const TensorRef& tensor, const TensorRef& view) {
@@ -93,11 +110,17 @@ const TensorRef& Builder::current(const TensorRef& tensor) const {
 Expr Builder::load(const TensorRef& tensor, const Index& index, const Expr& mask) const {
   if (std::ssize(index) != tensor.rank()) bug("an index has the wrong rank");
   if (tensor.empty()) return constant(tensor.dtype, 0);
+  // As in eager, a GPU's kernel takes a number from the CPU as an argument.
+  if (device_.is_gpu() && !tensor.device.is_gpu() && tensor.rank() == 0) {
+    if (const std::optional<Arg> number = state_.peek(tensor)) return cast(number->number(), tensor.dtype);
+  }
+  require_here(tensor);
   const int id = version_of(tensor);
   return tiercel::load(id, tensor.dtype, coordinates(tensor, index, trace_.nodes[id]), mask);
 }
 
-TraceNode Builder::new_node(Kind kind, DType dtype, Geometry& geometry) const {
+TraceNode Builder::new_node(Kind kind, DType dtype, Geometry& geometry) {
+  claim_device();
   geometry.sizes = specialized(std::move(geometry.sizes));
   if (geometry.strides.empty()) geometry.strides = contiguous_strides(geometry.sizes);
   TraceNode node{
@@ -116,7 +139,7 @@ TraceNode Builder::new_node(Kind kind, DType dtype, Geometry& geometry) const {
 TensorRef Builder::add_tensor(TraceNode node, Geometry geometry) {
   const DType dtype = node.dtype;
   storages_.push_back({trace_.add(std::move(node)), -1});
-  return {std::move(geometry), dtype, 0, static_cast<int>(storages_.size()) - 1, identities_++};
+  return {std::move(geometry), dtype, 0, static_cast<int>(storages_.size()) - 1, identities_++, false, device_};
 }
 
 TensorRef Builder::map(DType dtype, Geometry geometry, const Element& element) {
@@ -190,6 +213,8 @@ bool Builder::covers_storage(const TensorRef& tensor) const {
 }
 
 void Builder::set_version(const TensorRef& tensor, int version) {
+  require_here(tensor);
+  claim_device();
   Storage& storage = storages_[tensor.storage];
   if (storage.version == storage.input) written_.push_back(trace_.nodes[storage.input].slot);
   storage.version = version;

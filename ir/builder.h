@@ -18,6 +18,16 @@ struct TensorRef : Geometry {
   int storage = 0;
   int identity = 0;       // equal for what eager would call one object
   bool detached = false;  // a view that autograd does not follow
+  Device device;
+};
+
+// What a program takes for granted of the process that it runs in.
+struct Setting {
+  DType default_float = DType::Float32;
+  // If it is a GPU, that is the only device, whichever the program names.
+  Device device;
+  // On a GPU, the host keeps the ops that need a library, or that wait for data.
+  bool leans_on_host = false;
 };
 
 class State;
@@ -42,19 +52,30 @@ class Builder {
     Sym limit;
   };
 
-  Builder(State& state, DType default_float, bool inputs_overlap) : state_(state), default_float_(default_float) {
+  Builder(State& state, const Setting& setting, bool inputs_overlap)
+      : state_(state), setting_(setting), device_(setting.device) {
     trace_.inputs_overlap = inputs_overlap;
   }
 
   // What torch.get_default_dtype() gives.
-  DType default_float() const { return default_float_; }
+  DType default_float() const { return setting_.default_float; }
+  const Setting& setting() const { return setting_; }
+
+  // Of the op that is being recorded. A trace works on one device, so an op that would need another is Unsupported.
+  Device device() const { return device_; }
+  void set_device(Device device) { device_ = device; }
+  void require_here(const TensorRef& tensor) const;
+  // Whether the trace has work for a GPU so far.
+  bool uses_gpu() const { return trace_.device.is_gpu(); }
+  // For an op that a GPU leaves to a library.
+  void require_libraries() const;
 
   // The running call's objects, and the numbers in its tensors.
   State& state() const { return state_; }
 
   // Arguments of the trace.
   int add_symbol(int64_t hint);
-  TensorRef input(int slot, DType dtype, Geometry geometry);
+  TensorRef input(int slot, DType dtype, Geometry geometry, Device device);
 
   // Branches on a scalar expression, with a guard.
   bool holds(const Expr& condition);
@@ -110,7 +131,8 @@ class Builder {
     int input;  // the Input node, or -1
   };
 
-  TraceNode new_node(TraceNode::Kind kind, DType dtype, Geometry& geometry) const;
+  void claim_device();
+  TraceNode new_node(TraceNode::Kind kind, DType dtype, Geometry& geometry);
   TensorRef add_tensor(TraceNode node, Geometry geometry);
   bool may_read(const Expr& x, int version) const;
   void add_scatter(const TensorRef& destination, const Sizes& domain, Combine combine, bool distinct,
@@ -118,7 +140,9 @@ class Builder {
   void set_version(const TensorRef& tensor, int version);
 
   State& state_;
-  DType default_float_;
+  Setting setting_;
+  Device device_;
+  bool has_device_ = false;  // the trace has
   Trace trace_;
   std::vector<Storage> storages_;
   std::vector<int64_t> hints_;

@@ -14,7 +14,10 @@ struct Spelling {
   std::string operator()(bool value) const { return value ? "True" : "False"; }
   std::string operator()(int64_t value) const { return std::to_string(value); }
   std::string operator()(DType dtype) const { return std::string(name_of(dtype)); }
-  std::string operator()(const Keyword& keyword) const { return keyword.name; }
+  // A GPU is written as a string.
+  std::string operator()(const Keyword& keyword) const {
+    return keyword.name.starts_with("cuda") ? (*this)(keyword.name) : keyword.name;
+  }
   std::string operator()(const Opaque& /*opaque*/) const { return "<host object>"; }
 
   std::string operator()(double value) const {

@@ -59,6 +59,14 @@ int64_t trips_of(std::span<const Axis> axes) {
   return trips;
 }
 
+Sym iterations(std::span<const Axis> axes, VarSet vars) {
+  Sym count = 1;
+  for (const Axis& axis : axes) {
+    if (vars & var_bit(axis.id)) count = count * upper_bound(axis.extent).value();
+  }
+  return count;
+}
+
 Expr destination_of(const Trace& trace, int id) {
   const TraceNode& node = trace.nodes[id];
   return load(id, node.dtype, node.target ? node.target->coords : loop_vars(node.sizes));

@@ -17,6 +17,8 @@ Sym var_of(const Axis& axis);
 // The iterations in the recorded call, at most.
 int64_t trips_of(const Axis& axis);
 int64_t trips_of(std::span<const Axis> axes);
+// The iterations in any call, at most, of the axes among `vars`.
+Sym iterations(std::span<const Axis> axes, VarSet vars = ~VarSet{0});
 
 // Where a node puts each result, as a load of that place.
 Expr destination_of(const Trace& trace, int id);

@@ -33,6 +33,28 @@ Arg to_arg(const Operand& operand) {
   return items;
 }
 
+// That of the first tensor, but a 0-d one on the CPU gives way to any other.
+void find_device(const Arg::List& args, std::optional<Device>& device, bool& is_settled) {
+  for (size_t i = 0; i < args.size() && !is_settled; ++i) {
+    if (args[i].is_list()) find_device(args[i].list(), device, is_settled);
+    if (!args[i].is_tensor()) continue;
+    device = args[i].tensor().device;
+    is_settled = device->is_gpu() || args[i].tensor().rank() > 0;
+  }
+}
+
+Device device_of(const Args& args, const Builder& builder) {
+  if (builder.setting().device.is_gpu()) return builder.setting().device;
+  if (const Arg& named = args["device"]; !named.is_none()) {
+    if (const std::optional<Device> device = device_named(named.text())) return *device;
+    throw Unsupported(fmt::format("the device '{}' is neither the CPU nor a numbered CUDA device", named.text()));
+  }
+  std::optional<Device> device;
+  bool is_settled = false;
+  find_device(args.all(), device, is_settled);
+  return device.value_or(builder.device());
+}
+
 }  // namespace
 
 Arg Op::record(Builder& builder, std::vector<Arg> args) const {
@@ -42,7 +64,12 @@ Arg Op::record(Builder& builder, std::vector<Arg> args) const {
     if (!schema.formals[i].written || args[i].is_none()) continue;
     for (const Arg& item : args[i].is_list() ? args[i].list() : Arg::List{args[i]}) builder.bump_version(item.tensor());
   }
-  return body(builder, Args(schema, std::move(args)));
+  const Args bound(schema, std::move(args));
+  const Device outer = builder.device();
+  builder.set_device(device_of(bound, builder));
+  Arg result = body(builder, bound);
+  builder.set_device(outer);
+  return result;
 }
 
 void OpTable::define(std::string_view signature, OpBody body) {

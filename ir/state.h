@@ -30,6 +30,8 @@ class State {
   // The number in a tensor of one element, as a symbolic int or float, or a bool. If the tensor has yet to be computed,
   // the segment ends here and the op is recorded again at the start of the next: so an op reads before it writes.
   virtual Arg read(const TensorRef& tensor) = 0;
+  // The same, if that needs no new segment.
+  virtual std::optional<Arg> peek(const TensorRef& tensor) = 0;
   virtual Objects& objects() = 0;
   // The bytes from the start of one storage to the start of another, if they are inputs that share memory.
   virtual std::optional<Sym> distance(const TensorRef& from, const TensorRef& to) = 0;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/device.h"
 #include "ir/error.h"
 #include "ir/expr.h"
 
@@ -21,7 +22,8 @@ Expr identity_of(Combine combine, DType type);
 // A float32 holds every integer below this, and the quotient of two exactly enough to round it down.
 constexpr int64_t kSmallIndex = 1 << 23;
 
-// Work that the interpreter hands to a C++ function. Compiled tiers generate their own products and convolutions.
+// Work that is handed to a C++ function. The CPU's compiled tiers generate their own products and convolutions.
+// On a GPU those take any floats, in the layouts that cuBLAS and cuDNN need.
 struct Routine {
   enum class Kind : uint8_t {
     MatMul,          // [batch..., M, K] x [batch..., K, N], float32
@@ -125,6 +127,7 @@ struct Trace {
   std::vector<int> outputs;      // nodes whose memory goes to the caller
   std::vector<Commit> commits;
   bool inputs_overlap = false;  // a written input may share memory with another
+  Device device;                // of every node but the Inputs that nothing reads
 
   int add(TraceNode node);
   // For each node, whether it needs memory of its own in its recorded layout: an output, a commit or a Scatter's base.

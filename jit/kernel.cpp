@@ -1,8 +1,6 @@
 #include "jit/kernel.h"
 
-#include <map>
-
-#include "ir/short_lock.h"
+#include "ir/weak_table.h"
 #include "jit/disk_cache.h"
 #include "jit/llvm/module_text.h"
 #include "jit/llvm/orc.h"
@@ -26,18 +24,8 @@ std::pair<std::shared_ptr<const MachineCode>, Kernel::Origin> compile_with_llvm(
 }  // namespace
 
 std::shared_ptr<Kernel> Kernel::shared(KernelIr ir, const CpuTarget& target, std::string name) {
-  static auto* const kernels = new std::map<Fingerprint, std::weak_ptr<Kernel>>;
-  static size_t next_sweep = 0;
   const Fingerprint key = Hasher().add(target.isa).add(ir.fingerprint()).finish();
-  const ShortLock lock;
-  std::weak_ptr<Kernel>& entry = (*kernels)[key];
-  std::shared_ptr<Kernel> kernel = entry.lock();
-  if (!kernel) entry = kernel = std::make_shared<Kernel>(std::move(ir), target, std::move(name));
-  if (kernels->size() >= next_sweep) {
-    std::erase_if(*kernels, [](const auto& each) { return each.second.expired(); });
-    next_sweep = 2 * kernels->size() + 64;
-  }
-  return kernel;
+  return shared_by<Kernel>(key, std::move(ir), target, std::move(name));
 }
 
 Kernel::Origin Kernel::compile(Compiler compiler) {

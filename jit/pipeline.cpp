@@ -71,16 +71,9 @@ CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bo
   compiled.memory = plan_memory(trace, steps);
   const std::vector<bool> barriers = find_barriers(trace, steps, compiled.memory);
   StepLowering lower_step(target, dump);
-  for (const Step& step : steps) {
-    const std::string& name = compiled.summaries.emplace_back(summarize(trace, step))->name;
-    if (!std::holds_alternative<int>(step)) {
-      compiled.steps.emplace_back(lower_step(step, name, barriers[compiled.steps.size()]));
-    } else if (const int id = std::get<int>(step); trace.nodes[id].kind == TraceNode::Kind::Call) {
-      compiled.steps.emplace_back(RoutineStep{id, strided_windows(trace, id)});
-    } else {
-      compiled.steps.emplace_back(CheckStep{id});
-    }
-  }
+  add_steps(compiled, trace, steps, [&](const Step& step, const std::string& name) {
+    return lower_step(step, name, barriers[compiled.steps.size()]);
+  });
   compiled.trace = std::move(trace);
   return compiled;
 }

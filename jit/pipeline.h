@@ -37,6 +37,21 @@ struct CompiledTrace {
   std::vector<std::shared_ptr<const StepSummary>> summaries;  // by step
 };
 
+// Fills in the steps and the summaries, for any target. `lower` makes a kernel of a step and its name.
+template <typename Compiled, typename Lower>
+void add_steps(Compiled& compiled, const Trace& trace, const std::vector<Step>& steps, const Lower& lower) {
+  for (const Step& step : steps) {
+    const std::string& name = compiled.summaries.emplace_back(summarize(trace, step))->name;
+    if (!std::holds_alternative<int>(step)) {
+      compiled.steps.emplace_back(lower(step, name));
+    } else if (const int id = std::get<int>(step); trace.nodes[id].kind == TraceNode::Kind::Call) {
+      compiled.steps.emplace_back(RoutineStep{id, strided_windows(trace, id)});
+    } else {
+      compiled.steps.emplace_back(CheckStep{id});
+    }
+  }
+}
+
 // Receives the text of a stage ("loops", "kernels", "asm" or "llvm"). It calls `text` only if it wants that stage.
 using StageDump = std::function<void(std::string_view stage, const std::function<std::string()>& text)>;
 

@@ -98,5 +98,9 @@ constexpr int64_t kElementsPerGpuThread = 8, kLongestWarpRow = 1024;
 constexpr int64_t kRowsToFillGpu = 1 << 16, kBlocksToFillGpu = 1024;
 constexpr int64_t kMostSharedBytes = 40 << 10;  // of a block's row buffers; larger ones spill to main memory
 constexpr int64_t kBlocksPerMultiprocessor = 128, kSpillingBlocksPerMultiprocessor = 4;
+constexpr int64_t kLibraryWorkspace = 32 << 20;  // what cuBLAS asks for on sm_90
+// A run of this many steps becomes a CUDA graph, once it has met the same addresses this often. A plan remembers this
+// many sets of addresses.
+constexpr int kLeastGraphSteps = 4, kCallsBeforeGraph = 3, kMostReplays = 16;
 
 }  // namespace tiercel::policy

@@ -10,14 +10,6 @@ namespace {
 
 constexpr size_t kMostOpsInName = 4;
 
-Sym iterations(const std::vector<Axis>& axes, VarSet vars = ~VarSet{0}) {
-  Sym count = 1;
-  for (const Axis& axis : axes) {
-    if (vars & var_bit(axis.id)) count = count * upper_bound(axis.extent).value();
-  }
-  return count;
-}
-
 int64_t flops_of(const Expr& x) {
   if (!is_float(x->type) || x->op < ScalarOp::Fma) return 0;
   return x->op == ScalarOp::Fma ? 2 : 1;

@@ -76,7 +76,11 @@ void start_thread(Queue& q) {
 void compile_in_background(double heat, std::function<void()> job) {
   const std::lock_guard lock(queue->mutex);
   queue->jobs.emplace(heat, std::move(job));
-  start_thread(*queue);
+  try {
+    start_thread(*queue);
+  } catch (const std::system_error&) {
+    return;  // With no thread to be had, the job waits in the queue for the next attempt.
+  }
 }
 
 Compiling::Compiling() {

@@ -35,10 +35,17 @@ constexpr std::optional<DType> from_dlpack(DLDataType type) {
   return std::nullopt;
 }
 
+// Nothing for one that Tiercel lacks.
+inline std::optional<Device> device_of(const DLTensor& tensor) {
+  if (tensor.device.device_type == kDLCPU) return kCpu;
+  const Device device{tensor.device.device_id};
+  return tensor.device.device_type == kDLCUDA && device.is_gpu() ? std::optional(device) : std::nullopt;
+}
+
 // It points into the tensor's sizes and strides.
 inline DLTensor to_dlpack(TensorData& tensor) {
   return {tensor.data,
-          {kDLCPU, 0},
+          {tensor.device.is_gpu() ? kDLCUDA : kDLCPU, std::max(tensor.device.ordinal, 0)},
           static_cast<int>(tensor.sizes.size()),
           to_dlpack(tensor.dtype),
           tensor.sizes.data(),

@@ -17,22 +17,25 @@ namespace tiercel {
 
 struct StepSummary;
 
-enum class Tier : uint8_t { Interpreter, Baseline, Optimized };
+enum class Tier : uint8_t { Interpreter, Baseline, Optimized, Cuda };
 
-constexpr std::array<std::string_view, 3> kTierNames = {"interpreter", "baseline", "optimized"};
+constexpr std::array<std::string_view, 4> kTierNames = {"interpreter", "baseline", "optimized", "cuda"};
 constexpr std::string_view name_of(Tier tier) { return kTierNames[static_cast<size_t>(tier)]; }
 
-// Nothing for "auto".
+// Nothing for "auto". The cuda tier is not asked for by name: a GPU has it in place of the other two compiled ones.
 std::optional<Tier> tier_named(std::string_view name);
+
+// The warning for a failed compilation.
+std::string stays_on(Tier tier, std::string_view function, std::string_view why);
 
 struct Event {
   enum class Kind : uint8_t {
-    Call,             // `tier` is the lowest that any part of the call ran on
+    Call,             // `tier` is the lowest that any part of the call ran on, or of those on a GPU
     Recorded,         // a new variant
     GuardFailed,      // `detail` names the path, what was expected and what was found
     Remark,           // `detail` says why a front end made a second function where one was expected
     Promoted,         // `count` kernels were compiled, and `reused` were found in the cache
-    KernelOptimized,  // in the background; `count` or `reused` is 1
+    KernelOptimized,  // in the background, for `tier`; `count` or `reused` is 1
     CompileFailed,    // `detail` says why
     HostOp,           // the op that `detail` names ran `count` times in the host, for `reason`
     Dump,             // `detail` is the text of the stage that `stage` names

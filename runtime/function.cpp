@@ -78,6 +78,19 @@ void note_symbolic_results(const Graph& graph, const Recording& recording,
   }
 }
 
+// The lowest that any part of a call has run on. What it does on the CPU counts only if it does nothing on a GPU.
+class TierOfCall {
+ public:
+  void note(Tier tier, Device device) {
+    std::optional<Tier>& lowest = device.is_gpu() ? on_gpu_ : on_cpu_;
+    lowest = std::min(tier, lowest.value_or(tier));
+  }
+  Tier get() const { return on_gpu_.value_or(on_cpu_.value_or(Tier::Interpreter)); }
+
+ private:
+  std::optional<Tier> on_cpu_, on_gpu_;
+};
+
 }  // namespace
 
 struct Function::Segment {
@@ -89,7 +102,7 @@ struct Function::Segment {
 struct Function::Call {
   Host& host;
   Value::List frame;  // by register
-  std::optional<Tier> lowest_tier;
+  TierOfCall tier;
   bool is_interpreted = false;  // since a store that cannot be replayed
   bool has_changed_metadata = false;
   int variants_tried = 0;  // of the running segment
@@ -166,7 +179,7 @@ Value Function::operator()(Value::List arguments, Host& host) {
   Call call{host, std::move(arguments)};
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
   Value result = run(call);
-  emit({.kind = Event::Kind::Call, .tier = call.lowest_tier.value_or(Tier::Interpreter), .lap = stopwatch.lap()});
+  emit({.kind = Event::Kind::Call, .tier = call.tier.get(), .lap = stopwatch.lap()});
   if (is_wanted(Extra::Reports)) emit({.kind = Event::Kind::Report, .detail = explanation_of(*this, host)});
   return result;
 }
@@ -190,7 +203,7 @@ Value Function::run(Call& call) {
     } else if (is_call(node) && options_.call_by_name) {
       run_by_name(next++, call);
     } else {
-      run_in_host(next++, Unsupported("Tiercel does not have this op"), true, call);
+      run_refused(next++, Unsupported("Tiercel does not have this op"), true, call);
     }
   }
   return resolve(graph_, *result, call.frame);
@@ -198,11 +211,11 @@ Value Function::run(Call& call) {
 
 void Function::run_region(int index, Call& call) {
   const Node& node = graph_.nodes[index];
-  Call inner{call.host, {}, call.lowest_tier};
+  Call inner{call.host, {}, call.tier};
   for (const Operand& arg : node.args) inner.frame.push_back(resolve(graph_, arg, call.frame));
   release_operands(index, call);
   Value result = callees_.at(index)->run(inner);
-  call.lowest_tier = inner.lowest_tier;
+  call.tier = inner.tier;
   if (inner.has_changed_metadata) {
     for (const Value& value : call.frame) refresh(value, call.host);
     call.has_changed_metadata = true;
@@ -254,18 +267,37 @@ int Function::run_segment(int start, Call& call) {
 
   const Recording& recording = variant->recording();
   call.is_interpreted = call.is_interpreted || (recording.host_access && recording.host_access->stores());
-  if (call.is_interpreted) call.lowest_tier = Tier::Interpreter;
+  if (call.is_interpreted) call.tier.note(Tier::Interpreter, kCpu);
   if (recording.refusal) {
-    run_in_host(start, *recording.refusal, !recording.host_access, call);
+    run_refused(start, *recording.refusal, !recording.host_access, call);
     return start + 1;
   }
   const bool compiled = options_.tier != Tier::Interpreter && !is_new && !call.is_interpreted;
-  if (compiled) variant->promote(call.host);
-  const Tier tier = variant->run(bindings, call.frame, call.host, compiled);
+  cuda::Promotion* const on_gpu = variant->on_gpu();
+  if (compiled && !on_gpu) variant->promote(call.host);
+  const bool is_eager = on_gpu && !on_gpu->advance(call.host, compiled);
+  const int end = is_eager ? run_eagerly(start, recording.steps, call) : recording.end;
+  const Tier tier = is_eager ? Tier::Interpreter : variant->run(bindings, call.frame, call.host, compiled);
   if (variant->note_run(tier)) ++first_runs_;
   call.has_changed_metadata = call.has_changed_metadata || recording.restride;
-  call.lowest_tier = std::min(tier, call.lowest_tier.value_or(tier));
-  return recording.end;
+  call.tier.note(tier, recording.trace.device);
+  return end;
+}
+
+// A GPU's first tier: the host runs the segment's ops one by one. Returns the node that runs next.
+int Function::run_eagerly(int start, int steps, Call& call) {
+  int next = start;
+  for (; steps > 0 && next < std::ssize(graph_.nodes) && is_recordable(graph_.nodes[next]); --steps) {
+    const Node& node = graph_.nodes[next];
+    if (node.kind == Node::Kind::Op) {
+      run_in_host(next++, call);
+    } else {
+      const bool enters =
+          node.kind == Node::Kind::If && Arg(*resolve(graph_, node.args.front(), call.frame).literal()).flag();
+      next = enters ? next + 1 : flow_.target(next);
+    }
+  }
+  return next;
 }
 
 Variant& Function::record_variant(Segment& segment, int start, Call& call, std::unique_ptr<Variant>& unkept) {
@@ -284,7 +316,8 @@ Variant& Function::record_variant(Segment& segment, int start, Call& call, std::
       for (const std::string& path : symbolic_paths_[id]) history.declare_symbolic(path);
     }
   }
-  Recording fresh = record(graph_, flow_, options_.default_float, start, call.frame, history);
+  const Setting setting{options_.default_float, options_.device, options_.leans_on(call.host)};
+  Recording fresh = record(graph_, flow_, setting, start, call.frame, history);
   Variant* variant = nullptr;
   int kept = 0;
   {
@@ -334,18 +367,26 @@ void Function::run_by_name(int index, Call& call) {
   keep_result(index, std::move(result), call);
 }
 
-void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& call) {
+void Function::run_refused(int index, const Error& refusal, bool is_op, Call& call) {
   const Node& node = graph_.nodes[index];
   const auto explained = [&](std::string_view remark) {
     return Error(refusal.kind(), fmt::format("{}{}{}: {}{}", node.source, node.source.empty() ? "" : ": ", node.name,
                                              refusal.what(), remark));
   };
-  Host::Keywords kwargs;
-  const Value::List args = arguments_of(node, call, kwargs);
   if (!call.host.has_ops() || node.kind != Node::Kind::Op) throw explained("");
   if (is_op && !options_.fallback) throw explained(" (fallback is off)");
 
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
+  run_in_host(index, call);
+  if (!is_op) return;
+  emit(
+      {.kind = Event::Kind::HostOp, .detail = node.name, .count = 1, .lap = stopwatch.lap(), .reason = refusal.what()});
+}
+
+void Function::run_in_host(int index, Call& call) {
+  const Node& node = graph_.nodes[index];
+  Host::Keywords kwargs;
+  const Value::List args = arguments_of(node, call, kwargs);
   Value result = call.host.run_op(node, args, kwargs);
   // An op such as resize_ may have moved memory that other values point into.
   bool changed = false;
@@ -354,9 +395,6 @@ void Function::run_in_host(int index, const Error& refusal, bool is_op, Call& ca
   for (size_t id = 0; changed && id < call.frame.size(); ++id) refresh(call.frame[id], call.host);
   call.has_changed_metadata = call.has_changed_metadata || changed;
   keep_result(index, std::move(result), call);
-  if (!is_op) return;
-  emit(
-      {.kind = Event::Kind::HostOp, .detail = node.name, .count = 1, .lap = stopwatch.lap(), .reason = refusal.what()});
 }
 
 }  // namespace tiercel

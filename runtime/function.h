@@ -56,6 +56,7 @@ class Function {
   void emit(Event event) const;
   Value run(Call& call);
   int run_segment(int start, Call& call);
+  int run_eagerly(int start, int steps, Call& call);
   void run_region(int index, Call& call);
   void release_operands(int index, Call& call) const;
   Variant* find_variant(Segment& segment, Call& call, Bindings& bindings) const;
@@ -63,7 +64,8 @@ class Function {
   Value::List arguments_of(const Node& node, const Call& call, Host::Keywords& kwargs) const;
   void run_by_name(int index, Call& call);
   void keep_result(int index, Value result, Call& call) const;
-  void run_in_host(int index, const Error& refusal, bool is_op, Call& call);
+  void run_refused(int index, const Error& refusal, bool is_op, Call& call);
+  void run_in_host(int index, Call& call);
 
   Graph graph_;
   Flow flow_;

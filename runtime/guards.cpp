@@ -146,6 +146,8 @@ class Checker {
   bool check_tensor(const Guard& guard, const Tensor& tensor) {
     if (tensor->dtype != guard.dtype)
       return reject(guard.path + ".dtype", name_of(guard.dtype), name_of(tensor->dtype));
+    if (tensor->device != guard.device)
+      return reject(guard.path + ".device", name_of(guard.device), name_of(tensor->device));
     if (tensor->sizes.size() != guard.sizes.size()) {
       return reject(guard.path + ".ndim", std::to_string(guard.sizes.size()), std::to_string(tensor->sizes.size()));
     }

@@ -43,6 +43,7 @@ struct Guard {
   Literal literal;                           // Literal
   IntegerGuard integer;                      // Int
   DType dtype = DType::Float32;              // Tensor
+  Device device;                             // Tensor
   std::vector<IntegerGuard> sizes, strides;  // Tensor
   std::vector<Guard> items;                  // Tuple
   ObjectKind object_kind = ObjectKind::List;

@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "runtime/allocator.h"
+#include "runtime/cuda/driver.h"
 
 namespace tiercel {
 namespace {
@@ -40,7 +41,13 @@ class VersionWatch : public Watch {
 void Host::note_write(const Tensor& tensor) { ++version_of(tensor); }
 std::unique_ptr<Watch> Host::watch(const Tensor& tensor) { return std::make_unique<VersionWatch>(tensor); }
 
-Tensor Host::allocate(DType dtype, const Dims& sizes, const Dims& strides) {
+Tensor Host::allocate(DType dtype, const Dims& sizes, const Dims& strides, Device device) {
+  if (device.is_gpu()) {
+    TensorData tensor{.dtype = dtype, .sizes = sizes, .strides = strides, .device = device};
+    const auto memory = cuda::Gpu::at(device).allocate(tensor.numel() * size_of(dtype), stream(device));
+    tensor.data = memory.get();
+    return adopt(std::move(tensor), memory);
+  }
   auto tensor = std::make_shared<OwnedTensor>(OwnedTensor{{nullptr, dtype, sizes, strides}});
   tensor->memory = tiercel::allocate(tensor->numel() * size_of(dtype));
   tensor->data = tensor->memory.get();
@@ -53,7 +60,7 @@ Tensor Host::adopt(TensorData tensor, std::shared_ptr<void> owner) {
 
 Tensor Host::view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool /*detached*/) {
   return std::make_shared<TensorData>(TensorData{base->data + offset * size_of(base->dtype), base->dtype, sizes,
-                                                 strides, base->base ? base->base : base});
+                                                 strides, base->base ? base->base : base, 0, base->device});
 }
 
 void Host::restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) {
@@ -72,7 +79,7 @@ void Host::warn(const std::string& message) { fmt::print(stderr, "tiercel: warni
 Tensor tensor_of(const Literal& number, Host& host) {
   const bool is_bool = std::holds_alternative<bool>(number), is_int = std::holds_alternative<int64_t>(number);
   if (!is_bool && !is_int && !std::holds_alternative<double>(number)) return nullptr;
-  Tensor tensor = host.allocate(is_bool ? DType::Bool : is_int ? DType::Int64 : DType::Float64, {}, {});
+  Tensor tensor = host.allocate(is_bool ? DType::Bool : is_int ? DType::Int64 : DType::Float64, {}, {}, kCpu);
   set_element(*tensor, 0, number);
   return tensor;
 }

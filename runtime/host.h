@@ -27,7 +27,9 @@ class Host {
   virtual ~Host() = default;
 
   // The strides are dense.
-  virtual Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides);
+  virtual Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides, Device device);
+  // The CUstream that a GPU's work goes to, and that its memory is had and freed on.
+  virtual void* stream(Device /*device*/) { return nullptr; }
   // A tensor over memory that lasts as long as `owner` does.
   virtual Tensor adopt(TensorData tensor, std::shared_ptr<void> owner);
   // The offset counts from the base's first element.
@@ -60,14 +62,16 @@ class Host {
 
 Host& default_host();
 
-// The host of a plain C++ program, with a thread count of its own. 0 is OpenMP's.
+// The host of a plain C++ program, with a thread count and a stream of its own. A count of 0 is OpenMP's.
 class NativeHost : public Host {
  public:
-  explicit NativeHost(int threads) : threads_(threads) {}
+  explicit NativeHost(int threads, void* stream = nullptr) : threads_(threads), stream_(stream) {}
   int threads() override { return threads_ > 0 ? threads_ : Host::threads(); }
+  void* stream(Device /*device*/) override { return stream_; }
 
  private:
   int threads_;
+  void* stream_;
 };
 
 // A bool, an int or a float as a 0-d tensor. Null for any other literal.

@@ -143,6 +143,7 @@ TensorRef Importer::import_tensor(const Tensor& tensor, Guard& guard) {
   }
   guard.kind = Guard::Kind::Tensor;
   guard.dtype = tensor->dtype;
+  guard.device = tensor->device;
   Geometry geometry{{}, {tensor->strides.begin(), tensor->strides.end()}};
   for (const int64_t size : tensor->sizes) {
     guard.sizes.push_back(
@@ -168,7 +169,7 @@ TensorRef Importer::import_tensor(const Tensor& tensor, Guard& guard) {
   guards_.slot_paths.push_back(guard.path);
   bindings_.tensors.push_back(&tensor);
   return references_.emplace_back(
-      builder_.input(static_cast<int>(references_.size()), tensor->dtype, std::move(geometry)));
+      builder_.input(static_cast<int>(references_.size()), tensor->dtype, std::move(geometry), tensor->device));
 }
 
 }  // namespace tiercel

@@ -6,6 +6,7 @@
 #include "ir/join.h"
 #include "runtime/guards.h"
 #include "runtime/object.h"
+#include "runtime/transfer.h"
 
 namespace tiercel {
 namespace {
@@ -175,7 +176,8 @@ void check_inputs(const Program& program, const Value::List& inputs) {
 }
 
 Value input_from(const Port& port, const Tensor& tensor) {
-  return port.kind == Port::Kind::Number && tensor->numel() == 1 ? Value{element_at(*tensor, 0)} : Value{tensor};
+  return port.kind == Port::Kind::Number && tensor->numel() == 1 ? Value{element_at(*readable(*tensor), 0)}
+                                                                 : Value{tensor};
 }
 
 }  // namespace tiercel

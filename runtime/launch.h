@@ -1,9 +1,12 @@
 #pragma once
 
+#include <boost/container/small_vector.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
+#include "jit/kernel_context.h"
+#include "jit/memory_plan.h"
 #include "jit/step_summary.h"
 #include "runtime/allocator.h"
 #include "runtime/events.h"
@@ -31,12 +34,36 @@ inline size_t largest(const Sizes& sizes, const Launch& launch) {
   return aligned(bytes);
 }
 
-// Makes room for a slot at the end of an arena of `bytes`, and returns where it starts.
-inline size_t reserve_slot(const Sizes& sizes, const Launch& launch, size_t& bytes) {
-  const size_t start = bytes;
-  if (__builtin_add_overflow(bytes, largest(sizes, launch), &bytes))
-    fail(ErrorKind::Memory, "out of memory: the arena's size overflows");
-  return start;
+using SlotOffsets = boost::container::small_vector<size_t, 32>;
+
+// Makes room for the slots at the end of an arena of `bytes`.
+inline SlotOffsets reserve_slots(const MemoryPlan& plan, const Launch& launch, size_t& bytes) {
+  SlotOffsets offsets;
+  for (const Sizes& slot : plan.slots) {
+    offsets.push_back(bytes);
+    if (__builtin_add_overflow(bytes, largest(slot, launch), &bytes))
+      fail(ErrorKind::Memory, "out of memory: the arena's size overflows");
+  }
+  return offsets;
+}
+
+// Gives `memory` the address of each trace node. `constant_at` knows those of the Constants.
+template <typename ConstantAt>
+void place_nodes(const MemoryPlan& plan, const Launch& launch, std::byte* arena, const SlotOffsets& slots,
+                 const ConstantAt& constant_at, std::span<std::byte*> memory) {
+  for (const auto [node, region, index] : plan.placements) {
+    switch (region) {
+      case Placement::Region::Input: memory[node] = launch.inputs[index]; break;
+      case Placement::Region::Output: memory[node] = launch.outputs[index]; break;
+      case Placement::Region::Constant: memory[node] = constant_at(index); break;
+      case Placement::Region::Arena: memory[node] = arena + slots[index]; break;
+    }
+  }
+}
+
+inline int64_t value_of(const KernelArgument& argument, const Launch& launch, std::span<std::byte* const> memory) {
+  return argument.scalar ? static_cast<int64_t>(evaluate(argument.scalar, launch.symbols))
+                         : reinterpret_cast<int64_t>(memory[argument.node]);
 }
 
 // `value` is what the Check has found.

@@ -28,7 +28,7 @@ std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
       return {"tiers", fmt::format("interpreter -> {}, {} kernels compiled and {} reused, {:.1f} ms",
                                    name_of(event.tier), event.count, event.reused, event.lap.milliseconds)};
     case Event::Kind::KernelOptimized:
-      return {"tiers", fmt::format("a kernel -> optimized, {} in {:.1f} ms",
+      return {"tiers", fmt::format("a kernel -> {}, {} in {:.1f} ms", name_of(event.tier),
                                    event.reused ? "read from the cache" : "compiled", event.lap.milliseconds)};
     case Event::Kind::CompileFailed: return {"tiers", fmt::format("compilation failed: {}", event.detail)};
     case Event::Kind::HostOp: return {"host", fmt::format("{} ran in the host: {}", event.detail, event.reason)};

@@ -3,6 +3,7 @@
 #include "ir/join.h"
 #include "ir/op.h"
 #include "runtime/object.h"
+#include "runtime/transfer.h"
 
 namespace tiercel {
 namespace {
@@ -97,9 +98,10 @@ Model::Model(Program program, Options options, Host& host)
       function_(std::move(program_.graph), options_) {
   std::vector<Tensor> storages;
   storages.reserve(program_.storages.size());
-  for (const auto& [bytes, dtype] : program_.storages)
-    storages.push_back(
-        host.adopt({bytes.span.data(), dtype, {std::ssize(bytes.span) / size_of(dtype)}, {1}}, bytes.owner));
+  for (const auto& [bytes, dtype] : program_.storages) {
+    const TensorData flat{bytes.span.data(), dtype, {std::ssize(bytes.span) / size_of(dtype)}, {1}};
+    storages.push_back(device().is_gpu() ? copied(flat, device(), host) : host.adopt(flat, bytes.owner));
+  }
   for (const auto& [storage, sizes, strides, offset] : program_.weights)
     weights_.push_back(
         {host.view(storages[storage], {sizes.begin(), sizes.end()}, {strides.begin(), strides.end()}, offset, false)});
@@ -110,14 +112,14 @@ Model::Model(const Model& other, std::optional<Tier> tier)
     : program_(other.program_),
       host_(other.host_),
       options_(on_tier(other.options_, tier)),
-      function_(other.function_.graph(), options_),
-      weights_(other.weights_) {}
+      weights_(other.weights_),
+      function_(other.function_.graph(), options_) {}
 
-Value Model::run(Value::List inputs) {
+Value Model::run(Value::List inputs, Host& host) {
   check_inputs(program_, inputs);
   inputs.reserve(function_.graph().register_count() + 1);  // it becomes the call's frame
   inputs.insert(inputs.end(), weights_.begin(), weights_.end());
-  return function_(std::move(inputs), host_);
+  return function_(std::move(inputs), host);
 }
 
 NamedTensors Model::outputs_of(const Value& result) const {

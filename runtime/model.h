@@ -20,9 +20,12 @@ class Model {
   const Function& function() const { return function_; }
   const std::string& name() const { return function_.graph().name; }
   Host& host() const { return host_; }
+  Device device() const { return options_.device; }
 
   // One value for each input. An exported program gives a tuple of its outputs. Safe to call from many threads.
-  Value run(Value::List inputs);
+  Value run(Value::List inputs) { return run(std::move(inputs), host_); }
+  // With another host of the same kind, which may have another stream.
+  Value run(Value::List inputs, Host& host);
   // The tensors and the numbers in what `run` gave, in order.
   NamedTensors outputs_of(const Value& result) const;
 
@@ -38,8 +41,8 @@ class Model {
   Program program_;
   Host& host_;
   Options options_;
+  Value::List weights_;  // freed after the function, which waits for a GPU to finish with them
   Function function_;
-  Value::List weights_;
 };
 
 }  // namespace tiercel

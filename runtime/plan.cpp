@@ -41,18 +41,12 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
   const size_t scratch_at = pieces_at + aligned(kernels_.size() * launch.threads);
   const size_t scratch_per_thread = largest(scratch_sizes_, launch);
   size_t bytes = scratch_at + scratch_per_thread * launch.threads;
-  boost::container::small_vector<size_t, 32> slots_at;
-  for (const Sizes& slot : compiled_.memory.slots) slots_at.push_back(reserve_slot(slot, launch, bytes));
+  const SlotOffsets slots = reserve_slots(compiled_.memory, launch, bytes);
   const Workspace workspace(Workspace::Purpose::Arena, bytes);
   const std::span memory(reinterpret_cast<std::byte**>(workspace.data()), trace.nodes.size());
-  for (const auto [node, region, index] : compiled_.memory.placements) {
-    switch (region) {
-      case Placement::Region::Input: memory[node] = launch.inputs[index]; break;
-      case Placement::Region::Output: memory[node] = launch.outputs[index]; break;
-      case Placement::Region::Constant: memory[node] = trace.nodes[index].contents->data(); break;
-      case Placement::Region::Arena: memory[node] = workspace.data() + slots_at[index]; break;
-    }
-  }
+  place_nodes(
+      compiled_.memory, launch, workspace.data(), slots, [&](int id) { return trace.nodes[id].contents->data(); },
+      memory);
 
   auto* argument = reinterpret_cast<int64_t*>(workspace.data() + arguments_at);
   auto* const jobs = reinterpret_cast<Job*>(workspace.data() + jobs_at);
@@ -100,9 +94,7 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
                     is_helped ? pieces : nullptr,
                     timings.empty() ? nullptr : &timings[made].seconds};
       ++made;
-      for (const auto& [node, scalar] : arguments)
-        *argument++ =
-            scalar ? static_cast<int64_t>(evaluate(scalar, launch.symbols)) : reinterpret_cast<int64_t>(memory[node]);
+      for (const KernelArgument& each : arguments) *argument++ = value_of(each, launch, memory);
       if (launch.observer) run_now(step, tier, run_made);
     }
   }

@@ -40,6 +40,7 @@ struct Promotion::Progress {
       const bool is_new = origin == Kernel::Origin::Compiled;
       emit({.kind = Event::Kind::KernelOptimized,
             .function = function,
+            .tier = Tier::Optimized,
             .count = is_new,
             .reused = !is_new,
             .lap = stopwatch.lap()});
@@ -163,13 +164,9 @@ std::vector<Promotion::Entry> Promotion::buy_kernels() {
 }
 
 void Promotion::queue(const Entry& entry) {
-  try {
-    compile_in_background(entry.seconds, [progress = progress_, held = std::weak_ptr(entry.kernel)] {
-      if (const std::shared_ptr<Kernel> kernel = held.lock()) progress->optimize(*kernel);
-    });
-  } catch (const std::system_error&) {
-    return;  // With no thread to be had, the job waits in the queue for the next attempt.
-  }
+  compile_in_background(entry.seconds, [progress = progress_, held = std::weak_ptr(entry.kernel)] {
+    if (const std::shared_ptr<Kernel> kernel = held.lock()) progress->optimize(*kernel);
+  });
 }
 
 void Promotion::report_saving() {

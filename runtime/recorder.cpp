@@ -44,12 +44,12 @@ struct NeedsAnswer {
 class Pass : public State {
  public:
   Pass(const Graph& graph, const Flow& flow, int start, std::span<const Value> frame, History& history,
-       DType default_float, bool inputs_overlap)
+       const Setting& setting, bool inputs_overlap)
       : graph_(graph),
         flow_(flow),
         frame_(frame),
         next_(start),
-        builder_(*this, default_float, inputs_overlap),
+        builder_(*this, setting, inputs_overlap),
         importer_(builder_, assumptions_, history, recording_.guards),
         objects_(importer_, builder_) {}
 
@@ -110,19 +110,29 @@ class Pass : public State {
     return std::move(recording_);
   }
 
-  // The number in an unwritten input is an argument like any other. But a truth would double the variants of all that
-  // came before it, so that waits for a segment of its own.
   Arg read(const TensorRef& tensor) override {
     if (tensor.numel() != 1) fail("expected a tensor of one element, but got sizes {}", describe(tensor.sizes));
     if (steps() == 0 && answers_.empty()) given_ = importer_.import_answers(answers_register(graph_), frame_.back());
     if (steps() == 0 && answers_.size() < given_.size()) return answers_.emplace_back(given_[answers_.size()]);
+    if (const std::optional<Arg> number = peek(tensor)) return answers_.emplace_back(*number);
+    // When the host's kernels stand in for a segment, they could not give the next its answer.
+    if (builder_.setting().leans_on_host && (tensor.device.is_gpu() || builder_.uses_gpu()))
+      throw Unsupported("it waits for a GPU's data");
+    throw NeedsAnswer{tensor};
+  }
+
+  // The number in an unwritten input on the CPU is an argument like any other. But a truth would double the variants of
+  // all that came before it, so that waits for a segment of its own.
+  std::optional<Arg> peek(const TensorRef& tensor) override {
     const std::vector<TensorRef>& inputs = importer_.references();
-    const auto slot = std::ranges::find(inputs, tensor.identity, &TensorRef::identity) - inputs.begin();
-    if (slot == std::ssize(inputs) || std::ranges::count(builder_.written_inputs(), slot) > 0 ||
-        (tensor.dtype == DType::Bool && steps() > 0)) {
-      throw NeedsAnswer{tensor};
+    const int slot =
+        static_cast<int>(std::ranges::find(inputs, tensor.identity, &TensorRef::identity) - inputs.begin());
+    if (slot == std::ssize(inputs) || tensor.device.is_gpu() ||
+        std::ranges::count(builder_.written_inputs(), slot) > 0 || (tensor.dtype == DType::Bool && steps() > 0)) {
+      return std::nullopt;
     }
-    return answers_.emplace_back(importer_.import_element(static_cast<int>(slot)));
+    if (!elements_.contains(slot)) elements_[slot] = importer_.import_element(slot);
+    return elements_[slot];
   }
 
   Objects& objects() override { return objects_; }
@@ -224,7 +234,8 @@ class Pass : public State {
   Builder builder_;
   Importer importer_;
   ObjectModel objects_;
-  std::map<int, Arg> values_;  // by register
+  std::map<int, Arg> values_;    // by register
+  std::map<int, Arg> elements_;  // by slot
   std::set<int> assigned_;
   std::vector<int> first_writes_;  // the step, for each written input
   Arg::List given_, answers_;      // what the segment before has read for the first op, and what this op has read
@@ -239,14 +250,14 @@ bool is_recordable(const Node& node) {
   return node.kind == Node::Kind::Op ? node.op != nullptr : node.kind != Node::Kind::Return;
 }
 
-Recording record(const Graph& graph, const Flow& flow, DType default_float, int start, std::span<const Value> frame,
+Recording record(const Graph& graph, const Flow& flow, const Setting& setting, int start, std::span<const Value> frame,
                  History& history) {
   history.begin_recording();
   int most_steps = INT_MAX;
   bool inputs_overlap = false;
   bool reusable = true;
   while (true) {
-    Pass pass(graph, flow, start, frame, history, default_float, inputs_overlap);
+    Pass pass(graph, flow, start, frame, history, setting, inputs_overlap);
     std::optional<Error> refusal;
     try {
       pass.run(most_steps);

@@ -12,7 +12,7 @@ inline int answers_register(const Graph& graph) { return graph.register_count();
 // Whether the recorder can take a node on at all.
 bool is_recordable(const Node& node);
 
-Recording record(const Graph& graph, const Flow& flow, DType default_float, int start, std::span<const Value> frame,
+Recording record(const Graph& graph, const Flow& flow, const Setting& setting, int start, std::span<const Value> frame,
                  History& history);
 
 }  // namespace tiercel

@@ -25,8 +25,8 @@ void add_lines(const Guard& guard, const Guards& guards, Lines& lines) {
     case Guard::Kind::Object:
       return is(guard.same_as < 0 ? name_of(guard.object_kind) : guards.object_paths[guard.same_as]);
     case Guard::Kind::Tensor:
-      return is(fmt::format("{}[{}] with strides ({})", name_of(guard.dtype), join(guard.sizes, integer),
-                            join(guard.strides, integer)));
+      return is(fmt::format("{}[{}] with strides ({}){}", name_of(guard.dtype), join(guard.sizes, integer),
+                            join(guard.strides, integer), guard.device.is_gpu() ? " on " + name_of(guard.device) : ""));
     case Guard::Kind::Tuple:
       is(fmt::format("a tuple of {}", guard.items.size()));
       for (const Guard& item : guard.items) add_lines(item, guards, lines);

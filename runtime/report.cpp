@@ -30,7 +30,7 @@ std::string state_of(const Variant& variant) {
   if (const std::optional<Error>& refusal = variant.recording().refusal)
     return fmt::format("left to the host: {}", refusal->what());
   Lines runs;
-  for (const Tier tier : {Tier::Interpreter, Tier::Baseline, Tier::Optimized}) {
+  for (const Tier tier : {Tier::Interpreter, Tier::Baseline, Tier::Optimized, Tier::Cuda}) {
     if (variant.runs(tier) > 0) runs.push_back(fmt::format("{} on {}", variant.runs(tier), name_of(tier)));
   }
   std::string text = fmt::format("runs: {}", runs.empty() ? "none" : join(runs, std::identity()));
@@ -39,12 +39,15 @@ std::string state_of(const Variant& variant) {
     text += fmt::format("; kernels: {}, of which {} optimized", plan->kernels().size(),
                         std::ranges::count_if(plan->kernels(), is_optimized));
   }
+  if (const cuda::Plan* plan = variant.on_gpu() ? variant.on_gpu()->plan() : nullptr)
+    text += fmt::format("; kernels: {}", plan->modules().size());
   return text;
 }
 
 Lines kernel_lines(const Variant& variant, Host& host) {
-  const auto summaries =
-      variant.plan() ? variant.plan()->compiled().summaries : variant.preview(host, [](auto, auto&) {}).summaries;
+  const auto summaries = variant.on_gpu() ? cuda::compile(variant.recording().trace, evaluate_constant).summaries
+                         : variant.plan() ? variant.plan()->compiled().summaries
+                                          : variant.preview(host, [](auto, auto&) {}).summaries;
   Lines lines;
   for (const auto& step : summaries) {
     const std::string place = place_of(*step);
@@ -105,6 +108,7 @@ std::string stage_of(const Function& function, std::string_view stage, Host& hos
   if (stage == "graph") return to_string(function.graph());
   return each_variant(function, stage == "asm" || stage == "llvm" ? "; " : "# ", false, [&](const Variant& variant) {
     if (stage == "trace") return to_string(variant.recording().trace);
+    if (variant.on_gpu()) return fmt::format("a GPU has the stages cuda and ptx, and not {}\n", stage);
     std::string text;
     variant.preview(host, [&](std::string_view each, const std::function<std::string()>& part) {
       if (each == stage) text += part() + "\n";

@@ -4,6 +4,7 @@
 
 #include "jit/policy.h"
 #include "runtime/allocator.h"
+#include "runtime/matrices.h"
 #include "runtime/onednn.h"
 #include "runtime/ordering.h"
 #include "runtime/threads.h"
@@ -15,56 +16,29 @@ namespace {
 constexpr int64_t kLeastParallelProducts = 1 << 17;
 
 FloatView bind(const StridedWindow& window, std::span<std::byte* const> memory, const Launch& launch) {
-  FloatView view{reinterpret_cast<float*>(memory[window.node]) + window.offset.evaluate(launch.symbols)};
-  for (const Sym& size : window.sizes) view.sizes.push_back(size.evaluate(launch.symbols));
-  for (const Sym& stride : window.strides) view.strides.push_back(stride.evaluate(launch.symbols));
-  return view;
+  TensorData view = bound(window, memory, launch.symbols);
+  return {reinterpret_cast<float*>(view.data), std::move(view.sizes), std::move(view.strides)};
 }
 
-// The last two dimensions of a view.
-struct Matrix {
-  explicit Matrix(const FloatView& view)
-      : rows(view.sizes.end()[-2]),
-        columns(view.sizes.back()),
-        row_step(view.strides.end()[-2]),
-        column_step(view.strides.back()) {}
+int64_t packed_floats(const Matrix& matrix) { return matrix.is_plain() ? 0 : matrix.rows * matrix.columns; }
 
-  bool is_row_major() const { return (columns == 1 || column_step == 1) && (rows == 1 || row_step >= columns); }
-  bool is_column_major() const { return (rows == 1 || row_step == 1) && (columns == 1 || column_step >= rows); }
-  int64_t packed_floats() const { return is_row_major() || is_column_major() ? 0 : rows * columns; }
-
-  GemmOperand at(const float* data, float* packed) const {
-    if (is_row_major()) return {data, false, rows == 1 ? columns : row_step};
-    if (is_column_major()) return {data, true, columns == 1 ? rows : column_step};
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < columns; ++column) {
-        packed[row * columns + column] = data[row * row_step + column * column_step];
-      }
-    }
-    return {packed, false, columns};
+GemmOperand operand_at(const Matrix& matrix, const float* data, float* packed) {
+  if (matrix.is_plain()) return {data, !matrix.is_row_major(), matrix.leading()};
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    for (int64_t column = 0; column < matrix.columns; ++column)
+      packed[row * matrix.columns + column] = data[row * matrix.row_step + column * matrix.column_step];
   }
-
-  int64_t rows, columns, row_step, column_step;
-};
+  return {packed, false, matrix.columns};
+}
 
 void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int threads, StopSignal stop) {
-  Matrix left(x);
-  const Matrix right(y);
-  // Batch dimensions that share the right operand become more rows of the left.
-  size_t batch_rank = x.sizes.size() - 2;
-  for (; batch_rank > 0; --batch_rank) {
-    const size_t dim = batch_rank - 1;
-    if (x.sizes[dim] == 1) continue;
-    if (y.strides[dim] != 0 || (left.rows > 1 && x.strides[dim] != left.rows * left.row_step)) break;
-    if (left.rows == 1) left.row_step = x.strides[dim];
-    left.rows *= x.sizes[dim];
-  }
-  int64_t batch = 1;
-  for (size_t dim = 0; dim < batch_rank; ++dim) batch *= x.sizes[dim];
+  const Products products(x, y);
+  const Matrix &left = products.left, &right = products.right;
+  const int64_t batch = products.count;
   if (batch * left.rows * left.columns * right.columns < kLeastParallelProducts) threads = 1;
 
   const bool across_batch = batch % threads == 0 || batch >= 4L * threads;
-  const int64_t packed = left.packed_floats() + right.packed_floats();
+  const int64_t packed = packed_floats(left) + packed_floats(right);
   const Workspace workspace(Workspace::Purpose::Routine, packed * threads * sizeof(float));
   std::atomic<bool> failed = false;
   parallel_for(across_batch ? threads : 1, batch, [&](int thread, int64_t begin, int64_t end) {
@@ -74,12 +48,12 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
       const auto start_of = [&](const FloatView& view) {
         float* data = view.data;
         int64_t rest = item;
-        for (size_t dim = batch_rank; dim-- > 0; rest /= view.sizes[dim])
+        for (size_t dim = products.batch_rank; dim-- > 0; rest /= view.sizes[dim])
           data += rest % view.sizes[dim] * view.strides[dim];
         return data;
       };
-      const GemmOperand first = left.at(start_of(x), scratch);
-      const GemmOperand second = right.at(start_of(y), scratch + left.packed_floats());
+      const GemmOperand first = operand_at(left, start_of(x), scratch);
+      const GemmOperand second = operand_at(right, start_of(y), scratch + packed_floats(left));
       const bool is_long = left.rows * left.columns * right.columns >= policy::kLeastSlicedCost;
       stop.run(0, left.rows, is_long, [&](int64_t row, int64_t last) {
         const GemmOperand rows{first.data + row * (first.transposed ? 1 : first.leading), first.transposed,

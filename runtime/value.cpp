@@ -65,6 +65,7 @@ void set_element(const TensorData& tensor, int64_t offset, const Literal& number
 }
 
 Literal element_at(const TensorData& tensor, int64_t offset) {
+  if (tensor.device.is_gpu()) bug("the CPU was to read a GPU's memory");
   switch (compute_type(tensor.dtype)) {
     case DType::Bool: return read_one<uint8_t>(tensor, offset) != 0;
     case DType::Int32: return int64_t{read_one<int32_t>(tensor, offset)};

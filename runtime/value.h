@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/device.h"
 #include "ir/literal.h"
 
 namespace tiercel {
@@ -21,6 +22,7 @@ struct TensorData {
   // For a host with no counter of its own: the tensor that a view is of, which counts the writes to both.
   std::shared_ptr<TensorData> base;
   int64_t version = 0;
+  Device device;
 
   int64_t numel() const;
   // One past the last element.
@@ -51,7 +53,7 @@ Dims row_major_strides(const Dims& sizes);
 // Calls `visit` with the offset of each element, in row-major order.
 void for_each_offset(const TensorData& tensor, const std::function<void(int64_t)>& visit);
 
-// The element at an offset from the first, as a bool, an int or a float.
+// The element at an offset from the first, as a bool, an int or a float. The tensor is on the CPU.
 Literal element_at(const TensorData& tensor, int64_t offset);
 
 // The number is converted as a tensor's element would be.

@@ -8,6 +8,7 @@
 #include "runtime/promotion.h"
 #include "runtime/stopwatch.h"
 #include "runtime/threads.h"
+#include "runtime/transfer.h"
 
 namespace tiercel {
 namespace {
@@ -21,12 +22,12 @@ Dims evaluate_all(const Sizes& sizes, const Bindings& bindings) {
   return values;
 }
 
-Value value_of(const LeavingValue& leaving, std::span<const Tensor> tensors, const Bindings& bindings) {
+Value value_of(const LeavingValue& leaving, std::span<const Tensor> tensors, const Bindings& bindings, Host& host) {
   if (const auto* tensor = std::get_if<LeavingValue::TensorIndex>(&leaving.value)) return {tensors[tensor->index]};
   if (const auto* object = std::get_if<LeavingValue::ObjectIndex>(&leaving.value))
     return bindings.objects[object->index];
   if (const auto* element = std::get_if<LeavingValue::Element>(&leaving.value))
-    return {element_at(*tensors[element->index], 0)};
+    return {element_at(**moved({tensors[element->index]}, kCpu, host).tensor(), 0)};
   if (const auto* literal = std::get_if<Literal>(&leaving.value)) return {*literal};
   if (const auto* integer = std::get_if<Sym>(&leaving.value)) return {Literal(integer->evaluate(bindings.values()))};
   if (const auto* real = std::get_if<Expr>(&leaving.value)) {
@@ -34,7 +35,7 @@ Value value_of(const LeavingValue& leaving, std::span<const Tensor> tensors, con
   }
   Value::List items;
   for (const LeavingValue& item : std::get<std::vector<LeavingValue>>(leaving.value)) {
-    items.push_back(value_of(item, tensors, bindings));
+    items.push_back(value_of(item, tensors, bindings, host));
   }
   return {std::move(items)};
 }
@@ -44,10 +45,10 @@ CpuTarget target_for(int threads) {
   return host_target(threads > 1 ? threads : std::min(omp_get_num_procs(), policy::kAssumedThreads));
 }
 
-void replay(const Effect<LeavingValue>& effect, std::span<const Tensor> tensors, const Bindings& bindings) {
+void replay(const Effect<LeavingValue>& effect, std::span<const Tensor> tensors, const Bindings& bindings, Host& host) {
   Object& object = *bindings.objects[std::get<LeavingValue::ObjectIndex>(effect.object.value).index].object();
-  const Literal key = *value_of(effect.key, tensors, bindings).literal();
-  Value value = value_of(effect.value, tensors, bindings);
+  const Literal key = *value_of(effect.key, tensors, bindings, host).literal();
+  Value value = value_of(effect.value, tensors, bindings, host);
   switch (effect.change) {
     case Change::Store: return object.store(effect.access, key, std::move(value));
     case Change::Erase: return object.erase(effect.access, key);
@@ -70,6 +71,8 @@ struct Variant::Compiled {
 
 Variant::Variant(Recording recording, std::string_view function, const Options& options)
     : recording_(std::move(recording)), function_(function), options_(options) {
+  if (recording_.trace.device.is_gpu())
+    on_gpu_ = std::make_unique<cuda::Promotion>(recording_.trace, function, options);
   for (const int id : recording_.trace.sequence) {
     const TraceNode& node = recording_.trace.nodes[id];
     if (!node.has_no_work()) work_ = work_ + product(node.extents);
@@ -86,10 +89,6 @@ std::vector<bool> Variant::frozen_slots() const {
   for (const auto& [slot, id] : guards.slot_registers) frozen[slot] = options_.frozen.contains(id);
   for (const Guards::Overlap& written : guards.overlaps) frozen[written.slot] = false;
   return frozen;
-}
-
-void Variant::warn_of_failure(Host& host, Tier tier, std::string_view why) const {
-  host.warn(fmt::format("{} stays on the {} tier, because compiling it failed: {}", function_, name_of(tier), why));
 }
 
 void Variant::promote(Host& host) {
@@ -111,7 +110,7 @@ void Variant::promote(Host& host) {
   });
   if (failure.empty()) return;
   emit({.kind = Event::Kind::CompileFailed, .function = function_, .detail = failure});
-  warn_of_failure(host, compiled_ ? Tier::Baseline : Tier::Interpreter, failure);
+  host.warn(stays_on(compiled_ ? Tier::Baseline : Tier::Interpreter, function_, failure));
 }
 
 bool Variant::note_run(Tier tier) {
@@ -153,12 +152,25 @@ void Variant::run_observed(Launch& launch, Host& host, const std::function<void(
   launch.observer = nullptr;
 }
 
-Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, Compiled* compiled) const {
-  if (const auto failure = compiled ? compiled->promotion.take_failure() : std::nullopt) {
-    warn_of_failure(host, std::min(compiled->promotion.highest(), Tier::Baseline), *failure);
+template <typename Work>
+void Variant::perform(Launch& launch, Host& host, bool is_brief, const Work& work) const {
+  if (!options_.is_silent && (is_wanted(Extra::Timings) || host.is_profiling())) {
+    run_observed(launch, host, std::ref(work));
+  } else {
+    is_brief ? work() : host.run_detached(std::ref(work));
   }
-  const Tier highest = compiled ? compiled->promotion.highest() : Tier::Interpreter;
-  if (highest == Tier::Interpreter) compiled = nullptr;
+}
+
+Variant::Compiled* Variant::usable_code(Host& host) const {
+  Compiled* compiled = compiled_.load(std::memory_order_acquire);
+  if (!compiled) return nullptr;
+  if (const auto failure = compiled->promotion.take_failure())
+    host.warn(stays_on(std::min(compiled->promotion.highest(), Tier::Baseline), function_, *failure));
+  return compiled->promotion.highest() == Tier::Interpreter ? nullptr : compiled;
+}
+
+Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, bool may_use_plan) const {
+  Compiled* const compiled = may_use_plan ? usable_code(host) : nullptr;
   Few<std::byte*> input_data;
   Few<std::byte*> output_data;
   for (const Tensor* tensor : bindings.tensors) input_data.push_back((*tensor)->data);
@@ -169,6 +181,20 @@ Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, 
     for (const Buffer& result : prepared->results) input_data.push_back(result.get());
   }
   Launch launch{{input_data.data(), input_data.size()}, {output_data.data(), output_data.size()}, bindings.values()};
+  if (!on_gpu_) return launch_on_cpu(launch, host, compiled);
+  launch_on_gpu(launch, host);
+  return Tier::Cuda;
+}
+
+void Variant::launch_on_gpu(Launch& launch, Host& host) const {
+  const cuda::Plan& plan = *on_gpu_->plan();
+  const cuda::Plan::Run run = plan.prepare(launch, host);
+  const bool is_brief = !plan.waits() && plan.compiled().steps.size() < policy::kLeastGraphSteps;
+  perform(launch, host, is_brief, [&] { plan.run(launch, run); });
+}
+
+Tier Variant::launch_on_cpu(Launch& launch, Host& host, Compiled* compiled) const {
+  const Tier highest = compiled ? compiled->promotion.highest() : Tier::Interpreter;
   launch.stop = StopSignal::of_this_thread();
   Tier tier = Tier::Interpreter;
   const auto run = [&] {
@@ -181,11 +207,7 @@ Tier Variant::launch(const Bindings& bindings, std::span<const Tensor> outputs, 
   const bool is_brief = compiled ? compiled->plan.cost().evaluate(launch.symbols) < policy::kLeastParallelCost
                                  : work_.evaluate(launch.symbols) < policy::kLeastDetachedWork;
   if (!is_brief) launch.threads = usable_threads(host.threads());
-  if (!options_.is_silent && (is_wanted(Extra::Timings) || host.is_profiling())) {
-    run_observed(launch, host, std::ref(run));
-  } else {
-    is_brief ? run() : host.run_detached(std::ref(run));
-  }
+  perform(launch, host, is_brief, run);
   return tier;
 }
 
@@ -194,10 +216,10 @@ Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, bool m
   Few<Tensor> outputs;
   for (const Geometry& geometry : recording_.outputs) {
     outputs.push_back(host.allocate(trace.nodes[trace.outputs[outputs.size()]].dtype,
-                                    evaluate_all(geometry.sizes, bindings), evaluate_all(geometry.strides, bindings)));
+                                    evaluate_all(geometry.sizes, bindings), evaluate_all(geometry.strides, bindings),
+                                    trace.device));
   }
-  const Tier tier = launch(bindings, {outputs.data(), outputs.size()}, host,
-                           may_use_plan ? compiled_.load(std::memory_order_acquire) : nullptr);
+  const Tier tier = launch(bindings, {outputs.data(), outputs.size()}, host, may_use_plan);
   for (const int slot : recording_.bumped_slots) host.note_write(*bindings.tensors[slot]);
   Few<Tensor> leaving;
   for (const LeavingTensor& tensor : recording_.tensors) {
@@ -214,9 +236,9 @@ Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, bool m
   }
   const std::span<const Tensor> tensors(leaving.data(), leaving.size());
   for (const ObjectKind kind : recording_.made_objects) bindings.objects.push_back({host.make(kind)});
-  for (const Effect<LeavingValue>& effect : recording_.effects) replay(effect, tensors, bindings);
+  for (const Effect<LeavingValue>& effect : recording_.effects) replay(effect, tensors, bindings, host);
   for (const int id : recording_.dying) frame[id] = {Unbound{}};
-  for (const auto& [id, result] : recording_.results) frame[id] = value_of(result, tensors, bindings);
+  for (const auto& [id, result] : recording_.results) frame[id] = value_of(result, tensors, bindings, host);
   for (size_t id = 0; recording_.restride && id < frame.size(); ++id) refresh(frame[id], host);
   return tier;
 }

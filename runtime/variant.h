@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 
+#include "runtime/cuda/promotion.h"
 #include "runtime/events.h"
 #include "runtime/host.h"
 #include "runtime/options.h"
@@ -23,6 +24,9 @@ class Variant {
   // Compiles it, once. Other threads go on interpreting meanwhile, and so does everyone if compilation fails.
   void promote(Host& host);
 
+  // Null unless its work is for a GPU, in which case it runs only once this has let it.
+  cuda::Promotion* on_gpu() const { return on_gpu_.get(); }
+
   // Runs it, with bindings that its guards gave, applies its effects, and puts its results in the frame.
   Tier run(Bindings& bindings, std::span<Value> frame, Host& host, bool may_use_plan) const;
   // Whether this is its first run on a tier.
@@ -38,9 +42,14 @@ class Variant {
   struct Compiled;
 
   std::vector<bool> frozen_slots() const;
-  Tier launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, Compiled* compiled) const;
+  Compiled* usable_code(Host& host) const;
+  Tier launch(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, bool may_use_plan) const;
+  Tier launch_on_cpu(Launch& launch, Host& host, Compiled* compiled) const;
+  void launch_on_gpu(Launch& launch, Host& host) const;
+  // One that is brief keeps the host's lock.
+  template <typename Work>
+  void perform(Launch& launch, Host& host, bool is_brief, const Work& work) const;
   void run_observed(Launch& launch, Host& host, const std::function<void()>& run) const;
-  void warn_of_failure(Host& host, Tier tier, std::string_view why) const;
 
   Recording recording_;
   std::string_view function_;
@@ -48,6 +57,7 @@ class Variant {
   Sym work_;  // loop iterations
   std::atomic<bool> promotion_begun_ = false;
   std::atomic<Compiled*> compiled_ = nullptr;
+  std::unique_ptr<cuda::Promotion> on_gpu_;
   std::array<std::atomic<int64_t>, kTierNames.size()> runs_{};
 };
 

@@ -8,7 +8,7 @@
 namespace tiercel {
 
 Value tensor(const Dims& sizes, const std::vector<double>& elements, DType dtype) {
-  const Tensor result = default_host().allocate(dtype, sizes, row_major_strides(sizes));
+  const Tensor result = default_host().allocate(dtype, sizes, row_major_strides(sizes), kCpu);
   std::mt19937 random(result->numel());
   for (int64_t i = 0; i < result->numel(); ++i) {
     const Bits bits = constant(dtype, elements.empty() ? static_cast<double>(random() % 8) : elements.at(i))->bits;
@@ -34,7 +34,7 @@ Trace trace_of(std::string_view source, Value::List arguments) {
   const Graph graph = parse(source);
   arguments.resize(answers_register(graph) + 1, {Unbound{}});
   History history;
-  Recording recording = record(graph, Flow(graph), DType::Float32, 0, arguments, history);
+  Recording recording = record(graph, Flow(graph), {}, 0, arguments, history);
   EXPECT_EQ(recording.end, std::ssize(graph.nodes));
   return std::move(recording.trace);
 }

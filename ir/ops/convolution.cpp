@@ -111,17 +111,26 @@ TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, 
       });
 }
 
+// cuDNN gets contiguous tensors, for which it has every dtype and rank.
+TensorRef by_cudnn(Builder& b, const Routine& how, const TensorRef& x, const TensorRef& y, const Geometry& result) {
+  const auto packed = [&](const TensorRef& each) { return is_contiguous(each) ? each : copy_of(b, each, each.dtype); };
+  const TensorRef sums = b.call(how, x.dtype, {result.sizes}, {packed(x), packed(y)});
+  return result.strides.empty() || is_contiguous(result) ? sums : copy_of(b, sums, x.dtype, result.strides);
+}
+
 TensorRef sums_of(Builder& b, const TensorRef& x, const TensorRef& weight, const Convolution& c,
                   const Geometry& result) {
   if (x.empty() || weight.empty()) return zeros(b, x.dtype, result);
   if (c.transposed) return transposed_by_product(b, x, weight, c.how, result);
+  if (b.device().is_gpu() && is_float(x.dtype)) return by_cudnn(b, c.how, x, weight, result);
   if (x.dtype != DType::Float32) return as_reduction(b, x, weight, c.how, result);
   Routine how = c.how;
   how.has_small_planes = has_small_planes(x, result.sizes, how);
   return b.call(how, x.dtype, result, {x, weight});
 }
 
-Convolution checked_settings(const TensorRef& x, const TensorRef& weight, const Args& a) {
+Convolution checked_settings(const Builder& b, const TensorRef& x, const TensorRef& weight, const Args& a) {
+  b.require_libraries();
   if (weight.rank() < 3 || weight.rank() > 5 || x.rank() != weight.rank())
     fail("an input of sizes {} does not fit a weight of sizes {}", describe(x.sizes), describe(weight.sizes));
   require_same_dtype(x, weight);
@@ -137,9 +146,9 @@ Geometry in_format_of(const TensorRef& x, const TensorRef& weight, const Sizes& 
 
 TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
   const TensorRef& weight = a["weight"].tensor();
-  const Convolution c = checked_settings(x, weight, a);
+  const Convolution c = checked_settings(b, x, weight, a);
   const Geometry geometry = in_format_of(x, weight, output_sizes(x, weight, c));
-  const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
+  const DType type = operand_type(b, x.dtype);
   const TensorRef input = convert(b, x, type);
   const TensorRef filter = convert(b, weight, type);
   const TensorRef sums = sums_of(b, input, filter, c, geometry);
@@ -179,6 +188,7 @@ TensorRef input_gradient(Builder& b, const TensorRef& g, const TensorRef& weight
 TensorRef filter_gradient(Builder& b, const TensorRef& x, const TensorRef& g, Routine how, const Geometry& weight) {
   const bool is_depthwise = how.groups > 1 && weight.sizes[1] == 1;
   how.kind = Routine::Kind::FilterGradient;
+  if (b.device().is_gpu()) return by_cudnn(b, how, x, g, weight);
   if (x.dtype == DType::Float32 && !is_depthwise) return b.call(how, x.dtype, weight, {x, g});
   return b.reduce(Combine::Sum, x.dtype, weight, without(g.sizes, 1), [&](const Index& w, const Index& k) {
     const Index result = inserted(k, 1, w[0]);
@@ -189,7 +199,7 @@ TensorRef filter_gradient(Builder& b, const TensorRef& x, const TensorRef& g, Ro
 Arg convolution_backward(Builder& b, const Args& a) {
   const TensorRef& input = a["input"].tensor();
   const TensorRef& weight = a["weight"].tensor();
-  const Convolution c = checked_settings(input, weight, a);
+  const Convolution c = checked_settings(b, input, weight, a);
   const Arg::List& wanted = a["output_mask"].list();
   if (wanted.size() != 3) fail("output_mask must be three bools");
   require_float(input);

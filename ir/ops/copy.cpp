@@ -19,6 +19,7 @@ Arg clone(Builder& b, const Args& a) {
 
 Arg to(Builder& b, const Args& a) {
   require_plain_tensor_options(a);
+  if (a["other"].is_tensor()) b.require_here(a["other"].tensor());
   const TensorRef& x = a.self();
   const Arg& format = a["memory_format"];
   const auto suggested = [&] {
@@ -26,7 +27,7 @@ Arg to(Builder& b, const Args& a) {
     return x.rank() == 4 ? "channels_last" : "channels_last_3d";
   };
   const bool format_fits = format.is_none() || format.text() == "preserve_format" || format.text() == suggested();
-  return target_dtype(a) == x.dtype && format_fits && !a["copy"].flag() ? x : clone(b, a);
+  return target_dtype(a) == x.dtype && x.device == b.device() && format_fits && !a["copy"].flag() ? x : clone(b, a);
 }
 
 Arg contiguous(Builder& b, const Args& a) {
@@ -97,6 +98,7 @@ void define_copy_ops(OpTable& table) {
   table.define("copy_(Tensor(a!) self, Tensor src, bool non_blocking=False)", copy_into);
   table.define("copy(Tensor self, Tensor src, bool non_blocking=False)", [](Builder& b, const Args& a) -> Arg {
     const TensorRef& x = a.self();
+    b.require_here(x);
     return copy_of(b, expand(b, a["src"].tensor(), x.sizes), x.dtype, preserved_strides(x));
   });
   const auto fill_op = [](Builder& b, const Args& a) { return fill(b, a.self(), a["value"]); };
@@ -104,6 +106,7 @@ void define_copy_ops(OpTable& table) {
   table.define("fill_.Scalar(Tensor(a!) self, Scalar value)", fill_op);
   for (const std::string_view type : {"Tensor", "Scalar"}) {
     table.define(fmt::format("fill.{0}(Tensor self, {0} value)", type), [](Builder& b, const Args& a) {
+      b.require_here(a.self());
       return fill(b, zeros(b, a.self().dtype, {a.self().sizes, preserved_strides(a.self())}), a["value"]);
     });
   }

@@ -8,16 +8,36 @@
 namespace tiercel {
 namespace {
 
-// The batch sizes are already equal.
+// cuBLAS needs matrices that lie by rows or by columns, and one step from each to the next.
+TensorRef as_cublas_needs(Builder& b, const TensorRef& x) {
+  const int row = x.rank() - 2, column = x.rank() - 1;
+  const auto lies_along = [&](int inner, int outer) {
+    return (x.sizes[inner] == 1 || x.strides[inner] == 1) &&
+           (x.sizes[outer] == 1 || x.strides[outer] >= x.sizes[inner]);
+  };
+  bool fits = lies_along(column, row) || lies_along(row, column);
+  std::optional<Sym> next_step;
+  for (int dim = row; dim-- > 0 && fits;) {
+    if (x.sizes[dim] == 1) continue;
+    fits = !next_step || x.strides[dim] == *next_step;
+    next_step = x.strides[dim] * x.sizes[dim];
+  }
+  return fits ? x : copy_of(b, x, x.dtype);
+}
+
+// The batch sizes are already equal. Floats give their compute type.
 TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) {
   const int row = x.rank() - 2;
   const int column = x.rank() - 1;
   const Sizes sizes = with(x.sizes, column, y.sizes[column]);
   const Sym& depth = x.sizes[column];
-  if (x.dtype == DType::Float32 && !x.empty() && !y.empty()) {
-    return b.call({.kind = Routine::Kind::MatMul}, x.dtype, {sizes}, {x, y});
+  const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
+  if (b.device().is_gpu() && is_float(type) && !x.empty() && !y.empty())
+    return b.call({.kind = Routine::Kind::MatMul}, type, {sizes}, {as_cublas_needs(b, x), as_cublas_needs(b, y)});
+  if (type == DType::Float32 && !x.empty() && !y.empty()) {
+    return b.call({.kind = Routine::Kind::MatMul}, type, {sizes}, {x, y});
   }
-  return b.reduce(Combine::Sum, x.dtype, {sizes}, {depth}, [&](const Index& i, const Index& k) {
+  return b.reduce(Combine::Sum, type, {sizes}, {depth}, [&](const Index& i, const Index& k) {
     return b.load(x, with(i, column, k[0])) * b.load(y, with(i, row, k[0]));
   });
 }
@@ -104,13 +124,18 @@ Arg linear(Builder& b, const Args& a) {
 
 }  // namespace
 
+DType operand_type(const Builder& b, DType dtype) {
+  return is_float(dtype) && !b.device().is_gpu() ? compute_type(dtype) : dtype;
+}
+
 TensorRef matmul_unrounded(Builder& b, const TensorRef& x, const TensorRef& y) {
   require_same_dtype(x, y);
   if (x.dtype == DType::Bool) fail("a matrix product is not defined for bool");
   if (x.rank() == 0 || y.rank() == 0 || x.sizes.back() != y.sizes[std::max(y.rank() - 2, 0)]) {
     fail("sizes {} and {} cannot be multiplied", describe(x.sizes), describe(y.sizes));
   }
-  const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
+  b.require_libraries();
+  const DType type = operand_type(b, x.dtype);
   TensorRef left = convert(b, x.rank() == 1 ? unsqueeze(b, x, 0) : x, type);
   TensorRef right = convert(b, y.rank() == 1 ? unsqueeze(b, y, 1) : y, type);
   const auto matrix = [](const TensorRef& t) { return subrange(t.sizes, t.rank() - 2, t.rank()); };

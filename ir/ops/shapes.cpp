@@ -163,12 +163,8 @@ Sizes format_strides(const Arg& format, const Geometry& like) {
 }
 
 void require_plain_tensor_options(const Args& args) {
-  const auto is = [&](std::string_view name, std::string_view value) {
-    return args[name].is_none() || args[name].text() == value;
-  };
-  if (!is("layout", "strided") || !is("device", "cpu") || args["pin_memory"].flag()) {
-    throw Unsupported("only strided, unpinned CPU tensors are supported");
-  }
+  if ((!args["layout"].is_none() && args["layout"].text() != "strided") || args["pin_memory"].flag())
+    throw Unsupported("only strided, unpinned tensors are supported");
 }
 
 void require_float(const TensorRef& x) {

@@ -50,7 +50,7 @@ TensorRef convert(Builder& b, const TensorRef& x, DType dtype);
 // The strides for a `memory_format` argument. None is preserve_format.
 Sizes format_strides(const Arg& format, const Geometry& like);
 
-// Raises Unsupported for a layout, a device or pinning that Tiercel does not have.
+// Raises Unsupported for a layout or pinning that Tiercel does not have.
 void require_plain_tensor_options(const Args& args);
 void require_float(const TensorRef& x);
 void require_mask(const TensorRef& x);

@@ -22,6 +22,7 @@ class Ordering {
 
   // The first `count` places of each row, along the same dimension.
   TensorRef places(const Routine& routine, const Sym& count) const {
+    b_.require_libraries();
     const int last = x_.rank() - 1;
     const TensorRef rows = move_dim(b_, x_, dim_, last);
     const Geometry result{with(rows.sizes, last, count)};

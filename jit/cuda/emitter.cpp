@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "ir/bounds.h"
 #include "ir/join.h"
 #include "jit/cuda/prelude.h"
 #include "jit/cuda/schedule.h"
@@ -15,12 +14,6 @@ namespace {
 // Parameters may take 4 KB on every driver.
 constexpr size_t kMostParameters = 4096 / 8;
 
-Sym count_of(std::span<const Axis> axes) {
-  Sym count = 1;
-  for (const Axis& axis : axes) count = count * upper_bound(axis.extent).value();
-  return count;
-}
-
 // Threads that are past the last row skip its work, but still meet the others at every barrier and shuffle.
 class RowWriter {
  public:
@@ -29,7 +22,7 @@ class RowWriter {
 
   void write(Kernel& kernel) {
     const int rows_per_block = kBlock / team_;
-    const Sym rows = count_of(nest_.outer);
+    const Sym rows = iterations(nest_.outer);
     kernel.blocks = ceil_div(rows, rows_per_block);
     out_.line("const int slot = threadIdx.x {} {};", schedule_.interleaves ? '%' : '/',
               schedule_.interleaves ? rows_per_block : team_);
@@ -80,7 +73,7 @@ class RowWriter {
 
   // A long sum of floats is carried in float64, so that it does not drift.
   DType accumulator_type(const Statement& statement, const Loop& loop) const {
-    const Sym length = count_of(loop.axes);
+    const Sym length = iterations(loop.axes);
     const bool is_long = statement.kind == Statement::Kind::Scan || !length.is_constant() ||
                          length.hint() > policy::kLongestPlainSum * team_;
     return statement.combine == Combine::Sum && is_float(statement.value->type) && is_long ? DType::Float64
@@ -148,7 +141,7 @@ class RowWriter {
   void write_scan(const Loop& loop) {
     const Statement& statement = loop.statements.front();
     const DType type = accumulator_type(statement, loop);
-    const Sym length = count_of(loop.axes);
+    const Sym length = iterations(loop.axes);
     const std::string carried = declare_accumulator(statement, type), end = out_.index(length);
     out_.block(fmt::format("for ({} start = 0; start < {}; start += {})", index_type(length), end, team_), [&] {
       out_.line("const bool inside = active && start + member < {};", end);
@@ -170,7 +163,7 @@ class RowWriter {
 };
 
 void write_pointwise(SourceWriter& out, const Nest& nest, Kernel& kernel) {
-  const Sym count = count_of(nest.outer);
+  const Sym count = iterations(nest.outer);
   const std::string_view type = index_type(count);
   const Share share{fmt::format("({})blockIdx.x * {} + threadIdx.x", type, kBlock),
                     fmt::format("({})gridDim.x * {}", type, kBlock), true};
@@ -181,7 +174,7 @@ void write_pointwise(SourceWriter& out, const Nest& nest, Kernel& kernel) {
 
 }  // namespace
 
-Kernel emit(const Nest& nest, std::string_view name) {
+Kernel write_kernel(const Nest& nest, std::string_view name) {
   const Schedule schedule = schedule_for_gpu(nest);
   Kernel kernel{fmt::format("tiercel_{}", name)};
   SourceWriter out;

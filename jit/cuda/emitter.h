@@ -15,7 +15,7 @@ struct Kernel {
   Sym block_bytes;
 };
 
-Kernel emit(const Nest& nest, std::string_view name);
+Kernel write_kernel(const Nest& nest, std::string_view name);
 
 // What every kernel's source needs before it.
 std::string_view prelude();

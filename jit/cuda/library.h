@@ -4,10 +4,20 @@
 #include <dlfcn.h>
 
 #include <span>
+#include <vector>
 
 #include "ir/error.h"
 
 namespace tiercel::cuda {
+
+// A library's file, and the folder that pip gives it under `nvidia`.
+struct Release {
+  const char *package, *file;
+};
+
+// Where to look, in order: in TIERCEL_CUDA_LIBRARIES, on the system's own paths, beside PyTorch in the environment that
+// Tiercel is installed in, and in the CUDA toolkit.
+std::vector<std::string> places_of(std::initializer_list<Release> releases);
 
 // It is never closed.
 class Library {

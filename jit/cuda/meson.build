@@ -3,9 +3,11 @@ configure_file(input: 'prelude.h.in', output: 'prelude.h', configuration: {'PREL
 jit_cuda = static_library(
   'tiercel_jit_cuda',
   'emitter.cpp',
+  'library.cpp',
   'nvrtc.cpp',
   'pipeline.cpp',
   'schedule.cpp',
+  'sort.cpp',
   'source_writer.cpp',
   'sweep.cpp',
   kwargs: nested_pch,

@@ -1,7 +1,6 @@
 #include "jit/cuda/nvrtc.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "ir/join.h"
 #include "jit/cuda/emitter.h"
@@ -10,25 +9,6 @@
 
 namespace tiercel::cuda {
 namespace {
-
-namespace fs = std::filesystem;
-
-// The system's, or else the one that pip put beside PyTorch, in the environment that Tiercel is installed in.
-std::vector<std::string> candidates() {
-  std::vector<std::string> files = {"libnvrtc.so.13", "libnvrtc.so.12"};
-  Dl_info own{};
-  dladdr(reinterpret_cast<void*>(&cubin_of), &own);
-  const fs::path folder = fs::path(own.dli_fname).parent_path();
-  std::vector<fs::path> packages = {folder.parent_path()};
-  std::error_code error;
-  for (fs::directory_iterator each(folder, error), end; !error && each != end; each.increment(error)) {
-    if (each->path().filename().string().starts_with("python")) packages.push_back(each->path() / "site-packages");
-  }
-  for (const fs::path& root : packages)
-    files.insert(files.end(), {root / "nvidia/cu13/lib/libnvrtc.so.13", root / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"});
-  files.emplace_back("/usr/local/cuda/lib64/libnvrtc.so");
-  return files;
-}
 
 struct Nvrtc {
   using Size = int (*)(void* program, size_t* bytes);
@@ -46,7 +26,7 @@ struct Nvrtc {
     return text;
   }
 
-  Library library{candidates(), "NVRTC"};
+  Library library{places_of({{"cu13", "libnvrtc.so.13"}, {"cuda_nvrtc", "libnvrtc.so.12"}}), "NVRTC"};
   const char* (*error_text)(int) = library["nvrtcGetErrorString"];
   int (*version)(int* major, int* minor) = library["nvrtcVersion"];
   int (*create)(void** program, const char* source, const char* name, int headers, const char* const*,
@@ -97,16 +77,16 @@ class Compilation {
 
 }  // namespace
 
-std::string cubin_of(const std::string& source, int architecture) {
+Cubin cubin_of(const std::string& source, int architecture) {
   int major = 0, minor = 0;
   nvrtc().check(nvrtc().version(&major, &minor));
   const std::string key = fmt::format("NVRTC {}.{} {}\n{}{}", major, minor,
                                       join(options_for(architecture), std::identity()), prelude(), source);
   const DiskCache cache = DiskCache::from_environment();
-  if (std::optional<std::string> found = cache.find(key)) return *found;
+  if (std::optional<std::string> found = cache.find(key)) return {std::move(*found), false};
   std::string cubin = Compilation(source, architecture).cubin();
   cache.add(key, cubin);
-  return cubin;
+  return {std::move(cubin), true};
 }
 
 std::string ptx_of(const std::string& source, int architecture) {

@@ -5,9 +5,13 @@
 
 namespace tiercel::cuda {
 
+struct Cubin {
+  std::string bytes;
+  bool is_new;  // and not from the disk cache
+};
+
 // `source` is a kernel's, without the prelude. `architecture` is as in 90, for sm_90.
-// It is read from the disk cache, or added to it.
-std::string cubin_of(const std::string& source, int architecture);
+Cubin cubin_of(const std::string& source, int architecture);
 
 // With what the assembler says of its registers and spills, as a comment.
 std::string ptx_of(const std::string& source, int architecture);

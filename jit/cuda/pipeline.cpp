@@ -15,15 +15,8 @@ CompiledTrace compile(Trace trace, const NodeEvaluator& evaluate_constant) {
   split_long_reductions(trace, reduction_parts);
   const std::vector<Step> steps = fuse(trace, Contractions::LeftToRoutines);
   CompiledTrace compiled{.memory = plan_memory(trace, steps)};
-  for (const Step& step : steps) {
-    if (const auto* nest = std::get_if<Nest>(&step)) {
-      compiled.steps.emplace_back(emit(*nest, summarize(trace, step)->name));
-    } else if (const int id = std::get<int>(step); trace.nodes[id].kind == TraceNode::Kind::Call) {
-      compiled.steps.emplace_back(RoutineStep{id, strided_windows(trace, id)});
-    } else {
-      compiled.steps.emplace_back(CheckStep{id});
-    }
-  }
+  add_steps(compiled, trace, steps,
+            [](const Step& step, const std::string& name) { return write_kernel(std::get<Nest>(step), name); });
   compiled.trace = std::move(trace);
   return compiled;
 }

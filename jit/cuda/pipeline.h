@@ -10,6 +10,7 @@ struct CompiledTrace {
   Trace trace;  // after the passes
   MemoryPlan memory;
   std::vector<std::variant<Kernel, RoutineStep, CheckStep>> steps;
+  std::vector<std::shared_ptr<const StepSummary>> summaries;  // by step
 };
 
 CompiledTrace compile(Trace trace, const NodeEvaluator& evaluate_constant);

@@ -6,6 +6,7 @@
 
 #include "runtime/compiler_thread.h"
 #include "runtime/dlpack.h"
+#include "runtime/standalone.h"
 
 namespace tiercel::api {
 namespace {
@@ -50,32 +51,41 @@ tiercel_status status_of_exception(tiercel_status otherwise) noexcept {
 Settings::Settings(const char* text) {
   std::string all = text ? text : "";
   std::erase(all, ' ');
+  std::string device = "cpu";
   for (const auto part : std::views::split(all, ',')) {
     const std::string option(part.begin(), part.end());
     const std::string value = option.substr(option.find('=') + 1);
-    if (option.starts_with("tier=") && (value == "auto" || std::ranges::count(kTierNames, value) > 0)) {
+    if (option.starts_with("tier=") && (value == "auto" || std::ranges::count(kTierNames, value) > 0) &&
+        value != name_of(Tier::Cuda)) {
       options.tier = tier_named(value);
     } else if (option == "freeze=true" || option == "freeze=false") {
       options.freezes_weights = value == "true";
+    } else if (option == "tf32=true" || option == "tf32=false") {
+      options.allows_tf32 = value == "true";
+    } else if (option.starts_with("device=")) {
+      device = value;
     } else if (const char* end = value.data() + value.size();
                !option.empty() &&
                (!option.starts_with("threads=") || std::from_chars(value.data(), end, threads).ptr != end ||
                 threads < 1 || threads > kMostThreads)) {
       throw Misuse(
-          fmt::format("'{}' is not an option; they are tier=auto|interpreter|baseline|optimized, threads=1..{} and "
-                      "freeze=true|false",
+          fmt::format("'{}' is not an option; they are tier=auto|interpreter|baseline|optimized, threads=1..{}, "
+                      "freeze=true|false, device=cpu|cuda|cuda:N and tf32=true|false",
                       option, kMostThreads));
     }
   }
+  choose_device<Misuse>(options, device);
 }
 
-Tensor borrowed(const DLTensor& tensor, std::string_view name) {
+Tensor borrowed(const DLTensor& tensor, std::string_view name, std::optional<Device> device) {
   const auto require = [&](bool holds, std::string_view fault) {
     if (!holds) throw InputError(ErrorKind::Value, fmt::format("{} {}", name, fault));
   };
   const auto is_negative = [](int64_t value) { return value < 0; };
   const std::optional<DType> dtype = from_dlpack(tensor.dtype);
-  require(tensor.device.device_type == kDLCPU, "is not on the CPU");
+  const std::optional<Device> found = device_of(tensor);
+  if (!found || found != device.value_or(*found))
+    require(false, "is not on " + (device && device->is_gpu() ? name_of(*device) : "the CPU"));
   if (!dtype)
     require(false, fmt::format("has a dtype that Tiercel lacks: code {}, {} bits, {} lanes", tensor.dtype.code,
                                tensor.dtype.bits, tensor.dtype.lanes));
@@ -84,6 +94,7 @@ Tensor borrowed(const DLTensor& tensor, std::string_view name) {
   auto result = std::make_shared<TensorData>(TensorData{
       static_cast<std::byte*>(tensor.data) + tensor.byte_offset, *dtype, {tensor.shape, tensor.shape + tensor.ndim}});
   require(std::ranges::none_of(result->sizes, is_negative), "has a negative size");
+  result->device = *found;
   result->strides = row_major_strides(result->sizes);
   if (tensor.strides) result->strides.assign(tensor.strides, tensor.strides + tensor.ndim);
   require(std::ranges::none_of(result->strides, is_negative), "has a negative stride; make it contiguous first");

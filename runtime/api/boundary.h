@@ -38,7 +38,8 @@ struct Settings {
 };
 
 // Over the same memory. Raises an InputError that has the name.
-Tensor borrowed(const DLTensor& tensor, std::string_view name);
+// It must be on the device, if one is given.
+Tensor borrowed(const DLTensor& tensor, std::string_view name, std::optional<Device> device);
 
 // It keeps its host alive.
 std::shared_ptr<Model> model_of(const tiercel_model& model);

@@ -76,15 +76,25 @@ const tiercel_port* tiercel_output(const tiercel_model* model, size_t index) {
 }
 
 tiercel_status tiercel_call(tiercel_model* model, const DLTensor* inputs, size_t count, tiercel_result** result) {
+  return tiercel_call_on_stream(model, inputs, count, nullptr, result);
+}
+
+tiercel_status tiercel_call_on_stream(tiercel_model* model, const DLTensor* inputs, size_t count, void* stream,
+                                      tiercel_result** result) {
   return guarded(TIERCEL_ERROR_RUN, [&] {
     required(result, "result") = nullptr;
     const std::vector<Port>& ports = required(model, "model").program.inputs;
     check_input_count(model->program, count);
     Value::List values(count);
-    for (size_t place = 0; place < count; ++place)
-      values[place] = input_from(ports[place], borrowed((&required(inputs, "inputs"))[place], ports[place].name));
     Model& loaded = model->loaded->model;
-    auto made = std::make_unique<tiercel_result>(tiercel_result{loaded.outputs_of(loaded.run(std::move(values)))});
+    for (size_t place = 0; place < count; ++place) {
+      const Port& port = ports[place];
+      const Device device = port.kind == Port::Kind::Number ? kCpu : loaded.device();
+      values[place] = input_from(port, borrowed((&required(inputs, "inputs"))[place], port.name, device));
+    }
+    NativeHost host(loaded.host().threads(), stream);
+    auto made =
+        std::make_unique<tiercel_result>(tiercel_result{loaded.outputs_of(loaded.run(std::move(values), host))});
     for (const auto& [name, tensor] : made->outputs) made->tensors.push_back(to_dlpack(*tensor));
     *result = made.release();
   });

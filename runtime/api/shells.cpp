@@ -26,7 +26,7 @@ struct tiercel_shell {
 };
 
 tiercel_status tiercel_shell_create(const char* options, tiercel_shell** shell) {
-  return guarded(TIERCEL_ERROR_INTERNAL, [&] {
+  return guarded(TIERCEL_ERROR_LOAD, [&] {
     required(shell, "shell") = nullptr;
     *shell = new tiercel_shell(Settings(options));
   });
@@ -36,8 +36,10 @@ void tiercel_shell_free(tiercel_shell* shell) { delete shell; }
 
 tiercel_status tiercel_shell_add_model(tiercel_shell* shell, const char* name, tiercel_model* model) {
   return guarded(TIERCEL_ERROR_INTERNAL, [&] {
-    const std::shared_ptr<Model>& shared =
-        required(shell, "shell").models.emplace_back(model_of(required(model, "model")));
+    const std::shared_ptr<Model> shared = model_of(required(model, "model"));
+    if (const Device device = required(shell, "shell").shell.session().device(); device != shared->device())
+      throw Misuse(fmt::format("the model is on {}, and the shell on {}", name_of(shared->device()), name_of(device)));
+    shell->models.push_back(shared);
     shell->shell.session().define(&required(name, "name"), shared);
   });
 }
@@ -45,10 +47,8 @@ tiercel_status tiercel_shell_add_model(tiercel_shell* shell, const char* name, t
 tiercel_status tiercel_shell_add_tensor(tiercel_shell* shell, const char* name, const DLTensor* tensor) {
   return guarded(TIERCEL_ERROR_INTERNAL, [&] {
     const std::string key = &required(name, "name");
-    required(shell, "shell")
-        .shell.session()
-        .variables()
-        .store(Access::Item, key, {borrowed(required(tensor, "tensor"), key)});
+    Session& session = required(shell, "shell").shell.session();
+    session.variables().store(Access::Item, key, {borrowed(required(tensor, "tensor"), key, session.device())});
   });
 }
 

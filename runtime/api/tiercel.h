@@ -40,6 +40,8 @@ typedef struct tiercel_model tiercel_model;
  *   tier=auto|interpreter|baseline|optimized   of each call after a variant's first, which is interpreted
  *   threads=N                                  for kernels; the default is OpenMP's
  *   freeze=true|false                          whether to keep prepared copies of weights; true is faster
+ *   device=cpu|cuda|cuda:N                     where the weights go, and where the inputs and outputs are
+ *   tf32=true|false                            whether a GPU may round float32 products to TF32; the default is false
  * The file stays mapped, and is never written. Replace it by renaming another over it. */
 tiercel_status tiercel_load(const char* path, const char* options, tiercel_model** model);
 
@@ -68,10 +70,15 @@ const tiercel_port* tiercel_output(const tiercel_model* model, size_t index);
 
 typedef struct tiercel_result tiercel_result;
 
-/* The inputs are on the CPU, in the order of their ports, with strides that are NULL or not negative. They are used in
- * place: a model that writes to an input writes to your memory, and an output that is an input, or a view of one,
- * points into it. Many threads may call one model, unless it writes to its own buffers. */
+/* The inputs are on the model's device, in the order of their ports, with strides that are NULL or not negative. They
+ * are used in place: a model that writes to an input writes to your memory, and an output that is an input, or a view
+ * of one, points into it. A number is always on the CPU. Many threads may call one model, unless it writes to its own
+ * buffers. On a GPU, the call returns once CUDA's default stream has been given the work. */
 tiercel_status tiercel_call(tiercel_model* model, const DLTensor* inputs, size_t count, tiercel_result** result);
+/* With a CUstream or a cudaStream_t of the device's primary context. The outputs are freed in that stream's order, so
+ * it must outlive them. A model on the CPU ignores it. */
+tiercel_status tiercel_call_on_stream(tiercel_model* model, const DLTensor* inputs, size_t count, void* stream,
+                                      tiercel_result** result);
 
 size_t tiercel_result_count(const tiercel_result* result);
 /* These last as long as the result. NULL if the index is out of range. A tensor has the strides that PyTorch would give
@@ -84,7 +91,7 @@ void tiercel_result_free(tiercel_result* result);
 
 /* The process */
 
-/* calls.interpreter, calls.baseline, calls.optimized, guard_failures, variants_compiled, kernels_compiled,
+/* calls.interpreter, calls.baseline, calls.optimized, calls.cuda, guard_failures, variants_compiled, kernels_compiled,
  * compile_failures or cache_hits. */
 tiercel_status tiercel_counter(const char* name, int64_t* value);
 

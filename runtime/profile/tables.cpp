@@ -25,6 +25,7 @@ std::string short_place(const StepSummary& step) {
 }
 
 Table steps_table(const ProfileData& profile, const Limits& limits, bool interpreted) {
+  constexpr size_t kOfLimit = 6;
   Table table{interpreted ? "Ops on the interpreter" : "Kernels",
               {"share", "ms", "calls", "us each", "GB/s", "GFLOP/s", "of limit", "bound by", "tier", "function", "ops"},
               7};
@@ -49,6 +50,8 @@ Table steps_table(const ProfileData& profile, const Limits& limits, bool interpr
                                                  : "memory",
                           std::string(name_of(step->tier)), step->function,
                           join(op_names(step->summary->origin), std::identity(), "+")});
+    // The limits are the CPU's.
+    if (step->tier == Tier::Cuda) table.rows.back()[kOfLimit] = table.rows.back()[kOfLimit + 1] = "-";
     if (!interpreted) table.rows.back().push_back(short_place(*step->summary));
   }
   return table;
@@ -56,9 +59,9 @@ Table steps_table(const ProfileData& profile, const Limits& limits, bool interpr
 
 Table functions_table(const ProfileData& profile) {
   Table table{"Calls by tier, and time in ms",
-              {"interpreter", "baseline", "optimized", "in calls", "guards", "recording", "compiling", "in background",
-               "function"},
-              8};
+              {"interpreter", "baseline", "optimized", "cuda", "in calls", "guards", "recording", "compiling",
+               "in background", "function"},
+              9};
   for (const auto& [name, function] : profile.functions) {
     Row& row = table.rows.emplace_back();
     for (const int64_t calls : function.calls) row.push_back(std::to_string(calls));

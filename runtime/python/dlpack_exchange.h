@@ -13,6 +13,7 @@ struct ExchangeTable {
   const void* import_managed;
   // Fills `out` without taking ownership. Returns 0, or -1 with a Python error set.
   int (*describe)(void* object, DLTensor* out);
+  int (*current_stream)(int device_type, int32_t ordinal, void** stream);
 };
 
 }  // namespace tiercel

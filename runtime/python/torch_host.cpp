@@ -78,6 +78,7 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   bump_versions_ = torch_.attr("_C").attr("_increment_version");
   thread_count_ = torch_.attr("get_num_threads");
   empty_strided_ = helpers.attr("empty_strided");
+  empty_on_gpu_ = helpers.attr("empty_on_gpu");
   view_ = helpers.attr("view");
   restride_ = helpers.attr("restride");
   run_op_ = helpers.attr(mode == Mode::Direct ? "run_direct_op" : "run_captured_op");
@@ -107,7 +108,9 @@ bool TorchHost::describe(nb::handle object, TensorData& tensor) const {
     return false;
   }
   const std::optional<DType> dtype = from_dlpack(described.dtype);
-  if (!dtype || described.device.device_type != kDLCPU) return false;
+  const std::optional<Device> device = device_of(described);
+  if (!dtype || !device) return false;
+  tensor.device = *device;
   tensor.data = static_cast<std::byte*>(described.data) + described.byte_offset;
   tensor.dtype = *dtype;
   tensor.sizes.assign(described.shape, described.shape + described.ndim);
@@ -196,8 +199,16 @@ nb::object TorchHost::to_python(const Value& value) const {
   return tuple_of(items, [&](const Value& item) { return to_python(item); });
 }
 
-Tensor TorchHost::allocate(DType dtype, const Dims& sizes, const Dims& strides) {
-  return import_own(empty_strided_(tuple_of(sizes), tuple_of(strides), dtypes_[static_cast<size_t>(dtype)]));
+Tensor TorchHost::allocate(DType dtype, const Dims& sizes, const Dims& strides, Device device) {
+  const nb::object& type = dtypes_[static_cast<size_t>(dtype)];
+  return import_own(device.is_gpu() ? empty_on_gpu_(tuple_of(sizes), tuple_of(strides), type, device.ordinal)
+                                    : empty_strided_(tuple_of(sizes), tuple_of(strides), type));
+}
+
+void* TorchHost::stream(Device device) {
+  void* current = nullptr;
+  if (exchange_->current_stream(kDLCUDA, device.ordinal, &current) != 0) throw nb::python_error();
+  return current;
 }
 
 Tensor TorchHost::adopt(TensorData tensor, std::shared_ptr<void> owner) {

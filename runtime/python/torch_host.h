@@ -28,7 +28,8 @@ class TorchHost : public Host {
   Value from_python(nb::handle object, bool is_guarded = false, int depth = 0) const;
   nb::object to_python(const Value& value) const;
 
-  Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides) override;
+  Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides, Device device) override;
+  void* stream(Device device) override;
   Tensor adopt(TensorData tensor, std::shared_ptr<void> owner) override;
   Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached) override;
   void note_write(const Tensor& tensor) override;
@@ -57,7 +58,8 @@ class TorchHost : public Host {
   nb::object literal_to_python(const Literal& literal) const;
 
   Mode mode_;
-  nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, bump_versions_, thread_count_;
+  nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, empty_on_gpu_, bump_versions_,
+      thread_count_;
   nb::object view_, restride_, run_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_, is_opaque_;
   std::array<nb::object, static_cast<size_t>(DType::Float64) + 1> dtypes_;
   nb::object has_op_, from_dlpack_, named_range_, profiler_globals_, profiler_flag_;

@@ -74,7 +74,8 @@ Value make_tensor(Session& session, const Value::List& args, const Keywords& kwa
     if (!std::holds_alternative<bool>(number))
       implied = std::max(implied, std::holds_alternative<double>(number) ? DType::Float32 : DType::Int64);
   }
-  const Tensor tensor = session.host().allocate(dtype_in(kwargs).value_or(implied), sizes, row_major_strides(sizes));
+  const Tensor tensor =
+      session.host().allocate(dtype_in(kwargs).value_or(implied), sizes, row_major_strides(sizes), kCpu);
   for (int64_t place = 0; place < std::ssize(numbers); ++place) set_element(*tensor, place, numbers[place]);
   return {tensor};
 }

@@ -31,6 +31,8 @@ void add_engine_options(CLI::App& command, Request& request) {
       ->check(CLI::IsMember({"auto", "interpreter", "baseline", "optimized"}));
   command.add_option("--threads", request.threads, "For kernels (default: OMP_NUM_THREADS, or every core)")
       ->check(CLI::Range(1, 1024));
+  command.add_option("--device", request.device, "Where every tensor is: cpu, cuda or cuda:N (default: cpu)");
+  command.add_flag("--tf32", request.allows_tf32, "On a GPU, let float32 products and convolutions round to TF32");
 }
 
 CLI::App& add_model_command(CLI::App& app, const char* name, const char* purpose, Request& request) {

@@ -5,6 +5,7 @@
 
 #include "ir/join.h"
 #include "runtime/object.h"
+#include "runtime/transfer.h"
 
 namespace tiercel {
 namespace {
@@ -15,7 +16,8 @@ constexpr int kDecimals = 4;
 
 class TensorPrinter {
  public:
-  explicit TensorPrinter(const TensorData& tensor) : tensor_(tensor), is_abridged_(tensor.numel() > kMostShownWhole) {
+  TensorPrinter(const TensorData& tensor, Device device)
+      : tensor_(tensor), device_(device), is_abridged_(tensor.numel() > kMostShownWhole) {
     if (tensor.numel() > 0) collect(0, 0);
     spell();
   }
@@ -28,6 +30,7 @@ class TensorPrinter {
     if (is_abridged_ || (words_.empty() && tensor_.sizes.size() > 1))
       text += fmt::format(", shape=({}{})", join(tensor_.sizes, [](int64_t size) { return std::to_string(size); }),
                           tensor_.sizes.size() == 1 ? "," : "");
+    if (device_.is_gpu()) text += fmt::format(", device='{}'", name_of(device_));
     return text + (is_plain ? ")" : fmt::format(", dtype={})", name_of(tensor_.dtype)));
   }
 
@@ -94,6 +97,7 @@ class TensorPrinter {
   }
 
   const TensorData& tensor_;
+  Device device_;  // of the tensor that it is a copy of
   bool is_abridged_;
   std::vector<Literal> elements_;
   std::vector<std::string> words_;
@@ -116,7 +120,7 @@ std::string enclosed(const std::string& opening, const std::vector<std::string>&
 
 // `open` has the containers that it is inside.
 std::string repr(const Value& value, std::vector<const void*>& open) {
-  if (value.tensor()) return TensorPrinter(**value.tensor()).text();
+  if (value.tensor()) return TensorPrinter(*readable(**value.tensor()), (*value.tensor())->device).text();
   if (!value.list() && !value.object()) return describe(value);
   const Object* object = value.object();
   const void* identity = object ? object->identity() : &value;

@@ -17,7 +17,7 @@ template <typename Draw>
 Tensor RandomTensors::filled(const Dims& sizes, DType dtype, Draw draw) {
   if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; }))
     fail(ErrorKind::Value, "a size cannot be negative");
-  const Tensor tensor = host_.allocate(dtype, sizes, row_major_strides(sizes));
+  const Tensor tensor = host_.allocate(dtype, sizes, row_major_strides(sizes), kCpu);
   const auto fill = [&]<typename Computed>(std::array<Computed, 256> block) {
     for (int64_t first = 0, numel = tensor->numel(); first < numel; first += std::ssize(block)) {
       const int count = static_cast<int>(std::min(numel - first, std::ssize(block)));

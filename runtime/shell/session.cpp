@@ -4,6 +4,7 @@
 
 #include "ir/text/parser.h"
 #include "runtime/shell/builtins.h"
+#include "runtime/transfer.h"
 
 namespace tiercel {
 namespace {
@@ -87,7 +88,11 @@ std::unique_ptr<Function> Session::prepare(std::string_view statements, int firs
   return std::make_unique<Function>(std::move(graph), std::move(options));
 }
 
-Value Session::run(Function& statements) { return statements({{variables_}}, host_); }
+Value Session::run(Function& statements) {
+  Value result = statements({{variables_}}, host_);
+  wait_for(device(), host_);
+  return result;
+}
 
 Value Session::call(const Node& node, const Value::List& args, const Host::Keywords& kwargs) {
   struct Nested {
@@ -97,7 +102,7 @@ Value Session::call(const Node& node, const Value::List& args, const Host::Keywo
   try {
     if (depth_ > kDeepestCalls) fail("calls nest more than {} deep", kDeepestCalls);
     return functions_.contains(node.name) ? call_model(node.name, args, kwargs)
-                                          : builtins().at(node.name).run(*this, args, kwargs);
+                                          : moved(builtins().at(node.name).run(*this, args, kwargs), device(), host_);
   } catch (const Error& error) {
     // The innermost place in the text is the one to show.
     if (error.kind() == ErrorKind::Interrupt ||
@@ -114,7 +119,7 @@ Value Session::call_model(const std::string& name, const Value::List& args, cons
   const bool is_declared = std::ranges::count(program.inputs, Port::Kind::Any, &Port::kind) == 0;
   if (!args.empty() || !kwargs.empty() || program.inputs.empty() || !is_declared) return (*model)(args, kwargs);
   if (!random_inputs_.contains(name)) {
-    random_inputs_[name] = RandomTensors(host_).inputs_for(program);
+    random_inputs_[name] = *moved({RandomTensors(host_).inputs_for(program)}, model->device(), host_).list();
     print_(fmt::format("{} gets seeded random inputs, since it was given none.\n", name));
   }
   return model->nested(model->run(random_inputs_.at(name)));

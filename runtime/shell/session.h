@@ -18,6 +18,7 @@ class Session {
   Session& operator=(const Session&) = delete;
 
   Host& host() const { return host_; }
+  Device device() const { return options_.device; }
   Object& variables() const { return *variables_; }
   const std::map<std::string, std::shared_ptr<Model>>& functions() const { return functions_; }
   const std::string& last_called() const { return last_called_; }

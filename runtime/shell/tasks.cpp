@@ -12,15 +12,31 @@
 #include "runtime/shell/printing.h"
 #include "runtime/shell/tensor_files.h"
 #include "runtime/shell/terminal.h"
+#include "runtime/standalone.h"
+#include "runtime/transfer.h"
 
 namespace tiercel {
 namespace {
 
+Options options_of(const Request& request) {
+  Options options{
+      .tier = tier_named(request.tier), .allows_tf32 = request.allows_tf32, .freezes_weights = request.freezes};
+  choose_device<UsageError>(options, request.device);
+  return options;
+}
+
 struct Loaded {
   explicit Loaded(const Request& request)
       : host(request.threads),
-        model(read_program(request.file), {.tier = tier_named(request.tier), .freezes_weights = request.freezes}, host),
-        inputs(inputs_from(request.inputs, model)) {}
+        model(read_program(request.file), options_of(request), host),
+        inputs(*moved({inputs_from(request.inputs, model)}, model.device(), host).list()) {}
+
+  // A GPU's work is waited for, so that it is timed, and so that its failure is this call's.
+  Value run() {
+    Value result = model.run(inputs);
+    wait_for(model.device(), host);
+    return result;
+  }
 
   NativeHost host;
   Model model;
@@ -71,7 +87,7 @@ void run_task(const Request& request) {
   std::vector<double> times;
   while (std::ssize(times) < request.repeat) {
     const Stopwatch stopwatch;
-    result = loaded.model.run(loaded.inputs);
+    result = loaded.run();
     times.push_back(stopwatch.milliseconds());
   }
   if (request.repeat > 1) report_times(std::move(times), last);
@@ -83,7 +99,7 @@ void profile_task(const Request& request) {
   Loaded loaded(request);
   Profile profile;
   profile.start();
-  for (int64_t call = 0; call < request.repeat; ++call) loaded.model.run(loaded.inputs);
+  for (int64_t call = 0; call < request.repeat; ++call) loaded.run();
   profile.stop();
   const ProfileData data = profile.data();
   const Limits limits = machine_limits(loaded.host.threads());
@@ -96,13 +112,13 @@ void dump_task(const Request& request) {
   // The graph needs no inputs, and may be wanted just because it has ops that cannot run.
   if (request.stage == "graph") return show(to_string(read_program(request.file).graph));
   Loaded loaded(request);
-  loaded.model.run(loaded.inputs);
+  loaded.run();
   show(stage_of(loaded.model.function(), request.stage, loaded.host, request.architecture));
 }
 
 bool shell_task(const Request& request) {
   NativeHost host(request.threads);
-  Shell shell(host, {.tier = tier_named(request.tier)}, standard_output());
+  Shell shell(host, options_of(request), standard_output());
   if (!request.file.empty()) shell.load(request.file);
   return converse(shell);
 }

@@ -11,9 +11,9 @@ namespace tiercel {
 struct Request {
   std::string file;
   std::vector<std::string> inputs;
-  std::string tier = "auto";
+  std::string tier = "auto", device = "cpu";
   int threads = 0, architecture = kUsualArchitecture;
-  bool freezes = true;
+  bool freezes = true, allows_tf32 = false;
   int64_t repeat = 1;
   std::string output, stage, trace, html;
 };

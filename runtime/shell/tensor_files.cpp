@@ -5,6 +5,7 @@
 
 #include "ir/join.h"
 #include "ir/text/expressions.h"
+#include "runtime/transfer.h"
 
 namespace tiercel {
 namespace {
@@ -42,7 +43,7 @@ Tensor take_tensor(std::string_view& rest, DType dtype, Dims sizes, bool is_colu
   Dims strides = row_major_strides(is_column_major ? Dims(sizes.rbegin(), sizes.rend()) : sizes);
   if (is_column_major) std::ranges::reverse(strides);
   const std::string_view bytes = take(rest, TensorData{.sizes = sizes}.numel() * size_of(dtype));
-  Tensor tensor = host.allocate(dtype, sizes, strides);
+  Tensor tensor = host.allocate(dtype, sizes, strides, kCpu);
   std::ranges::transform(bytes, tensor->data,
                          [&](char c) { return dtype == DType::Bool ? std::byte{c != 0} : static_cast<std::byte>(c); });
   return tensor;
@@ -94,6 +95,7 @@ NamedTensors read_safetensors(std::string_view rest, Host& host) {
 
 // In row-major order, each after `padding` zero bytes.
 void append_elements(const TensorData& tensor, size_t padding, std::string& out) {
+  if (tensor.device.is_gpu()) return append_elements(*readable(tensor), padding, out);
   const size_t width = size_of(tensor.dtype);
   const auto* data = reinterpret_cast<const char*>(tensor.data);
   if (padding == 0 && tensor.strides == row_major_strides(tensor.sizes))

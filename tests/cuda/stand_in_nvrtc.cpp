@@ -1,5 +1,6 @@
-// NVRTC's stand-in. Its "cubin" is the path of a shared object, which g++ makes of the same source under the
-// sanitizers.
+// NVRTC's stand-in. Its "cubin" is the path of a shared object, which g++ makes of the same source, under the
+// sanitizers that the process has.
+#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include <cstdlib>
@@ -47,7 +48,7 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const 
 // It leaves the source in STAND_IN_FOLDER, for the real NVRTC to compile too.
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const*) {
   const char* folder = std::getenv("STAND_IN_FOLDER");
-  if (!folder) return NVRTC_ERROR_INVALID_OPTION;
+  if (!folder || std::getenv("STAND_IN_NVRTC_FAILS")) return NVRTC_ERROR_INVALID_OPTION;
   const std::string& source = program->source;
   const std::string stem = std::string(folder) + "/" + std::to_string(std::hash<std::string>()(source));
   const size_t kernel = source.rfind("__global__");
@@ -61,10 +62,12 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char* const*) {
                                << ">(" << name << ", " << between(source, "__launch_bounds__(", ')', kernel)
                                << ");\nbool cooperates = " << cooperates << ";\n}\n";
   // A fiber's stack is not one that AddressSanitizer knows.
+  const std::string checks =
+      dlsym(RTLD_DEFAULT, "__asan_init") ? "address,alignment --param asan-stack=0" : "alignment";
   const std::string command =
-      "g++ -std=c++20 -w -shared -fPIC -fuse-ld=mold -ffp-contract=off -fsanitize=address,alignment "
-      "-fsanitize-undefined-trap-on-error --param asan-stack=0 '" +
-      stem + ".cpp' -o '" + stem + ".so'";
+      "LD_PRELOAD= g++ -std=c++20 -w -shared -fPIC -fuse-ld=mold -ffp-contract=off -fsanitize-undefined-trap-on-error "
+      "-fsanitize=" +
+      checks + " '" + stem + ".cpp' -o '" + stem + ".so'";
   program->object = stem + ".so";
   const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
   return status == 0 ? NVRTC_SUCCESS : NVRTC_ERROR_COMPILATION;

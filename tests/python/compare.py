@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import sys
 from collections import Counter
 from types import SimpleNamespace
 from unittest import mock
@@ -12,8 +13,14 @@ from torch.utils._pytree import tree_leaves
 
 import tiercel
 
+ON_GPU = "pretend_gpu" in sys.modules
+# The tier of a call that has just been compiled.
+COMPILED = "cuda" if ON_GPU else "baseline"
+
+if ON_GPU:
+    TARGETS = [("avx2", "optimized")]
 # A CPU without AVX-512 still runs its schedules, through LLVM.
-if torch.backends.cpu.get_cpu_capability() == "AVX512":
+elif torch.backends.cpu.get_cpu_capability() == "AVX512":
     TARGETS = [(isa, tier) for isa in ("avx2", "avx512") for tier in ("baseline", "optimized")]
 else:
     TARGETS = [("avx2", "baseline"), ("avx2", "optimized"), ("wide", "optimized")]
@@ -22,11 +29,19 @@ else:
 @contextlib.contextmanager
 def counting():
     """Yields what `stats()` gains inside the block, filled in when the block ends."""
+    if ON_GPU:
+        tiercel.wait()  # Its only compiled tier is made in the background.
     before, gained = tiercel.stats(), SimpleNamespace()
     yield gained
     for name, after in tiercel.stats().items():
         is_table = isinstance(after, dict)
         setattr(gained, name, dict(Counter(after) - Counter(before[name])) if is_table else after - before[name])
+
+
+def seed_generators():
+    torch.default_generator.manual_seed(1)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(1)
 
 
 def tensors(tree):
@@ -53,7 +68,7 @@ def observe(fn, args):
     """A deep copy keeps the strides, the offsets and the shared storages of the arguments."""
     args = copy.deepcopy(args)
     versions = [t._version for t in tensors(args)]
-    torch.default_generator.manual_seed(1)
+    seed_generators()
     result = fn(*args)
     return {"result": result, "arguments": tensors(args)}, facts_of(result, args, versions)
 
@@ -68,8 +83,10 @@ def check(fn, *args, hosted=(), dynamic=False, **comparison):
     """Compares every tier, in each instruction set. Only `hosted` ops may run in PyTorch."""
     for isa, highest in TARGETS:
         torch._dynamo.reset()
-        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic, options={"tier": highest})
-        for tier in ("interpreter", highest):
+        # With no fallback a GPU has one tier, which leaves nothing to PyTorch's libraries.
+        options = {"tier": highest, "fallback": bool(hosted) or not ON_GPU}
+        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic, options=options)
+        for tier in ("interpreter" if options["fallback"] else "cuda", "cuda" if ON_GPU else highest):
             with mock.patch.dict(os.environ, TIERCEL_ISA=isa), counting() as gained:
                 assert_same(compiled, fn, args, **comparison)
             assert gained.calls == {tier: 1}
@@ -83,7 +100,7 @@ def leaves_of(fn, args):
 
 def gradients(compiled, fn, args):
     """The results, and what random tangents for them give. `fn` is what `compiled` was made from."""
-    torch.default_generator.manual_seed(1)
+    seed_generators()
     with torch.enable_grad():
         result = compiled(*args)
         roots = [y for y in tensors(result) if y.requires_grad]

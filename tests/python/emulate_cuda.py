@@ -1,13 +1,11 @@
-"""Runs the fuzzer's programs as CUDA plans on the stand-in driver, and compiles their kernels with the real NVRTC.
+"""Runs the fuzzer's programs on the stand-in driver beside the interpreter, and compiles their kernels with the real NVRTC.
 
 python tests/python/emulate_cuda.py [--first SEED] [--count N]
 """
 
 import argparse
 import ctypes
-import os
 import re
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -16,29 +14,12 @@ import safetensors.torch
 import torch
 
 from fuzz_programs import random_program
-
-BUILT = Path(__file__).parents[2] / "build/tests/cuda"
-
-
-def emulate(folder, *arguments, script="", may_raise=False, **settings):
-    """Runs the command with each trace checked against its CUDA plan. The kernels' sources stay in `folder`."""
-    environment = os.environ | {
-        "LD_LIBRARY_PATH": str(BUILT),
-        "STAND_IN_FOLDER": str(folder),
-        "TIERCEL_CACHE_DIR": str(folder),
-        "ASAN_OPTIONS": "exitcode=4:detect_leaks=0",
-        **settings,
-    }
-    command = [BUILT / "checked-tiercel", *arguments, "--tier=interpreter", "--threads=1"]
-    done = subprocess.run(
-        command, input=script, env=environment, cwd=folder, capture_output=True, text=True, check=False
-    )
-    assert done.returncode in (0, int(may_raise)), f"{script}\n{done.returncode}: {done.stderr}"
-    return done
+from stand_in import BUILT, kernels_in, run
 
 
-def kernels_in(folder):
-    return [path.read_text() for path in sorted(Path(folder).glob("*.cu"))]
+def emulate(folder, script):
+    """Fails if a shell on the GPU ever differs from one on the interpreter. Gives the errors that both have shown."""
+    return run(folder, BUILT / "twin-shells", script=script).stdout
 
 
 def spilled_bytes(source, architecture):
@@ -71,7 +52,9 @@ def script_of(seed, folder):
             lines.append(
                 f"a{place} = s['{key}'][{x.storage_offset()}:].as_strided({list(x.shape)}, {list(x.stride())})"
             )
-        lines.append(f"y = fuzzed({''.join(f'a{place}, ' for place in range(len(tensors)))}{scalar})")
+        # The program's own names say which results may be rounded differently.
+        results = "".join(f"{name}_{place}, " for place, name in enumerate(program.results))
+        lines.append(f"{results or 'y'} = fuzzed({''.join(f'a{place}, ' for place in range(len(tensors)))}{scalar})")
     return "\n".join(lines) + "\n"
 
 
@@ -79,8 +62,8 @@ def fuzz(seeds, folder):
     """A call may raise, as eager's would, but not for CUDA's sake. Returns the number of kernels."""
     with torch.no_grad():
         for seed in seeds:
-            errors = emulate(folder, "shell", script=script_of(seed, folder), may_raise=True).stderr
-            assert not re.search("CUDA|NVRTC|internal error", errors), f"seed {seed}: {errors}"
+            errors = emulate(folder, script_of(seed, folder))
+            assert not re.search("internal error|expected .*, but found", errors), f"seed {seed}: {errors}"
     for source in kernels_in(folder):
         for architecture in (80, 90):
             spilled_bytes(source, architecture)

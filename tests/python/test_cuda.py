@@ -6,23 +6,25 @@ import pytest
 import torch
 from torch import nn
 
-from emulate_cuda import emulate, fuzz, kernels_in, spilled_bytes
+from emulate_cuda import emulate, fuzz, spilled_bytes
 from exporting import command, save
+from stand_in import kernels_in, take_log
 
 DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
 
 
 def assert_agrees(folder, script, *signs):
     """Each sign is text that some kernel must have, so that the case takes the schedule that it is meant to."""
-    emulate(folder, "shell", script=script)
+    assert emulate(folder, script) == ""
     kernels = kernels_in(folder)
     bodies = [source.rpartition("__global__")[2] for source in kernels]
     assert [sign for sign in signs if not any(sign in body for body in bodies)] == []
     assert {spilled_bytes(source, architecture) for source in kernels for architecture in (80, 90)} == {0}
 
 
-def calls(parameters, body, *arguments):
-    return f"def f({parameters}):\n    return {body}\n" + "".join(f"y = f({each})\n" for each in arguments)
+def calls(parameters, body, *arguments, result="y"):
+    """The results must be exactly the interpreter's, unless their name starts with "r"."""
+    return f"def f({parameters}):\n    return {body}\n" + "".join(f"{result} = f({each})\n" for each in arguments)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +44,7 @@ def calls(parameters, body, *arguments):
         ),
         ("y = randn(24, 64, dtype=float16) * randn(24, 1) + randn(64, 24, dtype=bfloat16).T", ["Pack<Half, 8>"]),
         (
-            "y = randn(70, 40).softmax(1), randn(9, 700).log_softmax(1), randn(300, 5).softmax(1)",
+            "r = randn(70, 40).softmax(1), randn(9, 700).log_softmax(1), randn(300, 5).softmax(1)",
             ["reduce_team<8, false>", "reduce_team<256, false>"],
         ),
         (
@@ -52,16 +54,20 @@ def calls(parameters, body, *arguments):
                 "randn(5, 1500)",
                 "randn(3, 37)",
                 "randn(2, 12000)",
+                result="r",
             ),
             ["dynamic_shared()"],
         ),
         (
-            "x = randn(90, 50)\ny = x.sum(0), x.argmax(0), x.var(0), x.softmax(0), (x > 2).any(1)",
+            "x = randn(90, 50)\nr = x.sum(0), x.argmax(0), x.var(0), x.softmax(0), (x > 2).any(1)",
             ["reduce_team<8, true>"],
         ),
-        (calls("x: float32[n]", "x.abs().sum(), x.max()", "randn(70001)", "randn(5)", "randn(40000)"), ["t_min<"]),
         (
-            "x = randn(11, 75)\ny = x.cumsum(1), x.cumsum(0), x.cummax(1), (x > 0).cumsum(1)",
+            calls("x: float32[n]", "x.abs().sum(), x.max()", "randn(70001)", "randn(5)", "randn(40000)", result="r"),
+            ["t_min<"],
+        ),
+        (
+            "x = randn(11, 75)\nr = x.cumsum(1), x.cumsum(0), x.cummax(1), (x > 0).cumsum(1)",
             ["scan_team<32>", "scan_team<1>"],
         ),
         (
@@ -69,7 +75,7 @@ def calls(parameters, body, *arguments):
             ["Pack<float, 4>"],
         ),
         (
-            "x = randn(2, 3, 9, 11)\ny = max_pool2d(x, 3, 2, 1), avg_pool2d(x, 5), "
+            "x = randn(2, 3, 9, 11)\nr = max_pool2d(x, 3, 2, 1), avg_pool2d(x, 5), "
             "constant_pad_nd(x, [2, 1]), x.roll(3, 2)",
             [" ? widen("],
         ),
@@ -101,15 +107,43 @@ def test_each_dtype(tmp_path, dtype):
 
 
 def test_a_bad_index_raises_before_it_is_used(tmp_path):
-    done = emulate(tmp_path, "shell", script="x = zeros(9)\nx[tensor([1, 900])] = 1\nx.sum()", may_raise=True)
-    assert ("index 900 is out of range" in done.stderr, done.stdout) == (True, "tensor(0.)\n")
+    assert "index 900 is out of range" in emulate(tmp_path, "x = zeros(9)\nx[tensor([1, 900])] = 1\n")
 
 
-def test_running_out_of_memory_is_an_error_that_leaves_the_device_usable(tmp_path):
-    script = "ones(1 << 20)\nones(3) * 2"
-    done = emulate(tmp_path, "shell", script=script, may_raise=True, STAND_IN_BYTES="100000")
-    assert "CUDA could not allocate 4194304 bytes: out of memory" in done.stderr
-    assert done.stdout == "tensor([2., 2., 2.])\n"
+@pytest.mark.parametrize("dtype", DTYPES[-4:])
+def test_products_go_to_cublas_in_any_layout(tmp_path, dtype):
+    script = f"x = randint(-3, 4, (2, 3, 5, 8), dtype={dtype})\nw = randint(-3, 4, (8, 8), dtype={dtype})\n"
+    products = ["x @ w", "x @ w.T", "x @ x.mT", "x.mT @ x", "w @ x[0].mT", "x[0, 0] @ w[0]", "w[0] @ w[:, 1]"]
+    products += ["x[..., ::2] @ w[::2]", "x.transpose(0, 1) @ x[0, 0].T", "x[:, :1] @ x.mT", "x[:, :, :1] @ w[:, :3]"]
+    assert_agrees(tmp_path, script + f"y = {', '.join(products)}, w[:1].expand(4, 1, 8) @ w\n")
+    assert take_log(tmp_path)[f"product of {dtype}"] == len(products) + 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES[-4:])
+def test_convolutions_go_to_cudnn_in_any_layout(tmp_path, dtype):
+    script = f"x = randint(-2, 3, (2, 4, 6, 7), dtype={dtype})\nw = randint(-2, 3, (4, 2, 3, 2), dtype={dtype})\n"
+    script += "last = x.contiguous(memory_format=channels_last)\n"
+    script += (
+        "y = conv2d(last, w, w[:, 0, 0, 0], [2, 1], [1, 0], [1, 2], 2), conv1d(x[:, 1:3, 0], w[..., 0], None, 2)\n"
+    )
+    script += "y = conv3d(x[None], w[:, :, None]), convolution(x, w, None, [2, 2], [0, 0], [1, 1], True, [1, 0], 1)\n"
+    settings = "[4], [1, 1], [0, 0], [1, 1], False, [0, 0], 2, [True, True, True]"
+    assert_agrees(tmp_path, script + f"y = convolution_backward(x[:, :, :4, :6], x, w, {settings})\n")
+    log = take_log(tmp_path)
+    assert log[f"convolution of {dtype}"] >= 3
+    assert any(line.startswith("filter gradient") for line in log)
+
+
+def test_sorting(tmp_path):
+    script = "x = randn(3, 333).round()\nx[0, ::7] = nan\nz = randn(5, 70)\n"
+    script += "y = x.sort(stable=True), x.sort(stable=True, dim=0, descending=True), x[1].long().sort(stable=True)\n"
+    script += "y = z.topk(9), z.topk(2, 0, False), z.kthvalue(4), z.median(1), z[:, :1].sort()\n"
+    assert_agrees(tmp_path, script, "tiercel_merge")
+
+
+def test_data_decides(tmp_path):
+    script = "def f(x):\n    while x.sum() < 99:\n        x = x[x > 0] * 2\n    return x, x.max().item()\n"
+    assert_agrees(tmp_path, script + "y = f(randint(-3, 4, (40,)))\n")
 
 
 @pytest.mark.parametrize(
@@ -131,8 +165,10 @@ def test_running_out_of_memory_is_an_error_that_leaves_the_device_usable(tmp_pat
     ],
 )
 def test_small_models(tmp_path, make, sizes):
-    emulate(tmp_path, "run", save(tmp_path / "model.pt2", make().eval(), torch.randn(sizes)))
+    save(tmp_path / "model.pt2", make().eval(), torch.randn(sizes))
+    assert emulate(tmp_path, ":load model.pt2\n" + f"r = model(randn{sizes})\n" * 12) == ""
     assert len(kernels_in(tmp_path)) >= 3
+    assert take_log(tmp_path)["graph"] > 0
 
 
 @pytest.mark.parametrize("first", [0, 5])

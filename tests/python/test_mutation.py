@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from compare import assert_same, check, counting
+from compare import COMPILED, ON_GPU, assert_same, check, counting
 
 aten = torch.ops.aten
 
@@ -16,7 +16,7 @@ def calls_of(fn, *arguments, hosted=()):
         for _ in range(3):
             with counting() as gained:
                 assert_same(compiled, fn, args, exact=True)
-        assert (gained.calls, set(gained.host_ops)) == ({"baseline": 1}, set(hosted))
+        assert (gained.calls, set(gained.host_ops)) == ({COMPILED: 1}, set(hosted))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_a_constant_is_fresh_whoever_writes_to_it(make, edit):
         assert (first.tolist(), twin.tolist(), total.tolist()) == ([1] * 3, [0] * 3, [2] * 3)
         first.add_(5)
         twin.add_(5)
-    assert gained.calls == {"baseline": 1}
+    assert gained.calls == {COMPILED: 1}
 
 
 def test_a_modules_state_lasts_and_a_calls_does_not():
@@ -135,10 +135,10 @@ def test_a_modules_state_lasts_and_a_calls_does_not():
             self.made = torch.zeros(1)
             return self.buffer.add_(x) + self.attribute.add_(x) + self.made.add_(x)
 
-    compiled = torch.compile(Counter(), backend="tiercel")
+    compiled = torch.compile(Counter(), backend="tiercel", options={"tier": "baseline"} if ON_GPU else None)
     with counting() as gained:
         assert [compiled(torch.ones(1)).item() for _ in range(4)] == [3, 5, 7, 9]
-    assert (gained.calls["baseline"], gained.host_ops) == (3, {})
+    assert (gained.calls[COMPILED], gained.host_ops) == (3, {})
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import torch
 from torch.fx import GraphModule
 
 from tiercel import _core
+from tiercel._devices import Generators, autocast_state, autocasting
 
 
 class Node(threading.local):
@@ -26,9 +27,8 @@ def find_function(metadata: Any) -> Any:
 class _Replay:
     """What it takes to run a call again in eager, since AOTAutograd's backward cannot be differentiated."""
 
-    def __init__(self, args: Sequence[Any], written: set[int]) -> None:
-        self.generator = torch.get_rng_state()
-        self.autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+    def __init__(self, args: Sequence[Any], written: set[int], drawn_on: set[torch.device]) -> None:
+        self.generators, self.autocast = Generators(drawn_on), autocast_state()
         self.args = [_held(x, place in written) for place, x in enumerate(args)]
         # An alias that shares the version counter, and cannot come to point back at this node.
         self.versions = [
@@ -48,8 +48,7 @@ class _Replay:
             x.clone() if place in written else x.view_as(x) if isinstance(x, torch.Tensor) else x
             for place, x in enumerate(self.args)
         ]
-        with torch.random.fork_rng(devices=[]), torch.autocast("cpu", *self.autocast), torch.enable_grad():
-            torch.set_rng_state(self.generator)
+        with self.generators.rewound(), autocasting(self.autocast), torch.enable_grad():
             outputs = module.forward(*inputs)
         kinds = (info.output_type.name for info in metadata.output_info)
         bases = [
@@ -74,7 +73,7 @@ def _held(x: Any, is_written: bool) -> Any:
         return torch.ops.aten._unsafe_view(x, x.shape)  # It keeps x's place in the graph, whatever is done to x.
 
 
-def match_eager(function: Any, node: Node, module: GraphModule | None) -> None:
+def match_eager(function: Any, node: Node, module: GraphModule | None, drawn_on: set[torch.device]) -> None:
     """`module` is the graph that the class was made from, if running it twice would do no harm."""
     forward, backward, metadata = function.forward, function.backward, function.metadata
     is_boxed = getattr(function, "boxed_grads_call", False)
@@ -83,11 +82,11 @@ def match_eager(function: Any, node: Node, module: GraphModule | None) -> None:
         module = None
 
     def recording_forward(ctx: Any, *args: Any) -> Any:
-        ctx.replay = None if module is None else _Replay(args, written)
+        ctx.replay = None if module is None else _Replay(args, written, drawn_on)
         results = forward(ctx, *args)
         constant = set(map(id, ctx.non_differentiable or ()))
         ctx.tangents = {
-            place: (y.shape, y.dtype)
+            place: (y.shape, y.dtype, y.device)
             for place, y in enumerate(results)
             if isinstance(y, torch.Tensor) and id(y) not in constant
         }
@@ -105,9 +104,9 @@ def match_eager(function: Any, node: Node, module: GraphModule | None) -> None:
         if torch.is_grad_enabled() and replay is not None and module is not None:
             return replay.gradients(module, metadata, tangents, written)
         del replay
-        for place, (sizes, dtype) in ctx.tangents.items():
+        for place, (sizes, dtype, device) in ctx.tangents.items():
             if tangents[place] is None:
-                tangents[place] = torch.zeros(sizes, dtype=dtype)
+                tangents[place] = torch.zeros(sizes, dtype=dtype, device=device)
         node.unused_tangents, node.tangent_count = frozenset(unused), len(ctx.tangents)
         return backward(ctx, tangents) if is_boxed else backward(ctx, *tangents)
 

@@ -9,6 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tiercel import _core
+from tiercel._devices import Generators
 from tiercel._tracer import Translation
 
 # Relative to the whole tensor's norm, since sums in another order differ most in their smallest elements.
@@ -26,7 +27,9 @@ def _copies(args: Sequence[Any], chosen: Sequence[bool]) -> list[Any]:
     def copy(arg: Any) -> Any:
         if not isinstance(arg, torch.Tensor) or (storage := storages.get(arg.untyped_storage().data_ptr())) is None:
             return arg
-        return torch.empty(0, dtype=arg.dtype).set_(storage, arg.storage_offset(), arg.shape, arg.stride())
+        return torch.empty(0, dtype=arg.dtype, device=arg.device).set_(
+            storage, arg.storage_offset(), arg.shape, arg.stride()
+        )
 
     made: dict[int, Any] = {}
     return [made.setdefault(id(arg), copy(arg)) for arg in args]
@@ -54,16 +57,15 @@ def _first_difference(got: Any, want: Any) -> str | None:
 
 @dataclasses.dataclass
 class _Snapshot:
-    """The inputs of a call and the state of the generator, from before it."""
+    """The inputs of a call and the states of the generators, from before it."""
 
     args: list[Any]
     written: Sequence[bool]
-    generator: torch.Tensor
+    generators: Generators
 
     def replay(self, function: Callable[..., Any]) -> Any:
         args = _copies(self.args, self.written)
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
-            torch.set_rng_state(self.generator)
+        with self.generators.rewound(), torch.no_grad():
             return function(*args), args
 
 
@@ -72,7 +74,7 @@ def _locate(graph: _core.Graph, snapshot: _Snapshot, tier: str) -> str:
 
     def difference(end: int) -> str | None:
         prefix, dtype = graph.prefix(end), torch.get_default_dtype()
-        ours = _core.Function(prefix, tier, True, dtype, _core.Mode.Captured)
+        ours = _core.Function(prefix, "optimized" if tier == "cuda" else tier, True, dtype, _core.Mode.Captured)
         snapshot.replay(ours)
         theirs = _core.Function(prefix.hosted(), "interpreter", True, dtype, _core.Mode.Captured)
         return _first_difference(snapshot.replay(ours), snapshot.replay(theirs))
@@ -89,7 +91,7 @@ def checked(function: _core.Function, translation: Translation, eager: Callable[
     count = len(translation.written) - len(translation.constants)
 
     def run(*args: Any) -> Any:
-        snapshot = _Snapshot(_copies(args, translation.written), translation.written, torch.get_rng_state())
+        snapshot = _Snapshot(_copies(args, translation.written), translation.written, Generators(translation.drawn_on))
         first_runs, calls = function.first_runs(), _core.stats()["calls"]
         result = function(*args)
         if function.first_runs() == first_runs:

@@ -9,6 +9,8 @@ from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from tiercel._devices import DEVICE_TYPES
+
 _TRANSFORM_MODULES = ("torch._functorch", "torch._C._functorch", "torch.autograd.forward_ad")
 
 
@@ -28,6 +30,8 @@ def require_eligible(module: GraphModule, example_inputs: Sequence[Any]) -> None
     for node in module.graph.nodes:
         if str(getattr(node.target, "__module__", "")).startswith(_TRANSFORM_MODULES):
             raise NeedsPyTorch("it uses vmap or another function transform")
+        if isinstance(node.meta.get("example_value"), torch.Stream | torch.Event):
+            raise NeedsPyTorch("it chooses its own streams")
         for tensor in _tensors_of(node):
             _require_plain(tensor)
 
@@ -38,7 +42,7 @@ def _tensors_of(node: Node) -> Iterator[torch.Tensor]:
 
 
 def _require_plain(tensor: torch.Tensor) -> None:
-    if tensor.device.type != "cpu":
+    if tensor.device.type not in DEVICE_TYPES:
         raise NeedsPyTorch(f"a tensor is on {tensor.device}")
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise NeedsPyTorch("a tensor is sparse, quantised or nested")

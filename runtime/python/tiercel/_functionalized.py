@@ -8,6 +8,7 @@ from torch._higher_order_ops.auto_functionalize import auto_functionalized_dense
 from torch._prims_common import clone_preserve_strides, is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from tiercel._devices import CPU
 from tiercel._program import Program
 
 _RNG_STATE_BYTES = torch.get_rng_state().numel()
@@ -31,17 +32,23 @@ def _auto_functionalized_v2(program: Program, op: Any, /, *, _all_bases: Any = (
     return auto_functionalized_v2_dense(op, (), _all_bases=copies, **kwargs)
 
 
+def _device_of(args: Any, kwargs: dict[str, Any]) -> torch.device:
+    devices = [kwargs.get("device"), *(x.device for x in args if isinstance(x, torch.Tensor))]
+    return next((device for device in devices if device is not None), CPU)
+
+
 def _run_and_save_rng_state(program: Program, op: Any, *args: Any, **kwargs: Any) -> Any:
-    example = torch.empty(_RNG_STATE_BYTES, dtype=torch.uint8)
-    program.bind(example, program.emit("random.get_rng_state"))
+    example = torch.empty(_RNG_STATE_BYTES, dtype=torch.uint8, device=CPU)
+    program.bind(example, program.emit("random.get_rng_state", _device_of(args, kwargs)))
     return example, op(*args, **kwargs)
 
 
 def _run_with_rng_state(program: Program, state: torch.Tensor, op: Any, *args: Any, **kwargs: Any) -> Any:
-    present = program.emit("random.get_rng_state")
-    program.emit("random.set_rng_state", program.operand(state))
+    device = _device_of(args, kwargs)
+    present = program.emit("random.get_rng_state", device)
+    program.emit("random.set_rng_state", program.operand(state), device)
     result = op(*args, **kwargs)
-    program.emit("random.set_rng_state", present)
+    program.emit("random.set_rng_state", present, device)
     return result
 
 
@@ -55,7 +62,7 @@ TRACERS: dict[str, Callable[..., Any]] = {
 
 
 def dropout(x: torch.Tensor, p: float, train: bool | None) -> tuple[torch.Tensor, torch.Tensor]:
-    """`native_dropout`, with only the draw left to PyTorch. It draws what eager's dropout would."""
+    """`native_dropout`, with only the draw left to PyTorch. It draws what eager's dropout would on the CPU."""
     if train is False or p == 1:
         return x * (train is False), torch.full_like(x, train is False, dtype=torch.bool)
     mask = torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - p)

@@ -1,20 +1,22 @@
 """What the engine asks of PyTorch while a graph runs."""
 
-import contextlib
 import functools
 import importlib
 import numbers
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
 import torch._dynamo  # Defines the allocator below.
 
-# Skips the dispatcher, as Inductor's generated code does.
+from tiercel._devices import CPU, get_rng_state, set_rng_state
+
+# These skip the dispatcher, as Inductor's generated code does.
 empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+_empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 _KEYWORDS: dict[str, object] = {
     "contiguous_format": torch.contiguous_format,
@@ -22,9 +24,15 @@ _KEYWORDS: dict[str, object] = {
     "channels_last": torch.channels_last,
     "channels_last_3d": torch.channels_last_3d,
     "strided": torch.strided,
-    "cpu": torch.device("cpu"),
+    "cpu": CPU,
     "Ellipsis": ...,
 }
+
+
+def empty_on_gpu(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, ordinal: int) -> Any:
+    if ordinal == torch._C._cuda_getDevice():
+        return _empty_on_current_gpu(sizes, strides, dtype)
+    return torch.empty_strided(sizes, strides, dtype=dtype, device=torch.device("cuda", ordinal))
 
 
 def _unpack(items: Any, count: int) -> tuple[Any, ...]:
@@ -51,8 +59,10 @@ _LANGUAGE_OPS: dict[str, Callable[..., Any]] = {
     "builtins.unpack": _unpack,
     "builtins.zip": lambda columns: tuple(zip(*columns, strict=False)),
     "method.pop": lambda container, args: container.pop(*args),
-    "random.get_rng_state": torch.get_rng_state,
-    "random.set_rng_state": torch.set_rng_state,
+    "random.get_rng_state": get_rng_state,
+    "random.set_rng_state": set_rng_state,
+    "tiercel.boundary.default": lambda: None,
+    "triton.launch": lambda launch, *values: launch(*values),
     "aten.sym_size.default": lambda tensor: tensor.shape,
     "aten.sym_stride.default": lambda tensor: tensor.stride(),
 }
@@ -68,11 +78,13 @@ arrays = _Arrays()
 
 
 def keyword_of(value: object) -> str | None:
+    if isinstance(value, torch.device) and value.type == "cuda" and not torch.version.hip:
+        return str(value)
     return next((name for name, known in _KEYWORDS.items() if type(value) is type(known) and value == known), None)
 
 
 def from_keyword(name: str) -> object:
-    return _KEYWORDS[name]
+    return _KEYWORDS[name] if name in _KEYWORDS else torch.device(name)
 
 
 def is_readable(tensor: torch.Tensor) -> bool:
@@ -140,25 +152,28 @@ def has_op(name: str) -> bool:
         return False
 
 
-@contextlib.contextmanager
-def _naming(name: str, source: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error, KeyError) or len(error.args) != 1 or not isinstance(error.args[0], str):
-            error.add_note(f"in {name}, at {source}")
-        else:
-            error.args = (": ".join(filter(None, (source, name, error.args[0]))),)
-        raise
+def _name_in(error: Exception, name: str, source: str) -> None:
+    if isinstance(error, KeyError) or len(error.args) != 1 or not isinstance(error.args[0], str):
+        error.add_note(f"in {name}, at {source}")
+    else:
+        error.args = (": ".join(filter(None, (source, name, error.args[0]))),)
 
 
 def run_captured_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Autocast's conversions are already in the graph, and no gradient is needed."""
-    with _naming(name, source), torch._C._AutoDispatchBelowAutograd(), torch._C._DisableAutocast():
-        return _resolve(name, False)(*args, **kwargs)
+    try:
+        with torch._C._AutoDispatchBelowAutograd(), torch._C._DisableAutocast():
+            return _resolve(name, False)(*args, **kwargs)
+    except Exception as error:
+        _name_in(error, name, source)
+        raise
 
 
 def run_direct_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The parser chose an overload without knowing the arguments' types, so PyTorch chooses again."""
-    with _naming(name, source), torch._C._DisableAutocast():
-        return _resolve(name, True)(*args, **kwargs)
+    try:
+        with torch._C._DisableAutocast():
+            return _resolve(name, True)(*args, **kwargs)
+    except Exception as error:
+        _name_in(error, name, source)
+        raise

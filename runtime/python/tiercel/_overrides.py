@@ -11,7 +11,11 @@ from typing import Any
 import torch
 
 from tiercel import _core
+from tiercel._devices import DEVICE_TYPES
 from tiercel._ops import NATIVE, functional_form, overloads_named
+
+# Those of the devices that this build of PyTorch has.
+_DISPATCH_KEYS = [kind.upper() for kind in DEVICE_TYPES if kind == "cpu" or torch.backends.cuda.is_built()]
 
 _lock = threading.Lock()
 _libraries: dict[Any, torch.library.Library] = {}
@@ -20,7 +24,7 @@ _open_blocks: collections.Counter[Any] = collections.Counter()
 
 @contextlib.contextmanager
 def override_ops(ops: Iterable[Any]) -> Iterator[None]:
-    """Inside the block, these ATen ops run Tiercel's kernels on CPU tensors, in every thread.
+    """Inside the block, these ATen ops run Tiercel's kernels on CPU and CUDA tensors, in every thread.
 
     A name such as ``"clamp"`` stands for the op's functional, in-place and ``out=`` forms. A call that Tiercel has no
     kernel for runs PyTorch's own, and is counted in ``stats()["host_ops"]``.
@@ -54,9 +58,12 @@ def _can_override(op: Any) -> bool:
 def _overriding(op: Any) -> Iterator[None]:
     with _lock, warnings.catch_warnings(action="ignore"):  # PyTorch warns that a kernel is replaced.
         if op not in _libraries:
-            kernel = torch.compiler.disable(functools.partial(_run, op, torch.library.get_kernel(op, "CPU")))
             library = torch.library.Library("aten", "IMPL")
-            library.impl(op, kernel, "CPU", with_keyset=True)
+            for key in filter(
+                functools.partial(torch._C._dispatch_has_computed_kernel_for_dispatch_key, op.name()), _DISPATCH_KEYS
+            ):
+                kernel = torch.compiler.disable(functools.partial(_run, op, torch.library.get_kernel(op, key)))
+                library.impl(op, kernel, key, with_keyset=True)
             _libraries[op] = library
         _open_blocks[op] += 1
     try:
@@ -70,7 +77,7 @@ def _overriding(op: Any) -> Iterator[None]:
 
 @functools.lru_cache(maxsize=4096)
 def _function(op: Any, count: int, keywords: tuple[str, ...], dtype: torch.dtype, kinds: Any) -> Any:
-    """`kinds` keeps calls of other dtypes and ranks from using up the same function's variants."""
+    """`kinds` keeps calls of other dtypes, ranks and devices from using up the same function's variants."""
     functional, outs = functional_form(op)
     names = [f"a{place}" for place in range(count + len(keywords))]
     named = dict(zip(keywords, names[count:], strict=True))
@@ -90,7 +97,7 @@ def _function(op: Any, count: int, keywords: tuple[str, ...], dtype: torch.dtype
 
 def _run(op: Any, original: Any, keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
     values = (*args, *kwargs.values())
-    kinds: Any = tuple((x.dtype, x.dim()) if isinstance(x, torch.Tensor) else type(x) for x in values)
+    kinds: Any = tuple((x.dtype, x.dim(), x.get_device()) if isinstance(x, torch.Tensor) else type(x) for x in values)
     function = _function(op, len(args), tuple(kwargs), torch.get_default_dtype(), kinds)
     outs = [kwargs[name] for name in functional_form(op)[1]]
     try:
@@ -119,7 +126,7 @@ def _with_tensors_for_numbers(op: Any, args: Sequence[Any]) -> list[Any]:
     """The 1 of `x + 1` arrives as a number, and PyTorch's kernel takes only tensors."""
     like = next((x for x in args if isinstance(x, torch.Tensor)), 0)
     return [
-        torch.scalar_tensor(x, dtype=torch.result_type(like, x))
+        torch.scalar_tensor(x, dtype=torch.result_type(like, x), device="cpu")
         if isinstance(x, int | float | complex) and str(formal.type) == "Tensor"
         else x
         for x, formal in zip(args, op._schema.arguments, strict=False)

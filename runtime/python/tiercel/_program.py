@@ -9,6 +9,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from tiercel import _core
+from tiercel._devices import numbered
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._symbols import SYMBOLIC, Symbols
 
@@ -90,7 +91,7 @@ class Program:
         if isinstance(arg, SYMBOLIC):
             return self._symbols.value_of(arg)
         if not isinstance(arg, torch.Tensor):
-            return arg
+            return numbered(arg) if isinstance(arg, torch.device) else arg
         if id(arg) not in self._tensors:
             if isinstance(arg, FakeTensor):
                 raise NeedsPyTorch("it makes a tensor without an op")

@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tiercel import _core
+from tiercel._devices import autocast_state
 from tiercel._program import Program
 from tiercel._region_options import RegionOptions
 
@@ -92,5 +93,5 @@ def inline_regions(module: GraphModule) -> bool:
 
 
 def _key(body: GraphModule, options: RegionOptions, operands: Sequence[Any]) -> Any:
-    kinds = str([(x.dtype, x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in operands])
-    return body, options, kinds, torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+    kinds = str([(x.dtype, x.device, x.shape, x.stride()) if isinstance(x, torch.Tensor) else x for x in operands])
+    return body, options, kinds, autocast_state()

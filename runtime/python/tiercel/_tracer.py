@@ -21,7 +21,8 @@ from torch.fx.node import map_arg
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from tiercel import _control_flow, _core, _functionalized
+from tiercel import _control_flow, _core, _functionalized, _triton
+from tiercel._devices import DEVICE_TYPES, autocast_state, autocasting
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._ops import NATIVE, functional_form
 from tiercel._places import module_of, source_of
@@ -71,6 +72,7 @@ class Translation(NamedTuple):
     written: list[bool]  # For each argument, whether the graph may write to it.
     has_effects: bool  # Whether running it twice would be noticed outside its arguments.
     regions: dict[str, RegionOptions]  # By name.
+    drawn_on: set[torch.device]  # Where it draws random numbers.
 
 
 def translate(
@@ -89,8 +91,8 @@ def translate(
     try:
         inputs = [tracer.add_input(node, value) for node, value in zip(placeholders, example_inputs, strict=True)]
         with _restoring_modes(), torch._C._AutoDispatchBelowAutograd(), fake_mode, tracer:
-            if stage is not Stage.INFERENCE:
-                torch.set_autocast_enabled("cpu", False)  # Its conversions are in the graph already.
+            for kind in () if stage is Stage.INFERENCE else DEVICE_TYPES:
+                torch.set_autocast_enabled(kind, False)  # Its conversions are in the graph already.
             result = tracer.run(module, inputs)
             final_grad_mode = torch.is_grad_enabled()
         graph = program.finish(result)
@@ -101,16 +103,15 @@ def translate(
         raise NeedsPyTorch(f"tracing it failed with {type(error).__name__}: {error}") from error
     written = tracer.writes_to(inputs) + [True] * len(program.constants)
     changed_mode = None if final_grad_mode == grad_mode else final_grad_mode
-    return Translation(graph, program.constants, changed_mode, written, tracer.has_effects, regions.options)
+    return Translation(
+        graph, program.constants, changed_mode, written, tracer.has_effects, regions.options, tracer.drawn_on
+    )
 
 
 @contextlib.contextmanager
 def _restoring_modes() -> Iterator[None]:
     """Undo what the graph does to this thread's state, even if tracing stops inside one of its `with` blocks."""
-    with (
-        torch.set_grad_enabled(torch.is_grad_enabled()),
-        torch.autocast("cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu"), cache_enabled=False),
-    ):
+    with torch.set_grad_enabled(torch.is_grad_enabled()), autocasting(autocast_state(), cache_enabled=False):
         yield
 
 
@@ -129,6 +130,7 @@ class _Tracer(TorchDispatchMode):
         super().__init__()
         self.written: set[int] = set()  # Storages.
         self.has_effects = False
+        self.drawn_on: set[torch.device] = set()
         self._program = program
         self._fake_mode = fake_mode
         self._stage, self._regions, self._keep_whole, self._boundaries = stage, regions, keep_whole, boundaries
@@ -182,7 +184,7 @@ class _Tracer(TorchDispatchMode):
             return func(*args, **kwargs)
         if func._opname in _REALLOCATING:
             raise NeedsPyTorch(f"it calls {func}")
-        if func.namespace != "aten" and torch.is_autocast_enabled("cpu"):
+        if func.namespace != "aten" and any(map(torch.is_autocast_enabled, DEVICE_TYPES)):
             raise NeedsPyTorch(f"it calls {func} under autocast")
         # A literal's tensor is made once, while tracing, so each call needs a copy of it.
         name = str(aten.lift_fresh_copy.default if func is aten.lift_fresh.default else func)
@@ -199,6 +201,8 @@ class _Tracer(TorchDispatchMode):
         self._note_effects(func, args, kwargs)
         result = func(*args, **kwargs)
         program.bind(result, value)
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            self.drawn_on.update(x.device for x in tree_leaves(result) if isinstance(x, torch.Tensor))
         return result
 
     def _expand(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -206,7 +210,7 @@ class _Tracer(TorchDispatchMode):
         if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
             with self:  # The C++ kernel, because Python's decompositions change what aliases what.
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
-        if func is aten.native_dropout.default and self._stage is not Stage.INFERENCE:
+        if func is aten.native_dropout.default and self._stage is not Stage.INFERENCE and args[0].is_cpu:
             with self:
                 return _functionalized.dropout(*args, **kwargs)
         result = self._as_functional_and_copy(func, args, kwargs)
@@ -240,8 +244,10 @@ class _Tracer(TorchDispatchMode):
         for place, formal in enumerate(func._schema.arguments):
             # The schemas of the norms do not own up to their statistics.
             if formal.is_write or formal.name.startswith("running_"):
-                given = tree_leaves(args[place] if place < len(args) else kwargs.get(formal.name))
-                self.written.update(x.untyped_storage()._cdata for x in given if isinstance(x, torch.Tensor))
+                self._note_written(args[place] if place < len(args) else kwargs.get(formal.name))
+
+    def _note_written(self, given: Any) -> None:
+        self.written.update(x.untyped_storage()._cdata for x in tree_leaves(given) if isinstance(x, torch.Tensor))
 
     def _call(self, node: Node, args: Any, kwargs: Any) -> Any:
         name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
@@ -264,6 +270,9 @@ class _Tracer(TorchDispatchMode):
             return self.run(args[0], args[1:])
         if name in _functionalized.TRACERS:
             return _functionalized.TRACERS[name](self._program, *args, **kwargs)
+        if name in _triton.TRACERS:
+            self._note_written(kwargs)
+            return _triton.TRACERS[name](self._program, **kwargs)
         if name != "invoke_subgraph" and name not in _control_flow.TRACERS:
             raise NeedsPyTorch(f"it uses {name}")
         with _disable_current_modes(), self._fake_mode:
@@ -278,7 +287,7 @@ class _Tracer(TorchDispatchMode):
         assert self._node is not None
         region = self._regions.for_call(body, options_of_call(self._node, body), operands, self._trace_region)
         self._regions.explain_backward(identifier, body, region, operands)
-        self.written.update(x.untyped_storage()._cdata for x in itertools.compress(operands, region.written))
+        self._note_written(list(itertools.compress(operands, region.written)))
         call = self._program.emit(identifier, *self._program.operand([*operands, *region.constants]))
         call.callee = region.callee
         self._program.bind(result, call)
@@ -288,6 +297,7 @@ class _Tracer(TorchDispatchMode):
         with _disable_current_modes(), self._fake_mode, tracer:
             result = tracer.run(body, inputs)
         self.has_effects |= tracer.has_effects
+        self.drawn_on |= tracer.drawn_on
         return result, tracer.writes_to(inputs)
 
     def _attribute(self, value: Any) -> Any:

@@ -57,8 +57,8 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
         keep_inference_input_mutations=True,
     )
     try:
-        # A donated buffer would forbid retain_graph.
-        with torch._functorch.config.patch(donated_buffer=False):
+        # A donated buffer would forbid retain_graph, and the other would pass generators to the graphs.
+        with torch._functorch.config.patch(donated_buffer=False, graphsafe_rng_functionalization=False):
             compiled: Compiled = backend(module, example_inputs)
     except (NeedsPyTorch, RestartAnalysis):
         raise
@@ -69,7 +69,7 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
         raise NeedsPyTorch(_OVERLAPS)  # AOTAutograd has merged them, at offsets that nothing guards.
     inline_regions(module)  # From here on it runs only in eager.
     if function := find_function(graphs.metadata):
-        match_eager(function, graphs.node, None if graphs.has_effects else module)
+        match_eager(function, graphs.node, None if graphs.has_effects else module, graphs.drawn_on)
     written = [place for place, info in enumerate(inputs) if info.mutates_data]
     if not written:
         return compiled
@@ -101,6 +101,7 @@ class _Graphs:
         self.node = Node()
         self.metadata: Any = None
         self.has_effects = False
+        self.drawn_on: set[torch.device] = set()
         self._name, self._settings = name, settings
 
     def forward(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
@@ -128,6 +129,7 @@ class _Graphs:
             name, module, examples, stage, release_points(module) if stage is Stage.BACKWARD else ()
         )
         self.has_effects |= translation.has_effects
+        self.drawn_on |= translation.drawn_on
         function, constants = function_of(translation, stage, self._settings), translation.constants
         if self._settings.check:
             entry = entry_of(function, translation, module, self._settings)

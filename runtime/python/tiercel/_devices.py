@@ -1,0 +1,59 @@
+"""The state that PyTorch keeps for each device: autocast, and the generator of random numbers."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import torch
+
+CPU = torch.device("cpu")
+# ROCm's devices call themselves "cuda" too.
+DEVICE_TYPES = ("cpu",) if torch.version.hip else ("cpu", "cuda")
+
+# By device type: the dtype, and whether it is on.
+Autocast = tuple[tuple[torch.dtype, bool], ...]
+
+
+def autocast_state() -> Autocast:
+    return tuple((torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)) for kind in DEVICE_TYPES)
+
+
+@contextlib.contextmanager
+def autocasting(state: Autocast, cache_enabled: bool | None = None) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for kind, (dtype, is_on) in zip(DEVICE_TYPES, state, strict=True):
+            stack.enter_context(torch.autocast(kind, dtype, is_on, cache_enabled))
+        yield
+
+
+def numbered(device: torch.device) -> torch.device:
+    """Plain "cuda" is whichever device is current when an op runs, which is known beforehand only if there is one."""
+    is_known = device.type == "cuda" and device.index is None and torch.cuda.device_count() <= 1
+    return torch.device("cuda", 0) if is_known else device
+
+
+def get_rng_state(device: torch.device) -> torch.Tensor:
+    return torch.get_rng_state() if device.type == "cpu" else torch.cuda.get_rng_state(device)
+
+
+def set_rng_state(state: torch.Tensor, device: torch.device) -> None:
+    torch.set_rng_state(state) if device.type == "cpu" else torch.cuda.set_rng_state(state, device)
+
+
+class Generators:
+    """The present states of the CPU's generator, and of these devices'."""
+
+    def __init__(self, devices: Iterable[torch.device]) -> None:
+        self._states = {device: get_rng_state(device) for device in {CPU, *devices}}
+
+    @contextlib.contextmanager
+    def rewound(self) -> Iterator[None]:
+        later = Generators(self._states)
+        self._restore()
+        try:
+            yield
+        finally:
+            later._restore()
+
+    def _restore(self) -> None:
+        for device, state in self._states.items():
+            set_rng_state(state, device)

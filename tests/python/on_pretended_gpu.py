@@ -1,0 +1,170 @@
+"""Tests that need `-p pretend_gpu`. test_cuda_backend.py runs them in a process of their own."""
+
+import contextlib
+import ctypes
+import gc
+import os
+from ctypes import byref, c_void_p
+from pathlib import Path
+
+import pytest
+import torch
+
+import pretend_gpu
+import tiercel
+from compare import counting
+from gpu_behaviours import BEHAVIOURS, settled, whole
+from stand_in import take_log
+
+FOLDER = Path(os.environ["STAND_IN_FOLDER"])
+driver = ctypes.CDLL(FOLDER / "libcuda.so.1")
+
+
+@contextlib.contextmanager
+def on_a_new_stream():
+    context, stream = c_void_p(), pretend_gpu.current_stream
+    driver.cuDevicePrimaryCtxRetain(byref(context), 0)
+    driver.cuCtxPushCurrent_v2(context)
+    assert driver.cuStreamCreate(byref(stream), 1) == 0
+    try:
+        yield stream
+    finally:
+        stream.value = None
+        driver.cuCtxPopCurrent_v2(byref(context))
+
+
+def log_of(work):
+    gc.collect()
+    take_log(FOLDER)
+    work()
+    return take_log(FOLDER)
+
+
+def load(tmp_path, text, **options):
+    (path := tmp_path / "f.tir").write_text(text)
+    return tiercel.load(path, {"tier": "optimized", **options})
+
+
+@pytest.mark.parametrize("behaviour", BEHAVIOURS)
+def test_behaviours(behaviour):
+    behaviour()
+
+
+def test_work_goes_to_the_current_stream_and_only_a_check_waits():
+    x, ids = whole(9, 4), torch.tensor([1, 8])
+    plain = settled(lambda x: x * 2 + 1, (x,))
+    with on_a_new_stream():
+        assert log_of(lambda: plain(x)) == {"launch on a stream": 1}
+    checked = settled(lambda x, ids: x[ids], (x, ids))
+    assert log_of(lambda: checked(x, ids)) == {"launch": 2, "wait": 1}
+
+
+def test_a_hot_plan_replays_as_a_graph():
+    def fn(x):
+        for dim in (0, 1, 0, 1):
+            x.add_(x.amax(dim, keepdim=True).flip(1 - dim) % 3)
+
+    x = whole(40, 300)
+    compiled, twin = settled(fn, (x,)), x.clone()
+    logs = [log_of(lambda: (compiled(x), fn(twin))) for _ in range(4)]
+    assert torch.equal(x, twin)
+    assert (set(logs[0]), logs[-1]) == ({"launch"}, {"graph": 1})
+
+
+def test_the_callers_own_graph_gets_tiercels_kernels_and_no_wait():
+    x, out, ids = whole(9), torch.zeros(9), torch.tensor([1, 8])
+    checked = settled(lambda x, ids: x[ids], (x, ids))
+    plain = torch.compile(lambda x, out: out.copy_(x * 5), backend="tiercel", options={"tier": "optimized"})
+    plain(x, out), plain(x, out)
+    graph, ready = c_void_p(), c_void_p()
+    with on_a_new_stream() as stream, counting() as gained:
+        assert driver.cuStreamBeginCapture_v2(stream, 1) == 0
+        checked(x, ids), plain(x, out.zero_())
+        assert driver.cuStreamEndCapture(stream, byref(graph)) == 0
+        del plain
+        torch._dynamo.reset()
+        gc.collect()
+        x.add_(1)
+        assert driver.cuGraphInstantiateWithFlags(byref(ready), graph, ctypes.c_uint64(0)) == 0
+        assert driver.cuGraphLaunch(ready, stream) == 0
+    assert torch.equal(out, x * 5)
+    assert gained.calls == {"interpreter": 1, "cuda": 1}
+
+
+def test_running_out_of_memory_is_pytorchs_error_and_writes_nothing(monkeypatch):
+    x = whole(64, 64)
+    compiled, before = settled(lambda x: x.add_(x.T * 2)[0, 0] * 1, (x,)), x.clone()
+    with monkeypatch.context() as patch:
+        patch.setattr(pretend_gpu, "free_bytes", 100)
+        with pytest.raises(torch.OutOfMemoryError):
+            compiled(x)
+    assert torch.equal(x, before)
+    assert compiled(x) == before[0, 0] * 3
+
+
+@pytest.mark.parametrize("tier", ["auto", "optimized"])
+def test_a_failed_compilation_leaves_pytorchs_kernels_and_one_warning(tmp_path, monkeypatch, recwarn, tier):
+    monkeypatch.setenv("STAND_IN_NVRTC_FAILS", "1")
+    f, x = load(tmp_path, "def f(x):\n    return x * 11 - 13\n", tier=tier), whole(7)
+    with counting() as gained:
+        for _ in range(5):
+            assert torch.equal(f(x), x * 11 - 13)
+            tiercel.wait()
+    assert (gained.calls, gained.compile_failures) == ({"interpreter": 5}, 1)
+    assert ["stays on the interpreter tier" in str(each.message) for each in recwarn] == [True]
+
+
+def test_the_device_is_guarded(tmp_path):
+    f, here, there = load(tmp_path, "def f(x):\n    return x + 1\n"), pretend_gpu.on_cpu(whole(7)), whole(7)
+    with counting() as gained:
+        assert [pretend_gpu.is_on_cpu(f(x)) for x in (here, here, there, there)] == [True, True, False, False]
+    assert gained.calls == {"interpreter": 2, "optimized": 1, "cuda": 1}
+    assert "x.device: expected cpu, got cuda:0" in tiercel.explain(f, there)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.int64])
+def test_a_number_on_the_cpu_is_a_kernels_argument(tmp_path, dtype):
+    f, x = load(tmp_path, "def f(x, k):\n    return k * x + (k + 1), k * 2\n", fallback=False), whole(7)
+    with counting() as gained:
+        for number in (3, 5, 9):
+            k = pretend_gpu.on_cpu(torch.tensor(number, dtype=dtype))
+            there, here = f(x, k)
+            torch.testing.assert_close((there, here), (k * x + (k + 1), k * 2), rtol=0, atol=0)
+            assert (pretend_gpu.is_on_cpu(there), pretend_gpu.is_on_cpu(here)) == (False, True)
+    assert (gained.calls, gained.guard_failures) == ({"cuda": 3}, 0)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x + y",
+        "y.copy_(x)",
+        "x.type_as(y)",
+        "x.to(device='cpu')",
+        "y.to(device=x.device)",
+        "y[0].add_(x[0])",
+        "copy(y[0], x[0])",
+    ],
+)
+def test_an_op_across_devices_is_left_to_pytorch(tmp_path, body):
+    with pytest.raises(RuntimeError, match=r"on both .* \(fallback is off\)"):
+        load(tmp_path, f"def f(x, y):\n    return {body}\n", fallback=False)(whole(7), pretend_gpu.on_cpu(whole(7)))
+
+
+def test_profiles_and_reports_show_the_kernels():
+    x = whole(9, 40)
+    compiled = settled(lambda x: (x * 2).softmax(1), (x,))
+    with tiercel.profile() as profile:
+        compiled(x)
+    assert any("cuda" in line and "mul+" in line for line in str(profile).splitlines())
+    assert "on cuda; kernels: 1" in tiercel.explain(compiled, x)
+
+
+def test_the_check_option_compares_the_cuda_tier():
+    x = whole(9)
+    with counting() as gained:
+        compiled = torch.compile(
+            lambda x: x.mul_(2) + 1, backend="tiercel", options={"tier": "optimized", "check": True}
+        )
+        assert [compiled(x.clone()).tolist() for _ in range(2)] == [(x * 2 + 1).tolist()] * 2
+    assert gained.calls == {"interpreter": 1, "cuda": 1}
