@@ -63,7 +63,7 @@ CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bo
   inline_maps(trace);
   choose_layouts(trace);
   if (!frozen.empty()) compiled.preparation = freeze(trace, frozen);
-  split_long_reductions(trace, [](int64_t results, int64_t length) {
+  split_long_reductions(trace, [](int64_t results, int64_t length, bool /*goes_down_columns*/) {
     return results < policy::kFewResults && length >= policy::kLeastSplitReduction ? policy::kReductionParts : 1;
   });
   const std::vector<Step> steps = fuse(trace);

@@ -96,6 +96,7 @@ constexpr int64_t kMostDepthBoundByStores = 256;
 // GPUs. These come from the hardware's sizes, and none has been tuned on one.
 constexpr int64_t kElementsPerGpuThread = 8, kLongestWarpRow = 1024;
 constexpr int64_t kRowsToFillGpu = 1 << 16, kBlocksToFillGpu = 1024;
+constexpr int64_t kLeastSplitColumn = 1024;     // no shorter reduction is cut into parts, on any target
 constexpr int64_t kMostSharedBytes = 40 << 10;  // of a block's row buffers; larger ones spill to main memory
 constexpr int64_t kBlocksPerMultiprocessor = 128, kSpillingBlocksPerMultiprocessor = 4;
 constexpr int64_t kLibraryWorkspace = 32 << 20;  // what cuBLAS asks for on sm_90

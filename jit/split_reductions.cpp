@@ -8,11 +8,21 @@
 namespace tiercel {
 namespace {
 
-// The reduced axis to cut: the outermost in memory that is long enough, or else the longest.
-Axis axis_to_cut(const Trace& trace, const TraceNode& node, int64_t most_parts) {
-  std::vector<Axis> axes = axes_of(node.extents, node.sizes.size(), node.extents.size());
+// From the axis `first` on, outermost in memory first.
+std::vector<Axis> ordered_axes(const Trace& trace, const TraceNode& node, size_t first) {
+  std::vector<Axis> axes = axes_of(node.extents, first, node.extents.size());
   const Expr addressed = addressing(trace)(node.body);
   order_axes(axes, {&addressed, 1});
+  return axes;
+}
+
+bool goes_down_columns(const Trace& trace, const TraceNode& node) {
+  return ordered_axes(trace, node, 0).back().id < std::ssize(node.sizes);
+}
+
+// The reduced axis to cut: the outermost in memory that is long enough, or else the longest.
+Axis axis_to_cut(const Trace& trace, const TraceNode& node, int64_t most_parts) {
+  const std::vector<Axis> axes = ordered_axes(trace, node, node.sizes.size());
   return *std::ranges::max_element(axes, {}, [&](const Axis& axis) { return std::min(trips_of(axis), most_parts); });
 }
 
@@ -48,11 +58,14 @@ TraceNode split(const Trace& trace, TraceNode& node, int partial_id, int64_t mos
 
 }  // namespace
 
-void split_long_reductions(Trace& trace, int64_t (*parts_for)(int64_t results, int64_t length)) {
+void split_long_reductions(Trace& trace,
+                           int64_t (*parts_for)(int64_t results, int64_t length, bool goes_down_columns)) {
   for (const int id : std::exchange(trace.sequence, {})) {
     TraceNode& node = trace.nodes[id];
     if (node.kind == TraceNode::Kind::Reduce && node.numel().is_constant()) {
-      const int64_t parts = parts_for(node.numel().hint(), product(node.extents).hint() / node.numel().hint());
+      const int64_t results = node.numel().hint(), length = product(node.extents).hint() / results;
+      const int64_t parts =
+          length < policy::kLeastSplitColumn ? 1 : parts_for(results, length, goes_down_columns(trace, node));
       if (parts > 1) trace.add(split(trace, node, static_cast<int>(trace.nodes.size()), parts));
     }
     trace.sequence.push_back(id);

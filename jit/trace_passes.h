@@ -18,6 +18,7 @@ void choose_layouts(Trace& trace);
 
 // Turns a long reduction with few results into partial results and their reduction, so that threads can share it.
 // `parts_for` gives 1 for one that is to stay whole.
-void split_long_reductions(Trace& trace, int64_t (*parts_for)(int64_t results, int64_t length));
+// One that goes down columns has neighbouring results side by side in what it reads.
+void split_long_reductions(Trace& trace, int64_t (*parts_for)(int64_t results, int64_t length, bool goes_down_columns));
 
 }  // namespace tiercel

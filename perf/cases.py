@@ -25,41 +25,41 @@ def gru_steps() -> Case:
     return run, (torch.randn(12, 32), torch.zeros(48), torch.randn(96, 80) / 9, torch.randn(48, 80) / 9)
 
 
-def swiglu() -> Case:
-    return (lambda gate, up: F.silu(gate) * up), (torch.randn(1024, 2816), torch.randn(1024, 2816))
+def swiglu(scale: int = 1) -> Case:
+    return (lambda gate, up: F.silu(gate) * up), (torch.randn(1024 * scale, 2816), torch.randn(1024 * scale, 2816))
 
 
-def rms_norm() -> Case:
+def rms_norm(scale: int = 1) -> Case:
     def norm(x: torch.Tensor, gain: torch.Tensor) -> torch.Tensor:
         return x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * gain
 
-    return norm, (torch.randn(2048, 1024), torch.randn(1024))
+    return norm, (torch.randn(2048 * scale, 1024), torch.randn(1024))
 
 
-def rotary_embedding() -> Case:
+def rotary_embedding(scale: int = 1) -> Case:
     def rotate(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
         left, right = x.chunk(2, -1)
         return x * angles.cos() + torch.cat([-right, left], -1) * angles.sin()
 
-    return rotate, (torch.randn(32, 512, 128), torch.randn(512, 128))
+    return rotate, (torch.randn(32 * scale, 512, 128), torch.randn(512, 128))
 
 
-def log_likelihood() -> Case:
+def log_likelihood(scale: int = 1) -> Case:
     def score(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
         return logits.log_softmax(-1).gather(1, tokens).mean()
 
-    return score, (torch.randn(256, 16000), torch.randint(16000, (256, 1)))
+    return score, (torch.randn(256 * scale, 16000), torch.randint(16000, (256 * scale, 1)))
 
 
-def momentum_step() -> Case:
+def momentum_step(scale: int = 1) -> Case:
     def step(weight: torch.Tensor, velocity: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
         return weight.sub_(velocity.mul_(0.9).add_(gradient + 1e-4 * weight), alpha=1e-3)
 
-    return step, tuple(torch.randn(1 << 21) for _ in range(3))
+    return step, tuple(torch.randn(scale << 21) for _ in range(3))
 
 
-def blur_pool() -> Case:
-    return (lambda x: F.avg_pool2d(x.relu(), 3, 2, 1)), (torch.randn(4, 64, 112, 112),)
+def blur_pool(scale: int = 1) -> Case:
+    return (lambda x: F.avg_pool2d(x.relu(), 3, 2, 1)), (torch.randn(4 * scale, 64, 112, 112),)
 
 
 class FirstOutput(nn.Module):

@@ -238,7 +238,7 @@ Variant* Function::find_variant(Segment& segment, Call& call, Bindings& bindings
   for (auto* link = segment.variants.first.load(); link && !variant; link = link->rest.first.load()) {
     newest = &link->variant;
     ++call.variants_tried;
-    if (newest->recording().guards.check(call.frame, bindings)) variant = newest;
+    if (!newest->is_retired() && newest->recording().guards.check(call.frame, bindings)) variant = newest;
   }
   if (newest && stopwatch.is_running()) emit({.kind = Event::Kind::GuardsChecked, .lap = stopwatch.lap()});
   if (variant || !newest) return variant;
@@ -276,7 +276,7 @@ int Function::run_segment(int start, Call& call) {
   cuda::Promotion* const on_gpu = variant->on_gpu();
   if (compiled && !on_gpu) variant->promote(call.host);
   const bool is_eager = on_gpu && !on_gpu->advance(call.host, compiled);
-  const int end = is_eager ? run_eagerly(start, recording.steps, call) : recording.end;
+  const int end = is_eager ? run_eagerly(start, *variant, is_new, call) : recording.end;
   const Tier tier = is_eager ? Tier::Interpreter : variant->run(bindings, call.frame, call.host, compiled);
   if (variant->note_run(tier)) ++first_runs_;
   call.has_changed_metadata = call.has_changed_metadata || recording.restride;
@@ -285,16 +285,25 @@ int Function::run_segment(int start, Call& call) {
 }
 
 // A GPU's first tier: the host runs the segment's ops one by one. Returns the node that runs next.
-int Function::run_eagerly(int start, int steps, Call& call) {
+// Its kernels' layouts differ by device and by version, so the call that was recorded also checks the recording.
+int Function::run_eagerly(int start, Variant& variant, bool is_new, Call& call) {
   int next = start;
-  for (; steps > 0 && next < std::ssize(graph_.nodes) && is_recordable(graph_.nodes[next]); --steps) {
+  for (int step = 0;
+       step < variant.recording().steps && next < std::ssize(graph_.nodes) && is_recordable(graph_.nodes[next]);
+       ++step) {
     const Node& node = graph_.nodes[next];
-    if (node.kind == Node::Kind::Op) {
-      run_in_host(next++, call);
-    } else {
+    if (node.kind != Node::Kind::Op) {
       const bool enters =
           node.kind == Node::Kind::If && Arg(*resolve(graph_, node.args.front(), call.frame).literal()).flag();
       next = enters ? next + 1 : flow_.target(next);
+      continue;
+    }
+    run_in_host(next++, call);
+    if (is_new && !is_as_predicted(variant.recording(), step, call.frame[node.result])) {
+      variant.retire();
+      const ShortLock lock;
+      mispredicted_.insert(next - 1);
+      break;
     }
   }
   return next;
@@ -311,6 +320,7 @@ Variant& Function::record_variant(Segment& segment, int start, Call& call, std::
     } else {
       declare_parameters(graph_, start == 0, history);
     }
+    history.mispredicted = mispredicted_;
     for (int id = 0; id < graph_.register_count(); ++id) {
       if (!flow_.is_live(id, start)) continue;
       for (const std::string& path : symbolic_paths_[id]) history.declare_symbolic(path);

@@ -56,7 +56,7 @@ class Function {
   void emit(Event event) const;
   Value run(Call& call);
   int run_segment(int start, Call& call);
-  int run_eagerly(int start, int steps, Call& call);
+  int run_eagerly(int start, Variant& variant, bool is_new, Call& call);
   void run_region(int index, Call& call);
   void release_operands(int index, Call& call) const;
   Variant* find_variant(Segment& segment, Call& call, Bindings& bindings) const;
@@ -72,6 +72,7 @@ class Function {
   Options options_;
   std::vector<Segment> segments_;                      // by first node
   std::vector<std::set<std::string>> symbolic_paths_;  // by register
+  std::set<int> mispredicted_;                         // see History
   std::atomic<int64_t> first_runs_ = 0;
   Regions regions_;                   // only the outermost function has any
   std::map<int, Function*> callees_;  // by node

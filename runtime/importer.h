@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <unordered_map>
 
@@ -24,6 +25,9 @@ class History {
   void declare_symbolic(const std::string& path, std::string_view label = {});
   void begin_recording() { ++recordings_; }
   const Entry& observe(const std::string& path, int64_t value);
+
+  // The nodes whose results the host has given other dtypes, sizes or strides than the recorder did.
+  std::set<int> mispredicted;
 
  private:
   std::unordered_map<std::string, Entry> entries_;

@@ -35,6 +35,26 @@ bool is_unwieldy(const Arg& value) {
   return budget < 0;
 }
 
+void add_predictions(const Arg& result, std::vector<TensorData>& predictions) {
+  for (size_t i = 0; result.is_list() && i < result.list().size(); ++i) add_predictions(result.list()[i], predictions);
+  if (!result.is_tensor()) return;
+  TensorData& predicted = predictions.emplace_back(TensorData{.dtype = result.tensor().dtype});
+  for (const Sym& size : result.tensor().sizes) predicted.sizes.push_back(size.hint());
+  for (const Sym& stride : result.tensor().strides) predicted.strides.push_back(stride.hint());
+}
+
+void add_tensors(const Value& result, std::vector<const TensorData*>& tensors) {
+  for (size_t i = 0; result.list() && i < result.list()->size(); ++i) add_tensors((*result.list())[i], tensors);
+  if (result.tensor()) tensors.push_back(result.tensor()->get());
+}
+
+bool are_laid_out_alike(const TensorData& a, const TensorData* b) {
+  bool are_alike = a.dtype == b->dtype && a.sizes == b->sizes;
+  for (size_t dim = 0; are_alike && dim < a.sizes.size() && a.numel() > 0; ++dim)
+    are_alike = a.sizes[dim] == 1 || a.strides[dim] == b->strides[dim];
+  return are_alike;
+}
+
 // Thrown by a read of a tensor that has yet to be computed.
 struct NeedsAnswer {
   TensorRef tensor;
@@ -48,6 +68,7 @@ class Pass : public State {
       : graph_(graph),
         flow_(flow),
         frame_(frame),
+        mispredicted_(history.mispredicted),
         next_(start),
         builder_(*this, setting, inputs_overlap),
         importer_(builder_, assumptions_, history, recording_.guards),
@@ -151,6 +172,8 @@ class Pass : public State {
  private:
   // These two return whether the segment may go on.
   bool record_op(const Node& node) {
+    if (mispredicted_.contains(next_))
+      throw Unsupported("the host's kernel lays its result out otherwise than Tiercel's");
     std::vector<Arg> args;
     for (const Operand* operand : node.op->schema.bind(node)) {
       args.push_back(prepare(resolve(*operand), node.op->schema.formals[args.size()]));
@@ -158,6 +181,8 @@ class Pass : public State {
     builder_.set_origin({steps(), node.name, node.source, node.module});
     answers_.clear();
     const Arg& result = values_[node.result] = node.op->record(builder_, std::move(args));
+    if (builder_.uses_gpu() && builder_.setting().leans_on_host)
+      add_predictions(result, recording_.predictions[steps()]);
     assigned_.insert(node.result);
     first_writes_.resize(builder_.written_inputs().size(), steps());
     ++next_;
@@ -228,6 +253,7 @@ class Pass : public State {
   const Graph& graph_;
   const Flow& flow_;
   std::span<const Value> frame_;
+  const std::set<int>& mispredicted_;
   int next_;
   Assumptions assumptions_;
   Recording recording_;
@@ -248,6 +274,15 @@ class Pass : public State {
 
 bool is_recordable(const Node& node) {
   return node.kind == Node::Kind::Op ? node.op != nullptr : node.kind != Node::Kind::Return;
+}
+
+bool is_as_predicted(const Recording& recording, int step, const Value& result) {
+  const auto predicted = recording.predictions.find(step);
+  std::vector<const TensorData*> tensors;
+  add_tensors(result, tensors);
+  // A gradient that was not asked for may be given anyway.
+  return predicted == recording.predictions.end() || predicted->second.size() != tensors.size() ||
+         std::ranges::equal(predicted->second, tensors, are_laid_out_alike);
 }
 
 Recording record(const Graph& graph, const Flow& flow, const Setting& setting, int start, std::span<const Value> frame,

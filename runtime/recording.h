@@ -56,6 +56,10 @@ struct Recording {
   std::vector<std::pair<int, LeavingValue>> results;  // by register
   std::vector<int> dying;                             // the registers that nothing reads after it
 
+  // By step: the tensors that an op on a GPU gives in this call, with no data, for the host's own to be checked
+  // against.
+  std::map<int, std::vector<TensorData>> predictions;
+
   // Why not even the first node could be recorded.
   std::optional<Error> refusal;
   // Of the node at `end`, if that is what stopped it.

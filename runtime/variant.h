@@ -29,6 +29,9 @@ class Variant {
 
   // Runs it, with bindings that its guards gave, applies its effects, and puts its results in the frame.
   Tier run(Bindings& bindings, std::span<Value> frame, Host& host, bool may_use_plan) const;
+  // From then on no call takes it.
+  void retire() { is_retired_ = true; }
+  bool is_retired() const { return is_retired_.load(std::memory_order_relaxed); }
   // Whether this is its first run on a tier.
   bool note_run(Tier tier);
   int64_t runs(Tier tier) const { return runs_[static_cast<size_t>(tier)]; }
@@ -55,7 +58,7 @@ class Variant {
   std::string_view function_;
   const Options& options_;
   Sym work_;  // loop iterations
-  std::atomic<bool> promotion_begun_ = false;
+  std::atomic<bool> promotion_begun_ = false, is_retired_ = false;
   std::atomic<Compiled*> compiled_ = nullptr;
   std::unique_ptr<cuda::Promotion> on_gpu_;
   std::array<std::atomic<int64_t>, kTierNames.size()> runs_{};

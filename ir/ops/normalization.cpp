@@ -9,7 +9,10 @@ namespace tiercel {
 namespace {
 
 DType softmax_dtype(const Args& a) {
-  if (a["half_to_float"].flag()) fail("half_to_float is not supported on the CPU");
+  if (a["half_to_float"].flag()) {
+    if (!a.self().device.is_gpu() || a.self().dtype != DType::Float16) fail("half_to_float needs float16, on a GPU");
+    return DType::Float32;
+  }
   const DType dtype = a["dtype"].dtype_or(a.self().dtype);
   if (!is_float(dtype)) fail("expected a floating-point dtype, but got {}", name_of(dtype));
   return dtype;
@@ -70,6 +73,11 @@ DType statistics_dtype(const Args& a) {
   return a.self().dtype;
 }
 
+// Of a layer norm or a batch norm.
+DType saved_dtype(const Args& a) {
+  return a.self().device.is_gpu() ? compute_type(a.self().dtype) : statistics_dtype(a);
+}
+
 OpBody first_result_of(const OpBody& body) {
   return [body](Builder& b, const Args& a) -> Arg { return body(b, a).list().front(); };
 }
@@ -91,7 +99,7 @@ Arg native_layer_norm(Builder& b, const Args& a) {
     return affine(b, a, (b.load(x, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i),
                   subrange(i, first, x.rank()));
   });
-  const DType saved = statistics_dtype(a);
+  const DType saved = saved_dtype(a);
   const TensorRef mean = rows.count() == 0
                              ? b.map(saved, {moments.mean.sizes}, [&](const Index&) { return constant(saved, 0); })
                              : convert(b, moments.mean, saved);
@@ -135,7 +143,7 @@ Arg batch_norm(Builder& b, const Args& a) {
   std::vector<bool> others(x.rank(), true);
   others[1] = false;
   const Reducer reducer(b, x.sizes, others);
-  const DType saved = statistics_dtype(a);
+  const DType saved = saved_dtype(a);
   const auto unsaved = [&](const TensorRef& result) {
     return Arg::List{result, zeros(b, saved, {{0}}), zeros(b, saved, {{0}})};
   };
@@ -148,10 +156,11 @@ Arg batch_norm(Builder& b, const Args& a) {
   const auto parameter = [&](std::string_view name, const Index& c, int otherwise) {
     return a[name].is_none() ? constant(type, otherwise) : cast(b.load(a[name].tensor(), c), type);
   };
-  const TensorRef scale = b.map(type, {channels}, [&](const Index& c) {
-    return 1 / sqrt(cast(b.load(moments.variance, c), type) + cast(a["eps"].number(), type)) *
-           parameter("weight", c, 1);
-  });
+  const Builder::Element inverse_std = [&](const Index& c) {
+    return 1 / sqrt(cast(b.load(moments.variance, c), type) + cast(a["eps"].number(), type));
+  };
+  const TensorRef scale =
+      b.map(type, {channels}, [&](const Index& c) { return inverse_std(c) * parameter("weight", c, 1); });
   const TensorRef shift = b.map(type, {channels}, [&](const Index& c) {
     return parameter("bias", c, 0) - cast(b.load(moments.mean, c), type) * b.load(scale, c);
   });
@@ -159,6 +168,8 @@ Arg batch_norm(Builder& b, const Args& a) {
   const TensorRef result = b.map(x.dtype, {x.sizes, strides}, [&](const Index& i) {
     return b.load(x, i) * b.load(scale, {i[1]}) + b.load(shift, {i[1]});
   });
+  if (!training && x.device.is_gpu())
+    return Arg::List{result, copy_of(b, moments.mean, saved), b.map(saved, {channels}, inverse_std)};
   if (!training) return unsaved(result);
   const Expr count = cast(position(reducer.count()), type);
   update_running(b, a["running_mean"], a["momentum"].number(), [&](const Index& c) { return b.load(moments.mean, c); });

@@ -16,12 +16,14 @@ OpBody softmax_backward(bool of_log) {
     require_float(g);
     require_same_dtype(g, y);
     require_sizes("the gradient", g, y.sizes);
-    if (a["input_dtype"].dtype() != g.dtype) throw Unsupported("a softmax that changed the dtype");
+    const DType dtype = a["input_dtype"].dtype();
+    const bool was_widened = g.device.is_gpu() && dtype == DType::Float16 && g.dtype == DType::Float32;
+    if (dtype != g.dtype && !was_widened) throw Unsupported("a softmax that changed the dtype");
     const Reducer rows(b, g.sizes, a["dim"]);
     const TensorRef total = rows.reduce(Combine::Sum, compute_type(g.dtype), [&](const Index& i) {
       return of_log ? b.load(g, i) : b.load(g, i) * b.load(y, i);
     });
-    return b.map(g.dtype, {g.sizes}, [&](const Index& i) {
+    return b.map(dtype, {g.sizes}, [&](const Index& i) {
       return of_log ? b.load(g, i) - exp(b.load(y, i)) * rows.at(total, i)
                     : b.load(y, i) * (b.load(g, i) - rows.at(total, i));
     });

@@ -55,7 +55,9 @@ Schedule schedule_for_gpu(Nest nest) {
   return schedule;
 }
 
-int64_t reduction_parts(int64_t results, int64_t length) {
+int64_t reduction_parts(int64_t results, int64_t length, bool goes_down_columns) {
+  // A block then takes as many results as a warp has threads.
+  if (goes_down_columns) return std::min(policy::kBlocksToFillGpu / ((results + kWarp - 1) / kWarp), length / kBlock);
   if (length < policy::kLeastSplitReduction || results >= policy::kBlocksToFillGpu / 8) return 1;
   return std::min(policy::kBlocksToFillGpu / results, length / policy::kLongestWarpRow / 2);
 }

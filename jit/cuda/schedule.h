@@ -19,6 +19,6 @@ struct Schedule {
 Schedule schedule_for_gpu(Nest nest);
 
 // How many parts to cut a reduction into, so that it fills a GPU. 1 is not to cut it.
-int64_t reduction_parts(int64_t results, int64_t length);
+int64_t reduction_parts(int64_t results, int64_t length, bool goes_down_columns);
 
 }  // namespace tiercel::cuda

@@ -28,3 +28,22 @@ twin_shells = executable(
 )
 
 alias_target('cuda-tests', twin_shells, stand_in)
+
+test(
+  'stand-in',
+  executable(
+    'stand_in_tests',
+    'stand_in_test.cpp',
+    '../support.cpp',
+    cpp_args: [
+      '-isystem' + nvidia / 'cu13/include',
+      '-DSTAND_IN_LIBRARY="@0@"'.format(stand_in.full_path()),
+      '-DSTAND_IN_FOLDER="@0@"'.format(meson.current_build_dir() / 'kernels'),
+    ],
+    implicit_include_directories: false,
+    override_options: ['optimization=0'],
+    link_with: stand_in,
+    dependencies: [runtime, dependency('gmock'), dependency('gtest', main: true)],
+  ),
+  env: {'TIERCEL_CACHE_DIR': meson.current_build_dir() / 'kernels'},
+)

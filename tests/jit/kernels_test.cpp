@@ -15,7 +15,7 @@ namespace {
 
 class FencedHost : public Host {
  public:
-  Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides) override {
+  Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides, Device /*device*/) override {
     TensorData tensor{nullptr, dtype, sizes, strides};
     const size_t page = sysconf(_SC_PAGESIZE);
     const size_t bytes = tensor.numel() * size_of(dtype);
@@ -31,7 +31,7 @@ class FencedHost : public Host {
 
   Value fenced(const Value& value) {
     const TensorData& source = **value.tensor();
-    const Tensor copy = allocate(source.dtype, source.sizes, source.strides);
+    const Tensor copy = allocate(source.dtype, source.sizes, source.strides, kCpu);
     std::memcpy(copy->data, source.data, source.end() - source.data);
     return {copy};
   }

@@ -19,8 +19,7 @@ from compare import TARGETS, counting, facts_of, tensors
 from fuzz_programs import random_program
 
 
-def outcome(fn, call):
-    args = call.arguments()
+def outcome(fn, args):
     versions = [t._version for t in tensors(args)]
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -37,23 +36,43 @@ def difference(got, want, rounded):
         return None if agree else f"Tiercel gave {ours}, eager {theirs}"
     try:
         for k, (ours, theirs) in enumerate(zip(tensors(got[0]), tensors(want[0]), strict=True)):
-            torch.testing.assert_close(ours, theirs, equal_nan=True, **({} if k in rounded else {"rtol": 0, "atol": 0}))
+            torch.testing.assert_close(
+                ours.cpu(), theirs, equal_nan=True, **({} if k in rounded else {"rtol": 0, "atol": 0})
+            )
     except AssertionError as error:
         return f"tensor {k}: {' '.join(str(error).split())}"
     return None if got[1] == want[1] else f"{got[1]} where eager has {want[1]}"
 
 
-def fault_of(program, path, tier):
+def moved(args, device):
+    """Tensors that shared a storage still do."""
+    made = {}
+
+    def move(x):
+        storage = made.setdefault(x.untyped_storage()._cdata, x.untyped_storage().to(device=device))
+        there = torch.empty(0, dtype=x.dtype, device=device).set_(storage, x.storage_offset(), x.shape, x.stride())
+        return made.setdefault(id(x), there)
+
+    return [move(x) if isinstance(x, torch.Tensor) else x for x in args]
+
+
+def fault_of(program, path, tier, device=None):
     """Each call is made twice, so that a variant which the first records is compiled for the second."""
     path.write_text(program.text())
-    scope, function = {"torch": torch}, tiercel.load(path, {"tier": tier})
+    scope, function = {"torch": torch}, tiercel.load(path, {"tier": tier, "fallback": not device})
     exec(program.text(), scope)
     rounded = {k for k, name in enumerate(program.results) if name.startswith("r")}
     for number, call in enumerate(program.calls):
-        want = outcome(scope["fuzzed"], call)
+        want = outcome(scope["fuzzed"], call.arguments())
         for repeat in ("first", "second"):
             with counting() as gained:
-                fault = difference(outcome(function, call), want, rounded)
+                got = outcome(function, moved(call.arguments(), device) if device else call.arguments())
+            # On a GPU no op may run in PyTorch, whose kernels there round otherwise than on the CPU.
+            fault = (
+                None
+                if "(fallback is off)" in str(isinstance(got, Exception) and got)
+                else difference(got, want, rounded)
+            )
             if fault or gained.compile_failures:
                 return f"call {number}, {repeat} time: {fault or 'compilation failed'}"
     return None

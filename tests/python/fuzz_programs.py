@@ -46,7 +46,8 @@ PURE = [
     *("torch.constant_pad_nd({x}, [{n}, -1], 1)", "{x}.tril()", "{x}.repeat([2] + [1] * {x}.ndim)"),
     *("{x}.index_select({d}, " + INDEX + ")", "{x}[{x} > 0]", "{x}.nonzero()", "{x} + {y}.count_nonzero().item()"),
     *("torch.max_pool1d({x}.float(), {n}, 1, {n} // 2)", "torch.max_pool2d({x}.double(), [2, {n}])"),
-    *("torch.arange({x}.shape[{d}])", "torch.full_like({x}, {n})", "torch.zeros({x}.shape, dtype=torch.{t})"),
+    *("torch.arange({x}.shape[{d}], device={x}.device)", "torch.full_like({x}, {n})"),
+    "torch.zeros({x}.shape, dtype=torch.{t}, device={x}.device)",
     "{x} * 2 if {y}.any() else {x}",
 ]
 # A source is always a new tensor: where it overlaps the destination, eager's result depends on its loop order.

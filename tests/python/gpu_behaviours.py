@@ -14,6 +14,8 @@ from torch import nn
 
 import tiercel
 from compare import assert_near, assert_same, counting, gradients
+from fuzz import fault_of
+from fuzz_programs import random_program
 
 BEHAVIOURS = []
 # Under the second, no op runs in PyTorch: the first call waits for NVRTC, and Tiercel calls the libraries itself.
@@ -35,8 +37,18 @@ def settled(fn, *arguments, options=None, dynamic=False, hosted=(), **comparison
             with counting() as gained:
                 assert_same(compiled, fn, args, **comparison)
         assert gained.calls == {"cuda": 1}
-        assert {op.split(".")[1] for op in gained.host_ops} == set(() if options else hosted)
+        assert hosted is None or {op.split(".")[1] for op in gained.host_ops} == set(
+            () if options == BOTH_WAYS[1] else hosted
+        )
     return compiled
+
+
+def fuzzed_programs_agree(seeds, device):
+    """With eager on the CPU."""
+    with tempfile.TemporaryDirectory() as folder, counting() as gained:
+        faults = {seed: fault_of(random_program(seed), Path(folder, "f.tir"), "optimized", device) for seed in seeds}
+    assert {seed: fault for seed, fault in faults.items() if fault} == {}
+    assert gained.calls["cuda"] > 2 * len(seeds)
 
 
 def whole(*sizes, dtype=torch.float32):

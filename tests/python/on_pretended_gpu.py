@@ -13,7 +13,7 @@ import torch
 import pretend_gpu
 import tiercel
 from compare import counting
-from gpu_behaviours import BEHAVIOURS, settled, whole
+from gpu_behaviours import BEHAVIOURS, fuzzed_programs_agree, settled, whole
 from stand_in import take_log
 
 FOLDER = Path(os.environ["STAND_IN_FOLDER"])
@@ -47,7 +47,12 @@ def load(tmp_path, text, **options):
 
 @pytest.mark.parametrize("behaviour", BEHAVIOURS)
 def test_behaviours(behaviour):
-    behaviour()
+    with torch.device("cpu"):
+        behaviour()
+
+
+def test_random_programs():
+    fuzzed_programs_agree(range(10, 14), "cpu")
 
 
 def test_work_goes_to_the_current_stream_and_only_a_check_waits():
@@ -112,6 +117,28 @@ def test_a_failed_compilation_leaves_pytorchs_kernels_and_one_warning(tmp_path, 
             tiercel.wait()
     assert (gained.calls, gained.compile_failures) == ({"interpreter": 5}, 1)
     assert ["stays on the interpreter tier" in str(each.message) for each in recwarn] == [True]
+
+
+def test_an_op_that_pytorch_lays_out_otherwise_stays_with_it():
+    """A GPU keeps a norm's statistics in float32, and the kernel that plays its part here does not."""
+
+    def fn(x):
+        return [each * 2 for each in torch.native_layer_norm(x + 1, [8], None, None, 1e-5)]
+
+    args = (whole(3, 8, dtype=torch.float16),)
+    settled(fn, args, options={"tier": "optimized"}, hosted=("native_layer_norm",), exact=True)
+    ours = torch.compile(fn, backend="tiercel", options={"fallback": False})(*args)
+    assert [each.dtype for each in ours] == [torch.float16, torch.float32, torch.float32]
+
+
+def test_ops_that_only_a_gpu_has(tmp_path):
+    x, mean, variance = whole(5, 3, dtype=torch.float16), torch.randn(3), torch.rand(3)
+    body = "y = _softmax(x, 1, True)\n    return y, _softmax_backward_data(y * 3, y, 1, float16), "
+    body += "native_batch_norm(x, None, None, mean, variance, False, 0.1, 0.5)[1:]"
+    y, of_x, saved = load(tmp_path, f"def f(x, mean, variance):\n    {body}\n", fallback=False)(x, mean, variance)
+    torch.testing.assert_close(y, x.float().softmax(1))
+    torch.testing.assert_close(of_x, torch._softmax_backward_data(y * 3, y, 1, torch.float32).half())
+    torch.testing.assert_close(saved, (mean, (variance + 0.5).rsqrt()))
 
 
 def test_the_device_is_guarded(tmp_path):

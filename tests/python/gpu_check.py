@@ -1,0 +1,142 @@
+"""Checks the installed Tiercel on a GPU, one part at a time. `./dev gpu-check` runs each in a process of its own."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from compare import assert_near, counting, gradients
+from gpu_behaviours import BEHAVIOURS, fuzzed_programs_agree, settled, whole
+
+
+def work_follows_the_current_stream():
+    x = whole(1 << 22)
+    compiled, side = settled(lambda x: x * 2 + 1, (x,)), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(1 << 28)
+        result = compiled(x.fill_(3))
+        assert not side.query(), "the call waited"
+        assert result.eq(7).all()
+
+
+def the_callers_own_graph_replays_tiercels_kernels():
+    x, graph = whole(30, 50), torch.cuda.CUDAGraph()
+    compiled = settled(lambda x: (x * 2).amax(1), (x,))
+    with counting() as gained, torch.cuda.graph(graph):
+        result = compiled(x)
+    x.add_(1)
+    graph.replay()
+    assert torch.equal(result, (x * 2).amax(1))
+    assert gained.calls == {"cuda": 1}
+
+
+def running_out_of_memory_leaves_the_gpu_usable():
+    compiled = settled(lambda x: x[:, None] + x, (whole(50),), dynamic=True)
+    try:
+        compiled(whole(1 << 20))
+    except torch.OutOfMemoryError:
+        assert compiled(torch.ones(9)).eq(2).all()
+    else:
+        raise AssertionError("4 TB were allocated")
+
+
+def tensors_move_between_devices():
+    def fn(x, scale):
+        return (x * scale).cpu() + 1, torch.ones(3, device="cpu").cuda() * x.sum()
+
+    settled(fn, (whole(9), torch.tensor(2.0, device="cpu")), hosted=None, exact=True)
+
+
+def half_precision_training_mixes_the_tiers():
+    """The forward graph is on the cuda tier before the backward one has run at all."""
+    for dtype in (torch.float16, torch.bfloat16):
+        model = nn.Sequential(nn.Linear(16, 32), nn.LayerNorm(32), nn.BatchNorm1d(32), nn.Dropout(), nn.Softmax(1))
+        model, x = model.to(dtype), torch.randn(64, 16, dtype=dtype)
+        model[1].bias.requires_grad_(False)
+        compiled = torch.compile(model, backend="tiercel", fullgraph=True, options={"tier": "optimized"})
+        with torch.enable_grad():
+            compiled(x), compiled(x)
+        for _ in range(2):
+            assert_near(gradients(compiled, model, (x,)), gradients(model, model, (x,)), 0.1)
+
+
+def autocast_is_followed():
+    def fn(x, w):
+        with torch.autocast("cuda", torch.bfloat16):
+            return F.linear(x, w).softmax(1), F.linear(x, w) + 1
+
+    settled(fn, (whole(5, 8), whole(7, 8)), hosted=("linear",))
+
+
+def a_triton_kernel_runs_between_tiercels_own():
+    from triton_kernels import double_and_add
+
+    settled(double_and_add, (whole(100), whole(100)), hosted=("launch",), exact=True)
+
+
+def the_command_runs_a_model_with_no_python():
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(2), nn.Linear(100, 32)]
+    with torch.device("cpu"), tempfile.TemporaryDirectory() as folder:
+        model = nn.Sequential(*layers, nn.TransformerEncoderLayer(32, 4, 48, batch_first=True)).cpu().eval()
+        np.save(f"{folder}/x.npy", x := torch.randn(2, 3, 12, 12))
+        with torch.enable_grad():
+            torch.export.save(torch.export.export(model, (x,)), f"{folder}/model.pt2")
+        command = ["tiercel", "run", "model.pt2", "-i", "x.npy", "-o", "out", "--device=cuda", "--repeat=20"]
+        subprocess.run(command, cwd=folder, check=True)
+        torch.testing.assert_close(torch.from_numpy(np.load(Path(folder, "out/0.npy"))), model(x), rtol=1e-4, atol=1e-4)
+
+
+def random_programs_agree_with_the_cpu():
+    with torch.device("cpu"):
+        fuzzed_programs_agree(range(150), "cuda")
+
+
+PARTS = {
+    "behaviours": BEHAVIOURS,
+    "with_pytorch": [
+        work_follows_the_current_stream,
+        the_callers_own_graph_replays_tiercels_kernels,
+        running_out_of_memory_leaves_the_gpu_usable,
+        tensors_move_between_devices,
+        half_precision_training_mixes_the_tiers,
+        autocast_is_followed,
+        a_triton_kernel_runs_between_tiercels_own,
+    ],
+    "standalone": [the_command_runs_a_model_with_no_python],
+    "fuzzer": [random_programs_agree_with_the_cpu],
+}
+
+
+def passes(check):
+    torch.manual_seed(0)
+    torch._dynamo.reset()
+    try:
+        with torch.no_grad(), counting() as gained:
+            check()
+        assert gained.compile_failures == 0
+    except Exception:
+        print(f"FAILED {check.__name__}\n{traceback.format_exc(-4)}", flush=True)
+        return False
+    print(f"passed {check.__name__}", flush=True)
+    return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=PARTS)
+    checks = PARTS[parser.parse_args().part]
+    torch.set_default_device("cuda")
+    torch.backends.cudnn.allow_tf32 = False
+    sys.exit(not all([passes(check) for check in checks]))  # noqa: C419  Each must run.
+
+
+if __name__ == "__main__":
+    main()

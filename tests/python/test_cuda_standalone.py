@@ -1,0 +1,107 @@
+"""`--device cuda` and the C API's `device=cuda`, on the stand-in driver."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import nvidia.cu13
+import pytest
+import torch
+from torch import nn
+
+from exporting import COMMAND, PREFIX, save
+from stand_in import BUILT, run, take_log
+
+
+@pytest.fixture
+def saved(tmp_path):
+    model = nn.Sequential(nn.Conv1d(2, 3, 3), nn.ReLU(), nn.Linear(6, 5), nn.Softmax(2)).eval()
+    np.save(tmp_path / "x.npy", x := torch.randn(4, 2, 8))
+    save(tmp_path / "model.pt2", model, x)
+    return model(x)
+
+
+def output_of(folder, *arguments, **settings):
+    done = run(folder, COMMAND, "run", "model.pt2", "-i", "x.npy", "-o", "out", "--device=cuda", *arguments, **settings)
+    return torch.from_numpy(np.load(folder / "out/0.npy")), done.stderr
+
+
+def test_the_first_call_is_on_the_cuda_tier_and_hot_ones_are_a_graph(tmp_path, saved):
+    got, log = output_of(tmp_path, "--repeat=12", TIERCEL_LOG="calls,tiers")
+    torch.testing.assert_close(got, saved)
+    assert log.count("call on cuda") == 12
+    assert take_log(tmp_path)["graph"] >= 6
+    got, log = output_of(tmp_path, "--repeat=12", TIERCEL_LOG="tiers", TIERCEL_CUDA_GRAPHS="0")
+    torch.testing.assert_close(got, saved)
+    assert "0 kernels compiled and 2 reused" in log
+    assert take_log(tmp_path)["graph"] == 0
+
+
+def test_tf32_is_used_only_on_request(tmp_path):
+    script = "x = full((1, 1, 1), 1.0003)\nprint((x @ x).item() > 1, conv1d(x, x).item() > 1)\n"
+    shown = [run(tmp_path, COMMAND, "shell", "--device=cuda", *flag, script=script).stdout for flag in ([], ["--tf32"])]
+    assert shown == ["True True\n", "False False\n"]
+
+
+def test_profiles_and_dumps(tmp_path, saved):
+    rows = run(tmp_path, COMMAND, "profile", "model.pt2", "--device=cuda").stdout.splitlines()
+    assert sum(" cuda " in row and " - " in row for row in rows) == 4
+    assert run(tmp_path, COMMAND, "dump", "model.pt2", "--device=cuda", "--stage=cuda").stdout.count("__global__") == 2
+
+
+def test_running_out_of_memory_is_an_error_that_leaves_the_device_usable(tmp_path):
+    script = "ones(1 << 20)\nx = ones(20000)\ndel x\nx = ones(20001)\nones(3) * 2"
+    done = run(tmp_path, COMMAND, "shell", "--device=cuda", script=script, code=1, STAND_IN_BYTES="100000")
+    assert done.stderr.count("error:") == 1
+    assert "CUDA could not allocate 4194304 bytes: out of memory" in done.stderr
+    assert done.stdout.endswith("tensor([2., 2., 2.], device='cuda:0')\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "code", "message"),
+    [
+        (["--device=gpu"], {}, 2, "the device must be cpu, cuda or cuda:N, but is 'gpu'"),
+        (["--device=cuda:-1"], {}, 2, "the device must be"),
+        (["--device=cuda", "--tier=interpreter"], {}, 2, "a GPU has no interpreter tier"),
+        (["--device=cuda:3"], {}, 1, "CUDA could not find cuda:3"),
+        (["--device=cuda"], {"STAND_IN_NVRTC_FAILS": "1"}, 1, "NVRTC: the stand-in failed"),
+    ],
+)
+def test_errors_name_the_cause(tmp_path, flags, settings, code, message):
+    assert message in run(tmp_path, COMMAND, "shell", *flags, script="ones(2)", code=code, **settings).stderr
+
+
+def test_a_machine_with_no_gpu_says_so(tmp_path):
+    settings = {"TIERCEL_CUDA_LIBRARIES": "", "CUDA_VISIBLE_DEVICES": ""}
+    errors = run(tmp_path, COMMAND, "shell", "--device=cuda", code=1, **settings).stderr
+    assert "The CUDA driver was not found" in errors or "CUDA could not start" in errors
+
+
+def test_a_c_program_calls_on_its_own_stream(tmp_path):
+    (tmp_path / "f.tir").write_text("def f(x: float32[4], k: float):\n    return x.add_(k) * 2, x.argmax().item()\n")
+    flags = [f"-I{PREFIX}/include", f"-I{nvidia.cu13.__path__[0]}/include", f"-Wl,-rpath,{PREFIX}/lib"]
+    source, libraries = (
+        Path(__file__).parents[1] / "cuda/own_stream.c",
+        [PREFIX / "lib/libtiercel.so", BUILT / "libstand_in.so"],
+    )
+    subprocess.run(["cc", source, *flags, f"-Wl,-rpath,{BUILT}", *libraries, "-o", tmp_path / "run"], check=True)
+    lines = run(tmp_path, tmp_path / "run", "f.tir").stdout.splitlines()
+    assert lines == [
+        "3: x is not on cuda:0",
+        "device 2: 3 9 7 5",
+        "device 1: 1",
+        "input: 1.5 4.5 3.5 2.5",
+        "calls.cuda 1",
+    ]
+    assert "launch" not in take_log(tmp_path)
+
+
+def test_the_real_libraries_are_found_and_have_every_function_that_is_called(tmp_path):
+    """With no GPU, they can go as far as refusing to make a handle."""
+    (drivers := tmp_path / "drivers").mkdir()
+    for name in ("libcuda.so.1", "libnvrtc.so.13"):
+        (drivers / name).symlink_to(BUILT / "libstand_in.so")
+    settings = {"TIERCEL_CUDA_LIBRARIES": str(drivers), "CUDA_VISIBLE_DEVICES": ""}
+    script = "x = ones(1, 1, 1)\nx @ x\nconv1d(x, x)\n"
+    errors = run(tmp_path, COMMAND, "shell", "--device=cuda", script=script, code=1, **settings).stderr
+    assert [line.split(":")[1] for line in errors.splitlines() if line.startswith("error")] == [" cuBLAS", " cuDNN"]
