@@ -1,12 +1,12 @@
 project(
   'tiercel',
-  'cpp',
   version: '0.1.0',
   meson_version: '>=1.1',
   default_options: ['cpp_std=c++20', 'warning_level=2', 'buildtype=custom', 'optimization=2', 'debug=false', 'libdir=lib'],
 )
 
-cxx = meson.get_compiler('cpp')
+subdir('tools/prerequisites')
+
 add_project_arguments(
   # Eager's answer needs each operation rounded on its own.
   '-ffp-contract=off',
@@ -18,6 +18,14 @@ add_project_arguments(
   '-fvisibility-inlines-hidden',
   language: 'cpp',
 )
+
+for_wheel = get_option('wheel')
+package_dir = python.get_install_dir() / 'tiercel'
+# Where a wheel's libraries find PyTorch's libgomp, even before PyTorch is imported.
+torch_rpath = for_wheel ? '$ORIGIN/../torch/lib' : ''
+if for_wheel
+  add_project_link_arguments('-Wl,--strip-all', language: 'cpp')
+endif
 
 root = include_directories('.')
 fmt = dependency('fmt')

@@ -57,7 +57,6 @@ jit_x86 = static_library(
 )
 
 # Linked statically and hidden, since a process may hold another LLVM, such as Triton's.
-llvm_config = find_program('llvm-config-19')
 llvm_parts = ['orcjit', 'passes', 'irreader', 'x86codegen']
 llvm_links = run_command(llvm_config, '--link-static', '--ldflags', '--libs', llvm_parts, check: true).stdout().split()
 
@@ -65,7 +64,7 @@ jit_llvm = static_library(
   'tiercel_jit_llvm',
   'llvm/orc.cpp',
   cpp_args: [
-    '-isystem' + run_command(llvm_config, '--includedir', check: true).stdout().strip(),
+    '-isystem' + llvm_headers,
     '-DTIERCEL_VERSION="@0@"'.format(meson.project_version()),
   ],
   implicit_include_directories: false,

@@ -6,6 +6,7 @@
 #include <sys/sysinfo.h>
 
 #include <array>
+#include <string>
 #include <utility>
 
 #include "ir/error.h"
@@ -20,11 +21,15 @@ constexpr size_t kHugePage = 2 << 20;
 // Debian's mimalloc also defines malloc and operator new. Opened privately, it cannot capture the host's.
 struct Mimalloc {
   Mimalloc() {
-    void* library = dlopen("libmimalloc.so.2", RTLD_NOW | RTLD_LOCAL);
+    // A wheel has its own copy, whose names tools/build_wheel.py has changed.
+    void* library = dlopen("libmimalloc-tiercel.so", RTLD_NOW | RTLD_LOCAL);
+    const std::string prefix = library ? "tiercel_bundled_" : "";
+    if (!library) library = dlopen("libmimalloc.so.2", RTLD_NOW | RTLD_LOCAL);
     if (!library) fail("Tiercel needs mimalloc 2 (Debian's libmimalloc2.0): {}", dlerror());
-    malloc_aligned = reinterpret_cast<decltype(malloc_aligned)>(dlsym(library, "mi_malloc_aligned"));
-    free = reinterpret_cast<decltype(free)>(dlsym(library, "mi_free"));
-    collect = reinterpret_cast<decltype(collect)>(dlsym(library, "mi_collect"));
+    const auto find = [&](const char* name) { return dlsym(library, (prefix + name).c_str()); };
+    malloc_aligned = reinterpret_cast<decltype(malloc_aligned)>(find("mi_malloc_aligned"));
+    free = reinterpret_cast<decltype(free)>(find("mi_free"));
+    collect = reinterpret_cast<decltype(collect)>(find("mi_collect"));
   }
 
   decltype(&mi_malloc_aligned) malloc_aligned;

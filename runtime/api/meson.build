@@ -12,15 +12,34 @@ shared = shared_library(
   link_depends: 'exports.map',
   soversion: 0,
   install: true,
+  install_dir: for_wheel ? package_dir : get_option('libdir'),
+  install_rpath: torch_rpath,
 )
 
-install_headers('tiercel.h')
+if for_wheel
+  install_data('tiercel.h', install_dir: package_dir)
+  # The installer decides where packages go. The last is for `pip install --target`.
+  versioned = 'python' + python.language_version()
+  library_folders = [
+    'lib' / versioned / 'site-packages/tiercel',
+    'lib' / versioned / 'dist-packages/tiercel',
+    'lib64' / versioned / 'site-packages/tiercel',
+    'tiercel',
+  ]
+else
+  install_headers('tiercel.h')
+  import('pkgconfig').generate(
+    name: 'tiercel',
+    description: 'A tiered JIT for tensor graphs',
+    libraries: ['-L${libdir}', '-Wl,-rpath,${libdir}', '-ltiercel'],
+  )
+  library_folders = [get_option('libdir')]
+endif
 
-import('pkgconfig').generate(
-  name: 'tiercel',
-  description: 'A tiered JIT for tensor graphs',
-  libraries: ['-L${libdir}', '-Wl,-rpath,${libdir}', '-ltiercel'],
-)
+command_rpath = []
+foreach folder : library_folders
+  command_rpath += '$ORIGIN/..' / folder
+endforeach
 
 command = executable(
   'tiercel',
@@ -29,5 +48,5 @@ command = executable(
   implicit_include_directories: false,
   link_with: shared,
   install: true,
-  install_rpath: '$ORIGIN/..' / get_option('libdir'),
+  install_rpath: ':'.join(command_rpath),
 )

@@ -1,4 +1,3 @@
-python = import('python').find_installation(pure: false)
 nanobind_root = run_command(python, '-c', 'import nanobind; print(nanobind.__path__[0])', check: true).stdout().strip()
 nanobind_headers = declare_dependency(
   compile_args: ['-isystem', nanobind_root / 'include', '-isystem', nanobind_root / 'ext/robin_map/include'],
@@ -22,8 +21,11 @@ core = python.extension_module(
   implicit_include_directories: false,
   link_with: nanobind,
   dependencies: [shell, nanobind_headers],
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_depends: 'exports.map',
   subdir: 'tiercel',
   install: true,
+  install_rpath: torch_rpath,
 )
 
 alias_target('product', core, command)

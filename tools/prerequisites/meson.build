@@ -1,0 +1,53 @@
+# Finds the compiler and Python, and names every system package that is missing in one error.
+
+header_of_package = {
+  'libasmjit-dev': 'asmjit/x86.h',
+  'libboost-dev': 'boost/version.hpp',
+  'libcli11-dev': 'CLI/CLI.hpp',
+  'libdlpack-dev': 'dlpack/dlpack.h',
+  'libdnnl-dev': 'dnnl.h',
+  'libedit-dev': 'histedit.h',
+  'libfmt-dev': 'fmt/format.h',
+  'libmimalloc-dev': 'mimalloc.h',
+  'libminizip-dev': 'minizip/unzip.h',
+  'libxxhash-dev': 'xxhash.h',
+  'libzstd-dev': 'zstd.h',
+  'nlohmann-json3-dev': 'nlohmann/json.hpp',
+  'zlib1g-dev': 'zlib.h',
+}
+
+fs = import('fs')
+python = import('python').find_installation(pure: false)
+missing = []
+
+has_compiler = add_languages('cpp', native: false, required: false)
+if has_compiler
+  cxx = meson.get_compiler('cpp')
+else
+  missing += 'g++'
+endif
+
+foreach package, header : header_of_package
+  if not (has_compiler ? cxx.has_header(header) : fs.exists('/usr/include' / header))
+    missing += package
+  endif
+endforeach
+
+# llvm-config also comes without the headers, in llvm-19.
+llvm_config = find_program('llvm-config-19', required: false)
+llvm_headers = llvm_config.found() ? run_command(llvm_config, '--includedir', check: true).stdout().strip() : ''
+if not llvm_config.found() or not fs.exists(llvm_headers / 'llvm-c/Core.h')
+  missing += 'llvm-19-dev'
+endif
+
+if not find_program('pkg-config', 'pkgconf', required: false).found()
+  missing += 'pkg-config'
+endif
+
+if not fs.exists(python.get_variable('INCLUDEPY') / 'Python.h')
+  missing += 'python@0@-dev'.format(python.language_version())
+endif
+
+if missing.length() > 0
+  error('Tiercel needs system packages that are missing. On Debian: sudo apt-get install', ' '.join(missing))
+endif
