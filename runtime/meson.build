@@ -1,8 +1,5 @@
-cxx.has_header('mimalloc.h', required: true)
-cxx.has_header('dlpack/dlpack.h', required: true)
 runtime_dependencies = [
   jit,
-  dependency('boost'),
   dependency('dl'),
   dependency('openmp'),
   dependency('threads'),
