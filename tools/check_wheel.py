@@ -83,8 +83,9 @@ class Installation:
         self.folder = folder
         self.python = folder / "venv/bin/python"
         self.command = folder / "venv/bin/tiercel"
-        output_of(python, "-m", "venv", folder / "venv")
-        self.run(self.python, "-m", "pip", "install", "--no-index", "--no-deps", wheel)
+        # Debian and Ubuntu leave out what would give it a pip of its own.
+        output_of(python, "-m", "venv", "--without-pip", folder / "venv")
+        self.run(python, "-m", "pip", "--python", self.python, "install", "--no-index", "--no-deps", wheel)
         self.packages = next(folder.glob("venv/lib/*/site-packages"))
         self.extension = next(self.packages.glob("tiercel/_core.*.so"))
         self.library = self.packages / "tiercel/libtiercel.so.0"
@@ -102,8 +103,9 @@ class Installation:
 
     def borrow_torch(self, torch_folder: Path) -> None:
         (self.packages / "borrowed.pth").write_text(str(torch_folder.parent))
-        # Beside Tiercel, where pip would have put it.
-        (self.packages / "torch").symlink_to(torch_folder)
+        # Beside Tiercel, where pip would have put it and CUDA's libraries.
+        for name in ("torch", "nvidia"):
+            (self.packages / name).symlink_to(torch_folder.with_name(name))
 
     def is_foreign(self, library: str) -> bool:
         path = Path(library).resolve()

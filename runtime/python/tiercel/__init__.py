@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch  # noqa: F401  First, so that the extension shares its OpenMP.
+
 from tiercel import _core
 from tiercel._load import load
 from tiercel._overrides import override_ops
