@@ -115,7 +115,7 @@ def a_transformer_layer():
 
         def forward(self, ids):
             x = self.table(ids)
-            heads = self.mix(self.norm(x)).unflatten(2, (3, 4, 8)).permute(2, 0, 3, 1, 4)
+            heads = self.mix(self.norm(x)).view(*ids.shape, 3, 4, 8).permute(2, 0, 3, 1, 4)
             return F.gelu(x + F.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2))
 
     hosted = ("linear", "scaled_dot_product_attention")

@@ -58,9 +58,8 @@ def tensors_move_between_devices():
 def half_precision_training_mixes_the_tiers():
     """The forward graph is on the cuda tier before the backward one has run at all."""
     for dtype in (torch.float16, torch.bfloat16):
-        model = nn.Sequential(nn.Linear(16, 32), nn.LayerNorm(32), nn.BatchNorm1d(32), nn.Dropout(), nn.Softmax(1))
-        model, x = model.to(dtype), torch.randn(64, 16, dtype=dtype)
-        model[1].bias.requires_grad_(False)
+        layers = [nn.Linear(16, 32, bias=False), nn.BatchNorm1d(32), nn.LayerNorm(32), nn.Dropout(), nn.Softmax(1)]
+        model, x = nn.Sequential(*layers).to(dtype), torch.randn(64, 16, dtype=dtype)
         compiled = torch.compile(model, backend="tiercel", fullgraph=True, options={"tier": "optimized"})
         with torch.enable_grad():
             compiled(x), compiled(x)

@@ -162,6 +162,9 @@ def _name_in(error: Exception, name: str, source: str) -> None:
 def run_captured_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Autocast's conversions are already in the graph, and no gradient is needed."""
     try:
+        # The two guards cost more than a small op, and on a GPU every product comes this way.
+        if not (torch.is_grad_enabled() or torch._C._is_any_autocast_enabled()):
+            return _resolve(name, False)(*args, **kwargs)
         with torch._C._AutoDispatchBelowAutograd(), torch._C._DisableAutocast():
             return _resolve(name, False)(*args, **kwargs)
     except Exception as error:
