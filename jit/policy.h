@@ -6,6 +6,11 @@
 namespace tiercel::policy {
 
 constexpr int kMaxVariants = 8;
+// Past that cap, a variant is evicted once it has gone unused through this many calls that none fitted. So however the
+// calls cycle, few of them pay for a compilation.
+constexpr int64_t kMissesBeforeEviction = 64;
+// A compilation that ran out of memory is tried again after this many calls.
+constexpr int64_t kCallsBeforeRetry = 64;
 // Below this many loop iterations the interpreter keeps its host's lock: letting go would cost more than the call. A
 // plan keeps it below kLeastParallelCost.
 constexpr int64_t kLeastDetachedWork = 1 << 12;

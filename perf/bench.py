@@ -10,6 +10,7 @@ BENCHMARKS = {
     "start": "start",
     "train": "training",
     **dict.fromkeys(("exported", "profiler"), "deployed"),
+    **dict.fromkeys(("scaling", "soak"), "endurance"),
     **dict.fromkeys(("stream", "decode"), "serving"),
 }
 

@@ -6,10 +6,17 @@
 #include <sys/sysinfo.h>
 
 #include <array>
+#include <cstdlib>
+#include <set>
 #include <string>
 #include <utility>
 
 #include "ir/error.h"
+#include "ir/short_lock.h"
+
+#ifndef __has_feature
+#define __has_feature(feature) 0  // NOLINT(bugprone-reserved-identifier): GCC 12 lacks it
+#endif
 
 namespace tiercel {
 namespace {
@@ -21,6 +28,17 @@ constexpr size_t kHugePage = 2 << 20;
 // Debian's mimalloc also defines malloc and operator new. Opened privately, it cannot capture the host's.
 struct Mimalloc {
   Mimalloc() {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || __has_feature(address_sanitizer) || \
+    __has_feature(thread_sanitizer)
+    // A sanitizer sees only the system's allocator.
+    malloc_aligned = [](size_t bytes, size_t alignment) noexcept {
+      void* memory = nullptr;
+      return posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
+    };
+    free = std::free;
+    collect = [](bool) noexcept {};
+    return;
+#endif
     // A wheel has its own copy, whose names tools/build_wheel.py has changed.
     void* library = dlopen("libmimalloc-tiercel.so", RTLD_NOW | RTLD_LOCAL);
     const std::string prefix = library ? "tiercel_bundled_" : "";
@@ -37,8 +55,11 @@ struct Mimalloc {
   decltype(&mi_collect) collect;
 };
 
+std::atomic<bool> is_open = false;
+
 const Mimalloc& mimalloc() {
   static const Mimalloc instance;
+  if (!is_open.load(std::memory_order_relaxed)) is_open = true;
   return instance;
 }
 
@@ -51,7 +72,41 @@ size_t all_memory() {
   return bytes;
 }
 
-thread_local std::array<Workspace::Block, 2> kept_blocks;
+// A thread's idle blocks, by purpose. Any thread may take them away.
+using KeptBlocks = std::array<std::atomic<Workspace::Block*>, 2>;
+
+std::set<KeptBlocks*>& of_all_threads() {
+  static auto* const all = new std::set<KeptBlocks*>;
+  return *all;
+}
+
+// They are on the heap, since a forked child reuses the storage of the threads that it does not have.
+class OwnBlocks {
+ public:
+  OwnBlocks() {
+    const ShortLock lock;
+    of_all_threads().insert(blocks_.get());
+  }
+  ~OwnBlocks() {
+    const ShortLock lock;
+    of_all_threads().erase(blocks_.get());
+    for (const Workspace::Block* block : *blocks_) delete block;
+  }
+  OwnBlocks(const OwnBlocks&) = delete;
+  OwnBlocks& operator=(const OwnBlocks&) = delete;
+
+  std::atomic<Workspace::Block*>& operator[](Workspace::Purpose purpose) {
+    return (*blocks_)[static_cast<size_t>(purpose)];
+  }
+
+ private:
+  std::unique_ptr<KeptBlocks> blocks_ = std::make_unique<KeptBlocks>();
+};
+
+OwnBlocks& own_blocks() {
+  thread_local OwnBlocks blocks;
+  return blocks;
+}
 
 }  // namespace
 
@@ -64,23 +119,32 @@ Buffer allocate(size_t bytes) {
 }
 
 void release_unused_memory() {
-  kept_blocks[static_cast<size_t>(Workspace::Purpose::Routine)] = {};
+  delete own_blocks()[Workspace::Purpose::Routine].exchange(nullptr);
   mimalloc().collect(true);
 }
 
-Workspace::Workspace(Purpose purpose, size_t bytes)
-    : kept_(kept_blocks[static_cast<size_t>(purpose)]), block_(std::exchange(kept_, {})) {
-  if (block_.bytes >= bytes) return;
-  block_ = {};
+void release_all_unused_memory() {
+  {
+    const ShortLock lock;
+    for (KeptBlocks* blocks : of_all_threads()) {
+      for (std::atomic<Workspace::Block*>& kept : *blocks) delete kept.exchange(nullptr);
+    }
+  }
+  if (is_open) mimalloc().collect(true);
+}
+
+Workspace::Workspace(Purpose purpose, size_t bytes) : kept_(own_blocks()[purpose]), block_(kept_.exchange(nullptr)) {
+  if (block_ && block_->bytes >= bytes) return;
+  block_ = nullptr;
   if (bytes > kHugePage) mimalloc().collect(true);
-  block_ = {allocate(bytes), bytes};
+  block_ = std::make_unique<Block>(allocate(bytes), bytes);
   // Kernels stride through the arena, and a miss in the TLB is slow, above all in a virtual machine.
   void* start = data();
   if (std::align(kHugePage, kHugePage, start, bytes)) madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 Workspace::~Workspace() {
-  if (block_.bytes <= kMostKeptBytes) kept_ = std::move(block_);
+  if (block_->bytes <= kMostKeptBytes) delete kept_.exchange(block_.release());
 }
 
 }  // namespace tiercel

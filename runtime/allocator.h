@@ -1,6 +1,7 @@
 // Tiercel's own memory, from mimalloc.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 
@@ -20,6 +21,8 @@ Buffer allocate(size_t bytes);
 
 // Gives the system what this thread's interpreted calls left behind, which a plan will not use.
 void release_unused_memory();
+// And the blocks that any thread keeps, which may have been sized for a function that has gone.
+void release_all_unused_memory();
 
 // Working memory for one running call. A thread keeps its block for the next call, so that no call pays for fresh
 // pages; `Purpose` lets a routine have a block while the plan that called it has another.
@@ -32,7 +35,7 @@ class Workspace {
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
-  std::byte* data() const { return block_.memory.get(); }
+  std::byte* data() const { return block_->memory.get(); }
 
   struct Block {
     Buffer memory;
@@ -40,8 +43,8 @@ class Workspace {
   };
 
  private:
-  Block& kept_;
-  Block block_;
+  std::atomic<Block*>& kept_;
+  std::unique_ptr<Block> block_;
 };
 
 }  // namespace tiercel

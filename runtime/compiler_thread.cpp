@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
@@ -11,6 +12,7 @@
 #include <thread>
 #include <utility>
 
+#include "ir/error.h"
 #include "jit/llvm/orc.h"
 #include "jit/policy.h"
 
@@ -31,11 +33,13 @@ struct Queue {
 // Never destroyed. A forked child has none of the threads, so it starts with a new queue of the same jobs.
 Queue* new_queue() noexcept { return std::make_unique<Queue>().release(); }
 Queue* queue = new_queue();
+std::atomic<bool> lacks_thread = false;
 
 void restart_in_child() noexcept {
   Queue* const inherited = std::exchange(queue, new_queue());
   queue->jobs = std::move(inherited->jobs);
   queue->jobs.insert(std::move(inherited->running));
+  lacks_thread = !queue->jobs.empty();
 }
 
 void lock_queue() noexcept { queue->mutex.lock(); }
@@ -52,7 +56,10 @@ void work(Queue& q) {
     q.running = q.jobs.extract(q.jobs.begin());
     lock.unlock();
     const auto start = std::chrono::steady_clock::now();
-    q.running.mapped()();
+    try {
+      q.running.mapped()();
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it could not even say that it had failed
+    }
     // Handlers run in reverse order, and the first job has made LLVM's lazier globals.
     [[maybe_unused]] static const int kExitHandler = std::atexit(stop_compiling);
     lock.lock();
@@ -64,11 +71,17 @@ void work(Queue& q) {
   q.has_thread = false;
 }
 
-void start_thread(Queue& q) {
-  if (q.has_thread || q.jobs.empty() || q.is_stopped) return;
+// Returns false if no thread can be had. The jobs then wait for the next attempt.
+bool start_thread(Queue& q) {
+  lacks_thread = false;
+  if (q.has_thread || q.jobs.empty() || q.is_stopped) return true;
   [[maybe_unused]] static const int kExitHandler = std::atexit(stop_compiling);
-  std::thread(work, std::ref(q)).detach();
-  q.has_thread = true;
+  try {
+    std::thread(work, std::ref(q)).detach();
+  } catch (const std::system_error&) {
+    return !(lacks_thread = true);
+  }
+  return q.has_thread = true;
 }
 
 }  // namespace
@@ -76,11 +89,13 @@ void start_thread(Queue& q) {
 void compile_in_background(double heat, std::function<void()> job) {
   const std::lock_guard lock(queue->mutex);
   queue->jobs.emplace(heat, std::move(job));
-  try {
-    start_thread(*queue);
-  } catch (const std::system_error&) {
-    return;  // With no thread to be had, the job waits in the queue for the next attempt.
-  }
+  start_thread(*queue);
+}
+
+void resume_compiling() {
+  if (!lacks_thread.load(std::memory_order_relaxed)) return;
+  const std::lock_guard lock(queue->mutex);
+  start_thread(*queue);
 }
 
 Compiling::Compiling() {
@@ -95,13 +110,21 @@ Compiling::~Compiling() {
 }
 
 void wait_for_compilations() {
+  poll_while_compiling([] {});
+}
+
+void poll_while_compiling(const std::function<void()>& poll) {
+  constexpr std::chrono::milliseconds kBetweenPolls(50);
   Queue& q = *queue;
-  std::unique_lock lock(q.mutex);
-  start_thread(q);
-  ++q.waiters;
-  q.changed.notify_all();
-  q.changed.wait(lock, [&] { return (q.jobs.empty() || q.is_stopped) && !q.running && q.compiling == 0; });
-  --q.waiters;
+  for (bool is_idle = false; !is_idle; poll()) {
+    std::unique_lock lock(q.mutex);
+    if (!start_thread(q)) fail(ErrorKind::Memory, "out of memory: no thread can be started to compile on");
+    ++q.waiters;
+    q.changed.notify_all();
+    is_idle = q.changed.wait_for(lock, kBetweenPolls,
+                                 [&] { return (q.jobs.empty() || q.is_stopped) && !q.running && q.compiling == 0; });
+    --q.waiters;
+  }
 }
 
 void stop_compiling() {

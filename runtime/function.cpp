@@ -6,28 +6,13 @@
 #include "ir/op.h"
 #include "ir/short_lock.h"
 #include "ir/text/printer.h"
+#include "runtime/compiler_thread.h"
 #include "runtime/report.h"
 #include "runtime/stopwatch.h"
 #include "runtime/variant.h"
 
 namespace tiercel {
 namespace {
-
-// Variants are only ever appended, so calls walk the list with no lock.
-struct VariantList {
-  struct Link;
-  ~VariantList();
-  std::atomic<Link*> first = nullptr;
-};
-
-struct VariantList::Link {
-  Link(Recording recording, std::string_view function, const Options& options)
-      : variant(std::move(recording), function, options) {}
-  Variant variant;
-  VariantList rest;
-};
-
-VariantList::~VariantList() { delete first.load(); }
 
 Graph verified(Graph graph) {
   verify(graph);
@@ -94,7 +79,7 @@ class TierOfCall {
 }  // namespace
 
 struct Function::Segment {
-  VariantList variants;
+  VariantTable variants;
   std::unique_ptr<History> history;
   std::string last_failure;
 };
@@ -105,7 +90,6 @@ struct Function::Call {
   TierOfCall tier;
   bool is_interpreted = false;  // since a store that cannot be replayed
   bool has_changed_metadata = false;
-  int variants_tried = 0;  // of the running segment
 };
 
 Function::Function(Graph graph, Options options) : Function(std::move(graph), std::move(options), nullptr) {}
@@ -148,18 +132,22 @@ int64_t Function::first_runs() const {
   return count;
 }
 
-Function::~Function() = default;
+Function::~Function() {
+  if (options_.is_silent || first_runs_ == 0) return;
+  regions_.clear();
+  segments_.clear();
+  release_all_unused_memory();
+}
 
 std::vector<Function::SegmentView> Function::segments() const {
   std::vector<SegmentView> views;
   const auto add = [&](const Function& function) {
     for (int start = 0; start < std::ssize(function.segments_); ++start) {
       const Segment& segment = function.segments_[start];
-      if (!segment.variants.first) continue;
+      if (segment.variants.additions() == 0) continue;
+      SegmentView& view = views.emplace_back(SegmentView{&function, start, segment.variants.all()});
       const ShortLock lock;
-      SegmentView& view = views.emplace_back(SegmentView{&function, start, {}, segment.last_failure});
-      for (auto* link = segment.variants.first.load(); link; link = link->rest.first.load())
-        view.variants.push_back(&link->variant);
+      view.last_failure = segment.last_failure;
     }
   };
   add(*this);
@@ -176,6 +164,7 @@ Value Function::operator()(Value::List arguments, Host& host) {
   if (arguments.size() != graph_.parameters.size()) {
     fail(ErrorKind::Type, "{} takes {} arguments, but got {}", graph_.name, graph_.parameters.size(), arguments.size());
   }
+  resume_compiling();
   Call call{host, std::move(arguments)};
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
   Value result = run(call);
@@ -230,34 +219,30 @@ void Function::release_operands(int index, Call& call) const {
   call.frame.back() = {Unbound{}};
 }
 
-Variant* Function::find_variant(Segment& segment, Call& call, Bindings& bindings) const {
+VariantTable::Lease Function::find_variant(Segment& segment, Call& call, Bindings& bindings) const {
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
-  Variant* variant = nullptr;
-  Variant* newest = nullptr;
-  call.variants_tried = 0;
-  for (auto* link = segment.variants.first.load(); link && !variant; link = link->rest.first.load()) {
-    newest = &link->variant;
-    ++call.variants_tried;
-    if (!newest->is_retired() && newest->recording().guards.check(call.frame, bindings)) variant = newest;
-  }
-  if (newest && stopwatch.is_running()) emit({.kind = Event::Kind::GuardsChecked, .lap = stopwatch.lap()});
-  if (variant || !newest) return variant;
-  if (std::string why; !newest->recording().guards.check(call.frame, bindings, &why)) {
+  VariantTable::Lease last;
+  VariantTable::Lease variant = segment.variants.find(
+      [&](const Variant& each) { return !each.is_retired() && each.recording().guards.check(call.frame, bindings); },
+      last);
+  if ((variant || last) && stopwatch.is_running()) emit({.kind = Event::Kind::GuardsChecked, .lap = stopwatch.lap()});
+  if (variant || !last) return variant;
+  if (std::string why; !last->recording().guards.check(call.frame, bindings, &why)) {
     emit({.kind = Event::Kind::GuardFailed, .detail = why});
     const ShortLock lock;
     segment.last_failure = std::move(why);
   }
-  return nullptr;
+  return variant;
 }
 
 int Function::run_segment(int start, Call& call) {
   Segment& segment = segments_[start];
   Bindings bindings;
-  Variant* variant = find_variant(segment, call, bindings);
+  const int64_t additions = segment.variants.additions();
+  VariantTable::Lease variant = find_variant(segment, call, bindings);
   const bool is_new = !variant;
-  std::unique_ptr<Variant> unkept;
   if (is_new) {
-    variant = &record_variant(segment, start, call, unkept);
+    variant = record_variant(segment, start, call, additions);
     // Only another thread's store to an object can fail it.
     if (std::string why; !variant->recording().guards.check(call.frame, bindings, &why)) {
       if (bindings.objects.empty()) bug("a new guard fails: " + why);
@@ -299,7 +284,7 @@ int Function::run_eagerly(int start, Variant& variant, bool is_new, Call& call) 
       continue;
     }
     run_in_host(next++, call);
-    if (is_new && !is_as_predicted(variant.recording(), step, call.frame[node.result])) {
+    if (is_new && !variant.recording().predictions.fit(step, call.frame[node.result])) {
       variant.retire();
       const ShortLock lock;
       mispredicted_.insert(next - 1);
@@ -309,7 +294,7 @@ int Function::run_eagerly(int start, Variant& variant, bool is_new, Call& call) 
   return next;
 }
 
-Variant& Function::record_variant(Segment& segment, int start, Call& call, std::unique_ptr<Variant>& unkept) {
+VariantTable::Lease Function::record_variant(Segment& segment, int start, Call& call, int64_t additions) {
   const Stopwatch stopwatch;
   // Recording reads the host's objects, which may take the host's own locks, so it works on a copy and holds none.
   History history;
@@ -328,32 +313,23 @@ Variant& Function::record_variant(Segment& segment, int start, Call& call, std::
   }
   const Setting setting{options_.default_float, options_.device, options_.leans_on(call.host)};
   Recording fresh = record(graph_, flow_, setting, start, call.frame, history);
-  Variant* variant = nullptr;
-  int kept = 0;
   {
     const ShortLock lock;
     segment.history = std::make_unique<History>(std::move(history));
     note_symbolic_results(graph_, fresh, symbolic_paths_);
-    VariantList* tail = &segment.variants;
-    for (; tail->first; tail = &tail->first.load()->rest) ++kept;
-    // A variant that another thread has added meanwhile is likely to be the same one.
-    if (fresh.reusable && kept < options_.max_variants && kept == call.variants_tried) {
-      tail->first = new VariantList::Link(std::move(fresh), graph_.name, options_);
-      variant = &tail->first.load()->variant;
-    } else {
-      unkept = std::make_unique<Variant>(std::move(fresh), graph_.name, options_);
-      variant = unkept.get();
-    }
   }
+  VariantTable::Lease variant = segment.variants.add(std::make_unique<Variant>(std::move(fresh), graph_.name, options_),
+                                                     options_.max_variants, additions);
   const Recording& recording = variant->recording();
-  if (recording.refusal) return *variant;
-  const std::string what = fmt::format("{} steps from op {} {}", recording.steps, start,
-                                       unkept ? "for one call" : fmt::format("as variant {}", kept + 1));
+  if (recording.refusal) return variant;
+  const std::string what =
+      fmt::format("{} steps from op {} {}", recording.steps, start,
+                  variant.number() == 0 ? "for one call" : fmt::format("as variant {}", variant.number()));
   emit({.kind = Event::Kind::Recorded, .detail = what, .lap = stopwatch.lap()});
   if (wants_dump("trace")) {
     emit({.kind = Event::Kind::Dump, .detail = to_string(recording.trace), .stage = "trace"});
   }
-  return *variant;
+  return variant;
 }
 
 Value::List Function::arguments_of(const Node& node, const Call& call, Host::Keywords& kwargs) const {

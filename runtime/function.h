@@ -12,11 +12,11 @@
 #include "ir/flow.h"
 #include "runtime/host.h"
 #include "runtime/options.h"
+#include "runtime/variant_table.h"
 
 namespace tiercel {
 
 struct Bindings;
-class Variant;
 
 class Function {
  public:
@@ -37,11 +37,11 @@ class Function {
   struct SegmentView {
     const Function* function;
     int start;
-    std::vector<const Variant*> variants;
+    std::vector<VariantTable::Lease> variants;
     std::string last_failure;  // of a guard
   };
 
-  // Those that have run, of this function and then of its regions. They last as long as it does.
+  // Those that have run, of this function and then of its regions. They must not outlive it.
   std::vector<SegmentView> segments() const;
 
  private:
@@ -59,8 +59,8 @@ class Function {
   int run_eagerly(int start, Variant& variant, bool is_new, Call& call);
   void run_region(int index, Call& call);
   void release_operands(int index, Call& call) const;
-  Variant* find_variant(Segment& segment, Call& call, Bindings& bindings) const;
-  Variant& record_variant(Segment& segment, int start, Call& call, std::unique_ptr<Variant>& unkept);
+  VariantTable::Lease find_variant(Segment& segment, Call& call, Bindings& bindings) const;
+  VariantTable::Lease record_variant(Segment& segment, int start, Call& call, int64_t additions);
   Value::List arguments_of(const Node& node, const Call& call, Host::Keywords& kwargs) const;
   void run_by_name(int index, Call& call);
   void keep_result(int index, Value result, Call& call) const;

@@ -1,12 +1,11 @@
 #include "runtime/host.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <cstdio>
 
 #include "runtime/allocator.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/threads.h"
 
 namespace tiercel {
 namespace {
@@ -73,7 +72,7 @@ Value Host::run_op(const Node& node, const Value::List& /*args*/, const Keywords
   bug("a host with no ops was asked to run " + node.name);
 }
 
-int Host::threads() { return omp_get_max_threads(); }
+int Host::threads() { return default_threads(); }
 void Host::warn(const std::string& message) { fmt::print(stderr, "tiercel: warning: {}\n", message); }
 
 Tensor tensor_of(const Literal& number, Host& host) {

@@ -62,16 +62,17 @@ class Host {
 
 Host& default_host();
 
-// The host of a plain C++ program, with a thread count and a stream of its own. A count of 0 is OpenMP's.
+// The host of a plain C++ program, with a thread count and a stream of its own. A count of 0 is the default.
 class NativeHost : public Host {
  public:
-  explicit NativeHost(int threads, void* stream = nullptr) : threads_(threads), stream_(stream) {}
+  explicit NativeHost(int threads) : threads_(threads) {}
+  NativeHost(const NativeHost& other, void* stream) : threads_(other.threads_), stream_(stream) {}
   int threads() override { return threads_ > 0 ? threads_ : Host::threads(); }
   void* stream(Device /*device*/) override { return stream_; }
 
  private:
   int threads_;
-  void* stream_;
+  void* stream_ = nullptr;
 };
 
 // A bool, an int or a float as a 0-d tensor. Null for any other literal.

@@ -45,6 +45,7 @@ runtime_core = static_library(
   'onednn.cpp',
   'ordering.cpp',
   'plan.cpp',
+  'predictions.cpp',
   'promotion.cpp',
   'recorder.cpp',
   'recording_text.cpp',
@@ -54,6 +55,7 @@ runtime_core = static_library(
   'transfer.cpp',
   'value.cpp',
   'variant.cpp',
+  'variant_table.cpp',
   kwargs: with_pch,
   dependencies: runtime_dependencies,
 )

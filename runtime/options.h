@@ -22,7 +22,7 @@ struct Options {
   bool allows_tf32 = false;
   // The dtype of float results that no operand decides.
   DType default_float = DType::Float32;
-  // Per segment. Past this, a call that no variant fits is recorded and interpreted on its own.
+  // Per segment. Past this, a call that no variant fits is recorded and interpreted on its own, until one is evicted.
   int max_variants = policy::kMaxVariants;
   // The parameters whose contents change only in ways that the host's Watch sees.
   std::set<int> frozen;

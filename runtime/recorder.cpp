@@ -35,26 +35,6 @@ bool is_unwieldy(const Arg& value) {
   return budget < 0;
 }
 
-void add_predictions(const Arg& result, std::vector<TensorData>& predictions) {
-  for (size_t i = 0; result.is_list() && i < result.list().size(); ++i) add_predictions(result.list()[i], predictions);
-  if (!result.is_tensor()) return;
-  TensorData& predicted = predictions.emplace_back(TensorData{.dtype = result.tensor().dtype});
-  for (const Sym& size : result.tensor().sizes) predicted.sizes.push_back(size.hint());
-  for (const Sym& stride : result.tensor().strides) predicted.strides.push_back(stride.hint());
-}
-
-void add_tensors(const Value& result, std::vector<const TensorData*>& tensors) {
-  for (size_t i = 0; result.list() && i < result.list()->size(); ++i) add_tensors((*result.list())[i], tensors);
-  if (result.tensor()) tensors.push_back(result.tensor()->get());
-}
-
-bool are_laid_out_alike(const TensorData& a, const TensorData* b) {
-  bool are_alike = a.dtype == b->dtype && a.sizes == b->sizes;
-  for (size_t dim = 0; are_alike && dim < a.sizes.size() && a.numel() > 0; ++dim)
-    are_alike = a.sizes[dim] == 1 || a.strides[dim] == b->strides[dim];
-  return are_alike;
-}
-
 // Thrown by a read of a tensor that has yet to be computed.
 struct NeedsAnswer {
   TensorRef tensor;
@@ -181,8 +161,7 @@ class Pass : public State {
     builder_.set_origin({steps(), node.name, node.source, node.module});
     answers_.clear();
     const Arg& result = values_[node.result] = node.op->record(builder_, std::move(args));
-    if (builder_.uses_gpu() && builder_.setting().leans_on_host)
-      add_predictions(result, recording_.predictions[steps()]);
+    if (builder_.uses_gpu() && builder_.setting().leans_on_host) recording_.predictions.add(steps(), result);
     assigned_.insert(node.result);
     first_writes_.resize(builder_.written_inputs().size(), steps());
     ++next_;
@@ -274,15 +253,6 @@ class Pass : public State {
 
 bool is_recordable(const Node& node) {
   return node.kind == Node::Kind::Op ? node.op != nullptr : node.kind != Node::Kind::Return;
-}
-
-bool is_as_predicted(const Recording& recording, int step, const Value& result) {
-  const auto predicted = recording.predictions.find(step);
-  std::vector<const TensorData*> tensors;
-  add_tensors(result, tensors);
-  // A gradient that was not asked for may be given anyway.
-  return predicted == recording.predictions.end() || predicted->second.size() != tensors.size() ||
-         std::ranges::equal(predicted->second, tensors, are_laid_out_alike);
 }
 
 Recording record(const Graph& graph, const Flow& flow, const Setting& setting, int start, std::span<const Value> frame,

@@ -12,9 +12,6 @@ inline int answers_register(const Graph& graph) { return graph.register_count();
 // Whether the recorder can take a node on at all.
 bool is_recordable(const Node& node);
 
-// Whether the host's result of an op is laid out as the recording predicted.
-bool is_as_predicted(const Recording& recording, int step, const Value& result);
-
 Recording record(const Graph& graph, const Flow& flow, const Setting& setting, int start, std::span<const Value> frame,
                  History& history);
 

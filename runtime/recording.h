@@ -6,6 +6,7 @@
 #include "ir/strides.h"
 #include "ir/trace.h"
 #include "runtime/object_model.h"
+#include "runtime/predictions.h"
 
 namespace tiercel {
 
@@ -56,9 +57,7 @@ struct Recording {
   std::vector<std::pair<int, LeavingValue>> results;  // by register
   std::vector<int> dying;                             // the registers that nothing reads after it
 
-  // By step: the tensors that an op on a GPU gives in this call, with no data, for the host's own to be checked
-  // against.
-  std::map<int, std::vector<TensorData>> predictions;
+  Predictions predictions;  // on a GPU, if the host's kernels stand in for the trace
 
   // Why not even the first node could be recorded.
   std::optional<Error> refusal;

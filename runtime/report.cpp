@@ -75,9 +75,9 @@ std::string each_variant(const Function& function, std::string_view mark, bool w
                          const std::function<std::string(const Variant&)>& body) {
   std::string text;
   for (const Segment& segment : function.segments()) {
-    for (int number = 1; const Variant* variant : segment.variants)
-      text +=
-          fmt::format("{}{}, variant {}: {}\n{}", mark, name_of(segment), number++, state_of(*variant), body(*variant));
+    for (const VariantTable::Lease& variant : segment.variants)
+      text += fmt::format("{}{}, variant {}: {}\n{}", mark, name_of(segment), variant.number(), state_of(*variant),
+                          body(*variant));
     if (with_failures && !segment.last_failure.empty())
       text += fmt::format("{}, last failed guard: {}\n", name_of(segment), segment.last_failure);
   }

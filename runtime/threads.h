@@ -5,8 +5,17 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 
 namespace tiercel {
+
+// OMP_NUM_THREADS, or else the cores that this thread's affinity and the container's quota allow.
+int default_threads();
+// In whole cores, or INT32_MAX. `root` goes before the paths of the system's files.
+int cpu_quota(const std::string& root);
+
+// How many forks lie between the process that loaded Tiercel and this one.
+int fork_depth();
 
 // 1 in a forked child, where libgomp would hang, and otherwise `wanted`.
 int usable_threads(int wanted);

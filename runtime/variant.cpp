@@ -40,6 +40,11 @@ Value value_of(const LeavingValue& leaving, std::span<const Tensor> tensors, con
   return {std::move(items)};
 }
 
+bool is_out_of_memory(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  return own ? own->kind() == ErrorKind::Memory : dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+}
+
 // One thread now may be several later.
 CpuTarget target_for(int threads) {
   return host_target(threads > 1 ? threads : std::min(omp_get_num_procs(), policy::kAssumedThreads));
@@ -92,10 +97,13 @@ std::vector<bool> Variant::frozen_slots() const {
 }
 
 void Variant::promote(Host& host) {
-  if (promotion_begun_.load(std::memory_order_relaxed) || promotion_begun_.exchange(true)) return;
+  if (compiled_.load(std::memory_order_relaxed) || runs(Tier::Interpreter) < retry_at_ ||
+      promoter_.exchange(fork_depth()) == fork_depth())
+    return;
   const Stopwatch stopwatch;
   const int threads = usable_threads(host.threads());
   std::string failure;
+  bool lacked_memory = false;
   host.run_detached([&] {
     const Compiling compiling;
     try {
@@ -105,9 +113,15 @@ void Variant::promote(Host& host) {
       compiled_.store(compiled.release(), std::memory_order_release);
       release_unused_memory();
     } catch (const std::exception& error) {
-      failure = error.what();
+      lacked_memory = is_out_of_memory(error);
+      failure = lacked_memory ? "out of memory" : error.what();
     }
   });
+  if (lacked_memory) {
+    const bool has_warned = retry_at_.exchange(2 * runs(Tier::Interpreter) + policy::kCallsBeforeRetry) > 0;
+    promoter_ = -1;
+    if (has_warned) return;
+  }
   if (failure.empty()) return;
   emit({.kind = Event::Kind::CompileFailed, .function = function_, .detail = failure});
   host.warn(stays_on(compiled_ ? Tier::Baseline : Tier::Interpreter, function_, failure));

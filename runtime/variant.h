@@ -58,7 +58,10 @@ class Variant {
   std::string_view function_;
   const Options& options_;
   Sym work_;  // loop iterations
-  std::atomic<bool> promotion_begun_ = false, is_retired_ = false;
+  // The fork depth of the process that has taken its promotion on. A child cannot count on its parent's threads.
+  std::atomic<int> promoter_ = -1;
+  std::atomic<int64_t> retry_at_ = 0;  // a count of interpreted runs
+  std::atomic<bool> is_retired_ = false;
   std::atomic<Compiled*> compiled_ = nullptr;
   std::unique_ptr<cuda::Promotion> on_gpu_;
   std::array<std::atomic<int64_t>, kTierNames.size()> runs_{};

@@ -8,6 +8,7 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/Config/llvm-config.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <mutex>
 #include <vector>
@@ -83,7 +84,16 @@ int install_fork_handlers() noexcept {
 
 [[maybe_unused]] const int kForkHandlers = install_fork_handlers();
 
+// LLVM ends the process when it runs out of memory, so it is entered only with room to spare.
+void require_room() {
+  constexpr size_t kRoom = 64 << 20;
+  void* room = mmap(nullptr, kRoom, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) fail(ErrorKind::Memory, "out of memory: LLVM needs {} MB to spare", kRoom >> 20);
+  munmap(room, kRoom);
+}
+
 std::unique_lock<std::mutex> enter() {
+  require_room();
   std::unique_lock lock(session().mutex);
   if (session().is_shut_down) fail("the process is exiting");
   [[maybe_unused]] static const bool kHasTarget = [] {

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "ir/error.h"
+#include "ir/short_lock.h"
 #include "jit/x86/emitter.h"
 
 // Debian's libasmjit.a is not position-independent, and its one reference to stderr cannot be linked into a shared
@@ -17,6 +18,7 @@ FILE* __wrap_stderr = __real_stderr;
 namespace tiercel::x86 {
 namespace {
 
+// Its own lock is taken only under the short one, so that a forked child never inherits it held.
 asmjit::JitRuntime& runtime() {
   static auto* const instance = new asmjit::JitRuntime;  // outlives every kernel
   return *instance;
@@ -25,6 +27,7 @@ asmjit::JitRuntime& runtime() {
 class OwnedCode : public MachineCode {
  public:
   ~OwnedCode() override {
+    const ShortLock lock;
     if (function) runtime().release(function);
   }
 };
@@ -61,7 +64,7 @@ std::shared_ptr<const MachineCode> compile(const KernelIr& kernel, Isa isa) {
   asmjit::CodeHolder code;
   assemble(kernel, isa, code, nullptr);
   auto owned = std::make_shared<OwnedCode>();
-  if (const asmjit::Error error = runtime().add(&owned->function, &code)) {
+  if (const ShortLock lock; const asmjit::Error error = runtime().add(&owned->function, &code)) {
     fail("there is no executable memory: {}", asmjit::DebugUtils::errorAsString(error));
   }
   owned->bytes = code.codeSize();

@@ -92,7 +92,7 @@ tiercel_status tiercel_call_on_stream(tiercel_model* model, const DLTensor* inpu
       const Device device = port.kind == Port::Kind::Number ? kCpu : loaded.device();
       values[place] = input_from(port, borrowed((&required(inputs, "inputs"))[place], port.name, device));
     }
-    NativeHost host(loaded.host().threads(), stream);
+    NativeHost host(model->loaded->host, stream);
     auto made =
         std::make_unique<tiercel_result>(tiercel_result{loaded.outputs_of(loaded.run(std::move(values), host))});
     for (const auto& [name, tensor] : made->outputs) made->tensors.push_back(to_dlpack(*tensor));

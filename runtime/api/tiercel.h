@@ -38,7 +38,7 @@ typedef struct tiercel_model tiercel_model;
 
 /* `options` is NULL, or some of these with commas between:
  *   tier=auto|interpreter|baseline|optimized   of each call after a variant's first, which is interpreted
- *   threads=N                                  for kernels; the default is OpenMP's
+ *   threads=N                                  for kernels; the default is OMP_NUM_THREADS, or the cores allowed
  *   freeze=true|false                          whether to keep prepared copies of weights; true is faster
  *   device=cpu|cuda|cuda:N                     where the weights go, and where the inputs and outputs are
  *   tf32=true|false                            whether a GPU may round float32 products to TF32; the default is false

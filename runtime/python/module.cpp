@@ -187,7 +187,15 @@ NB_MODULE(_core, m) {
   m.def("stats", &stats_as_dict);
   // Before any C++ destructor runs.
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(&stop_compiling));
-  m.def("wait", &wait_for_compilations, nb::call_guard<nb::gil_scoped_release>());
+  m.def("wait", [] {
+    TorchHost& host = TorchHost::instance(Mode::Captured);
+    host.run_detached([&] {
+      poll_while_compiling([&] {
+        const nb::gil_scoped_acquire acquired;
+        host.poll();
+      });
+    });
+  });
 }
 
 }  // namespace tiercel::python

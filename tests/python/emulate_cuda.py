@@ -1,4 +1,4 @@
-"""Runs the fuzzer's programs on the stand-in driver beside the interpreter, and compiles their kernels with the real NVRTC.
+"""Runs the fuzzer's programs on the stand-in driver beside the interpreter, and has the real NVRTC compile them.
 
 python tests/python/emulate_cuda.py [--first SEED] [--count N]
 """

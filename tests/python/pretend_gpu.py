@@ -56,10 +56,8 @@ def _empty_on_gpu(sizes, strides, dtype):
         raise torch.OutOfMemoryError("the pretended GPU is out of memory")
     if size == 0:
         return _empty(sizes, strides, dtype)
-    if _freed[size]:
-        address = _freed[size].pop()
-    else:
-        assert ctypes.CDLL(None).posix_memalign(ctypes.byref(address := c_void_p()), 512, size) == 0
+    address = _freed[size].pop() if _freed[size] else c_void_p()
+    assert address or ctypes.CDLL(None).posix_memalign(ctypes.byref(address), 512, size) == 0
     memory = (ctypes.c_char * size).from_address(address.value)
     weakref.finalize(memory, _freed[size].append, address)
     with torch._C._AutoDispatchBelowADInplaceOrView():

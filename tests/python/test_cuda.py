@@ -62,7 +62,7 @@ def calls(parameters, body, *arguments, result="y"):
             "x = randn(90, 50)\nr = x.sum(0), x.argmax(0), x.var(0), x.softmax(0), (x > 2).any(1)",
             ["reduce_team<8, true>"],
         ),
-        ("x = randint(9, (1500, 40))\ny = x.sum(0), x.float().amax(0)", ["reduce_team<8, true>", "t_min<"]),
+        ("x = randint(9, (1502, 40))\ny = x.sum(0), x.float().amax(0)", ["reduce_team<8, true>", "t_min<"]),
         (
             calls("x: float32[n]", "x.abs().sum(), x.max()", "randn(70001)", "randn(5)", "randn(40000)", result="r"),
             ["t_min<"],

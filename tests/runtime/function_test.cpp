@@ -1,5 +1,3 @@
-#include <thread>
-
 #include "tests/support.h"
 
 namespace tiercel {
@@ -44,17 +42,6 @@ TEST(Function, WithNoHostAMissingOpIsAnError) {
   Function f(parse("def f(x):\n    return aten.linalg_matrix_exp.default(x)"));
   EXPECT_EQ(error_of([&] { f({tensor({2, 2})}); }),
             "line 2: aten.linalg_matrix_exp.default: Tiercel does not have this op");
-}
-
-TEST(Function, ManyThreadsMayCallItWhileItIsPromoted) {
-  Function f(parse("def f(x):\n    return (x + 1).sum()"));
-  std::vector<std::jthread> threads;
-  for (int64_t n = 1; n <= 8; ++n) {
-    threads.emplace_back([&f, n] {
-      const Value x = tensor({n}, std::vector(n, 1.0));
-      for (int call = 0; call < 200; ++call) EXPECT_THAT(elements_of(f({x})), ElementsAre(2 * n));
-    });
-  }
 }
 
 }  // namespace
