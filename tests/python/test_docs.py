@@ -1,20 +1,78 @@
+"""The README and the manual: their examples run as shown, and their links lead somewhere."""
+
+import doctest
+import re
 import runpy
-from pathlib import Path
+import shutil
 
-from exporting import command
+import pytest
 
-ROOT = Path(__file__).parents[2]
+from manual import PAGES, ROOT, Reader, anchors_of, blocks_of, links_of
+
+# Every other block is run. Each of these is named by its page and its first words.
+NOT_RUN = {
+    ("README.md", "./dev demo"): "installs, builds and downloads models",
+    ("docs/getting-started.md", "./dev build"): "installs and builds",
+    ("docs/installing.md", "./dev wheel"): "builds and installs",
+    ("docs/installing.md", "package=$("): "needs the wheel installed",
+    ("docs/installing.md", "python3 tools/check_wheel.py"): "installs a wheel",
+    ("docs/installing.md", "pip install git+"): "builds and installs",
+    ("docs/cuda.md", "./dev wheel"): "builds, and needs a GPU",
+    ("docs/training.md", ".venv/bin/torchrun"): "is slow, and test_training.py runs the same file on two ranks",
+    ("docs/architecture.md", "torch.compile, .pt2, text ->"): "is a diagram",
+}
+
+
+def runnable_blocks_of(page):
+    excused = tuple(start for where, start in NOT_RUN if where == page)
+    return [block for block in blocks_of(page) if not block.code.startswith(excused)]
+
+
+def check(reader, block):
+    failed, printed = reader.run(block)
+    shows_an_error = re.search(r"^(\w*Error|error): ", block.shown or "", re.MULTILINE) is not None
+    assert failed == shows_an_error, f"{block.place} printed:\n{printed}"
+    if block.shown is not None:
+        is_as_shown = doctest.OutputChecker().check_output(block.shown, printed, doctest.ELLIPSIS)
+        assert is_as_shown, f"{block.place} printed:\n{printed}"
+
+
+@pytest.fixture(scope="module")
+def exported_files(tmp_path_factory):
+    """Other pages send the reader to the first example of exported.md for these."""
+    with Reader(tmp_path_factory.mktemp("exported")) as reader:
+        check(reader, blocks_of("docs/exported.md")[0])
+    return [reader.folder / "model.pt2", reader.folder / "x.npy"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable_blocks_of(page)])
+def test_the_examples_run_as_shown(page, tmp_path, request):
+    if any(link.endswith("exported.md#exporting") for link in links_of(page)):
+        for path in request.getfixturevalue("exported_files"):
+            shutil.copy(path, tmp_path)
+    with Reader(tmp_path) as reader:
+        for block in runnable_blocks_of(page):
+            check(reader, block)
+
+
+def test_each_excuse_names_one_block():
+    for page, start in NOT_RUN:
+        assert sum(block.code.startswith(start) for block in blocks_of(page)) == 1, (page, start)
+
+
+def test_links_and_anchors_resolve():
+    def resolves(page, link):
+        name, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / name if name else ROOT / page
+        return target.exists() and (not anchor or anchor in anchors_of(target))
+
+    assert [(page, link) for page in PAGES for link in links_of(page) if not resolves(page, link)] == []
+
+
+def test_the_readmes_table_has_every_page():
+    table = (ROOT / "README.md").read_text().partition("| Page |")[2]
+    assert [page for page in PAGES[1:] if f"({page})" not in table] == []
 
 
 def test_the_list_of_ops_is_current():
     assert (ROOT / "docs/ops.md").read_text() == runpy.run_path(ROOT / "tools/list_ops.py")["page"]()
-
-
-def test_the_language_page_shows_the_tested_example():
-    assert (ROOT / "examples/head.tir").read_text() in (ROOT / "docs/language.md").read_text()
-
-
-def test_the_shell_page_shows_what_the_shell_says():
-    lines = (ROOT / "docs/shell.md").read_text().split("```\n")[1].splitlines()
-    done = command("shell", script="\n".join(line[4:] for line in lines if line.startswith((">>>", "..."))), code=1)
-    assert (done.stdout + done.stderr).splitlines() == [line for line in lines if not line.startswith((">>>", "..."))]
