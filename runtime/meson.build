@@ -44,6 +44,7 @@ runtime_core = static_library(
   'object_model.cpp',
   'onednn.cpp',
   'ordering.cpp',
+  'plain_loops.cpp',
   'plan.cpp',
   'predictions.cpp',
   'promotion.cpp',

@@ -204,7 +204,7 @@ bool gemm(int64_t rows, int64_t columns, int64_t depth, GemmOperand a, GemmOpera
                     b.data, b.leading, 0, out, columns) == dnnl_success;
 }
 
-void convolve(const Routine& routine, Operands views, int threads) {
+bool convolve(const Routine& routine, Operands views, int threads) {
   FloatView& grouped = views[routine.kind == Routine::Kind::Convolution ? 1 : 2];
   if (routine.groups > 1) {
     grouped.sizes[0] /= routine.groups;
@@ -214,8 +214,9 @@ void convolve(const Routine& routine, Operands views, int threads) {
   const LibraryThreads library(threads);
   try {
     prepared(routine, views, threads)->run(views);
-  } catch (const dnnl::error& error) {
-    fail("oneDNN could not run a convolution: {}", error.what());
+    return true;
+  } catch (const dnnl::error&) {
+    return false;
   }
 }
 

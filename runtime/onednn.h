@@ -23,7 +23,7 @@ bool gemm(int64_t rows, int64_t columns, int64_t depth, GemmOperand a, GemmOpera
 // A routine's two operands, and then its result.
 using Operands = std::array<FloatView, 3>;
 
-// Runs a Convolution or a FilterGradient. A weight is read afresh on every call.
-void convolve(const Routine& routine, Operands views, int threads);
+// Runs a Convolution or a FilterGradient. A weight is read afresh on every call. Returns false on failure.
+bool convolve(const Routine& routine, Operands views, int threads);
 
 }  // namespace tiercel

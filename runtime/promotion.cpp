@@ -75,7 +75,8 @@ std::string Promotion::begin(std::optional<Tier> named, const CpuTarget& target,
     } catch (const std::exception& error) {
       if (!target.has_baseline()) throw;
       compile(Tier::Baseline, threads, since);
-      return error.what();
+      const auto* own = dynamic_cast<const Error*>(&error);
+      return own && own->kind() == ErrorKind::Interrupt ? "" : error.what();
     }
   }
   return {};

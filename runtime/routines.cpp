@@ -1,12 +1,11 @@
 #include "runtime/routines.h"
 
-#include <atomic>
-
 #include "jit/policy.h"
 #include "runtime/allocator.h"
 #include "runtime/matrices.h"
 #include "runtime/onednn.h"
 #include "runtime/ordering.h"
+#include "runtime/plain_loops.h"
 #include "runtime/threads.h"
 
 namespace tiercel {
@@ -40,7 +39,6 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
   const bool across_batch = batch % threads == 0 || batch >= 4L * threads;
   const int64_t packed = packed_floats(left) + packed_floats(right);
   const Workspace workspace(Workspace::Purpose::Routine, packed * threads * sizeof(float));
-  std::atomic<bool> failed = false;
   parallel_for(across_batch ? threads : 1, batch, [&](int thread, int64_t begin, int64_t end) {
     const LibraryThreads library(across_batch ? 1 : threads);
     float* scratch = reinterpret_cast<float*>(workspace.data()) + thread * packed;
@@ -58,12 +56,12 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
       stop.run(0, left.rows, is_long, [&](int64_t row, int64_t last) {
         const GemmOperand rows{first.data + row * (first.transposed ? 1 : first.leading), first.transposed,
                                first.leading};
-        if (!gemm(last - row, right.columns, left.columns, rows, second, start_of(out) + row * right.columns))
-          failed = true;
+        float* const result = start_of(out) + row * right.columns;
+        if (!gemm(last - row, right.columns, left.columns, rows, second, result))
+          plain_gemm(last - row, right.columns, left.columns, rows, second, result);
       });
     }
   });
-  if (failed) fail("oneDNN could not multiply two matrices; it may be out of memory");
 }
 
 }  // namespace
@@ -74,7 +72,10 @@ void run_routine(const Routine& routine, std::span<const StridedWindow> windows,
   switch (routine.kind) {
     case Routine::Kind::MatMul: return multiply(view(0), view(1), view(2), launch.threads, launch.stop);
     case Routine::Kind::Convolution:
-    case Routine::Kind::FilterGradient: return convolve(routine, {view(0), view(1), view(2)}, launch.threads);
+    case Routine::Kind::FilterGradient: {
+      const Operands views = {view(0), view(1), view(2)};
+      return convolve(routine, views, launch.threads) ? void() : plain_convolve(routine, views);
+    }
     default: return order_rows(routine, windows[0], windows[1], memory, launch);
   }
 }

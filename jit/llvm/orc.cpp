@@ -95,7 +95,7 @@ void require_room() {
 std::unique_lock<std::mutex> enter() {
   require_room();
   std::unique_lock lock(session().mutex);
-  if (session().is_shut_down) fail("the process is exiting");
+  if (session().is_shut_down) fail(ErrorKind::Interrupt, "the process is exiting");
   [[maybe_unused]] static const bool kHasTarget = [] {
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();

@@ -78,17 +78,17 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   bump_versions_ = torch_.attr("_C").attr("_increment_version");
   thread_count_ = torch_.attr("get_num_threads");
   empty_strided_ = helpers.attr("empty_strided");
-  empty_on_gpu_ = helpers.attr("empty_on_gpu");
-  view_ = helpers.attr("view");
-  restride_ = helpers.attr("restride");
-  run_op_ = helpers.attr(mode == Mode::Direct ? "run_direct_op" : "run_captured_op");
+  empty_on_gpu_.function = helpers.attr("empty_on_gpu");
+  view_.function = helpers.attr("view");
+  restride_.function = helpers.attr("restride");
+  run_op_.function = helpers.attr(mode == Mode::Direct ? "run_direct_op" : "run_captured_op");
   size_type_ = torch_.attr("Size");
-  is_readable_ = helpers.attr("is_readable");
-  is_opaque_ = helpers.attr("is_opaque");
-  from_numpy_ = helpers.attr("from_numpy");
-  keyword_of_ = helpers.attr("keyword_of");
-  from_keyword_ = helpers.attr("from_keyword");
-  has_op_ = helpers.attr("has_op");
+  is_readable_.function = helpers.attr("is_readable");
+  is_opaque_.function = helpers.attr("is_opaque");
+  from_numpy_.function = helpers.attr("from_numpy");
+  keyword_of_.function = helpers.attr("keyword_of");
+  from_keyword_.function = helpers.attr("from_keyword");
+  has_op_.function = helpers.attr("has_op");
   from_dlpack_ = torch_.attr("from_dlpack");
   named_range_ = torch_.attr("_C").attr("_profiler").attr("_RecordFunctionFast");
   profiler_globals_ = nb::module_::import_("torch.autograd.profiler").attr("__dict__");
@@ -262,7 +262,10 @@ void TorchHost::poll() {
 int TorchHost::threads() { return nb::cast<int>(thread_count_()); }
 
 void TorchHost::run_detached(const std::function<void()>& work) {
-  const nb::gil_scoped_release released;
+  struct Released {
+    ~Released() { sleeping_if_ended([&] { PyEval_RestoreThread(state); }); }
+    PyThreadState* state;
+  } const released{PyEval_SaveThread()};
   work();
 }
 

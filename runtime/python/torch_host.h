@@ -7,10 +7,9 @@
 
 #include "runtime/host.h"
 #include "runtime/python/dlpack_exchange.h"
+#include "runtime/python/helper.h"
 
 namespace tiercel::python {
-
-namespace nb = nanobind;
 
 // A file's bytes may be in it.
 nb::str lenient_str(std::string_view text);
@@ -58,11 +57,10 @@ class TorchHost : public Host {
   nb::object literal_to_python(const Literal& literal) const;
 
   Mode mode_;
-  nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, empty_on_gpu_, bump_versions_,
-      thread_count_;
-  nb::object view_, restride_, run_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_, is_opaque_;
+  nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, bump_versions_, thread_count_;
+  Helper empty_on_gpu_, view_, restride_, run_op_, has_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_, is_opaque_;
   std::array<nb::object, static_cast<size_t>(DType::Float64) + 1> dtypes_;
-  nb::object has_op_, from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
+  nb::object from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
   const ExchangeTable* exchange_;
 };
 

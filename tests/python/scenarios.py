@@ -23,17 +23,21 @@ from compare import counting
 _numbers = itertools.count(2)
 
 
+held = []  # until the process ends
+
+
+def program(tier, k):
+    path = Path(f"f{os.getpid()}_{threading.get_ident()}.tir")
+    path.write_text(f"def f(x):\n    return (conv1d(x[None], x[:3, :, None])[0] @ x * {k}).softmax(1).cumsum(1)\n")
+    return tiercel.load(path, {"tier": tier})
+
+
 class Fresh:
     """A function whose kernels no other has."""
 
     def __init__(self, tier="auto", size=24):
         self.k, self.x = 1 / next(_numbers), torch.rand(size, size) / size
-        path = Path(f"f{os.getpid()}_{threading.get_ident()}.tir")
-        path.write_text(
-            f"def f(x):\n    return (conv1d(x[None], x[:3, :, None])[0] @ x * {self.k}).softmax(1).cumsum(1)\n"
-        )
-        self.function = tiercel.load(path, {"tier": tier})
-        x = self.x.double()
+        self.function, x = program(tier, self.k), self.x.double()
         self.want = (x[:3] @ x @ x * self.k).softmax(1).cumsum(1).float()
 
     def call(self, times=1):
@@ -74,15 +78,21 @@ def in_child(work):
 
 
 def keep_busy(tiers):
-    """Threads that record, compile and drop functions without end."""
+    """Threads that record, compile and drop functions without end.
 
-    def work(tier):
-        while True:
-            Fresh(tier, 24 + next(_numbers) % 50).call(3)
+    They call none of PyTorch's own ops, which abort the process if it exits while a daemon thread is in one.
+    """
+
+    def work(tier, inputs):
+        for x in itertools.cycle(inputs):
+            function = program(tier, 1 / next(_numbers))
+            for _ in range(3):
+                function(x)
 
     threading.excepthook = lambda failure: (print(failure), os._exit(1))
     for tier in tiers:
-        threading.Thread(target=work, args=(tier,), daemon=True).start()
+        held.append(inputs := [torch.rand(size, size) for size in range(24, 74)])
+        threading.Thread(target=work, args=(tier, inputs), daemon=True).start()
 
 
 def workers_forked_after_warm_up_keep_promoting():
@@ -112,8 +122,7 @@ def forks_meet_other_threads_anywhere():
 
 
 def the_process_exits_during_compilations_and_calls():
-    global held
-    held = compiling_in_background()
+    held.append(compiling_in_background())
     keep_busy(["baseline", "optimized", "interpreter", "auto"])
     time.sleep(0.5)
 
@@ -137,8 +146,7 @@ def ctrl_c_stops_a_wait_and_the_next_call_works():
 
 
 def ctrl_c_ends_the_process_during_a_compilation():
-    global held
-    held = compiling_in_background(40)
+    held.append(compiling_in_background(40))
     signal.raise_signal(signal.SIGINT)
 
 
@@ -169,6 +177,7 @@ def a_dropped_model_frees_its_code_and_memory():
     for _ in range(4):
         exec(CELL, namespace)
         gc.collect()
+        namespace["model"](torch.rand(2, 3000))
         sizes.append(megabytes())
     del namespace["model"], namespace["Model"]
     gc.collect()
@@ -196,7 +205,7 @@ def warning_of(text):
 
 
 def no_memory():
-    Path("large.tir").write_text("def f(x):\n    return (x[:, None] * x).sort()[0][0]\n")
+    Path("large.tir").write_text("def f(x):\n    return (x[:, None] * x).sort()[0].amax(0)\n")
     large, x = tiercel.load("large.tir", {"tier": "baseline"}), torch.ones(9000)
     fresh, hot = Fresh("optimized"), Fresh(size=200)
     large(x[:9]), fresh.call(), hot.call()
@@ -213,6 +222,9 @@ def no_memory():
             assert hot.call(500) == "baseline"
     assert large(x[:2000]).sum() == 2000
     assert Fresh("optimized").call(2) == "optimized"
+
+
+SETTINGS = "[2, 1], [1, 0], [1, 2], False, [0, 0], 2, [True, True, False]"
 
 
 def forbid_executable_memory():
@@ -232,11 +244,15 @@ def forbid_executable_memory():
 
 
 def no_executable_memory():
+    Path("g.tir").write_text(f"def g(y, x, w):\n    return convolution_backward(y, x, w, None, {SETTINGS})[:2]\n")
+    operands = torch.randn(2, 6, 4, 4), torch.randn(2, 4, 7, 6), torch.randn(6, 2, 3, 2)
+    want = eval(f"torch.ops.aten.convolution_backward(*operands, None, {SETTINGS})[:2]")
     functions = [Fresh(tier) for tier in ("auto", "optimized")]
     forbid_executable_memory()
     for each in functions:
         with warning_of("stays on the interpreter tier, because compiling it failed: there is no executable memory"):
             assert each.call(3) == "interpreter"
+    torch.testing.assert_close(tiercel.load("g.tir")(*operands), want)
 
 
 def cache_entries():

@@ -43,7 +43,7 @@ bool survives_failure_at(int64_t allocation, const Graph& graph) {
     }
     left = std::exchange(countdown, -1);
     EXPECT_TRUE(result || call < 3);
-    if (result) EXPECT_THAT(elements_of(*result), Each(5)) << "allocation " << allocation;
+    EXPECT_THAT(result ? elements_of(*result) : std::vector<double>(), Each(5)) << "allocation " << allocation;
     if (call == 2 && left >= 0) return false;
   }
   EXPECT_THAT(host.warnings, Each(testing::EndsWith("out of memory")));

@@ -49,7 +49,7 @@ TEST_P(EightThreads, CallWhileVariantsArePromotedFailTheirGuardsAndAreEvicted) {
         // The threads move on to new ranks at different times.
         for (size_t call = 0; call < kCalls; ++call) {
           ASSERT_THAT(elements_of(f({ones_of_rank(1 + round + (call > 20 * own ? 1 : 0)), total})), Each(3));
-          if (call % 50 == own) ASSERT_FALSE(variants_of(f).empty());
+          ASSERT_TRUE(call % 50 != own || !variants_of(f).empty());
         }
         EXPECT_THAT(elements_of(total), Each(kCalls));
       });
