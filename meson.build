@@ -19,6 +19,28 @@ add_project_arguments(
   language: 'cpp',
 )
 
+sanitize = get_option('sanitize')
+if sanitize != 'none'
+  sanitizer_flags = {
+    # Generated code has no type signature before it for the `function` check to read.
+    'address': ['-fsanitize=address,undefined,fuzzer-no-link', '-fno-sanitize=function', '-fno-sanitize-recover=all'],
+    'thread': ['-fsanitize=thread'],
+  }[sanitize]
+  add_project_arguments(
+    sanitizer_flags,
+    # This overrides each target's own level. TSan only runs the tests, which take less time than optimising does.
+    sanitize == 'address' ? '-O1' : '-O0',
+    '-D_GLIBCXX_ASSERTIONS',
+    '-gline-tables-only',
+    '-fpch-instantiate-templates',
+    # Lets ccache reuse a precompiled header.
+    ['-Xclang', '-fno-pch-timestamp'],
+    '-Wno-unknown-warning-option',
+    language: 'cpp',
+  )
+  add_project_link_arguments(sanitizer_flags, language: 'cpp')
+endif
+
 for_wheel = get_option('wheel')
 package_dir = python.get_install_dir() / 'tiercel'
 # Where a wheel's libraries find PyTorch's libgomp, even before PyTorch is imported.

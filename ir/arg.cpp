@@ -2,21 +2,39 @@
 
 #include <bit>
 
+#include "ir/limits.h"
 #include "ir/schema.h"
 
 namespace tiercel {
+namespace {
+
+// A loop can nest a tuple in itself, or double it, and every walk of one is recursive.
+void require_modest(const Arg::List& items, int depth, int64_t& count) {
+  if (depth > limits::kDeepestTuple) fail(ErrorKind::Value, "tuples nest more than {} deep", limits::kDeepestTuple);
+  if ((count += std::ssize(items)) > limits::kMostNestedItems)
+    fail(ErrorKind::Value, "a tuple holds more than {} items", limits::kMostNestedItems);
+  for (const Arg& item : items) {
+    if (item.is_list()) require_modest(item.list(), depth + 1, count);
+  }
+}
+
+}  // namespace
 
 Arg::Arg() = default;
 Arg::Arg(Sym integer) : value_(std::move(integer)) {}
 Arg::Arg(Expr real) : value_(std::move(real)) {}
 Arg::Arg(TensorRef tensor) : value_(std::move(tensor)) {}
-Arg::Arg(List items) : value_(std::move(items)) {}
 Arg::Arg(ObjectRef object) : value_(object) {}
 Arg::Arg(const Arg& other) = default;
 Arg::Arg(Arg&& other) noexcept = default;
 Arg& Arg::operator=(const Arg& other) = default;
 Arg& Arg::operator=(Arg&& other) noexcept = default;
 Arg::~Arg() = default;
+
+Arg::Arg(List items) : value_(std::move(items)) {
+  int64_t count = 0;
+  require_modest(list(), 1, count);
+}
 
 Arg::Arg(const Literal& literal) {
   if (const auto* integer = std::get_if<int64_t>(&literal)) {

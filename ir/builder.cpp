@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "ir/refusals.h"
 #include "ir/rewrite.h"
 #include "ir/state.h"
 
@@ -19,6 +20,13 @@ Sizes specialized(Sizes sizes) {
     if (size < 0) fail("a size cannot be negative, but got {}", describe(sizes));
   }
   return sizes;
+}
+
+// Raises unless the rank is allowed, and the elements can be counted. As in strides, a 0 counts as 1.
+void require_countable(const Sizes& sizes) {
+  require_rank(sizes.size());
+  Sym count = 1;
+  for (const Sym& size : sizes) count = count * std::max<int64_t>(size.hint(), 1);
 }
 
 bool any_zero(const Sizes& sizes) { return Geometry{sizes, {}}.empty(); }
@@ -92,6 +100,9 @@ double Builder::pin(const Expr& real) {
 
 TensorRef Builder::view(const TensorRef& base, Geometry geometry, const Sym& offset) {
   geometry.sizes = specialized(std::move(geometry.sizes));
+  require_countable(geometry.sizes);
+  // An empty view may start anywhere, but that must be an address.
+  static_cast<void>(Sym(offset.hint()) * size_of(base.dtype));
   return {std::move(geometry), base.dtype, offset, base.storage, identities_++, base.detached, base.device};
 }
 
@@ -122,6 +133,7 @@ Expr Builder::load(const TensorRef& tensor, const Index& index, const Expr& mask
 TraceNode Builder::new_node(Kind kind, DType dtype, Geometry& geometry) {
   claim_device();
   geometry.sizes = specialized(std::move(geometry.sizes));
+  require_countable(geometry.sizes);
   if (geometry.strides.empty()) geometry.strides = contiguous_strides(geometry.sizes);
   TraceNode node{
       .kind = kind, .dtype = dtype, .sizes = geometry.sizes, .order = order_by_stride(geometry), .origin = origin_};
@@ -161,6 +173,7 @@ TensorRef Builder::reduce(Combine combine, DType dtype, Geometry geometry, const
     return map(dtype, std::move(geometry), [&](const Index&) { return identity_of(combine, dtype); });
   }
   const Index vars = loop_vars(node.extents);
+  require_countable(node.extents);
   const auto split = vars.begin() + geometry.rank();
   node.combine = combine;
   node.body = cast(element(Index(vars.begin(), split), Index(split, vars.end())), compute_type(dtype));
@@ -271,6 +284,7 @@ void Builder::add_scatter(const TensorRef& destination, const Sizes& domain, Com
   if (!has_no_overlap(destination)) throw Unsupported("writing to a tensor whose elements may overlap");
   const int base = version_of(destination);
   const Index vars = loop_vars(domain);
+  require_countable(domain);
   auto [where, value] = update(vars);
   if (std::ranges::any_of(where, [&](const Sym& coord) { return may_read(position(coord), base); })) {
     throw Unsupported("writing through indices that share memory with the destination");

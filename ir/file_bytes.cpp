@@ -9,12 +9,10 @@
 #include <filesystem>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace tiercel {
 namespace {
-
-// What is read from a pipe is held whole, and a device may never end.
-constexpr size_t kLongestStream = size_t{1} << 30;
 
 Bytes mapped(size_t count, int file) {
   const size_t length = std::max<size_t>(count, 1);
@@ -46,7 +44,8 @@ Bytes Bytes::of_file(const std::string& path) {
   for (std::array<char, 1 << 16> block{}; !std::feof(file.get());) {
     text.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
     if (std::ferror(file.get())) throw refused();
-    if (text.size() > kLongestStream) throw FileError(path, "more than 1 GB can be read only from a regular file");
+    if (text.size() > limits::kLongestStream)
+      throw FileError(path, "more than 1 GB can be read only from a regular file");
   }
   return copy_of(text);
 }

@@ -4,9 +4,17 @@
 #include <unordered_set>
 
 #include "ir/flow.h"
+#include "ir/limits.h"
 #include "ir/op.h"
 
 namespace tiercel {
+namespace {
+
+void require_node_count(size_t count, const std::string& name) {
+  if (count > limits::kMostNodes) fail(ErrorKind::Value, "{} has more than {} nodes", name, limits::kMostNodes);
+}
+
+}  // namespace
 
 std::string Graph::register_name(int id) const {
   const int64_t local = id - std::ssize(parameters);
@@ -21,12 +29,14 @@ Register Graph::add_local(std::string local) {
 }
 
 Register Graph::add(Node node) {
+  require_node_count(nodes.size() + 1, name);
   node.op = node.callee ? nullptr : find_op(node.name);
   if (node.result < 0) node.result = add_local().id;
   return {nodes.emplace_back(std::move(node)).result};
 }
 
 void Graph::add_control(Node::Kind kind, std::vector<Operand> args, std::string source) {
+  require_node_count(nodes.size() + 1, name);
   nodes.push_back({.args = std::move(args), .kind = kind, .source = std::move(source)});
 }
 
@@ -43,6 +53,7 @@ void for_each_register(const Node& node, const std::function<void(int)>& visit) 
 }
 
 void verify(const Graph& graph) {
+  require_node_count(graph.nodes.size(), graph.name);
   std::unordered_set<std::string> names;
   for (int id = 0; id < graph.register_count(); ++id) {
     if (!names.insert(graph.register_name(id)).second) {

@@ -7,6 +7,7 @@
 #include "ir/error.h"
 #include "ir/exported/reader.h"
 #include "ir/join.h"
+#include "ir/limits.h"
 #include "ir/text/parser.h"
 
 namespace tiercel {
@@ -48,6 +49,11 @@ bool is_archive(const std::string& path, const Bytes& bytes) {
 }
 
 std::string decode_text(const std::string& path, const Bytes& bytes) {
+  if (bytes.span.size() > limits::kLongestText) {
+    throw FileError(path,
+                    fmt::format("this is not a .pt2 file, and it has {} bytes, where the limit for text is {} MiB",
+                                bytes.span.size(), limits::kLongestText >> 20));
+  }
   const bool is_wide = bytes.text().starts_with("\xFF\xFE") || bytes.text().starts_with("\xFE\xFF");
   const char* encoding = is_wide ? "UTF-16" : "UTF-8";
   iconv_t opened = iconv_open("UTF-8", encoding);

@@ -49,7 +49,8 @@ Sym make_atom(Atom atom) {
 }
 
 std::optional<Sym> divide_term(const Term& term, const Term& divisor) {
-  if (term.coefficient % divisor.coefficient != 0 ||
+  const bool overflows = term.coefficient == INT64_MIN && divisor.coefficient == -1;
+  if (overflows || term.coefficient % divisor.coefficient != 0 ||
       !std::ranges::includes(term.factors, divisor.factors, atom_before)) {
     return std::nullopt;
   }
@@ -65,6 +66,7 @@ struct Division {
 Division long_divide(const Sym& a, const Sym& b) {
   if (b.is_constant()) {
     const int64_t divisor = b.constant_term();
+    const int64_t times = floor_div(a.constant_term(), divisor), left = a.constant_term() % divisor;
     std::vector<Term> whole;
     std::vector<Term> rest;
     for (const Term& term : a.terms()) {
@@ -74,8 +76,7 @@ Division long_divide(const Sym& a, const Sym& b) {
         rest.push_back(term);
       }
     }
-    const int64_t times = floor_div(a.constant_term(), divisor);
-    return {Sym(times, std::move(whole)), Sym(a.constant_term() - times * divisor, std::move(rest))};
+    return {Sym(times, std::move(whole)), Sym(left < 0 ? left + divisor : left, std::move(rest))};
   }
   Division result{0, a};
   for (size_t i = 0; i < result.remainder.terms().size();) {
@@ -91,7 +92,7 @@ Division long_divide(const Sym& a, const Sym& b) {
 // (g * x + y) / (g * n) is x / n when 0 <= y < g.
 std::optional<Sym> divide_in_two_steps(const Sym& a, int64_t divisor) {
   for (const Term& term : a.terms()) {
-    const int64_t factor = std::gcd(term.coefficient, divisor);
+    const int64_t factor = std::gcd(term.coefficient % divisor, divisor);
     if (factor == 1) continue;
     const auto [quotient, remainder] = long_divide(a, factor);
     if (provably_nonnegative(remainder) && provably_nonnegative(factor - 1 - remainder)) {
@@ -151,7 +152,7 @@ Sym Sym::symbol(int id, int64_t hint, bool is_size) {
 }
 
 Sym Sym::var(int id, const Sym& bound) {
-  if (id >= kMaxVars) throw Unsupported("a loop nest this deep is not supported");
+  if (id >= kMaxVars) throw Unsupported(fmt::format("an op loops over at most {} dimensions", kMaxVars));
   if (bound.is(1)) return 0;
   return make_atom({.kind = Atom::Kind::Var, .id = id, .a = bound, .vars = var_bit(id)});
 }
@@ -253,7 +254,8 @@ Sym operator/(const Sym& a, const Sym& b) {
   if (provably_nonnegative(-1 - remainder) && provably_nonnegative(remainder + b)) return quotient - 1;
   if (b.is_constant()) {
     const Interval range = interval_of(remainder);
-    if (range.high - range.low < static_cast<long double>(b.constant_term())) {
+    const bool fits = range.low >= INT64_MIN && range.high <= INT64_MAX;
+    if (fits && range.high - range.low < static_cast<long double>(b.constant_term())) {
       const int64_t low = floor_div(static_cast<int64_t>(range.low), b.constant_term());
       if (low == floor_div(static_cast<int64_t>(range.high), b.constant_term())) return quotient + low;
     }

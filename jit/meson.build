@@ -73,9 +73,12 @@ jit_llvm = static_library(
 
 subdir('cuda')
 
+# A sanitizer's runtime is a static library too, and must export its malloc.
+hiding = sanitize == 'none' ? ['-Wl,--exclude-libs,ALL'] : []
+
 jit = declare_dependency(
   link_with: [jit_core, jit_x86, jit_llvm, jit_cuda],
   # See jit/x86/baseline.cpp.
-  link_args: ['-Wl,--wrap=stderr', '-Wl,--exclude-libs,ALL', '-Wl,--gc-sections'] + llvm_links,
+  link_args: ['-Wl,--wrap=stderr', '-Wl,--gc-sections'] + hiding + llvm_links,
   dependencies: [ir, dependency('zlib'), dependency('libzstd'), cxx.find_library('asmjit', has_headers: 'asmjit/x86.h', static: true)],
 )

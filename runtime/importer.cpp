@@ -4,7 +4,18 @@
 #include <bit>
 #include <utility>
 
+#include "ir/refusals.h"
+
 namespace tiercel {
+namespace {
+
+// It comes after the guards, so that the refusal is for such tensors alone.
+void require_ranks(const Arg& arg) {
+  if (arg.is_tensor()) require_rank(arg.tensor().sizes.size());
+  if (arg.is_list()) std::ranges::for_each(arg.list(), require_ranks);
+}
+
+}  // namespace
 
 void History::declare_symbolic(const std::string& path, std::string_view label) {
   Entry& entry = entries_[path];
@@ -28,6 +39,7 @@ Arg Importer::import_register(int id, const std::string& path, const Value& valu
   Arg arg = import(value, guard);
   if (arg.is_tensor()) guards_.slot_registers.emplace_back(references_.size() - 1, id);
   guards_.reads.push_back({{Source::Kind::Register, id}, std::move(guard)});
+  require_ranks(arg);
   return arg;
 }
 
@@ -72,6 +84,7 @@ std::optional<Arg> Importer::import(const Source& source) {
   if (value && value->is_bound()) arg = import(bindings_.found.emplace_front(*value), read.guard);
   guards_.reads.push_back(std::move(read));
   if (!value) throw HostAccess(path_of(source) + " is not a plain field", source.use != Object::Use::Read);
+  if (arg) require_ranks(*arg);
   return arg;
 }
 

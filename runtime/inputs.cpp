@@ -65,23 +65,23 @@ class SizeChecker {
 
   void check(const Port& port, size_t dim, int64_t size) {
     const auto [offset, scale, free] = port.extents[dim];
+    // An int input may have any value.
+    const auto at = [&extent = port.extents[dim]](Wide value) { return value * extent.scale + extent.offset; };
     const Place here{&port, dim};
     const auto wrong = [&](const std::string& expected) {
       reject(ErrorKind::Value, "{} must be {}, but is {}", here.text(), expected, size);
     };
     if (free < 0) return size == offset ? void() : wrong(std::to_string(offset));
     if (const std::optional<Binding>& first = bound_[free]) {
-      if (size == scale * first->value + offset) return;
-      wrong(fmt::format("{}, to match {}", scale * first->value + offset, first->place.text()));
+      if (size == at(first->value)) return;
+      wrong(fmt::format("{}, to match {}", at(first->value), first->place.text()));
     }
-    if ((size - offset) % scale != 0)
+    if ((Wide{size} - offset) % scale != 0)
       wrong(fmt::format("a multiple of {}{}", scale, offset == 0 ? "" : fmt::format(", plus {}", offset)));
-    const int64_t value = (size - offset) / scale;
+    const Wide value = (Wide{size} - offset) / scale;
     const FreeSize& range = program_.free_sizes[free];
     if (value < range.least || value > range.most) {
-      const auto end = [&](std::string_view word, int64_t limit) {
-        return fmt::format("at {} {}", word, scale * limit + offset);
-      };
+      const auto end = [&](std::string_view word, int64_t limit) { return fmt::format("at {} {}", word, at(limit)); };
       wrong(range.most == INT64_MAX    ? end("least", range.least)
             : range.least == INT64_MIN ? end("most", range.most)
                                        : end("least", range.least) + " and " + end("most", range.most));
@@ -90,6 +90,8 @@ class SizeChecker {
   }
 
  private:
+  using Wide = __int128;
+
   struct Place {
     const Port* port;
     size_t dim;
@@ -100,7 +102,7 @@ class SizeChecker {
   };
 
   struct Binding {
-    int64_t value;
+    Wide value;
     Place place;
   };
 

@@ -1,6 +1,7 @@
 #include "runtime/model.h"
 
 #include "ir/join.h"
+#include "ir/limits.h"
 #include "ir/op.h"
 #include "runtime/object.h"
 #include "runtime/transfer.h"
@@ -8,7 +9,7 @@
 namespace tiercel {
 namespace {
 
-constexpr int kDeepestResult = 200;
+using limits::kDeepestResult;
 
 void find_missing_ops(const Graph& graph, const Options& options, const Host& host, std::set<const Graph*>& seen,
                       std::set<std::string>& missing) {

@@ -1,7 +1,7 @@
 #include "runtime/value.h"
 
+#include <algorithm>
 #include <functional>
-#include <numeric>
 #include <utility>
 
 #include "ir/arg.h"
@@ -20,18 +20,25 @@ Computed read_one(const TensorData& tensor, int64_t offset) {
   return value;
 }
 
+[[noreturn]] void reject_size() { fail(ErrorKind::Memory, "out of memory: a tensor's size overflows"); }
+
 }  // namespace
 
 int64_t TensorData::numel() const {
-  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
+  int64_t count = 1, bytes = 0;
+  bool overflows = false;
+  for (const int64_t size : sizes) {
+    if (size == 0) return 0;
+    overflows |= __builtin_mul_overflow(count, size, &count);
+  }
+  if (overflows || __builtin_mul_overflow(count, size_of(dtype), &bytes)) reject_size();
+  return count;
 }
 
 const std::byte* TensorData::end() const {
+  if (std::ranges::count(sizes, 0) > 0) return data;
   int64_t last = 0;
-  for (size_t dim = 0; dim < sizes.size(); ++dim) {
-    if (sizes[dim] == 0) return data;
-    last += (sizes[dim] - 1) * strides[dim];
-  }
+  for (size_t dim = 0; dim < sizes.size(); ++dim) last += (sizes[dim] - 1) * strides[dim];
   return data + (last + 1) * size_of(dtype);
 }
 
@@ -40,8 +47,7 @@ Dims row_major_strides(const Dims& sizes) {
   int64_t step = 1;
   for (size_t dim = sizes.size(); dim-- > 0;) {
     strides[dim] = step;
-    if (__builtin_mul_overflow(step, std::max<int64_t>(sizes[dim], 1), &step) || step > INT64_MAX / 8)
-      fail(ErrorKind::Memory, "out of memory: a tensor's size overflows");
+    if (__builtin_mul_overflow(step, std::max<int64_t>(sizes[dim], 1), &step) || step > INT64_MAX / 8) reject_size();
   }
   return strides;
 }
@@ -52,8 +58,11 @@ void for_each_offset(const TensorData& tensor, const std::function<void(int64_t)
   for (int64_t left = tensor.numel(); left > 0; --left) {
     visit(offset);
     for (size_t dim = index.size(); dim-- > 0;) {
-      offset += tensor.strides[dim];
-      if (++index[dim] < tensor.sizes[dim]) break;
+      if (index[dim] + 1 < tensor.sizes[dim]) {
+        ++index[dim];
+        offset += tensor.strides[dim];
+        break;
+      }
       offset -= tensor.strides[dim] * std::exchange(index[dim], 0);
     }
   }

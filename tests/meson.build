@@ -1,12 +1,15 @@
 tests = executable(
   'tiercel_tests',
+  'ir/limits_test.cpp',
   'ir/passes_test.cpp',
   'ir/sym_test.cpp',
   'ir/text_test.cpp',
   'jit/disk_cache_test.cpp',
   'jit/fusion_test.cpp',
   'jit/kernels_test.cpp',
+  'runtime/absurd_arguments_test.cpp',
   'runtime/faults_test.cpp',
+  'runtime/file_limits_test.cpp',
   'runtime/function_test.cpp',
   'runtime/guards_test.cpp',
   'runtime/objects_test.cpp',
@@ -15,10 +18,21 @@ tests = executable(
   link_args: '-Wl,--wrap=_Znwm',
   cpp_pch: 'pch/tests.h',
   implicit_include_directories: false,
-  override_options: ['optimization=0'],
-  dependencies: [runtime, dependency('gmock'), dependency('gtest', main: true)],
+  cpp_args: '-O0',
+  dependencies: [shell, json, dependency('gmock'), dependency('gtest', main: true)],
 )
 
 subdir('cuda')
+if sanitize == 'address'
+  subdir('fuzz')
+endif
 
-test('c++', tests, timeout: 600, env: {'TIERCEL_CACHE_DIR': meson.current_build_dir() / 'cache'})
+test_environment = {'TIERCEL_CACHE_DIR': meson.current_build_dir() / 'cache'}
+if sanitize == 'address'
+  test_environment += {'ASAN_OPTIONS': 'allocator_may_return_null=1', 'UBSAN_OPTIONS': 'print_stacktrace=1'}
+elif sanitize == 'thread'
+  # OpenMP's runtime is not instrumented. It loads Archer, which tells TSan of its barriers.
+  test_environment += {'TSAN_OPTIONS': 'halt_on_error=1:allocator_may_return_null=1:ignore_noninstrumented_modules=1'}
+endif
+
+test('c++', tests, timeout: sanitize == 'none' ? 600 : 3600, env: test_environment)

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace tiercel::exported {
 namespace {
@@ -45,6 +46,12 @@ Archive::Archive(const Bytes& bytes) : bytes_(bytes) {
 std::vector<std::string> Archive::names() const {
   const auto keys = std::views::keys(members_);
   return {keys.begin(), keys.end()};
+}
+
+Bytes Archive::read_text(const std::string& name) const {
+  if (has(name) && members_.at(name).size > limits::kLongestJson)
+    fail("{} has {} bytes, and the limit is {} MiB", name, members_.at(name).size, limits::kLongestJson >> 20);
+  return read(name);
 }
 
 Bytes Archive::read(const std::string& name, size_t alignment) const {

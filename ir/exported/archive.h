@@ -17,6 +17,8 @@ class Archive {
   std::vector<std::string> names() const;
   // In place, unless it was compressed or is not aligned.
   Bytes read(const std::string& name, size_t alignment = 1) const;
+  // One that is longer than JSON may be is refused before it is inflated.
+  Bytes read_text(const std::string& name) const;
 
  private:
   struct Member {

@@ -35,7 +35,7 @@ std::optional<Operands> Translator::add_higher_order(std::string_view name, cons
 }
 
 Operands Translator::subgraph(const Json& input, const Operands& arguments, bool autocasts) {
-  if (depth_ == kDeepestNesting) fail("its subgraphs nest more than {} deep", kDeepestNesting);
+  if (depth_ == limits::kDeepestSubgraphs) fail("its subgraphs nest more than {} deep", limits::kDeepestSubgraphs);
   Translator inner(body_of(input), graph_);
   inner.autocasts_ = autocasts;
   inner.depth_ = depth_ + 1;

@@ -21,9 +21,9 @@ std::string model_in(const Archive& archive) {
     fail("this is a pickle from torch.save or torch.jit.save, which Tiercel never runs; use torch.export.save");
   if (archive.has("serialized_exported_program.json"))
     fail("its format is an old one; export it again with PyTorch 2.11 or later");
-  if (!archive.has("archive_format") || archive.read("archive_format").text() != "pt2")
+  if (!archive.has("archive_format") || archive.read_text("archive_format").text() != "pt2")
     fail("this is a ZIP archive, but not one that torch.export.save wrote");
-  if (archive.has("byteorder") && archive.read("byteorder").text() != "little")
+  if (archive.has("byteorder") && archive.read_text("byteorder").text() != "little")
     fail("it was saved on a big-endian machine");
   std::vector<std::string> models;
   for (const std::filesystem::path name : archive.names()) {
@@ -45,11 +45,11 @@ std::string identifier(std::string name) {
 class Reader {
  public:
   Reader(const Archive& archive, const std::string& model, const std::string& name)
-      : model_(Json::parse(archive.read("models/" + model + ".json").text())), weights_(archive, model, program_) {
+      : model_(parse_json(archive.read_text("models/" + model + ".json").text())), weights_(archive, model, program_) {
     program_.is_exported = true;
     program_.graph.name = identifier(name);
     if (const Json& version = model_.at("schema_version").at("major"); version != kSchemaVersion)
-      fail("its schema has version {}, but Tiercel reads version {}, which PyTorch 2.11 writes", version.get<int>(),
+      fail("its schema has version {}, but Tiercel reads version {}, which PyTorch 2.11 writes", integer_in(version),
            kSchemaVersion);
   }
 
@@ -139,8 +139,7 @@ class Reader {
       std::multimap<int64_t, int64_t, std::greater<>> by_stride;
       for (const Json& stride : body.at("tensor_values").at(*name_in(value)).at("strides")) {
         const Json& known = stride.contains("as_expr") ? optional_field(stride.at("as_expr"), "hint") : stride;
-        by_stride.emplace(known.contains("as_int") ? known.at("as_int").get<int64_t>() : INT64_MAX,
-                          std::ssize(by_stride));
+        by_stride.emplace(known.contains("as_int") ? integer_in(known.at("as_int")) : INT64_MAX, std::ssize(by_stride));
       }
       Operands order, inverse(by_stride.size());
       for (const auto [stride, dim] : by_stride) {

@@ -28,7 +28,7 @@ DType dtype_of(const Json& code) {
   constexpr auto kNames =
       std::to_array<std::string_view>({"uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64",
                                        "complex32", "complex64", "complex128", "bool", "bfloat16"});
-  const size_t place = code.get<size_t>() - 1;
+  const size_t place = static_cast<size_t>(integer_in(code)) - 1;
   if (place >= kNames.size())
     fail("it uses a dtype that Tiercel lacks, such as float8 or uint16 (number {} in the export schema)", place + 1);
   const std::optional<DType> dtype = dtype_named(kNames[place]);
@@ -50,11 +50,11 @@ const std::string* name_in(const Choice& argument) {
 Literal literal_of(const Choice& argument) {
   const auto& [kind, value] = argument;
   if (kind == "as_none" || kind == "as_optional_tensor") return None{};
-  if (kind == "as_int") return value.get<int64_t>();
+  if (kind == "as_int") return integer_in(value);
   if (kind == "as_float") return real_of(value);
   if (kind == "as_bool") return value.get<bool>();
   if (kind == "as_string" || kind == "as_operator") return text_of(value);
-  if (kind == "as_sym_int") return value.at("as_int").get<int64_t>();
+  if (kind == "as_sym_int") return integer_in(value.at("as_int"));
   if (kind == "as_sym_float") return real_of(value.at("as_float"));
   if (kind == "as_sym_bool") return value.at("as_bool").get<bool>();
   if (kind == "as_scalar_type") return dtype_of(value);
@@ -64,8 +64,8 @@ Literal literal_of(const Choice& argument) {
     return Keyword{"strided"};
   }
   constexpr std::array kFormats = {"contiguous_format", "channels_last", "channels_last_3d", "preserve_format"};
-  if (kind == "as_memory_format" && value.get<size_t>() - 1 < kFormats.size())
-    return Keyword{kFormats[value.get<size_t>() - 1]};
+  if (kind == "as_memory_format" && integer_in(value) > 0 && integer_in(value) <= std::ssize(kFormats))
+    return Keyword{kFormats[integer_in(value) - 1]};
   fail("it has an argument of a kind that Tiercel lacks: {}", kind);
 }
 

@@ -1,17 +1,10 @@
 // The leaves of PyTorch's export schema, version 8: unions, enumerations and literals.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
-#include "ir/error.h"
+#include "ir/json.h"
 #include "ir/literal.h"
 
 namespace tiercel::exported {
-
-using Json = nlohmann::json;
-
-// How deep subgraphs, arguments and results may nest.
-constexpr int kDeepestNesting = 100;
 
 // An object with one key, which says what its value is.
 struct Choice {

@@ -1,5 +1,6 @@
 #include "ir/exported/signature.h"
 
+#include "ir/sym.h"
 #include "ir/text/expressions.h"
 
 namespace tiercel::exported {
@@ -57,7 +58,7 @@ class SignatureReader {
 
   void read(const std::vector<const Json*>& inputs, const std::vector<const Json*>& outputs) {
     const Json& signature = module_.at("module_call_graph").at(0).at("signature");
-    const Json in_spec = Json::parse(text_of(signature.at("in_spec")));
+    const Json in_spec = parse_json(text_of(signature.at("in_spec")));
     const Json& given = in_spec.at(1).at("children_spec");
     const Json& names = optional_field(signature, "forward_arg_names");
     Tree& arguments = program_.arguments = {Tree::Kind::Dict};
@@ -72,7 +73,7 @@ class SignatureReader {
         arguments.children.push_back(tree_of(child, arguments.label(arguments.children.size()), leaves, 0));
     }
     Leaves results{outputs, program_.outputs, false};
-    program_.result = tree_of(Json::parse(text_of(signature.at("out_spec"))).at(1), "", results, 0);
+    program_.result = tree_of(parse_json(text_of(signature.at("out_spec"))).at(1), "", results, 0);
     if (!leaves.values.empty() || !results.values.empty() || arguments.keys.size() != arguments.children.size())
       reject();
   }
@@ -89,7 +90,7 @@ class SignatureReader {
   // Dicts and the classes that act like them list their keys. A dataclass lists its fields first of two lists.
   std::vector<Literal> keys_of(const Json& spec) const {
     const Json& context = spec.at("context");
-    const Json listed = context.is_string() ? Json::parse(text_of(context), nullptr, false) : Json();
+    const Json listed = context.is_string() ? parse_json(text_of(context), false) : Json();
     const Json* keys = context.contains("dict_context") ? &context.at("dict_context") : &listed;
     if (const Json& fields = optional_field(module_, "treespec_namedtuple_fields");
         context.is_string() && fields.contains(text_of(context)))
@@ -108,7 +109,8 @@ class SignatureReader {
   }
 
   Tree tree_of(const Json& spec, const std::string& path, Leaves& leaves, int depth) {
-    if (depth > kDeepestNesting) fail("its inputs or outputs nest more than {} deep", kDeepestNesting);
+    if (depth > limits::kDeepestSignature)
+      fail("its inputs or outputs nest more than {} deep", limits::kDeepestSignature);
     if (spec.at("type").is_null()) return leaf(path.empty() ? "0" : path, leaves);
     Tree tree{.kind = Tree::Kind::Tuple, .type = text_of(spec.at("type")), .keys = keys_of(spec)};
     if (tree.type.ends_with("list")) tree.kind = Tree::Kind::List;
@@ -139,13 +141,15 @@ class SignatureReader {
       const Json& meta = graph.at("tensor_values").at(*name);
       port.kind = Port::Kind::Tensor;
       port.dtype = dtype_of(meta.at("dtype"));
+      if (meta.at("sizes").size() > limits::kMostDimensions)
+        fail("{} has more than {} dimensions", path, limits::kMostDimensions);
       for (const Json& size : meta.at("sizes")) port.extents.push_back(extent_of(size));
     }
     return {};
   }
 
   Extent extent_of(const Json& size) {
-    if (size.contains("as_int")) return {size.at("as_int").get<int64_t>()};
+    if (size.contains("as_int")) return {integer_in(size.at("as_int"))};
     const std::string& text = text_of(size.at("as_expr").at("expr_str"));
     // Any other expression is a free size of its own. The program's guards relate it to the rest.
     auto [offset, scale, symbol] = SizeParser(text).expression().value_or(SizeParser::Linear{0, 1, text});
@@ -156,7 +160,7 @@ class SignatureReader {
       const Json& hint = optional_field(size.at("as_expr"), "hint");
       FreeSize& free =
           program_.free_sizes.emplace_back(free_size(symbol == text ? fmt::format("e{}", place->second) : symbol));
-      free.example = hint.contains("as_int") ? (hint.at("as_int").get<int32_t>() - offset) / scale
+      free.example = hint.contains("as_int") ? ((Sym(integer_in(hint.at("as_int"))) - offset) / scale).constant_term()
                                              : std::max<int64_t>(free.least, 2);
     }
     return {offset, scale, place->second};
@@ -167,9 +171,9 @@ class SignatureReader {
     const Json& range = optional_field(model_.at("range_constraints"), name.c_str());
     // Tracing assumes that every size is at least 2, and PyTorch then lets 0 and 1 pass.
     if (const Json& least = optional_field(range, "min_val"); least.is_number() && least > 2)
-      free.least = least.get<int32_t>();
+      free.least = integer_in(least);
     if (const Json& most = optional_field(range, "max_val"); most.is_number() && most < INT32_MAX)
-      free.most = most.get<int64_t>();
+      free.most = integer_in(most);
     return free;
   }
 

@@ -106,7 +106,9 @@ Operands Translator::items_of(const Json& input) const {
 }
 
 void Translator::bind(const Choice& output, const Operand& value) {
-  if (const std::string* name = name_in(output)) values_[*name] = value;
+  // A tuple goes into a register, or each node could double the operands of the next.
+  if (const std::string* name = name_in(output))
+    values_[*name] = std::holds_alternative<Operands>(value.value) ? emit(kAssign, {value}) : value;
   const std::string kind = item_kind(output.kind);
   if (kind.empty()) return;
   const Operands items = unpacked(value, output.value.size());

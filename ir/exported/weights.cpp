@@ -5,7 +5,7 @@ namespace {
 
 std::vector<int64_t> integers_of(const Json& list) {
   std::vector<int64_t> values;
-  for (const Json& item : list) values.push_back(item.at("as_int").get<int64_t>());
+  for (const Json& item : list) values.push_back(integer_in(item.at("as_int")));
   return values;
 }
 
@@ -15,13 +15,14 @@ std::optional<int64_t> reach_of(const Weight& weight) {
   if (weight.sizes.size() != weight.strides.size() || weight.offset < 0 ||
       std::ranges::any_of(weight.sizes, is_negative) || std::ranges::any_of(weight.strides, is_negative))
     return std::nullopt;
-  if (std::ranges::count(weight.sizes, 0) > 0) return 0;
   long double reach = weight.offset + 1.0L, count = 1;
   for (size_t dim = 0; dim < weight.sizes.size(); ++dim) {
-    reach += (weight.sizes[dim] - 1.0L) * weight.strides[dim];
-    count *= weight.sizes[dim];
+    const long double size = std::max<int64_t>(weight.sizes[dim], 1);
+    reach += (size - 1) * weight.strides[dim];
+    count *= size;
   }
-  return std::max(reach, count) < 0x1p56L ? std::optional(static_cast<int64_t>(reach)) : std::nullopt;
+  if (std::max(reach, count) >= 0x1p56L) return std::nullopt;
+  return std::ranges::count(weight.sizes, 0) > 0 ? 0 : static_cast<int64_t>(reach);
 }
 
 }  // namespace
@@ -33,7 +34,7 @@ WeightReader::WeightReader(const Archive& archive, const std::string& model, Pro
     const std::string config = fmt::format("{}{}_{}_config.json", folder, model, kind);
     if (!archive.has(config) && archive.has(folder + model + ".pt"))
       fail("its {} are a pickle, which Tiercel never runs; export it again with PyTorch 2.11 or later", kind);
-    configs_[folder] = std::move(Json::parse(archive.read(config).text()).at("config"));
+    configs_[folder] = std::move(parse_json(archive.read_text(config).text()).at("config"));
   }
 }
 
@@ -51,7 +52,9 @@ void WeightReader::add(const std::string& name) {
   const std::string member = config->first + text_of(entry.at("path_name"));
   const auto [place, is_new] = storages_.try_emplace({member, dtype}, program_.storages.size());
   Weight weight{place->second, integers_of(meta.at("sizes")), integers_of(meta.at("strides")),
-                meta.at("storage_offset").at("as_int").get<int64_t>()};
+                integer_in(meta.at("storage_offset").at("as_int"))};
+  if (weight.sizes.size() > limits::kMostDimensions)
+    fail("{} has more than {} dimensions", name, limits::kMostDimensions);
   const std::optional<int64_t> reach = reach_of(weight);
   if (!reach) fail("the file is damaged: {} has impossible sizes or strides", name);
   if (is_new) program_.storages.push_back({archive_.read(member, size_of(dtype)), dtype});

@@ -1,14 +1,13 @@
 // Python's operations on tuples, lists, dicts and the attributes of objects.
 #include <algorithm>
 
+#include "ir/limits.h"
 #include "ir/ops/families.h"
 #include "ir/ops/sequences.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
 namespace {
-
-constexpr size_t kLongestRange = 1 << 20;
 
 ObjectRef object_of(const Arg& x) {
   if (!x.object()) fail(ErrorKind::Type, "expected a list, a dict or an object, but got {}", x.describe());
@@ -140,8 +139,8 @@ Arg range(Builder& /*b*/, const Args& a) {
   const Sym step = bounds.size() == 3 ? bounds[2] : 1;
   Arg::List items;
   for (Sym i = bounds.size() > 1 ? bounds[0] : 0; precedes(i, bounds[bounds.size() > 1 ? 1 : 0], step); i = i + step) {
-    if (items.size() == kLongestRange)
-      fail("outside the head of a for loop, a range has at most {} items", kLongestRange);
+    if (std::ssize(items) == limits::kMostItems)
+      fail("outside the head of a for loop, a range has at most {} items", limits::kMostItems);
     items.emplace_back(i);
   }
   return items;

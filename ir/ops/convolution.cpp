@@ -20,6 +20,8 @@ Convolution read_settings(const Args& a, size_t dims) {
     if (values.size() != dims || std::ranges::min(values) < least) {
       fail("{} must be {} values of at least {}, but is {}", name, dims, least, describe(a[name].syms()));
     }
+    // Routines compute with them as plain numbers.
+    if (std::ranges::max(values) > INT32_MAX) throw Unsupported(fmt::format("a {} of 2**31 or more", name));
     return values;
   };
   return {{.kind = Routine::Kind::Convolution,
@@ -171,7 +173,7 @@ TensorRef input_gradient(Builder& b, const TensorRef& g, const TensorRef& weight
   }
   const Sizes filter = subrange(weight.sizes, 2, weight.rank());
   for (size_t d = 0; d < filter.size(); ++d) {
-    back.how.padding[d] = (filter[d].pin() - 1) * c.how.dilation[d] - c.how.padding[d];
+    back.how.padding[d] = ((filter[d] - 1) * c.how.dilation[d] - c.how.padding[d]).pin();
     if (c.how.stride[d] != 1 || back.how.padding[d] < 0) return transposed_by_product(b, g, weight, c.how, input);
   }
   const Sym& inputs = weight.sizes[1];

@@ -1,6 +1,7 @@
 // Python's operators and its functions of numbers. With a tensor operand an operator is its ATen op.
 #include <cmath>
 
+#include "ir/limits.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/sequences.h"
@@ -35,6 +36,8 @@ Arg sequence_like(Builder& b, const Arg& like, const Arg::List& items) {
 
 Arg add(Builder& b, const Arg& x, const Arg& y) {
   const auto* text = std::get_if<std::string>(x.literal());
+  if (text && std::ssize(*text) + std::ssize(y.text()) > limits::kMostNestedItems)
+    throw HostAccess(fmt::format("a joined string has at most {} characters", limits::kMostNestedItems), false);
   if (text) return Literal(*text + y.text());
   if (!is_sequence(x) || !is_sequence(y) || x.is_list() != y.is_list()) return arithmetic(std::plus<>())(b, x, y);
   Arg::List items = items_of(b, x);
@@ -45,7 +48,8 @@ Arg add(Builder& b, const Arg& x, const Arg& y) {
 Arg multiply(Builder& b, const Arg& x, const Arg& y) {
   if (!is_sequence(x)) return arithmetic(std::multiplies<>())(b, x, y);
   const Arg::List once = items_of(b, x);
-  if (y.sym() * std::ssize(once) > 1 << 20) throw HostAccess("a sequence this long", false);
+  if (y.sym() * std::ssize(once) > limits::kMostItems)
+    throw HostAccess(fmt::format("a repeated sequence has at most {} items", limits::kMostItems), false);
   Arg::List items;
   for (int64_t times = once.empty() ? 0 : y.integer(); times > 0; --times)
     items.insert(items.end(), once.begin(), once.end());

@@ -79,7 +79,7 @@ Arg embed_diagonal(Builder& b, const Args& a) {
   const int first = wrap_dim(a["dim1"], x.rank() + 1);
   const int second = wrap_dim(a["dim2"], x.rank() + 1);
   if (first == second) fail("the two dimensions must differ");
-  const Sym side = x.sizes.back() + std::abs(a["offset"].integer());
+  const Sym side = x.sizes.back() + max(a["offset"].integer(), -Sym(a["offset"].integer()));
   TensorRef result = zeros(b, x.dtype,
                            {inserted(inserted(without(x.sizes, x.rank() - 1), std::min(first, second), side),
                                      std::max(first, second), side)});
@@ -104,7 +104,7 @@ OpBody shuffle_pixels(bool spreads) {
     return b.map(x.dtype, {sizes, suggested_strides(x, sizes)}, [&](const Index& i) {
       const Sym &channel = i[c], &row = i[c + 1], &column = i[c + 2];
       const Index source = spreads ? Index{(channel * r + row % r) * r + column % r, row / r, column / r}
-                                   : Index{channel / (r * r), row * r + channel / r % r, column * r + channel % r};
+                                   : Index{channel / (Sym(r) * r), row * r + channel / r % r, column * r + channel % r};
       return b.load(x, concatenated(subrange(i, 0, c), source));
     });
   };

@@ -135,7 +135,7 @@ Index unflatten(const Sym& place, const Sizes& sizes) {
 
 int doublings_to(const Sym& size) {
   int count = 0;
-  while (size > int64_t{1} << count) ++count;
+  while (count < 63 && size > int64_t{1} << count) ++count;
   return count;
 }
 

@@ -3,6 +3,7 @@
 
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
+#include "ir/refusals.h"
 
 namespace tiercel {
 namespace {
@@ -100,7 +101,7 @@ Arg split_into(Builder& b, const TensorRef& x, int dim, const Sizes& lengths) {
 Arg split_evenly(Builder& b, const TensorRef& x, int dim, const Sym& length) {
   const Sym& size = x.sizes[dim];
   if (length < 0 || (length == 0 && size != 0)) fail("cannot split {} into pieces of {}", size.hint(), length.hint());
-  Sizes lengths(size == 0 ? 1 : ceil_div(size, length).pin(), length);
+  Sizes lengths(size == 0 ? 1 : checked_pieces(((size - 1) / length + 1).pin()), length);
   lengths.back() = size - length * (std::ssize(lengths) - 1);
   return split_into(b, x, dim, lengths);
 }
@@ -109,7 +110,7 @@ Arg chunk(Builder& b, const Args& a) {
   const int dim = axis_of(a);
   const int64_t chunks = a["chunks"].integer();
   if (chunks <= 0) fail("the number of chunks must be positive, but is {}", chunks);
-  if (a.self().sizes[dim] == 0) return split_into(b, a.self(), dim, Sizes(chunks, 0));
+  if (a.self().sizes[dim] == 0) return split_into(b, a.self(), dim, Sizes(checked_pieces(chunks), 0));
   return split_evenly(b, a.self(), dim, ceil_div(a.self().sizes[dim], chunks));
 }
 
@@ -142,7 +143,7 @@ Arg diagonal(Builder& b, const Args& a) {
   const Sym height = x.sizes[rows] + std::min<int64_t>(shift, 0);
   const Sym width = x.sizes[columns] - std::max<int64_t>(shift, 0);
   Sym length = height < width ? height : width;
-  Sym offset = x.offset + (shift >= 0 ? shift * x.strides[columns] : -shift * x.strides[rows]);
+  Sym offset = x.offset + (shift >= 0 ? shift * x.strides[columns] : -(shift * x.strides[rows]));
   if (length <= 0) length = 0, offset = x.offset;
   const auto rest = [&](const Sizes& values) {
     return without(without(values, std::max(rows, columns)), std::min(rows, columns));
@@ -233,7 +234,7 @@ void define_view_ops(OpTable& table) {
   table.define("chunk(Tensor(a) self, int chunks, int dim=0)", chunk);
   table.define("unbind.int(Tensor(a) self, int dim=0)", [](Builder& b, const Args& a) -> Arg {
     const int dim = axis_of(a);
-    const int64_t count = a.self().sizes[dim].pin();
+    const int64_t count = checked_pieces(a.self().sizes[dim].pin());
     Arg::List pieces;
     for (int64_t i = 0; i < count; ++i) pieces.emplace_back(select(b, a.self(), dim, i));
     return pieces;

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
+#include "ir/limits.h"
+
 namespace tiercel {
 namespace {
 
 using Kind = Token::Kind;
-
-constexpr int kDeepestNesting = 400;
 
 }  // namespace
 
@@ -65,7 +65,8 @@ std::optional<size_t> Cursor::find(std::initializer_list<std::string_view> texts
 }
 
 Cursor::Nested::Nested(Cursor& cursor) : cursor_(cursor) {
-  if (cursor.depth_ == kDeepestNesting) reject(cursor.peek(), "expressions or blocks nest more than the parser allows");
+  if (cursor.depth_ == limits::kDeepestText)
+    reject(cursor.peek(), fmt::format("expressions or blocks nest more than {} levels deep", limits::kDeepestText));
   ++cursor.depth_;
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace tiercel {
 namespace {
@@ -66,7 +67,7 @@ class Lexer {
   }
 
   void indent() {
-    int width = 0;
+    int64_t width = 0;
     for (const char c : source_.substr(line_start_, at_ - line_start_))
       width = c == '\t' ? width / 8 * 8 + 8 : width + 1;
     if (width > indents_.back()) {
@@ -126,7 +127,7 @@ class Lexer {
   std::string_view source_;
   size_t at_ = 0, line_start_ = 0, counted_ = 0;
   int line_, column_ = 1, brackets_ = 0;
-  std::vector<int> indents_ = {0};
+  std::vector<int64_t> indents_ = {0};
   std::vector<Token> tokens_;
 };
 
@@ -136,6 +137,12 @@ void syntax_error(int line, int column, std::string_view message) {
   fail(ErrorKind::Syntax, "line {}, column {}: {}", line, column, message);
 }
 
-std::vector<Token> tokenize(std::string_view source, int first_line) { return Lexer(source, first_line).run(); }
+std::vector<Token> tokenize(std::string_view source, int first_line) {
+  if (source.size() > limits::kLongestText)
+    syntax_error(
+        first_line, 1,
+        fmt::format("the text has {} bytes, and the limit is {} MiB", source.size(), limits::kLongestText >> 20));
+  return Lexer(source, first_line).run();
+}
 
 }  // namespace tiercel

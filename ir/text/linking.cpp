@@ -5,12 +5,12 @@
 #include <set>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace tiercel {
 namespace {
 
-// Each call takes room on the stack.
-constexpr int kDeepestCalls = 100;
+using limits::kDeepestCalls;
 
 [[noreturn]] void reject(const Node& call, std::string_view message) {
   fail(ErrorKind::Syntax, "{}: {} {}", call.source, call.name, message);

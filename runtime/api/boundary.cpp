@@ -4,6 +4,7 @@
 #include <charconv>
 #include <ranges>
 
+#include "ir/limits.h"
 #include "runtime/compiler_thread.h"
 #include "runtime/dlpack.h"
 #include "runtime/standalone.h"
@@ -11,7 +12,7 @@
 namespace tiercel::api {
 namespace {
 
-constexpr int kMostThreads = 1024, kMostDimensions = 64;
+constexpr int kMostThreads = 1024;
 
 thread_local std::string last_message;
 thread_local const char* last_error = "";
@@ -23,6 +24,13 @@ tiercel_status failed(tiercel_status status, const char* message) noexcept {
     last_error = "out of memory";
   }
   return status;
+}
+
+bool has_countable_bytes(const TensorData& tensor) {
+  long double last = 0;
+  for (size_t dim = 0; dim < tensor.sizes.size(); ++dim)
+    last += std::max(tensor.sizes[dim] - 1.0L, 0.0L) * tensor.strides[dim];
+  return (last + 1) * size_of(tensor.dtype) <= INT64_MAX;
 }
 
 }  // namespace
@@ -89,8 +97,9 @@ Tensor borrowed(const DLTensor& tensor, std::string_view name, std::optional<Dev
   if (!dtype)
     require(false, fmt::format("has a dtype that Tiercel lacks: code {}, {} bits, {} lanes", tensor.dtype.code,
                                tensor.dtype.bits, tensor.dtype.lanes));
-  require(tensor.ndim == 0 || (tensor.ndim > 0 && tensor.ndim <= kMostDimensions && tensor.shape),
-          "has no valid shape");
+  if (tensor.ndim > limits::kMostDimensions)
+    require(false, fmt::format("has no valid shape: it has more than {} dimensions", limits::kMostDimensions));
+  require(tensor.ndim == 0 || (tensor.ndim > 0 && tensor.shape), "has no valid shape");
   auto result = std::make_shared<TensorData>(TensorData{
       static_cast<std::byte*>(tensor.data) + tensor.byte_offset, *dtype, {tensor.shape, tensor.shape + tensor.ndim}});
   require(std::ranges::none_of(result->sizes, is_negative), "has a negative size");
@@ -98,6 +107,7 @@ Tensor borrowed(const DLTensor& tensor, std::string_view name, std::optional<Dev
   result->strides = row_major_strides(result->sizes);
   if (tensor.strides) result->strides.assign(tensor.strides, tensor.strides + tensor.ndim);
   require(std::ranges::none_of(result->strides, is_negative), "has a negative stride; make it contiguous first");
+  require(has_countable_bytes(*result), "has strides that overflow 64 bits");
   require(tensor.data || result->numel() == 0, "has no data");
   require(reinterpret_cast<uintptr_t>(result->data) % size_of(*dtype) == 0, "is not aligned to its dtype");
   return result;

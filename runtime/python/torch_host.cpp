@@ -5,13 +5,11 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/limits.h"
 #include "runtime/python/python_object.h"
 
 namespace tiercel::python {
 namespace {
-
-// A tuple nested deeper than this is left to Python.
-constexpr int kDeepestTuple = 200;
 
 // Made and destroyed with the GIL held: frames outlive the stretches that release it.
 struct TorchTensor : TensorData {
@@ -139,7 +137,7 @@ Value TorchHost::from_python(nb::handle object, bool is_guarded, int depth) cons
   }
   const bool is_tuple = is_direct ? PyTuple_CheckExact(object.ptr()) || object.type().is(size_type_)
                                   : PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
-  if (is_tuple && depth < kDeepestTuple) {
+  if (is_tuple && depth < limits::kDeepestHostTuple) {
     Value::List items;
     for (const nb::handle item : object) items.push_back(from_python(item, is_guarded, depth + 1));
     return {std::move(items)};

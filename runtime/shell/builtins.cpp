@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/join.h"
+#include "ir/limits.h"
 #include "runtime/shell/printing.h"
 #include "runtime/shell/tensor_files.h"
 
@@ -10,8 +11,7 @@ namespace tiercel {
 namespace {
 
 using Keywords = Host::Keywords;
-
-constexpr size_t kMostDimensions = 32;
+using limits::kMostDimensions;
 
 template <typename T>
 const T& literal_in(const Value& value, std::string_view wanted) {

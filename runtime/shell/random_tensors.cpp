@@ -1,5 +1,6 @@
 #include "runtime/shell/random_tensors.h"
 
+#include "ir/sym.h"
 #include "runtime/elements.h"
 #include "runtime/inputs.h"
 #include "runtime/interruption.h"
@@ -64,7 +65,7 @@ Value::List RandomTensors::inputs_for(const Program& program) {
                        fmt::format("the input {} is missing, and has no annotation to make one from", port.name));
     Dims sizes;
     for (const auto [offset, scale, free] : port.extents)
-      sizes.push_back(offset + (free < 0 ? 0 : scale * program.free_sizes[free].example));
+      sizes.push_back((Sym(scale) * (free < 0 ? 0 : program.free_sizes[free].example) + offset).constant_term());
     if (port.kind == Port::Kind::Number && !sizes.empty()) {
       inputs.push_back({Literal(sizes.front())});
     } else {

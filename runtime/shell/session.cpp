@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/limits.h"
 #include "ir/text/parser.h"
 #include "runtime/shell/builtins.h"
 #include "runtime/transfer.h"
@@ -9,7 +10,7 @@
 namespace tiercel {
 namespace {
 
-constexpr int kDeepestCalls = 100;
+using limits::kDeepestCalls;
 
 }  // namespace
 

@@ -1,16 +1,14 @@
 #include "runtime/shell/tensor_files.h"
 
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "ir/join.h"
+#include "ir/json.h"
 #include "ir/text/expressions.h"
 #include "runtime/transfer.h"
 
 namespace tiercel {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
 // By dtype.
@@ -40,6 +38,7 @@ std::string bytes_of(uint64_t number, size_t width) { return {reinterpret_cast<c
 
 Tensor take_tensor(std::string_view& rest, DType dtype, Dims sizes, bool is_column_major, Host& host) {
   if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; })) fail("its header gives a negative size");
+  if (sizes.size() > limits::kMostDimensions) fail("it has more than {} dimensions", limits::kMostDimensions);
   Dims strides = row_major_strides(is_column_major ? Dims(sizes.rbegin(), sizes.rend()) : sizes);
   if (is_column_major) std::ranges::reverse(strides);
   const std::string_view bytes = take(rest, TensorData{.sizes = sizes}.numel() * size_of(dtype));
@@ -77,17 +76,18 @@ Tensor read_npy(std::string_view rest, Host& host) {
 }
 
 NamedTensors read_safetensors(std::string_view rest, Host& host) {
-  const Json header = Json::parse(take(rest, take_number(rest, 8)));
+  const Json header = parse_json(take(rest, take_number(rest, 8)));
   NamedTensors tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
-    const auto sizes = entry.at("shape").get<std::vector<int64_t>>();
-    const auto [begin, end] = entry.at("data_offsets").get<std::array<size_t, 2>>();
+    Dims sizes;
+    for (const Json& size : entry.at("shape").get_ref<const Json::array_t&>()) sizes.push_back(integer_in(size));
+    const size_t begin = integer_in(entry.at("data_offsets").at(0)), end = integer_in(entry.at("data_offsets").at(1));
     std::string_view data = rest;
     take(data, begin);
     std::string_view own = take(data, end - begin);
     const DType dtype = dtype_coded(kSafetensorsCodes, entry.at("dtype").get<std::string>());
-    tensors.emplace_back(name, take_tensor(own, dtype, {sizes.begin(), sizes.end()}, false, host));
+    tensors.emplace_back(name, take_tensor(own, dtype, sizes, false, host));
     if (!own.empty()) fail("the sizes of {} do not match its bytes", name);
   }
   return tensors;
@@ -105,8 +105,7 @@ void append_elements(const TensorData& tensor, size_t padding, std::string& out)
 
 }  // namespace
 
-NamedTensors read_tensors(const std::string& path, Host& host) {
-  const Bytes bytes = Bytes::of_file(path);
+NamedTensors read_tensors(const std::string& path, const Bytes& bytes, Host& host) {
   const std::string_view text = bytes.text();
   try {
     if (text.starts_with(kNpyMagic)) return {{"", read_npy(text, host)}};

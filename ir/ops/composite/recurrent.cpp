@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/ops/composite/terms.h"
+#include "ir/refusals.h"
 
 namespace tiercel {
 namespace {
@@ -51,7 +52,7 @@ struct Weights {
 Arg run_direction(Builder& b, const Cell& cell, const Arg& sequence, const Weights& weights, bool is_reversed,
                   States& states) {
   const TensorRef from_inputs = aten(b, "linear", {sequence, weights.input, weights.input_bias}).tensor();
-  Arg::List hidden(from_inputs.sizes[0].pin());
+  Arg::List hidden(checked_pieces(from_inputs.sizes[0].pin()));
   for (int64_t turn = 0; turn < std::ssize(hidden); ++turn) {
     const int64_t step = is_reversed ? std::ssize(hidden) - 1 - turn : turn;
     states = cell(b, select(b, from_inputs, 0, step),
@@ -66,7 +67,7 @@ Arg run_layers(Builder& b, const Cell& cell, const Args& a) {
   if (a["train"].flag() && b.holds(ne(cast(a["dropout"].number(), DType::Float64), 0)))
     throw Unsupported("in training mode, dropout draws random numbers");
   const int directions = a["bidirectional"].flag() ? 2 : 1;
-  const int64_t count = a["num_layers"].integer() * directions;
+  const int64_t count = (a["num_layers"].sym() * directions).pin();
   const Arg::List& params = a["params"].list();
   const States initial = states_in(a["hx"]);
   const int64_t needed = a["has_biases"].flag() ? 4 : 2;

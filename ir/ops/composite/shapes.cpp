@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/ops/composite/terms.h"
+#include "ir/refusals.h"
 
 namespace tiercel {
 namespace {
@@ -49,7 +50,7 @@ Arg split_at(Builder& b, const Args& a) {
   if (a["sections"].is_none()) {
     edges = concatenated(edges, a["indices"].syms());
   } else {
-    const int64_t count = a["sections"].integer();
+    const int64_t count = checked_pieces(a["sections"].integer());
     if (count <= 0) fail("the number of sections must be positive, but is {}", count);
     for (int64_t i = 1; i < count; ++i) edges.push_back(size / count * i + (size % count < i ? size % count : i));
   }
@@ -72,6 +73,7 @@ Arg meshgrid(Builder& b, const Args& a) {
   const std::string indexing = a["indexing"].is_none() ? "ij" : a["indexing"].text();
   if (indexing != "ij" && indexing != "xy") fail("the indexing must be \"ij\" or \"xy\", but is \"{}\"", indexing);
   std::vector<TensorRef> lines = a["tensors"].tensors();
+  require_rank(lines.size());
   for (int i = 0; i < std::ssize(lines); ++i) {
     if (lines[i].rank() > 1) fail("expected tensors of at most one dimension");
     const int dim = indexing == "xy" && i < 2 && lines.size() > 1 ? 1 - i : i;

@@ -1,0 +1,41 @@
+// Sizes, strides, dimensions and counts at the ends of their ranges give the right value or a clear error.
+#include "tests/support.h"
+
+namespace tiercel {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Graph returning(const std::string& expression) {
+  return parse("def f(x):\n most = 9223372036854775807\n least = -most - 1\n return " + expression);
+}
+
+// On the interpreter and then compiled, where x is [[1, 2], [3, 4]].
+void expect_elements(const std::string& expression, const std::vector<double>& expected) {
+  Function function(returning(expression), {.tier = Tier::Baseline});
+  for (int call = 0; call < 2; ++call)
+    EXPECT_EQ(elements_of(function({tensor({2, 2}, {1, 2, 3, 4})})), expected) << expression;
+}
+
+void expect_error(const std::string& expression, const std::string& message) {
+  EXPECT_THAT(error_of([&] { Function(returning(expression))({tensor({2, 2})}); }), HasSubstr(message)) << expression;
+}
+
+TEST(AbsurdArguments, ACountThatOverflowsIsAnError) {
+  expect_error("x.expand(most, 2, 2)", "overflows 64 bits");
+  expect_error("x.as_strided((1,), (most,))[1:]", "overflows 64 bits");
+  expect_error("x.diag_embed(least)", "overflows 64 bits");
+  expect_error("conv1d(x[None], x[None], padding=most)", "a padding of 2**31 or more");
+}
+
+TEST(AbsurdArguments, AStepMayBeLongerThanTheTensor) { expect_elements("x.split(most)[0]", {1, 2, 3, 4}); }
+
+TEST(AbsurdArguments, ACallThatItsGuardsLetThroughCannotOverflow) {
+  Function function(parse("def f(n: int): return ones(n)"), {.tier = Tier::Baseline});
+  for (int call = 0; call < 2; ++call) EXPECT_THAT(elements_of(function({number(int64_t{2})})), ElementsAre(1, 1));
+  EXPECT_THAT(error_of([&] { function({number(int64_t{1} << 62)}); }), HasSubstr("size overflows"));
+}
+
+}  // namespace
+}  // namespace tiercel
