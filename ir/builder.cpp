@@ -229,14 +229,12 @@ void Builder::set_version(const TensorRef& tensor, int version) {
   require_here(tensor);
   claim_device();
   Storage& storage = storages_[tensor.storage];
-  if (storage.version == storage.input) written_.push_back(trace_.nodes[storage.input].slot);
+  if (storage.version == storage.input) written_.push_back(slot_of(tensor));
   storage.version = version;
 }
 
 void Builder::bump_version(const TensorRef& tensor) {
-  if (!is_input(tensor)) return;
-  const int slot = trace_.nodes[storages_[tensor.storage].input].slot;
-  if (std::ranges::count(bumped_, slot) == 0) bumped_.push_back(slot);
+  if (is_input(tensor) && !std::exchange(storages_[tensor.storage].is_bumped, true)) bumped_.push_back(slot_of(tensor));
 }
 
 void Builder::assign(const TensorRef& destination, const Element& element) {
@@ -303,7 +301,8 @@ void Builder::add_scatter(const TensorRef& destination, const Sizes& domain, Com
                                        .body = value,
                                        .combine = combine,
                                        .target = load(destination, where),
-                                       .distinct = distinct}));
+                                       .distinct = distinct,
+                                       .home = trace_.home_of(base)}));
 }
 
 Trace Builder::finish(std::vector<int> outputs) && {

@@ -85,6 +85,11 @@ class Builder {
   TensorRef view(const TensorRef& base, Geometry geometry, const Sym& offset);
   Expr load(const TensorRef& tensor, const Index& index, const Expr& mask = {}) const;
   bool is_input(const TensorRef& tensor) const { return storages_[tensor.storage].input >= 0; }
+  // Of the input whose storage it has.
+  int slot_of(const TensorRef& tensor) const { return trace_.nodes[storages_[tensor.storage].input].slot; }
+  bool is_unwritten_input(const TensorRef& tensor) const {
+    return version_of(tensor) == storages_[tensor.storage].input;
+  }
   Sym storage_size(const TensorRef& tensor) const { return trace_.nodes[version_of(tensor)].numel(); }
   bool covers_storage(const TensorRef& tensor) const;
 
@@ -129,6 +134,7 @@ class Builder {
   struct Storage {
     int version;
     int input;  // the Input node, or -1
+    bool is_bumped = false;
   };
 
   void claim_device();

@@ -1,5 +1,7 @@
+// Small pieces of messages.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -15,6 +17,11 @@ std::string join(const Range& items, Show show, std::string_view separator = ", 
     first = false;
   }
   return text;
+}
+
+// "1 step", "2 steps".
+inline std::string counted(int64_t count, const std::string& noun) {
+  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
 }
 
 }  // namespace tiercel

@@ -119,11 +119,6 @@ std::vector<bool> Trace::pinned() const {
   return pinned;
 }
 
-int Trace::home_of(int id) const {
-  while (nodes[id].kind == Kind::Scatter) id = nodes[id].target->id;
-  return id;
-}
-
 void rewrite_node(TraceNode& node, Rewriter& rewriter) {
   node.body = rewriter(node.body);
   node.target = rewriter(node.target);

@@ -92,6 +92,7 @@ struct TraceNode {
   // A Scatter consumes its base: neither its body nor any later node reads that, so it can work in place.
   Expr target;
   bool distinct = false;  // no two iterations name the same place
+  int home = 0;           // the base of the first in its chain
 
   Routine routine;
   std::vector<Window> windows;
@@ -133,7 +134,7 @@ struct Trace {
   // For each node, whether it needs memory of its own in its recorded layout: an output, a commit or a Scatter's base.
   std::vector<bool> pinned() const;
   // The node whose memory a chain of Scatters works in.
-  int home_of(int id) const;
+  int home_of(int id) const { return nodes[id].kind == TraceNode::Kind::Scatter ? nodes[id].home : id; }
 };
 
 class Rewriter;

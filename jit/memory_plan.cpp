@@ -28,6 +28,29 @@ bool reads_only_what_it_replaces(const Trace& trace, const Nest& nest, int input
   });
 }
 
+// Hands out the arena's slots to lifetimes, in the order in which they begin.
+class Slots {
+ public:
+  // The free slot nearest in size, or a new one.
+  int take(int64_t bytes, Lifetime lifetime) {
+    while (!busy_.empty() && busy_.begin()->first < lifetime.first) free_.insert(busy_.extract(busy_.begin()).mapped());
+    auto nearest = free_.lower_bound({bytes, 0});
+    if (nearest != free_.begin() &&
+        (nearest == free_.end() || bytes - std::prev(nearest)->first < nearest->first - bytes))
+      nearest = free_.lower_bound({std::prev(nearest)->first, 0});
+    const Slot slot = nearest == free_.end() ? Slot{0, count_++} : free_.extract(nearest).value();
+    busy_.emplace(lifetime.last, Slot{std::max(slot.first, bytes), slot.second});
+    return slot.second;
+  }
+
+ private:
+  using Slot = std::pair<int64_t, int>;  // its bytes, and its index
+
+  std::set<Slot> free_;
+  std::multimap<int, Slot> busy_;  // by the last step that needs it
+  int count_ = 0;
+};
+
 class Planner {
  public:
   Planner(const Trace& trace, const std::vector<Step>& steps)
@@ -86,24 +109,11 @@ class Planner {
     std::ranges::copy_if(trace_.sequence, std::back_inserter(ids),
                          [&](int id) { return !homes_[id] && lifetimes_[id].first >= 0; });
     std::ranges::stable_sort(ids, {}, [&](int id) { return lifetimes_[id].first; });
-    struct Slot {
-      int64_t bytes;
-      int busy_until;
-    };
-    std::vector<Slot> slots;
+    Slots slots;
     for (const int id : ids) {
       const Sym bytes = trace_.nodes[id].bytes();
-      // The free slot nearest in size.
-      const auto misfit = [&](const Slot& slot) {
-        return slot.busy_until >= lifetimes_[id].first ? INT64_MAX : std::abs(slot.bytes - bytes.hint());
-      };
-      auto slot = std::ranges::min_element(slots, {}, misfit);
-      if (slot == slots.end() || misfit(*slot) == INT64_MAX) {
-        slot = slots.insert(slots.end(), Slot{});
-        plan_.slots.emplace_back();
-      }
-      *slot = {std::max(slot->bytes, bytes.hint()), lifetimes_[id].last};
-      const int index = static_cast<int>(slot - slots.begin());
+      const int index = slots.take(bytes.hint(), lifetimes_[id]);
+      if (index == std::ssize(plan_.slots)) plan_.slots.emplace_back();
       Sizes& sizes = plan_.slots[index];
       if (std::ranges::none_of(sizes, [&](const Sym& size) { return same(size, bytes); })) sizes.push_back(bytes);
       homes_[id] = {id, Region::Arena, index};

@@ -10,30 +10,31 @@ Writes::Writes(const Trace& trace) : trace_(trace), place_of_(trace.nodes.size()
   for (int place = 0; place < std::ssize(trace.sequence); ++place) {
     const int id = trace.sequence[place];
     place_of_[id] = place;
-    if (trace.nodes[id].kind == Kind::Scatter) writes_.push_back({trace.home_of(id), place, true});
+    if (trace.nodes[id].kind == Kind::Scatter) writes_.emplace(memory_of(id), 2 * place);
   }
+  // A node may read the memory that it replaces: the memory plan then decides whether it can work in place.
   for (const auto [input, value] : trace.commits) {
-    if (trace.home_of(value) != input) writes_.push_back({input, place_of_[trace.home_of(value)], false});
+    if (trace.home_of(value) != input) writes_.emplace(memory_of(input), 2 * place_of_[trace.home_of(value)] + 1);
   }
+  for (const auto [memory, time] : writes_) places_.insert(time / 2);
+}
+
+int Writes::memory_of(int id) const {
+  const int home = trace_.home_of(id);
+  return trace_.inputs_overlap && trace_.nodes[home].kind == Kind::Input ? -1 : home;
 }
 
 bool Writes::allow_moving(int from, int to) const {
-  const auto is_input = [&](int id) { return trace_.nodes[id].kind == Kind::Input; };
-  const int last = place_of_[to];
-  return std::ranges::none_of(writes_, [&](const Write& write) {
-    // A node may read the memory that it replaces: the memory plan then decides whether it can work in place.
-    if (write.place <= place_of_[from] || write.place > last || (write.place == last && !write.is_scatter))
-      return false;
-    return std::ranges::any_of(trace_.nodes[from].reads(), [&](int read) {
-      const int home = trace_.home_of(read);
-      return home == write.home || (trace_.inputs_overlap && is_input(home) && is_input(write.home));
-    });
-  });
+  return writes_.empty() || std::ranges::none_of(trace_.nodes[from].reads(), [&](int read) {
+           const int memory = memory_of(read);
+           const auto next = writes_.lower_bound({memory, 2 * (place_of_[from] + 1)});
+           return next != writes_.end() && *next <= std::pair(memory, 2 * place_of_[to]);
+         });
 }
 
 bool Writes::any_between(int from, int to) const {
-  return std::ranges::any_of(
-      writes_, [&](const Write& write) { return write.place > place_of_[from] && write.place < place_of_[to]; });
+  const auto next = places_.upper_bound(place_of_[from]);
+  return next != places_.end() && *next < place_of_[to];
 }
 
 }  // namespace tiercel

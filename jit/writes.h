@@ -1,6 +1,8 @@
 // Where a trace writes over memory, which limits how far a read can be put off.
 #pragma once
 
+#include <set>
+
 #include "ir/trace.h"
 
 namespace tiercel {
@@ -15,14 +17,14 @@ class Writes {
   bool any_between(int from, int to) const;
 
  private:
-  struct Write {
-    int home, place;
-    bool is_scatter;
-  };
+  // Inputs that may overlap count as one memory.
+  int memory_of(int id) const;
 
   const Trace& trace_;
   std::vector<int> place_of_;
-  std::vector<Write> writes_;
+  std::set<int> places_;  // of the writes
+  // A memory, and when it is written: twice the place, and one more if that is not before the node's own reads.
+  std::set<std::pair<int, int>> writes_;
 };
 
 }  // namespace tiercel

@@ -25,13 +25,23 @@ BLOCKS = {
     "elementwise": ["x = x * 0.5", "x = x + {i}", "x = x.tanh()", "x = x - w[0]"],
     "layers": ["y = x @ w", "y = y.softmax(1)", "y = y + {i}", "y = layer_norm(y, [8])", "x = x + y"],
     "writes": ["y = x.select(0, {i} % 8)", "y.mul_(0.5)", "y.add_(1)", "w.add_(y, alpha=1e-9)"],
+    "aliased": ["x.mul_(0.5)", "y = w + {i}", "x.add_(y, alpha=1e-9)"],
+    "constants": ["y = arange(8) + {i}", "y = y.cumsum(0)", "x = x + y"],
+    "outputs": ["r{i} = x + {i}", "x = r{i} * 0.5"],
+    "live values": ["r{i} = x @ w", "x = r{i}.tanh()"],
     "segments": ["y = x.sum()", "k = y.item()", "x = x * 0.5", "x = x + k % 3"],
 }
 
 
-def text_program(block: list[str], nodes: int, folder: Path) -> Path:
-    lines = (f"    {line.format(i=i)}\n" for i in range(nodes // len(block)) for line in block)
-    (path := folder / "f.tir").write_text(f"def f(x, w):\n{''.join(lines)}    return x\n")
+# What ends the kinds that keep a value from each repeat.
+RESULTS = {"outputs": "({})", "live values": "stack(({})).sum(0)"}
+
+
+def text_program(kind: str, nodes: int, folder: Path) -> Path:
+    repeats = range(nodes // len(BLOCKS[kind]))
+    lines = (f"    {line.format(i=i)}\n" for i in repeats for line in BLOCKS[kind])
+    result = RESULTS.get(kind, "x").format(", ".join(f"r{i}" for i in repeats))
+    (path := folder / "f.tir").write_text(f"def f(x, w):\n{''.join(lines)}    return {result}\n")
     return path
 
 
@@ -84,13 +94,15 @@ def stages_of(kind: str, nodes: int) -> Row:
     from tiercel._backend import backend
 
     args, options = (torch.rand(8, 8), torch.rand(8, 8)), {"tier": "baseline", "fallback": False}
+    if kind == "aliased":
+        args = (args[0], args[0].t())
     with tempfile.TemporaryDirectory() as name:
         if kind == "torch.compile":
             module = fx_program(nodes)
             backend(fx_program(2), args)
         else:
             folder = Path(name)
-            path = exported_program(nodes, folder) if kind == ".pt2" else text_program(BLOCKS[kind], nodes, folder)
+            path = exported_program(nodes, folder) if kind == ".pt2" else text_program(kind, nodes, folder)
         times = [time.perf_counter()]
         function = backend(module, args, options=options) if kind == "torch.compile" else tiercel.load(path, options)
         for _ in range(2):

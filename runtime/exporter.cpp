@@ -1,7 +1,5 @@
 #include "runtime/exporter.h"
 
-#include <algorithm>
-
 namespace tiercel {
 
 LeavingValue Exporter::leave(const Arg& arg) {
@@ -21,22 +19,19 @@ LeavingValue Exporter::leave(const Arg& arg) {
 
 LeavingValue Exporter::leave(ObjectRef object) {
   if (!ObjectModel::is_local(object)) return {LeavingValue::ObjectIndex{static_cast<size_t>(object.id)}};
-  const size_t place = std::ranges::find(made_, object.id, &ObjectRef::id) - made_.begin();
+  const size_t place = place_of_made_.try_emplace(object.id, made_.size()).first->second;
   if (place == made_.size()) made_.push_back(object);
   return {LeavingValue::ObjectIndex{importer_.bindings().objects.size() + place}};
 }
 
 LeavingTensor Exporter::leave(const TensorRef& tensor) {
   using Source = LeavingTensor::Source;
-  const auto place_in = [&](const std::vector<TensorRef>& tensors) {
-    return static_cast<int>(std::ranges::find(tensors, tensor.storage, &TensorRef::storage) - tensors.begin());
-  };
   if (builder_.is_input(tensor)) {
-    const int slot = place_in(importer_.references());
+    const int slot = builder_.slot_of(tensor);
     if (importer_.references()[slot].identity == tensor.identity) return {Source::Input, slot};
     return {Source::Input, slot, tensor, tensor.offset, tensor.detached};
   }
-  const int index = place_in(outputs_);
+  const int index = output_of_.try_emplace(tensor.storage, outputs_.size()).first->second;
   if (index == std::ssize(outputs_)) {
     outputs_.push_back(tensor);
     recording_.outputs.emplace_back();

@@ -27,8 +27,10 @@ class Exporter {
   ObjectModel& objects_;
   Recording& recording_;
   std::unordered_map<int, size_t> tensors_;  // by identity
+  std::unordered_map<int, int> output_of_;   // by storage
   std::vector<TensorRef> outputs_;           // one of each storage
   std::vector<bool> allocated_as_;
+  std::unordered_map<int, size_t> place_of_made_;  // by id
   std::vector<ObjectRef> made_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/join.h"
 #include "ir/op.h"
 #include "ir/short_lock.h"
 #include "ir/text/printer.h"
@@ -45,11 +46,9 @@ void declare_parameters(const Graph& graph, bool with_labels, History& history) 
 }
 
 // What one segment leaves symbolic, the next can take as symbolic without waiting to see it change.
-void note_symbolic_results(const Graph& graph, const Recording& recording,
-                           std::vector<std::set<std::string>>& by_register) {
+void note_symbolic_results(const Graph& graph, const Recording& recording, std::set<std::string>& paths) {
   for (const auto& [id, result] : recording.results) {
     if (id == answers_register(graph)) continue;
-    std::set<std::string>& paths = by_register[id];
     const std::string name = graph.register_name(id);
     if (const auto* integer = std::get_if<Sym>(&result.value); integer && !integer->is_constant()) paths.insert(name);
     const auto* index = std::get_if<LeavingValue::TensorIndex>(&result.value);
@@ -95,11 +94,7 @@ struct Function::Call {
 Function::Function(Graph graph, Options options) : Function(std::move(graph), std::move(options), nullptr) {}
 
 Function::Function(Graph graph, Options options, Regions* of_outermost)
-    : graph_(verified(std::move(graph))),
-      flow_(graph_),
-      options_(std::move(options)),
-      segments_(graph_.nodes.size()),
-      symbolic_paths_(graph_.register_count()) {
+    : graph_(verified(std::move(graph))), flow_(graph_), options_(std::move(options)), segments_(graph_.nodes.size()) {
   if (!of_outermost && wants_dump("graph"))
     emit({.kind = Event::Kind::Dump, .detail = to_string(graph_), .stage = "graph"});
   for (int index = 0; const Node& node : graph_.nodes) {
@@ -306,11 +301,11 @@ VariantTable::Lease Function::record_variant(Segment& segment, int start, Call& 
       declare_parameters(graph_, start == 0, history);
     }
     history.mispredicted = mispredicted_;
-    for (int id = 0; id < graph_.register_count(); ++id) {
-      if (!flow_.is_live(id, start)) continue;
-      for (const std::string& path : symbolic_paths_[id]) history.declare_symbolic(path);
-    }
   }
+  history.is_inherited = [this](const std::string& path) {
+    const ShortLock lock;
+    return symbolic_paths_.contains(path);
+  };
   const Setting setting{options_.default_float, options_.device, options_.leans_on(call.host)};
   Recording fresh = record(graph_, flow_, setting, start, call.frame, history);
   {
@@ -323,7 +318,7 @@ VariantTable::Lease Function::record_variant(Segment& segment, int start, Call& 
   const Recording& recording = variant->recording();
   if (recording.refusal) return variant;
   const std::string what =
-      fmt::format("{} steps from op {} {}", recording.steps, start,
+      fmt::format("{} from op {} {}", counted(recording.steps, "step"), start,
                   variant.number() == 0 ? "for one call" : fmt::format("as variant {}", variant.number()));
   emit({.kind = Event::Kind::Recorded, .detail = what, .lap = stopwatch.lap()});
   if (wants_dump("trace")) {

@@ -70,9 +70,9 @@ class Function {
   Graph graph_;
   Flow flow_;
   Options options_;
-  std::vector<Segment> segments_;                      // by first node
-  std::vector<std::set<std::string>> symbolic_paths_;  // by register
-  std::set<int> mispredicted_;                         // see History
+  std::vector<Segment> segments_;         // by first node
+  std::set<std::string> symbolic_paths_;  // that a segment has left so
+  std::set<int> mispredicted_;            // see History
   std::atomic<int64_t> first_runs_ = 0;
   Regions regions_;                   // only the outermost function has any
   std::map<int, Function*> callees_;  // by node

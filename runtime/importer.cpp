@@ -26,7 +26,7 @@ void History::declare_symbolic(const std::string& path, std::string_view label) 
 const History::Entry& History::observe(const std::string& path, int64_t value) {
   Entry& entry = entries_[path];
   if (entry.recording == recordings_) return entry;
-  entry.symbolic = entry.symbolic || (entry.recording != 0 && entry.value != value);
+  entry.symbolic = entry.symbolic || (entry.recording != 0 && entry.value != value) || is_inherited(path);
   entry.value = value;
   entry.trail = Hasher().add(entry.trail).add(value).finish();
   entry.recording = recordings_;

@@ -28,6 +28,8 @@ class History {
 
   // The nodes whose results the host has given other dtypes, sizes or strides than the recorder did.
   std::set<int> mispredicted;
+  // Whether another segment has left what is at this path symbolic.
+  std::function<bool(const std::string& path)> is_inherited = [](const std::string&) { return false; };
 
  private:
   std::unordered_map<std::string, Entry> entries_;

@@ -73,10 +73,11 @@ void interpret(const Trace& trace, const Launch& launch) {
 }
 
 void evaluate_constant(const Trace& trace, int id, std::byte* out) {
-  std::vector<std::byte*> memory(trace.nodes.size());
+  // It is left unset, since a long trace may have many constants.
+  const auto memory = std::make_unique_for_overwrite<std::byte*[]>(trace.nodes.size());
   for (const int read : trace.nodes[id].reads()) memory[read] = trace.nodes[read].contents->data();
   memory[id] = out;
-  evaluate_node(trace, id, memory, {});
+  evaluate_node(trace, id, {memory.get(), trace.nodes.size()}, {});
 }
 
 }  // namespace tiercel

@@ -25,8 +25,8 @@ std::pair<std::string_view, std::string> topic_and_text(const Event& event) {
     case Event::Kind::GuardFailed: return {"guards", fmt::format("guard failed: {}", event.detail)};
     case Event::Kind::Remark: return {"guards", std::string(event.detail)};
     case Event::Kind::Promoted:
-      return {"tiers", fmt::format("interpreter -> {}, {} kernels compiled and {} reused, {:.1f} ms",
-                                   name_of(event.tier), event.count, event.reused, event.lap.milliseconds)};
+      return {"tiers", fmt::format("interpreter -> {}, {} compiled and {} reused, {:.1f} ms", name_of(event.tier),
+                                   counted(event.count, "kernel"), event.reused, event.lap.milliseconds)};
     case Event::Kind::KernelOptimized:
       return {"tiers", fmt::format("a kernel -> {}, {} in {:.1f} ms", name_of(event.tier),
                                    event.reused ? "read from the cache" : "compiled", event.lap.milliseconds)};

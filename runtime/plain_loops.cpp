@@ -7,7 +7,8 @@ namespace {
 template <typename Visit>
 void for_each_index(Dims& index, const Dims& sizes, size_t first, size_t end, const Visit& visit) {
   if (first == end) return visit();
-  for (index[first] = 0; index[first] < sizes[first]; ++index[first]) for_each_index(index, sizes, first + 1, end, visit);
+  for (index[first] = 0; index[first] < sizes[first]; ++index[first])
+    for_each_index(index, sizes, first + 1, end, visit);
 }
 
 float& at(const FloatView& view, const Dims& index) {
@@ -39,7 +40,8 @@ void plain_convolve(const Routine& routine, const Operands& views) {
     of_x[0] = of_y[0];
     of_x[1] = of_y[1] / (y.sizes[1] / routine.groups) * filter.sizes[1] + of_filter[1];
     for (size_t dim = 2; dim < rank; ++dim) {
-      of_x[dim] = of_y[dim] * routine.stride[dim - 2] + of_filter[dim] * routine.dilation[dim - 2] - routine.padding[dim - 2];
+      of_x[dim] =
+          of_y[dim] * routine.stride[dim - 2] + of_filter[dim] * routine.dilation[dim - 2] - routine.padding[dim - 2];
       if (of_x[dim] < 0 || of_x[dim] >= x.sizes[dim]) return 0.0;
     }
     return double{at(x, of_x)};

@@ -1,6 +1,7 @@
 #include "runtime/recorder.h"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "ir/op.h"
@@ -62,6 +63,8 @@ class Pass : public State {
            ++recording_.steps) {
         const Node& node = graph_.nodes[next_];
         if (!is_recordable(node)) return;
+        // All that follows such a write would be thrown away. Looking for one is too slow for every step.
+        if (std::has_single_bit(static_cast<unsigned>(steps())) && first_overlapping_write()) return;
         goes_on = node.kind == Node::Kind::Op ? record_op(node) : follow(node);
       }
     } catch (const NeedsAnswer& question) {
@@ -74,6 +77,7 @@ class Pass : public State {
 
   // The first step that writes to an input which shares memory with another.
   std::optional<int> first_overlapping_write() const {
+    if (first_writes_.empty()) return std::nullopt;
     const auto overlaps = find_overlaps(importer_.bindings().slots());
     for (size_t i = 0; i < first_writes_.size(); ++i) {
       if (overlaps[builder_.written_inputs()[i]]) return first_writes_[i];
@@ -125,13 +129,10 @@ class Pass : public State {
   // The number in an unwritten input on the CPU is an argument like any other. But a truth would double the variants of
   // all that came before it, so that waits for a segment of its own.
   std::optional<Arg> peek(const TensorRef& tensor) override {
-    const std::vector<TensorRef>& inputs = importer_.references();
-    const int slot =
-        static_cast<int>(std::ranges::find(inputs, tensor.identity, &TensorRef::identity) - inputs.begin());
-    if (slot == std::ssize(inputs) || tensor.device.is_gpu() ||
-        std::ranges::count(builder_.written_inputs(), slot) > 0 || (tensor.dtype == DType::Bool && steps() > 0)) {
+    if (!builder_.is_unwritten_input(tensor) || tensor.device.is_gpu() || (tensor.dtype == DType::Bool && steps() > 0))
       return std::nullopt;
-    }
+    const int slot = builder_.slot_of(tensor);
+    if (importer_.references()[slot].identity != tensor.identity) return std::nullopt;
     if (!elements_.contains(slot)) elements_[slot] = importer_.import_element(slot);
     return elements_[slot];
   }
@@ -140,11 +141,8 @@ class Pass : public State {
 
   std::optional<Sym> distance(const TensorRef& from, const TensorRef& to) override {
     if (!builder_.inputs_overlap() || !builder_.is_input(from) || !builder_.is_input(to)) return std::nullopt;
-    const auto slot_of = [&](const TensorRef& tensor) {
-      const std::vector<TensorRef>& inputs = importer_.references();
-      return int64_t{std::ranges::find(inputs, tensor.storage, &TensorRef::storage) - inputs.begin()};
-    };
-    const Source source{.kind = Source::Kind::Distance, .id = static_cast<int>(slot_of(from)), .key = slot_of(to)};
+    const Source source{
+        .kind = Source::Kind::Distance, .id = builder_.slot_of(from), .key = int64_t{builder_.slot_of(to)}};
     const Arg bytes = importer_.import(source).value();
     return bytes.is_none() ? std::nullopt : std::optional(bytes.sym());
   }

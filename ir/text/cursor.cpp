@@ -43,6 +43,8 @@ const Token& Cursor::take(Kind kind, std::string_view wanted) {
 }
 
 bool Cursor::comma_separated(std::string_view closer, const std::function<void()>& item) {
+  if (const std::optional<size_t> loop = find({"for"}))
+    reject(peek(*loop - at_), "there are no comprehensions; write a loop that appends to a list");
   bool comma = false;
   while (!is(closer)) {
     item();

@@ -160,7 +160,12 @@ size_t code_bytes(const std::string& object) {
 }
 
 LLVMOrcJITDylibRef empty_library(Session& s) {
-  if (!s.jit) check(LLVMOrcCreateLLJIT(&s.jit, nullptr));
+  if (!s.jit) {
+    check(LLVMOrcCreateLLJIT(&s.jit, nullptr));
+    // It would print the cause. The lookup fails too, and that is reported.
+    LLVMOrcExecutionSessionSetErrorReporter(
+        LLVMOrcLLJITGetExecutionSession(s.jit), [](void*, LLVMErrorRef error) { LLVMConsumeError(error); }, nullptr);
+  }
   s.free_dropped();
   if (s.spare.empty()) {
     s.spare.push_back(LLVMOrcExecutionSessionCreateBareJITDylib(LLVMOrcLLJITGetExecutionSession(s.jit),

@@ -27,7 +27,9 @@ std::string short_place(const StepSummary& step) {
 Table steps_table(const ProfileData& profile, const Limits& limits, bool interpreted) {
   constexpr size_t kOfLimit = 6;
   Table table{interpreted ? "Ops on the interpreter" : "Kernels",
-              {"share", "ms", "calls", "us each", "GB/s", "GFLOP/s", "of limit", "bound by", "tier", "function", "ops"},
+              // An op may take the interpreter several passes over its data.
+              {"share", "ms", interpreted ? "passes" : "calls", "us each", "GB/s", "GFLOP/s", "of limit", "bound by",
+               "tier", "function", "ops"},
               7};
   if (!interpreted) table.headings.emplace_back("where");
   std::vector<const ProfileData::Step*> steps;
@@ -125,8 +127,8 @@ std::vector<Table> tables_of(const ProfileData& profile, const Limits& limits) {
 }
 
 std::string to_string(const Limits& limits) {
-  return fmt::format("This machine, with {} thread{}: {:.0f} GFLOP/s in float32, and {:.0f} GB/s from main memory.",
-                     limits.threads, limits.threads == 1 ? "" : "s", limits.gigaflops, limits.gigabytes);
+  return fmt::format("This machine, with {}: {:.0f} GFLOP/s in float32, and {:.0f} GB/s from main memory.",
+                     counted(limits.threads, "thread"), limits.gigaflops, limits.gigabytes);
 }
 
 std::string to_string(const ProfileData& profile, const Limits& limits) {

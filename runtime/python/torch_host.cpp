@@ -261,7 +261,9 @@ int TorchHost::threads() { return nb::cast<int>(thread_count_()); }
 
 void TorchHost::run_detached(const std::function<void()>& work) {
   struct Released {
-    ~Released() { sleeping_if_ended([&] { PyEval_RestoreThread(state); }); }
+    ~Released() {
+      sleeping_if_ended([&] { PyEval_RestoreThread(state); });
+    }
     PyThreadState* state;
   } const released{PyEval_SaveThread()};
   work();

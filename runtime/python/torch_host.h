@@ -58,7 +58,8 @@ class TorchHost : public Host {
 
   Mode mode_;
   nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, bump_versions_, thread_count_;
-  Helper empty_on_gpu_, view_, restride_, run_op_, has_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_, is_opaque_;
+  Helper empty_on_gpu_, view_, restride_, run_op_, has_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_,
+      is_opaque_;
   std::array<nb::object, static_cast<size_t>(DType::Float64) + 1> dtypes_;
   nb::object from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
   const ExchangeTable* exchange_;

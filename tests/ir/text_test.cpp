@@ -37,6 +37,7 @@ TEST(Text, AnErrorGivesItsPlaceAndCause) {
   EXPECT_EQ(error("return x + y"), "line 2, column 16: 'y' is not defined");
   EXPECT_EQ(error("return rellu(x)"), "line 2, column 12: there is no op named 'rellu'");
   EXPECT_THAT(error("return relu(x, 1)"), HasSubstr("takes at most 1 positional arguments"));
+  EXPECT_THAT(error("return [i for i in x]"), HasSubstr("there are no comprehensions"));
   EXPECT_THAT(error("return (x"), HasSubstr("expected ')'"));
   EXPECT_THAT(error("return 99999999999999999999"), HasSubstr("fits 64 bits"));
   EXPECT_THAT(error("return " + std::string(100000, '(')), HasSubstr("nest more than"));
