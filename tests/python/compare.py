@@ -3,8 +3,10 @@
 import contextlib
 import copy
 import os
+import re
 import sys
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -129,3 +131,8 @@ def check_gradients(fn, *args, hosted=(), dynamic=False, tolerance=1e-5, targets
                 assert_near(gradients(compiled, fn, args), want, tolerance)
             assert gained.calls == {tier: 2}
             assert set(gained.host_ops) == set(hosted)
+
+
+def executable_bytes():
+    maps = re.findall(r"(\w+)-(\w+) r.xp \w+ 00:00 0 *\n", Path("/proc/self/maps").read_text())
+    return sum(int(end, 16) - int(start, 16) for start, end in maps)

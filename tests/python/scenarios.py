@@ -18,11 +18,9 @@ from pathlib import Path
 import torch
 
 import tiercel
-from compare import counting
+from compare import counting, executable_bytes
 
 _numbers = itertools.count(2)
-
-
 held = []  # until the process ends
 
 
@@ -80,14 +78,14 @@ def in_child(work):
 def keep_busy(tiers):
     """Threads that record, compile and drop functions without end.
 
-    They call none of PyTorch's own ops, which abort the process if it exits while a daemon thread is in one.
+    They call no op of PyTorch's and free no tensor: PyTorch aborts if the process exits while a daemon thread does.
     """
 
     def work(tier, inputs):
         for x in itertools.cycle(inputs):
             function = program(tier, 1 / next(_numbers))
             for _ in range(3):
-                function(x)
+                held.append(function(x))
 
     threading.excepthook = lambda failure: (print(failure), os._exit(1))
     for tier in tiers:
@@ -179,12 +177,13 @@ def a_dropped_model_frees_its_code_and_memory():
         gc.collect()
         namespace["model"](torch.rand(2, 3000))
         sizes.append(megabytes())
+    with_code = executable_bytes()
     del namespace["model"], namespace["Model"]
     gc.collect()
     gc.collect()
     assert sizes[-1] - sizes[1] < 30, sizes
     assert sizes[-1] - megabytes() > 250, (sizes, megabytes())
-    assert not [each for each in gc.get_objects() if isinstance(each, tiercel._core.Function)]
+    assert executable_bytes() < with_code
 
 
 @contextlib.contextmanager

@@ -3,17 +3,15 @@
 import gc
 import json
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 import tiercel
-from compare import counting
+from compare import counting, executable_bytes
 
 
 def block(x, w):
@@ -88,11 +86,6 @@ def test_without_avx2_llvm_takes_the_baselines_place(monkeypatch):
             torch.testing.assert_close(compiled(*args), block(*args))
             tiercel.wait()
     assert set(gained.calls) == {"interpreter", "optimized"}
-
-
-def executable_bytes():
-    maps = re.findall(r"(\w+)-(\w+) r.xp \w+ 00:00 0 *\n", Path("/proc/self/maps").read_text())
-    return sum(int(end, 16) - int(start, 16) for start, end in maps)
 
 
 def test_code_is_freed_with_its_function(tmp_path):
