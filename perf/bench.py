@@ -10,7 +10,8 @@ BENCHMARKS = {
     "start": "start",
     "train": "training",
     **dict.fromkeys(("exported", "profiler"), "deployed"),
-    **dict.fromkeys(("scaling", "soak"), "endurance"),
+    "scaling": "scaling",
+    "soak": "soak",
     **dict.fromkeys(("stream", "decode"), "serving"),
 }
 

@@ -28,14 +28,20 @@ BODIES = [
     "return einsum('ij,kj->ik', [x, x]).roll([1], [0]).repeat(2, 1).unfold(0, 2, 2), arange(0, n, 2), x.topk(2)",
     "return g(x, b=n) + g(x, 2)\ndef g(a, b):\n  return aten.constant_pad_nd.default(a, [b, -b]) + int(a[0, 0])",
 ]
-TEXT_WORDS = """def return if elif else while for in is not and or break continue assert del pass None True False inf nan
-... ** // << >> == != <= >= += //= **= float32 float64 bfloat16 int64 int8 bool int float channels_last cpu range len zip
-enumerate reversed tuple list dict getattr setattr .shape .T .append( .pop( .extend( aten. torch. builtins. operator. math.
-.default 2147483648 4611686018427387904 9223372036854775807 -9223372036854775808 1e308 [None] [::-1] ''' \\n"""
-TENSOR_WORDS = """'descr' 'shape' 'fortran_order' True '<f4' '>i8' '|b1' '|O' "dtype" "shape" "data_offsets" "BF16" "BOOL"
-"__metadata__" 0, -1 1e99 4294967296, 9223372036854775807 18446744073709551615 [[[[ null"""
-PROGRAM_WORDS = """as_tensors as_ints as_sym_ints as_int_lists as_nested_tensors as_optional_tensors as_floats as_none Add(
-Mul( Integer( Symbol( 2147483646 L['x'] .size()[0] // % ** max( higher_order. operator. _mutation token builtins.list"""
+TEXT_WORDS = """
+def return if elif else while for in is not and or break continue assert del pass None True False inf nan ... ** // <<
+>> == != <= >= += //= **= float32 float64 bfloat16 int64 int8 bool int float channels_last cpu range len zip enumerate
+reversed tuple list dict getattr setattr .shape .T .append( .pop( .extend( aten. torch. builtins. operator. math.
+.default 2147483648 4611686018427387904 9223372036854775807 -9223372036854775808 1e308 [None] [::-1] ''' \\n
+"""
+TENSOR_WORDS = """
+'descr' 'shape' 'fortran_order' True '<f4' '>i8' '|b1' '|O' "dtype" "shape" "data_offsets" "BF16" "BOOL"
+"__metadata__" 0, -1 1e99 4294967296, 9223372036854775807 18446744073709551615 [[[[ null
+"""
+PROGRAM_WORDS = """
+as_tensors as_ints as_sym_ints as_int_lists as_nested_tensors as_optional_tensors as_floats as_none Add( Mul( Integer(
+Symbol( 2147483646 L['x'] .size()[0] // % ** max( higher_order. operator. _mutation token builtins.list
+"""
 ZIP_WORDS = "PK\x01\x02 PK\x03\x04 PK\x05\x06 PK\x06\x06 PK\x06\x07 \xff\xff\xff\xff data.pkl models/ byteorder .json"
 
 

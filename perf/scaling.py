@@ -1,13 +1,10 @@
-"""What a server needs: time that grows with a graph's size and no faster, and memory that stays flat."""
+"""The time to import, record and compile a graph should grow with its size, and no faster."""
 
-import gc
 import itertools
 import json
-import random
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +13,6 @@ import torch
 from measuring import Row, in_new_process, meets, table
 
 NODE_COUNTS = (1_000, 10_000, 100_000)
-CALLS, SHAPES, FUNCTIONS = 1_000_000, 1_000, 1_000
-# Memory is read this many times, and the first readings are the warm-up.
-READINGS, WARM_UP = 10, 2
 
 # Each is one repeat of a graph. `{i}` counts the repeats.
 BLOCKS = {
@@ -128,86 +122,3 @@ def scaling() -> bool:
         for stage, cost in rows[f"{kind}, {fewer:,}"].items()
     ]
     return meets("growth in the time for a node, with ten times the nodes, worst", max(growth), most=2)
-
-
-def megabytes() -> float:
-    gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
-
-
-def readings_of(step: Callable[[int], object], count: int) -> Row:
-    import tiercel
-
-    readings = []
-    for number in range(1, count + 1):
-        step(number)
-        if number % (count // READINGS) == 0:
-            tiercel.wait()
-            readings.append(megabytes())
-    if tiercel.stats()["compile_failures"] or not tiercel.stats()["calls"]["optimized"]:
-        raise RuntimeError(f"the optimized tier did not hold: {tiercel.stats()}")
-    return {
-        "warm": readings[WARM_UP - 1],
-        "end": readings[-1],
-        "growth": max(readings[WARM_UP:]) - readings[WARM_UP - 1],
-    }
-
-
-def block(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
-    return (x @ w).softmax(-1) + x.mean()
-
-
-def many_shapes(engine: str) -> Row:
-    """Dynamo makes the sizes symbolic. A file's function sees each rank as a new variant, and must keep evicting."""
-    import tiercel
-
-    rng, w = random.Random(0), torch.rand(8, 8)
-    ranks = [1] if engine == "torch.compile" else range(1, 21)
-    shapes = [(*[1] * (rank - 1), rows + 2, 8) for rank in ranks for rows in range(SHAPES // len(ranks))]
-    inputs = [(x, block(x, w)) for x in map(torch.rand, shapes)]
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "f.tir")).write_text("def f(x, w):\n    return (x @ w).softmax(-1) + x.mean()\n")
-        function = torch.compile(block, backend="tiercel") if engine == "torch.compile" else tiercel.load(path)
-
-    def call(number: int) -> None:
-        # The shapes in use are a fifth of all, which drifts.
-        x, want = inputs[(number // 100 + rng.randrange(SHAPES // 5)) % SHAPES]
-        got = function(x, w)
-        if number % 100 == 0:
-            torch.testing.assert_close(got, want)
-
-    return readings_of(call, CALLS)
-
-
-def many_functions(engine: str) -> Row:
-    import tiercel
-
-    x, folder = torch.rand(64, 64), tempfile.TemporaryDirectory()
-
-    def compile_and_drop(number: int) -> None:
-        text, namespace = f"def f(x):\n    return (x @ x * {1 / number}).softmax(1)\n", dict[str, Any]()
-        exec(text, namespace)
-        if engine == "torch.compile":
-            function = torch.compile(namespace["f"], backend="tiercel", options={"tier": "optimized"})
-        else:
-            (path := Path(folder.name, "f.tir")).write_text(text)
-            function = tiercel.load(path, {"tier": "optimized"})
-        for _ in range(2):
-            torch.testing.assert_close(function(x), namespace["f"](x))
-
-    with folder:
-        return readings_of(compile_and_drop, FUNCTIONS)
-
-
-def soak_rows() -> Iterator[tuple[str, Row]]:
-    for measure, engine in itertools.product((many_shapes, many_functions), ("torch.compile", "load")):
-        with tempfile.TemporaryDirectory() as cache:
-            yield (
-                f"{measure.__name__}, {engine}",
-                in_new_process(measure, engine, keeps_memory=False, TIERCEL_CACHE_DIR=cache),
-            )
-
-
-def soak() -> bool:
-    rows = table("resident MB", soak_rows())
-    return meets("growth after the warm-up, MB, worst", max(row["growth"] for row in rows.values()), most=10)
