@@ -1,5 +1,7 @@
 #include "tests/fuzz/exercise.h"
 
+#include <algorithm>
+
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
 #include "runtime/launch.h"
@@ -27,9 +29,11 @@ constexpr int64_t kMostElements = 1 << 16, kMostSegments = 24;
   std::abort();
 }
 
-// Front ends add to a message, and may change its kind.
+// Front ends add to a message, and may change its kind. From memcmp, libFuzzer would learn to put the words in its
+// input.
 void require_no_bug(std::string_view message) {
-  if (message.find("internal error in Tiercel") != std::string_view::npos) report(message);
+  const std::string_view words = "internal error in Tiercel";
+  if (std::ranges::search(message, words, [](char a, char b) { return a == b; })) report(message);
 }
 
 class SmallHost : public Host {
