@@ -11,7 +11,8 @@ namespace {
 // A loop can nest a tuple in itself, or double it, and every walk of one is recursive.
 void require_modest(const Arg::List& items, int depth, int64_t& count) {
   if (depth > limits::kDeepestTuple) fail(ErrorKind::Value, "tuples nest more than {} deep", limits::kDeepestTuple);
-  if ((count += std::ssize(items)) > limits::kMostNestedItems)
+  count += std::ssize(items);
+  if (count > limits::kMostNestedItems)
     fail(ErrorKind::Value, "a tuple holds more than {} items", limits::kMostNestedItems);
   for (const Arg& item : items) {
     if (item.is_list()) require_modest(item.list(), depth + 1, count);

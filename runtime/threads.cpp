@@ -14,6 +14,11 @@ namespace fs = std::filesystem;
 int forks = 0;
 [[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { ++forks; });
 
+bool is_count_chosen() {
+  static const bool kIsChosen = std::getenv("OMP_NUM_THREADS") != nullptr;
+  return kIsChosen;
+}
+
 // Version 2 has both numbers in one file, and version 1 a file for each. No limit is "max", or -1.
 int quota_in(const fs::path& group) {
   int64_t quota = 0, period = 0;
@@ -47,10 +52,14 @@ int cpu_quota(const std::string& root) {
   return cores;
 }
 
+int within_quota(int threads) {
+  static const int kQuota = is_count_chosen() ? INT32_MAX : cpu_quota("");
+  return std::min(threads, kQuota);
+}
+
 int default_threads() {
-  static const bool kIsChosen = std::getenv("OMP_NUM_THREADS") != nullptr;
-  static const int kQuota = cpu_quota("");
-  return kIsChosen ? omp_get_max_threads() : std::min({omp_get_max_threads(), omp_get_num_procs(), kQuota});
+  const int most = omp_get_max_threads();
+  return is_count_chosen() ? most : within_quota(std::min(most, omp_get_num_procs()));
 }
 
 }  // namespace tiercel

@@ -11,6 +11,8 @@ namespace tiercel {
 
 // OMP_NUM_THREADS, or else the cores that this thread's affinity and the container's quota allow.
 int default_threads();
+// No more than the container's quota allows, unless OMP_NUM_THREADS is set.
+int within_quota(int threads);
 // In whole cores, or INT32_MAX. `root` goes before the paths of the system's files.
 int cpu_quota(const std::string& root);
 

@@ -7,6 +7,7 @@
 
 #include "ir/limits.h"
 #include "runtime/python/python_object.h"
+#include "runtime/threads.h"
 
 namespace tiercel::python {
 namespace {
@@ -75,6 +76,7 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   parameter_type_ = torch_.attr("nn").attr("Parameter");
   bump_versions_ = torch_.attr("_C").attr("_increment_version");
   thread_count_ = torch_.attr("get_num_threads");
+  first_thread_count_ = nb::cast<int>(thread_count_());
   empty_strided_ = helpers.attr("empty_strided");
   empty_on_gpu_.function = helpers.attr("empty_on_gpu");
   view_.function = helpers.attr("view");
@@ -257,7 +259,11 @@ void TorchHost::poll() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-int TorchHost::threads() { return nb::cast<int>(thread_count_()); }
+// PyTorch's default ignores a container's quota. A count that the program has set since is its own choice.
+int TorchHost::threads() {
+  const int count = nb::cast<int>(thread_count_());
+  return count == first_thread_count_ ? within_quota(count) : count;
+}
 
 void TorchHost::run_detached(const std::function<void()>& work) {
   struct Released {

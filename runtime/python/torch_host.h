@@ -57,6 +57,7 @@ class TorchHost : public Host {
   nb::object literal_to_python(const Literal& literal) const;
 
   Mode mode_;
+  int first_thread_count_;
   nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, bump_versions_, thread_count_;
   Helper empty_on_gpu_, view_, restride_, run_op_, has_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_,
       is_opaque_;

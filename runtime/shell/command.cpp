@@ -29,7 +29,8 @@ constexpr const char* kInputs =
 void add_engine_options(CLI::App& command, Request& request) {
   command.add_option("--tier", request.tier, "Of each call after the first, which is interpreted (default: auto)")
       ->check(CLI::IsMember({"auto", "interpreter", "baseline", "optimized"}));
-  command.add_option("--threads", request.threads, "For kernels (default: OMP_NUM_THREADS, or every core)")
+  command
+      .add_option("--threads", request.threads, "For kernels (default: OMP_NUM_THREADS, or the cores that it may use)")
       ->check(CLI::Range(1, 1024));
   command.add_option("--device", request.device, "Where every tensor is: cpu, cuda or cuda:N (default: cpu)");
   command.add_flag("--tf32", request.allows_tf32, "On a GPU, let float32 products and convolutions round to TF32");
