@@ -99,8 +99,11 @@ Graph prefix_of(const Graph& graph, int end) {
   for (int id = static_cast<int>(graph.parameters.size()); id < graph.register_count(); ++id) {
     if (flow.is_live(id, end)) live.push_back({Register{id}});
   }
-  return {
-      graph.name, graph.parameters, graph.locals, {graph.nodes.begin(), graph.nodes.begin() + end}, {std::move(live)}};
+  return {graph.name,
+          graph.parameters,
+          graph.locals,
+          {graph.nodes.begin(), graph.nodes.begin() + end},
+          Operand{std::move(live)}};
 }
 
 }  // namespace tiercel

@@ -52,7 +52,7 @@ Arg Importer::import_element(int slot) {
 Arg::List Importer::import_answers(int register_id, const Value& answers) {
   const std::string name = "data";
   if (!answers.is_bound()) {
-    guards_.reads.push_back({{Source::Kind::Register, register_id}, {Guard::Kind::Absent, name}});
+    guards_.reads.push_back({{Source::Kind::Register, register_id}, Guard{Guard::Kind::Absent, name}});
     return {};
   }
   for (size_t i = 0; i < answers.list()->size(); ++i) {
@@ -78,7 +78,7 @@ std::string Importer::path_of(const Source& source) const {
 
 std::optional<Arg> Importer::import(const Source& source) {
   std::optional<Value> value = source.read(bindings_);
-  Guards::Read read{source, {value ? Guard::Kind::Absent : Guard::Kind::NotPlain, path_of(source)}};
+  Guards::Read read{source, Guard{value ? Guard::Kind::Absent : Guard::Kind::NotPlain, path_of(source)}};
   if (source.index) read.conditions_first = assumptions_.conditions().size();
   std::optional<Arg> arg;
   if (value && value->is_bound()) arg = import(bindings_.found.emplace_front(*value), read.guard);

@@ -23,9 +23,7 @@ tests = executable(
 )
 
 subdir('cuda')
-if sanitize == 'address'
-  subdir('fuzz')
-endif
+subdir('fuzz')
 
 test_environment = {'TIERCEL_CACHE_DIR': meson.current_build_dir() / 'cache'}
 if sanitize == 'address'
@@ -36,3 +34,4 @@ elif sanitize == 'thread'
 endif
 
 test('c++', tests, timeout: sanitize == 'none' ? 600 : 3600, env: test_environment)
+test('random ops', random_ops, args: ['0', '20000'], timeout: 600, env: test_environment)

@@ -30,7 +30,7 @@ def tidy(source: str, flags: list[str]) -> bool:
     stamp = PASSED / hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + repr(flags).encode()).hexdigest()
     if stamp.exists():
         return True
-    command = ["clang-tidy-22", "--quiet", source, "--", *flags]
+    command = ["clang-tidy-22", "--quiet", "--experimental-custom-checks", source, "--", *flags]
     done = subprocess.run(command, cwd=BUILD, capture_output=True, text=True, check=False)
     if done.returncode == 0:
         stamp.touch()

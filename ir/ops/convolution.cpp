@@ -24,13 +24,12 @@ Convolution read_settings(const Args& a, size_t dims) {
     if (std::ranges::max(values) > INT32_MAX) throw Unsupported(fmt::format("a {} of 2**31 or more", name));
     return values;
   };
-  return {{.kind = Routine::Kind::Convolution,
-           .stride = per_dim("stride", 1),
-           .padding = per_dim("padding", 0),
-           .dilation = per_dim("dilation", 1),
-           .groups = a["groups"].integer()},
-          a["transposed"].flag(),
-          per_dim("output_padding", 0)};
+  return {Routine{.kind = Routine::Kind::Convolution,
+                  .stride = per_dim("stride", 1),
+                  .padding = per_dim("padding", 0),
+                  .dilation = per_dim("dilation", 1),
+                  .groups = a["groups"].integer()},
+          a["transposed"].flag(), per_dim("output_padding", 0)};
 }
 
 Sizes output_sizes(const TensorRef& x, const TensorRef& weight, const Convolution& c) {

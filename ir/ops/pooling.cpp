@@ -87,6 +87,7 @@ class Pool {
       sweeps_.push_back(a["kernel_size"].is_none() ? adaptive_sweep(input, asked[asked.size() - dims + d])
                                                    : strided_sweep(input, a, d, dims));
       sizes_.push_back(sweeps_.back().output);
+      if (!gradient.is_none() && sizes_.back() == 0) fail("a pooled dimension of the gradient cannot be empty");
     }
     if (!gradient.is_none() && !equal(gradient.tensor().sizes, sizes_)) {
       fail("the gradient must have sizes {}, but has {}", describe(sizes_), describe(gradient.tensor().sizes));

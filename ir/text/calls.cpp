@@ -95,8 +95,9 @@ Node resolve_call(const Token& token, Node call, bool is_method) {
   if (const Op* op = python_op(call.name, is_method);
       op && !(is_extreme && (call.args.size() != 2 || !call.kwargs.empty()))) {
     // Its last argument holds any number of them.
-    if (const std::vector<Formal>& formals = op->schema.formals; !is_qualified && formals.back().name == "arguments") {
-      const Operands rest(call.args.begin() + std::ssize(formals) - 1, call.args.end());
+    if (const std::vector<Formal>& formals = op->schema.formals;
+        !is_qualified && formals.back().name == "arguments" && call.args.size() + 1 >= formals.size()) {
+      const Operands rest(call.args.begin() + (std::ssize(formals) - 1), call.args.end());
       call.args.resize(formals.size() - 1);
       call.args.push_back({rest});
     }

@@ -260,7 +260,7 @@ Place ExpressionParser::place() {
     in_.next();
     const Token& name = in_.take(Kind::Name, "an attribute or a method");
     place = in_.is("(") ? Place{Place::Kind::Value, &name, named_call(name, name.text, {object})}
-                        : Place{Place::Kind::Attribute, &name, object, {Literal(name.text)}};
+                        : Place{Place::Kind::Attribute, &name, object, Operand{Literal(name.text)}};
   }
   return place;
 }

@@ -67,7 +67,8 @@ class AttentionKernel {
         auto found =
             std::ranges::find_if(staged_, [&](const Staged& known) { return same(known.source.element, number); });
         if (found == staged_.end())
-          found = staged_.insert(found, {-1 - static_cast<int>(staged_.size()), {number, query_, key, scores_.taps}});
+          found = staged_.insert(
+              found, {-1 - static_cast<int>(staged_.size()), TileWriter::Packed{number, query_, key, scores_.taps}});
         softmax_.row_buffers[found->id] = key.extent * size_of(DType::Float32);
         return cast(load(found->id, DType::Float32, {var_of(key)}), source->type);
       };

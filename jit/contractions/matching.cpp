@@ -20,10 +20,10 @@ Draft draft_product(const TraceNode& node) {
   const int row = static_cast<int>(node.sizes.size()) - 2;
   const int column = row + 1;
   const Contraction c{.batch = axes_of(node.sizes, 0, row),
-                      .row = {row, node.sizes[row]},
-                      .column = {column, node.sizes[column]},
-                      .depth = {column + 1, node.windows[0].sizes[column]},
-                      .taps = {column + 2, 1}};
+                      .row = Axis{row, node.sizes[row]},
+                      .column = Axis{column, node.sizes[column]},
+                      .depth = Axis{column + 1, node.windows[0].sizes[column]},
+                      .taps = Axis{column + 2, 1}};
   Draft draft{c, loop_vars(node.sizes)};
   draft.contraction.left = element_of(node.windows[0], with(draft.result, column, var_of(c.depth)));
   draft.contraction.right = element_of(node.windows[1], with(draft.result, row, var_of(c.depth)));
@@ -36,9 +36,9 @@ Draft draft_depthwise(const TraceNode& node) {
   const int batch = std::max(rank - 2, 2);
   Contraction c{.batch = axes_of(node.sizes, 0, batch),
                 .row = rank == 3 ? Axis{rank + 2, 1} : Axis{batch, node.sizes[batch]},
-                .column = {rank - 1, node.sizes.back()},
-                .depth = {rank, 1},
-                .taps = {rank + 1, product(filter)},
+                .column = Axis{rank - 1, node.sizes.back()},
+                .depth = Axis{rank, 1},
+                .taps = Axis{rank + 1, product(filter)},
                 .is_depthwise = true};
   const Index result = loop_vars(node.sizes);
   const Index tap = unflatten(var_of(c.taps), filter);
@@ -55,10 +55,10 @@ Draft draft_convolution(const TraceNode& node) {
   const Sizes filter = subrange(weight.sizes, 2, rank);
   const Sizes batch = {node.sizes[0], node.routine.groups};
   Contraction c{.batch = axes_of(batch, 0, 2),
-                .row = {2, node.sizes[1] / node.routine.groups},
-                .column = {3, product(plane)},
-                .depth = {4, weight.sizes[1]},
-                .taps = {5, product(filter)},
+                .row = Axis{2, node.sizes[1] / node.routine.groups},
+                .column = Axis{3, product(plane)},
+                .depth = Axis{4, weight.sizes[1]},
+                .taps = Axis{5, product(filter)},
                 .has_small_indices = node.routine.has_small_planes};
   const Index item = loop_vars(batch);
   const Index result =

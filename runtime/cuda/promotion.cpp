@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/compiler_thread.h"
 #include "runtime/threads.h"

@@ -1,21 +1,21 @@
 interpret = '_ZN7tiercel9interpretERKNS_5TraceERKNS_6LaunchE'
 
 # What the fuzzers themselves do is not worth exploring.
-uncovered = {
-  'cpp_args': ['-fno-sanitize=fuzzer-no-link,undefined', '-fvisibility=default', '-DTIERCEL_INTERPRET="@0@"'.format(interpret)],
+uncovered = sanitize == 'address' ? ['-fno-sanitize=fuzzer-no-link,undefined'] : ['-O0']
+harness = {
+  'cpp_args': uncovered + ['-fvisibility=default', '-DTIERCEL_INTERPRET="@0@"'.format(interpret)],
   'implicit_include_directories': false,
-  'build_by_default': false,
   'dependencies': [shell, json],
 }
 
-exercise = static_library('fuzz_exercise', 'exercise.cpp', kwargs: uncovered)
+exercise = declare_dependency(
+  link_whole: static_library('fuzz_exercise', 'exercise.cpp', kwargs: harness),
+  link_args: '-Wl,--wrap=' + interpret,
+)
+target = harness + {'dependencies': [shell, json, exercise]}
 
-foreach name : ['ops', 'pt2', 'tensors', 'tir', 'zip']
-  executable(
-    name,
-    name + '.cpp',
-    kwargs: uncovered,
-    link_whole: exercise,
-    link_args: ['-fsanitize=fuzzer', '-Wl,--wrap=' + interpret],
-  )
+random_ops = executable('random-ops', 'ops.cpp', 'random_inputs.cpp', kwargs: target)
+
+foreach name : sanitize == 'address' ? ['ops', 'pt2', 'tensors', 'tir', 'zip'] : []
+  executable(name, name + '.cpp', kwargs: target, link_args: '-fsanitize=fuzzer', build_by_default: false)
 endforeach

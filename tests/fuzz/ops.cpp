@@ -104,7 +104,7 @@ class Writer {
     } else if (way == 4 && !dims.empty()) {
       dims[below(dims.size())] = size();
     }
-    const std::string own = fmt::format("x{}", tensors_++);
+    std::string own = fmt::format("x{}", tensors_++);
     // A view of one element may have any sizes, and takes no memory.
     const bool is_stretched = !dims.empty() && one_in(10);
     std::vector<std::string> stretched(dims.size(), "-1");

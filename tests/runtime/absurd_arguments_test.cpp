@@ -29,6 +29,13 @@ TEST(AbsurdArguments, ACountThatOverflowsIsAnError) {
   expect_error("conv1d(x[None], x[None], padding=most)", "a padding of 2**31 or more");
 }
 
+TEST(AbsurdArguments, WhatIsMissingOrMisshapenIsAnError) {
+  expect_error("lstm_cell(x[0], (x[0], x[0]), x[0], x[0])", "do not hold 4 gates");
+  expect_error("conv_transpose1d(x[None], x[:, None], output_padding=-1)", "output_padding must be");
+  expect_error("_adaptive_avg_pool2d_backward(x[None, :0], x[None])", "cannot be empty");
+  expect_error("range()", "range");
+}
+
 TEST(AbsurdArguments, AStepMayBeLongerThanTheTensor) { expect_elements("x.split(most)[0]", {1, 2, 3, 4}); }
 
 TEST(AbsurdArguments, ACallThatItsGuardsLetThroughCannotOverflow) {

@@ -14,7 +14,7 @@ using Cell = std::function<States(Builder& b, const Arg& from_input, const Arg& 
 
 Arg::List gates_of(Builder& b, const Arg& all, int count) {
   const TensorRef& x = all.tensor();
-  if (x.sizes.back() % count != 0) fail("the weights do not hold {} gates", count);
+  if (x.rank() == 0 || x.sizes.back() % count != 0) fail("the weights do not hold {} gates", count);
   const Sym width = x.sizes.back() / count;
   Arg::List gates;
   for (int gate = 0; gate < count; ++gate) gates.emplace_back(narrow(b, x, x.rank() - 1, width * gate, width));
