@@ -138,6 +138,7 @@ Arg negative_log_likelihood_backward(Builder& b, const Args& a) {
   const TensorRef g = is_each ? a.self() : expand(b, reshape(b, a.self(), {}), targets.sizes());
   require_sizes("the gradient", g, targets.sizes());
   const TensorRef total = reshape(b, a["total_weight"].tensor(), {});
+  if (reduction_of(a) != Reduction::None) require_same_dtype(x, total);
   const TensorRef each = b.map(x.dtype, {targets.sizes()}, [&](const Index& i) {
     const Expr share = reduction_of(a) == Reduction::Mean ? b.load(g, i) / b.load(total, {}) : b.load(g, i);
     return select(targets.counts(i), -share * targets.weight(i), 0);

@@ -46,8 +46,14 @@ class SmallHost : public Host {
   void poll() override {
     if (++segments_ > kMostSegments) fail(ErrorKind::Interrupt, "interrupted");
   }
-  int threads() override { return 1; }
+  // Only work that is not brief asks.
+  int threads() override {
+    if (allows_only_brief_work) fail(ErrorKind::Interrupt, "interrupted");
+    return 1;
+  }
   void warn(const std::string& message) override { require_no_bug(message); }
+
+  bool allows_only_brief_work = false;
 
  private:
   int64_t segments_ = 0;
@@ -82,7 +88,8 @@ void call_briefly(Program program) {
     Model model(std::move(program), {.tier = Tier::Baseline}, host);
     for (int call = 0; call < 3; ++call) {
       Value::List inputs = RandomTensors(host).inputs_for(model.program());
-      // Guards may let through a number that recording would have refused.
+      // Guards may let through a number that recording would have refused. A fused loop could then take years.
+      host.allows_only_brief_work = call == 2;
       for (Value& input : inputs) {
         if (call == 2 && std::get_if<int64_t>(input.literal())) input = {Literal(int64_t{1} << 62)};
       }

@@ -33,6 +33,7 @@ TEST(AbsurdArguments, WhatIsMissingOrMisshapenIsAnError) {
   expect_error("lstm_cell(x[0], (x[0], x[0]), x[0], x[0])", "do not hold 4 gates");
   expect_error("conv_transpose1d(x[None], x[:, None], output_padding=-1)", "output_padding must be");
   expect_error("_adaptive_avg_pool2d_backward(x[None, :0], x[None])", "cannot be empty");
+  expect_error("nll_loss_backward(x[0, 0], x, zeros(2, dtype=int64), None, 1, -1, x[0, 0].to(int8))", "int8");
   expect_error("range()", "range");
 }
 
