@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "ir/join.h"
 #include "ir/op.h"
@@ -172,13 +173,14 @@ Value Function::run(Call& call) {
   call.frame.resize(answers_register(graph_) + 1, {Unbound{}});
   const Operand* result = &graph_.result;
   const StopSignal stop = StopSignal::of_this_thread();
+  bool has_begun = false;
   for (int next = 0; next < std::ssize(graph_.nodes);) {
     const Node& node = graph_.nodes[next];
     if (node.kind == Node::Kind::Return) {
       result = &node.args.front();
       break;
     }
-    if (next > 0) call.host.poll();
+    if (std::exchange(has_begun, true)) call.host.poll();
     stop.check();
     if (is_recordable(node)) {
       next = run_segment(next, call);

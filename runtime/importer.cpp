@@ -23,6 +23,15 @@ void History::declare_symbolic(const std::string& path, std::string_view label) 
   if (!label.empty()) entry.trail = Hasher().add(std::hash<std::string_view>()(label)).finish();
 }
 
+// A path may hold a key, and a server's keys never end. So one that has not been seen for long is forgotten.
+void History::begin_recording() {
+  constexpr int64_t kRecordingsRemembered = 64;
+  ++recordings_;
+  std::erase_if(entries_, [&](const auto& named) {
+    return named.second.recording != 0 && recordings_ - named.second.recording > kRecordingsRemembered;
+  });
+}
+
 const History::Entry& History::observe(const std::string& path, int64_t value) {
   Entry& entry = entries_[path];
   if (entry.recording == recordings_) return entry;

@@ -19,11 +19,12 @@ class History {
     int64_t value = 0;
     bool symbolic = false;
     Fingerprint trail;  // of the label, and of every value seen
-    int recording = 0;
+    int64_t recording = 0;
   };
 
   void declare_symbolic(const std::string& path, std::string_view label = {});
-  void begin_recording() { ++recordings_; }
+  void begin_recording();
+  size_t size() const { return entries_.size(); }
   const Entry& observe(const std::string& path, int64_t value);
 
   // The nodes whose results the host has given other dtypes, sizes or strides than the recorder did.
@@ -33,7 +34,7 @@ class History {
 
  private:
   std::unordered_map<std::string, Entry> entries_;
-  int recordings_ = 0;
+  int64_t recordings_ = 0;
 };
 
 class Importer {

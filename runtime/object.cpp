@@ -11,6 +11,21 @@ class NativeObject : public Object {
  public:
   explicit NativeObject(ObjectKind kind) : kind_(kind) {}
 
+  // A loop can nest objects deeper than the stack would hold, so the outermost frees those inside it one by one.
+  ~NativeObject() override {
+    thread_local NativeObject* outermost = nullptr;
+    if (outermost) {
+      outermost->take_values_of(*this);
+      return;
+    }
+    outermost = this;
+    while (!values_.empty()) {
+      const Value last = std::move(values_.back());
+      values_.pop_back();
+    }
+    outermost = nullptr;
+  }
+
   ObjectKind kind() const override { return kind_; }
 
   bool is_plain(Access access, const Literal& /*key*/, Use /*use*/) const override {
@@ -49,6 +64,14 @@ class NativeObject : public Object {
   }
 
  private:
+  void take_values_of(NativeObject& other) noexcept {
+    try {
+      values_.insert(values_.end(), std::move_iterator(other.values_.begin()), std::move_iterator(other.values_.end()));
+    } catch (const std::bad_alloc&) {
+      other.values_.clear();
+    }
+  }
+
   int64_t place_of(const Literal& key) const {
     return kind_ == ObjectKind::List ? std::get<int64_t>(key) : std::ranges::find(keys_, key) - keys_.begin();
   }

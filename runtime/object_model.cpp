@@ -56,13 +56,21 @@ Arg* ObjectModel::cell(ObjectRef list, const Arg& index) {
   if (place < 0 || place >= count) return nullptr;
   Known& known = known_[list.id];
   if (place >= kept(list)) return &known.tail[(place - kept(list)).pin()];
-  for (auto& [at, value] : known.cells) {
+  // Each comparison with a symbolic place is a guard.
+  for (auto& [at, value] : known.symbolic_cells) {
     if (at == place) return &value;
   }
-  return &known.cells
-              .emplace_back(place,
-                            importer_.import({.kind = Source::Kind::Field, .id = list.id, .index = place}).value())
-              .second;
+  const auto read = [&] {
+    return importer_.import({.kind = Source::Kind::Field, .id = list.id, .index = place}).value();
+  };
+  if (place.is_constant()) {
+    const auto found = known.cells.find(place.constant_term());
+    return &(found != known.cells.end() ? found : known.cells.emplace(place.constant_term(), read()).first)->second;
+  }
+  for (auto& [at, value] : known.cells) {
+    if (place == at) return &value;
+  }
+  return &known.symbolic_cells.emplace_back(place, read()).second;
 }
 
 // Reads every item, so that they can change places.

@@ -41,9 +41,10 @@ class ObjectModel : public Objects {
 
  private:
   struct Known {
-    // A list is the first `kept` of the items that it had, of which `cells` are known, and then `tail`.
+    // A list is the first `kept` of the items that it had, of which the cells are known, and then `tail`.
     std::optional<Sym> kept;
-    std::vector<std::pair<Sym, Arg>> cells;
+    std::map<int64_t, Arg> cells;
+    std::vector<std::pair<Sym, Arg>> symbolic_cells;
     Arg::List tail;
     // A dict or an instance.
     std::vector<std::pair<Literal, std::optional<Arg>>> fields;

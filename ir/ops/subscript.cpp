@@ -24,11 +24,21 @@ int dims_taken_by(const Arg& item) {
 // A list of ints, as an index tensor.
 TensorRef index_tensor(Builder& b, const Arg::List& places) {
   if (!std::ranges::all_of(places, &Arg::is_int)) throw Unsupported("indexing by a list of anything but ints");
-  return b.map(DType::Int64, {{std::ssize(places)}}, [&](const Index& i) {
-    Expr place = position(0);
-    for (int64_t k = 0; k < std::ssize(places); ++k) place = select(eq(position(i[0]), k), places[k].number(), place);
-    return place;
-  });
+  // Each element chooses among a run of them, so a long list is written a run at a time.
+  constexpr int64_t kLongestRun = 32;
+  const int64_t count = std::ssize(places);
+  const auto run_from = [&](int64_t first) {
+    return [&places, first, end = std::min(first + kLongestRun, count)](const Index& i) {
+      Expr place = position(0);
+      for (int64_t k = first; k < end; ++k) place = select(eq(position(i[0]), k - first), places[k].number(), place);
+      return place;
+    };
+  };
+  if (count <= kLongestRun) return b.map(DType::Int64, {{count}}, run_from(0));
+  TensorRef all = b.uninitialized(DType::Int64, {{count}});
+  for (int64_t first = 0; first < count; first += kLongestRun)
+    b.assign(narrow(b, all, 0, first, std::min(kLongestRun, count - first)), run_from(first));
+  return all;
 }
 
 Selection select_by(Builder& b, const TensorRef& x, const Arg& key) {

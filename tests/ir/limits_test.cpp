@@ -87,6 +87,10 @@ TEST(Limits, NestingOfTuples) {
   EXPECT_THAT(refusal_of(source("((x,),)"), {tensor({1})}), HasSubstr("tuples nest more than 1000 deep"));
 }
 
+TEST(Limits, ListsMayNestToAnyDepth) {
+  EXPECT_EQ(integer_of("def f():\n a = []\n for i in range(100000): a = [(a,)]\n return len(a)"), 1);
+}
+
 TEST(Limits, NestingOfAResult) {
   Model model(program_of(parse("def f(x): return x")), {}, default_host());
   Value result = tensor({1});

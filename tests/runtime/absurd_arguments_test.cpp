@@ -37,6 +37,15 @@ TEST(AbsurdArguments, WhatIsMissingOrMisshapenIsAnError) {
   expect_error("range()", "range");
 }
 
+TEST(AbsurdArguments, AnOpCannotUnrollWithoutEnd) {
+  expect_error("x[0, :1].expand(2147483647).diff(most)", "at most 1048576");
+}
+
+TEST(AbsurdArguments, AListOfIndicesMayBeLong) {
+  expect_elements("arange(99)[list(range(98, 30, -1))][30::18]", {68, 50, 32});
+  expect_elements("x[[0, 1] * 20000].sum()", {200000});
+}
+
 TEST(AbsurdArguments, AStepMayBeLongerThanTheTensor) { expect_elements("x.split(most)[0]", {1, 2, 3, 4}); }
 
 TEST(AbsurdArguments, ACallThatItsGuardsLetThroughCannotOverflow) {

@@ -44,5 +44,13 @@ TEST(Function, WithNoHostAMissingOpIsAnError) {
             "line 2: aten.linalg_matrix_exp.default: Tiercel does not have this op");
 }
 
+TEST(Function, ALoopAtItsVeryStartCanBeInterrupted) {
+  struct Impatient : Host {
+    void poll() override { fail(ErrorKind::Interrupt, "interrupted"); }
+  } host;
+  Function function(parse("def f(n: int):\n while n > 0: n -= 1\n return n"));
+  EXPECT_EQ(error_of([&] { function({number(int64_t{1} << 62)}, host); }), "interrupted");
+}
+
 }  // namespace
 }  // namespace tiercel

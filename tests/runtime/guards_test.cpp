@@ -100,5 +100,15 @@ TEST(Guards, PastTheCapACallStillSucceeds) {
   EXPECT_EQ(events.promotions, 2);
 }
 
+TEST(History, ForgetsOnlyThePathsThatItNoLongerSees) {
+  History history;
+  for (int key = 0; key < 1000; ++key) {
+    history.begin_recording();
+    EXPECT_FALSE(history.observe(fmt::format("cache[{}]", key), key).symbolic);
+    EXPECT_EQ(history.observe("n", std::min(key, 1)).symbolic, key > 0);
+  }
+  EXPECT_LT(history.size(), 100);
+}
+
 }  // namespace
 }  // namespace tiercel

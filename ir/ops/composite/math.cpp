@@ -3,6 +3,7 @@
 
 #include "ir/ops/composite/terms.h"
 #include "ir/ops/elementwise.h"
+#include "ir/refusals.h"
 
 namespace tiercel {
 namespace {
@@ -34,6 +35,7 @@ Arg differences(Builder& b, const Args& a) {
   Arg::List parts = {a["prepend"], a.at(0), a["append"]};
   std::erase_if(parts, [](const Arg& part) { return part.is_none(); });
   TensorRef x = parts.size() == 1 ? a.self() : aten(b, "cat", {parts, whole(dim)}).tensor();
+  checked_pieces(std::min(a["n"].integer(), x.sizes[dim].hint()));
   for (int64_t left = a["n"].integer(); left > 0 && x.sizes[dim] > 0; --left) {
     const Sym length = x.sizes[dim] - 1;
     x = aten(b, x.dtype == DType::Bool ? "logical_xor" : "sub.Tensor",
