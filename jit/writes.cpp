@@ -16,7 +16,7 @@ Writes::Writes(const Trace& trace) : trace_(trace), place_of_(trace.nodes.size()
   for (const auto [input, value] : trace.commits) {
     if (trace.home_of(value) != input) writes_.emplace(memory_of(input), 2 * place_of_[trace.home_of(value)] + 1);
   }
-  for (const auto [memory, time] : writes_) places_.insert(time / 2);
+  for (const auto& [memory, time] : writes_) places_.insert(time / 2);
 }
 
 int Writes::memory_of(int id) const {

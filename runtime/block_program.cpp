@@ -41,7 +41,7 @@ int BlockProgram::add(const Expr& x) {
       case ScalarOp::Load:
         return push({.kind = Instruction::Kind::Load,
                      .dtype = x->storage,
-                     .address = add_address(x->coords.front()),
+                     .address = add_place(x),
                      .memory = memory_[x->id],
                      .a = operands[0]});
       default:
@@ -84,6 +84,12 @@ BlockProgram::Address BlockProgram::add_address(const Sym& index) {
   return {.offsets = on_indices(int64_function(ScalarOp::Add), linear, rest)};
 }
 
+BlockProgram::Address BlockProgram::add_place(const Expr& load) {
+  Address address = add_address(load->coords.front());
+  address.length = bytes_of_(load->id) / size_of(load->storage);
+  return address;
+}
+
 int BlockProgram::add_index(const Sym& index) {
   Address address = add_address(index);
   return address.offsets >= 0 ? address.offsets
@@ -102,12 +108,13 @@ BlockProgram::Run::Run(const BlockProgram& program, std::byte* registers) : prog
 }
 
 Places BlockProgram::Run::places(const Address& address, const int64_t* vars) const {
-  Places places{address.constant, address.step, reinterpret_cast<const int64_t*>((*this)[address.offsets])};
+  Places places{address.constant, address.step, reinterpret_cast<const int64_t*>((*this)[address.offsets]),
+                address.length};
   for (const auto& [var, coefficient] : address.terms) places.first += vars[var] * coefficient;
   return places;
 }
 
-void BlockProgram::Run::evaluate(const int64_t* vars, int count) {
+bool BlockProgram::Run::evaluate(const int64_t* vars, int count) {
   const Run& registers = *this;
   int reg = 0;
   for (const Instruction& instruction : program_.instructions_) {
@@ -120,14 +127,16 @@ void BlockProgram::Run::evaluate(const int64_t* vars, int count) {
         break;
       }
       case Instruction::Kind::Load:
-        read_elements(instruction.dtype, instruction.memory, places(instruction.address, vars),
-                      reinterpret_cast<const uint8_t*>(registers[instruction.a]), out, count);
+        if (!read_elements(instruction.dtype, instruction.memory, places(instruction.address, vars),
+                           reinterpret_cast<const uint8_t*>(registers[instruction.a]), out, count))
+          return false;
         break;
       case Instruction::Kind::Apply:
         instruction.function(out, registers[instruction.a], registers[instruction.b], registers[instruction.c], count);
         break;
     }
   }
+  return true;
 }
 
 }  // namespace tiercel

@@ -1,6 +1,7 @@
 // Evaluates expressions a block of elements at a time, so that the cost of interpreting is paid once per block.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -20,22 +21,26 @@ class BlockProgram {
     int64_t constant = 0, step = 0;
     std::vector<std::pair<int, int64_t>> terms;
     int offsets = -1;
+    int64_t length = INT64_MAX;  // of the memory that it points into
   };
 
+  using BytesOf = std::function<int64_t(int node)>;
+
   // A block runs along the variable `along`. `memory` holds each trace node's address.
-  BlockProgram(int along, std::span<std::byte* const> memory) : along_(along), memory_(memory) {}
+  BlockProgram(int along, std::span<std::byte* const> memory, BytesOf bytes_of)
+      : along_(along), memory_(memory), bytes_of_(std::move(bytes_of)) {}
 
   // Expressions must be addressed and free of symbols. Returns the register that will hold the value.
   int add(const Expr& x);
-  Address add_address(const Sym& index);
+  Address add_place(const Expr& load);
   size_t bytes() const { return instructions_.size() * kRegisterBytes; }
 
   // One thread's run of the program, in `bytes()` bytes.
   class Run {
    public:
     Run(const BlockProgram& program, std::byte* registers);
-    // `vars` holds each loop variable's value at the block's first element.
-    void evaluate(const int64_t* vars, int count);
+    // `vars` holds each loop variable's value at the block's first element. False if a load strays from its memory.
+    [[nodiscard]] bool evaluate(const int64_t* vars, int count);
     std::byte* operator[](int reg) const { return reg < 0 ? nullptr : registers_ + reg * kRegisterBytes; }
     Places places(const Address& address, const int64_t* vars) const;
 
@@ -58,12 +63,14 @@ class BlockProgram {
   };
 
   int push(Instruction instruction);
+  Address add_address(const Sym& index);
   int add_index(const Sym& index);
   int add_atom(const AtomPtr& atom);
   int on_indices(BlockFunction function, int a, int b);
 
   int along_;
   std::span<std::byte* const> memory_;
+  BytesOf bytes_of_;
   std::vector<Instruction> instructions_;  // each writes the register of its own number
   std::unordered_map<Fingerprint, int, Fingerprint::Hash> registers_;
 };

@@ -24,7 +24,7 @@ struct Half : Plain<uint16_t, float> {
 };
 
 template <typename Visit>
-void with_format(DType dtype, const Visit& visit) {
+bool with_format(DType dtype, const Visit& visit) {
   switch (dtype) {
     case DType::Bool: return visit(Boolean{});
     case DType::UInt8: return visit(Plain<uint8_t, int32_t>{});
@@ -37,37 +37,48 @@ void with_format(DType dtype, const Visit& visit) {
     case DType::Float32: return visit(Plain<float>{});
     case DType::Float64: return visit(Plain<double>{});
   }
+  __builtin_unreachable();
 }
 
-int64_t place_of(const Places& places, int i) {
-  return places.offsets ? places.offsets[i] : places.first + i * places.step;
+// They are inside the memory, `step` apart.
+bool is_run(const Places& places, int64_t step, int count) {
+  return !places.offsets && places.step == step && places.holds(places[0]) && places.holds(places[count - 1]);
 }
 
 }  // namespace
 
-void read_elements(DType dtype, const std::byte* memory, Places places, const uint8_t* mask, void* block, int count) {
-  with_format(dtype, [&]<typename Format>(Format) {
+bool read_elements(DType dtype, const std::byte* memory, Places places, const uint8_t* mask, void* block, int count) {
+  return with_format(dtype, [&]<typename Format>(Format) {
     const auto* from = reinterpret_cast<const typename Format::Stored*>(memory);
     auto* to = static_cast<typename Format::Computed*>(block);
-    if (!mask && !places.offsets && places.step == 0) {
+    if (!mask && is_run(places, 0, count)) {
       std::fill_n(to, count, Format::widen(from[places.first]));
-    } else if (!mask && !places.offsets && places.step == 1) {
+    } else if (!mask && is_run(places, 1, count)) {
       std::transform(from + places.first, from + places.first + count, to, [](auto x) { return Format::widen(x); });
     } else {
-      for (int i = 0; i < count; ++i) to[i] = !mask || mask[i] ? Format::widen(from[place_of(places, i)]) : 0;
+      for (int i = 0; i < count; ++i) {
+        const bool is_read = !mask || mask[i];
+        if (is_read && !places.holds(places[i])) return false;
+        to[i] = is_read ? Format::widen(from[places[i]]) : 0;
+      }
     }
+    return true;
   });
 }
 
-void write_elements(DType dtype, std::byte* memory, Places places, const void* block, int count) {
-  with_format(dtype, [&]<typename Format>(Format) {
+bool write_elements(DType dtype, std::byte* memory, Places places, const void* block, int count) {
+  return with_format(dtype, [&]<typename Format>(Format) {
     const auto* from = static_cast<const typename Format::Computed*>(block);
     auto* to = reinterpret_cast<typename Format::Stored*>(memory);
-    if (!places.offsets && places.step == 1) {
+    if (is_run(places, 1, count)) {
       std::transform(from, from + count, to + places.first, [](auto x) { return Format::narrow(x); });
     } else {
-      for (int i = 0; i < count; ++i) to[place_of(places, i)] = Format::narrow(from[i]);
+      for (int i = 0; i < count; ++i) {
+        if (!places.holds(places[i])) return false;
+        to[places[i]] = Format::narrow(from[i]);
+      }
     }
+    return true;
   });
 }
 

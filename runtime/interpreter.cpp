@@ -26,13 +26,27 @@ std::vector<std::vector<int>> expiry(const Trace& trace) {
   return expiring;
 }
 
+bool lies_inside(const Trace& trace, const StridedWindow& window, std::span<const int64_t> symbols) {
+  if (product(window.sizes).evaluate(symbols) == 0) return true;
+  int64_t least = window.offset.evaluate(symbols), greatest = least;
+  for (size_t dim = 0; dim < window.sizes.size(); ++dim) {
+    const int64_t reach = ((window.sizes[dim] - 1) * window.strides[dim]).evaluate(symbols);
+    (reach < 0 ? least : greatest) += reach;
+  }
+  return least >= 0 && greatest < trace.nodes[window.node].numel().evaluate(symbols);
+}
+
 void run_node(const Trace& trace, int id, std::span<std::byte* const> memory, const Launch& launch) {
   const TraceNode& node = trace.nodes[id];
   if (node.has_no_work()) return;
   if (node.kind == Kind::Check) {
     run_check(node, memory, launch);
   } else if (node.kind == Kind::Call) {
-    run_routine(node.routine, strided_windows(trace, id), memory, launch);
+    const std::vector<StridedWindow> windows = strided_windows(trace, id);
+    for (const StridedWindow& window : windows) {
+      if (!lies_inside(trace, window, launch.symbols)) report_stray(node);
+    }
+    run_routine(node.routine, windows, memory, launch);
   } else {
     evaluate_node(trace, id, memory, launch);
   }

@@ -1,5 +1,6 @@
 #include "runtime/node_evaluator.h"
 
+#include <atomic>
 #include <cstring>
 
 #include "ir/loops.h"
@@ -88,13 +89,14 @@ Loops make_loops(const Trace& trace, int id, std::span<const int64_t> symbols) {
 
 class Evaluator {
  public:
-  Evaluator(const TraceNode& node, const Loops& loops, std::span<std::byte* const> memory)
+  Evaluator(const TraceNode& node, const Loops& loops, std::span<std::byte* const> memory,
+            BlockProgram::BytesOf bytes_of)
       : node_(node),
         loops_(loops),
         out_(memory[loops.destination->id]),
-        program_(loops.along.id, memory),
+        program_(loops.along.id, memory, std::move(bytes_of)),
         body_(program_.add(loops.body)),
-        destination_(program_.add_address(loops.destination->coords.front())),
+        destination_(program_.add_place(loops.destination)),
         kept_(loops.kept, loops.along.id),
         reduced_(loops.reduced, loops.along.id),
         length_(trips_of(loops.along)),
@@ -106,6 +108,7 @@ class Evaluator {
     identity_ = identity_of(node.combine, type)->bits;
   }
 
+  bool has_strayed() const { return has_strayed_; }
   int64_t tasks() const { return kept_.total(); }
   size_t bytes_per_thread() const { return program_.bytes() + 2 * BlockProgram::kRegisterBytes; }
 
@@ -131,14 +134,19 @@ class Evaluator {
     std::array<int64_t, kMaxVars + 1> vars{};
   };
 
+  // A thread of the team cannot throw.
+  void require_inside(bool is_inside) const {
+    if (!is_inside) has_strayed_ = true;
+  }
+
   int evaluate_block(Thread& t) const {
     const int count = static_cast<int>(std::min<int64_t>(kBlock, length_ - t.vars[loops_.along.id]));
-    t.registers.evaluate(t.vars.data(), count);
+    require_inside(t.registers.evaluate(t.vars.data(), count));
     return count;
   }
 
   void write(const Thread& t, const std::byte* block, int count) const {
-    write_elements(node_.dtype, out_, t.registers.places(destination_, t.vars.data()), block, count);
+    require_inside(write_elements(node_.dtype, out_, t.registers.places(destination_, t.vars.data()), block, count));
   }
 
   void store(Thread& t) const {
@@ -147,8 +155,8 @@ class Evaluator {
     // One at a time, since a place may come up twice.
     const Places all = t.registers.places(destination_, t.vars.data());
     for (int i = 0; i < count; ++i) {
-      const Places one{.first = all.offsets ? all.offsets[i] : all.first + i * all.step};
-      read_elements(node_.dtype, out_, one, nullptr, t.carried, 1);
+      const Places one{.first = all[i], .length = all.length};
+      require_inside(read_elements(node_.dtype, out_, one, nullptr, t.carried, 1));
       combine_(t.carried, t.carried, t.registers[body_] + i * width_, nullptr, 1);
       write_elements(node_.dtype, out_, one, t.carried, 1);
     }
@@ -197,6 +205,7 @@ class Evaluator {
   size_t width_;
   BlockFunction combine_ = nullptr, finish_ = nullptr;
   Bits identity_ = 0;
+  mutable std::atomic<bool> has_strayed_ = false;
 };
 
 }  // namespace
@@ -204,7 +213,8 @@ class Evaluator {
 void evaluate_node(const Trace& trace, int id, std::span<std::byte* const> memory, const Launch& launch) {
   const TraceNode& node = trace.nodes[id];
   const Loops loops = make_loops(trace, id, launch.symbols);
-  const Evaluator evaluator(node, loops, memory);
+  const Evaluator evaluator(node, loops, memory,
+                            [&](int read) { return trace.nodes[read].bytes().evaluate(launch.symbols); });
   const int64_t work = product(node.extents).evaluate(launch.symbols);
   const bool parallel = (node.kind != Kind::Scatter || node.distinct) && work >= kLeastParallelWork;
   const int threads = parallel ? launch.threads : 1;
@@ -214,6 +224,11 @@ void evaluate_node(const Trace& trace, int id, std::span<std::byte* const> memor
       evaluator.run(first, last, scratch.get() + thread * evaluator.bytes_per_thread());
     });
   });
+  if (evaluator.has_strayed()) report_stray(node);
+}
+
+void report_stray(const TraceNode& node) {
+  bug(fmt::format("{} reaches outside a tensor", node.origin.empty() ? "a copy" : node.origin.back()->op));
 }
 
 }  // namespace tiercel

@@ -12,6 +12,7 @@ tests = executable(
   'runtime/file_limits_test.cpp',
   'runtime/function_test.cpp',
   'runtime/guards_test.cpp',
+  'runtime/interpreter_test.cpp',
   'runtime/objects_test.cpp',
   'runtime/threads_test.cpp',
   'support.cpp',

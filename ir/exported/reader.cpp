@@ -142,7 +142,7 @@ class Reader {
         by_stride.emplace(known.contains("as_int") ? integer_in(known.at("as_int")) : INT64_MAX, std::ssize(by_stride));
       }
       Operands order, inverse(by_stride.size());
-      for (const auto [stride, dim] : by_stride) {
+      for (const auto& [stride, dim] : by_stride) {
         inverse[dim] = {Literal(std::ssize(order))};
         order.push_back({Literal(dim)});
       }

@@ -1,6 +1,4 @@
 // Precompiled for the tests.
-#pragma once
-
 #include <gmock/gmock.h>
 
 #include <random>
