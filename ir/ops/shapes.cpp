@@ -112,6 +112,7 @@ TensorRef select(Builder& b, const TensorRef& x, int dim, const Sym& index) {
 }
 
 TensorRef reshape(Builder& b, const TensorRef& x, const Sizes& sizes) {
+  if (product(sizes) != x.numel()) fail("shape {} is invalid for {} elements", describe(sizes), x.numel().hint());
   if (std::optional<Sizes> strides = view_strides(x, sizes)) return b.view(x, {sizes, std::move(*strides)}, x.offset);
   return b.view(copy_of(b, x, x.dtype), {sizes, contiguous_strides(sizes)}, 0);
 }

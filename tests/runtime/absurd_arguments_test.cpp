@@ -35,6 +35,9 @@ TEST(AbsurdArguments, WhatIsMissingOrMisshapenIsAnError) {
   expect_error("_adaptive_avg_pool2d_backward(x[None, :0], x[None])", "cannot be empty");
   expect_error("nll_loss_backward(x[0, 0], x, zeros(2, dtype=int64), None, 1, -1, x[0, 0].to(int8))", "int8");
   expect_error("range()", "range");
+  for (const std::string scalars :
+       {"x[:0], x, x[0].to(int64) * 0, None, 1, -1, x[0, 0]", "x[0, 0], x, x[0].to(int64) * 0, None, 1, -1, x[:0]"})
+    expect_error("nll_loss_backward(" + scalars + ")", "is invalid for 0 elements");
 }
 
 TEST(AbsurdArguments, AnOpCannotUnrollWithoutEnd) {
