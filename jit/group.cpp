@@ -1,7 +1,6 @@
 #include "jit/group.h"
 
 #include <algorithm>
-#include <set>
 
 #include "ir/rewrite.h"
 #include "jit/policy.h"
@@ -32,6 +31,7 @@ bool Group::Member::is_row_dim(int dim) const {
 
 Group::Group(const Trace& trace, int first) : trace_(trace), members_{{first}} {
   const TraceNode& node = trace.nodes[first];
+  for (const int read : node.reads()) operands_.insert(read);
   const Sizes& parallel = node.kind == Kind::Reduce ? node.sizes : node.extents;
   for (int dim = node.unrolled; dim < std::ssize(parallel); ++dim) {
     if (!parallel[dim].is(1) && !(node.kind == Kind::Scan && dim == node.axis)) members_.front().dims[dim] = dim;
@@ -108,12 +108,16 @@ bool Group::try_add(int id) {
   }
   const std::optional<Member> joining = align(id);
   if (!joining) return false;
+  std::set<int> operands = operands_;
+  for (const int read : trace_.nodes[id].reads()) operands.insert(read);
+  if (std::ssize(operands) > policy::kMostFusedOperands) return false;
   std::vector<Member> members = members_;
   for (Member& member : members)
     std::erase_if(member.dims, [&](const auto& entry) { return !joining->dims.contains(entry.first); });
   members.push_back(*joining);
   if (!is_worthwhile(members)) return false;
   members_ = std::move(members);
+  operands_ = std::move(operands);
   return true;
 }
 

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "ir/trace.h"
@@ -33,6 +34,7 @@ class Group {
 
   const Trace& trace_;
   std::vector<Member> members_;
+  std::set<int> operands_;  // the nodes that the members read
 };
 
 }  // namespace tiercel

@@ -42,6 +42,8 @@ constexpr int64_t kMostUnrolledWindow = 9;
 
 // Fusion.
 constexpr int kMostFusedNodes = 32;
+// Register allocation is quadratic in a kernel's pointers, and a CUDA kernel takes 512 parameters at most.
+constexpr int kMostFusedOperands = 256;
 constexpr int64_t kSmallNest = 1 << 12;  // elements; such a nest needs neither threads nor care for the cache
 constexpr int64_t kLongestRow = 1 << 16;
 constexpr int64_t kLeastRows = 4;

@@ -32,6 +32,12 @@ TEST(Fusion, EachOfTheseIsOneKernelWithNoIntermediateInMemory) {
   }
 }
 
+TEST(Fusion, AKernelReadsABoundedNumberOfTensors) {
+  std::string body;
+  for (int k = 0; k < 400; ++k) body += fmt::format("w = w + (arange(32) + {}).cumsum(0)\n    ", k);
+  EXPECT_EQ(compiled(body + "return w").steps.size(), 2);
+}
+
 TEST(Fusion, AGatherFusesAfterItsCheck) {
   const CompiledTrace plan = compiled("return (x[i] * w).relu()");
   ASSERT_EQ(plan.steps.size(), 3);
