@@ -13,11 +13,13 @@ struct Registry {
     define_all_ops(table);
     for (const Op& op : table.ops()) {
       if (!by_name.emplace(op.name, &op).second) bug(op.name + " is defined twice");
+      overloads[std::string_view(op.name).substr(0, op.name.rfind('.'))].push_back(&op);
     }
   }
 
   OpTable table;
   std::unordered_map<std::string_view, const Op*> by_name;
+  std::unordered_map<std::string_view, std::vector<const Op*>> overloads;
 };
 
 const Registry& registry() {
@@ -105,11 +107,8 @@ const Op* find_op(std::string_view name) {
 }
 
 std::vector<const Op*> find_overloads(std::string_view name) {
-  std::vector<const Op*> overloads;
-  for (const Op& op : all_ops()) {
-    if (std::string_view(op.name).substr(0, op.name.rfind('.')) == name) overloads.push_back(&op);
-  }
-  return overloads;
+  const auto found = registry().overloads.find(name);
+  return found == registry().overloads.end() ? std::vector<const Op*>() : found->second;
 }
 
 Arg invoke(Builder& builder, std::string_view name, std::vector<Arg> args) {
