@@ -37,6 +37,15 @@ def resnet18():
     return torchvision.models.resnet18(num_classes=10), lambda m, x, y: F.cross_entropy(m(x), y), batch, sgd, 1
 
 
+def resnet18_with_damped_branches():
+    """From the default weights, training is chaotic: eager's own runs part by 10% once a sum is reordered."""
+    model, *rest = resnet18()
+    for block in model.modules():
+        if isinstance(block, torchvision.models.resnet.BasicBlock):
+            nn.init.zeros_(block.bn2.weight)
+    return model, *rest
+
+
 def detector():
     def loss(model, images, boxes):
         found = model(images)
@@ -80,15 +89,14 @@ def gpt2_with_lora_accumulation_and_varying_lengths():
     return model, loss, batch, optimizer, 2
 
 
-def train(task, wrap, threads=2):
+def train(task, wrap):
     """Returns the losses, and the first step's gradients from two calls, of which Tiercel interprets only the first."""
     model, loss_of, batch, make_optimizer, parts = task
     model = copy.deepcopy(model)
     weights = [w for w in model.parameters() if w.requires_grad]
     optimizer = make_optimizer(weights)
     loss_of, update = wrap(loss_of), wrap(optimizer.step)
-    before, losses, first = torch.get_num_threads(), [], []
-    torch.set_num_threads(threads)
+    losses, first = [], []
     with torch.enable_grad():
         for _ in range(2):
             torch.manual_seed(0)
@@ -100,11 +108,16 @@ def train(task, wrap, threads=2):
             if step % parts == parts - 1:
                 update()
                 optimizer.zero_grad()
-    torch.set_num_threads(before)
     return torch.stack(losses), first
 
 
-@pytest.mark.parametrize("make", [resnet18, detector, gpt2, gpt2_with_lora_accumulation_and_varying_lengths])
+def error_of(slopes, want):
+    return relative_error(*(torch.cat([g.flatten() for g in side]) for side in (slopes, want)))
+
+
+@pytest.mark.parametrize(
+    "make", [resnet18_with_damped_branches, detector, gpt2, gpt2_with_lora_accumulation_and_varying_lengths]
+)
 def test_fifty_steps(make):
     task = make()
     want, (slopes, _) = train(task, lambda fn: fn)
@@ -113,10 +126,29 @@ def test_fifty_steps(make):
     assert set(gained.host_ops) <= DRAWS
     assert gained.calls.get("baseline", 0) + gained.calls.get("optimized", 0) > 2 * STEPS
     for each in first:
-        assert relative_error(*(torch.cat([g.flatten() for g in side]) for side in (each, slopes))) < 1e-3
+        assert error_of(each, slopes) < 1e-3
     assert want[-10:].mean() < want[:10].mean()
-    if (drift := (got / want - 1).abs().max()) > 0.01:
-        assert drift <= (train(task, lambda fn: fn, threads=1)[0] / want - 1).abs().max()
+    assert (got / want - 1).abs().max() <= 0.01
+
+
+def test_each_step_of_a_chaotic_run_matches_eager_from_the_same_weights():
+    model, loss_of, batch, make_optimizer, _ = resnet18()
+    optimizer, compiled, errors = make_optimizer(model.parameters()), torch.compile(loss_of, backend="tiercel"), []
+    with torch.enable_grad(), counting() as gained:
+        for step in range(STEPS):
+            optimizer.zero_grad()
+            twin, inputs = copy.deepcopy(model), batch(step)
+            got, want = compiled(model, *inputs), loss_of(twin, *inputs)
+            (got + want).backward()
+            torch.testing.assert_close(got, want, rtol=1e-5, atol=0)
+            torch.testing.assert_close(dict(model.named_buffers()), dict(twin.named_buffers()))
+            errors.append(error_of(*([w.grad for w in each.parameters()] for each in (model, twin))))
+            optimizer.step()
+    assert not gained.host_ops
+    assert gained.calls.get("baseline", 0) + gained.calls.get("optimized", 0) >= 2 * (STEPS - 1)
+    # At about half of the steps, rounding puts a ReLU's input on the other side of zero. A fault shows at all of them.
+    assert sum(error < 1e-4 for error in errors) >= STEPS // 5
+    assert max(errors) < 0.1
 
 
 def test_two_ranks_end_with_the_weights_that_eager_gives():
