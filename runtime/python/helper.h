@@ -10,12 +10,20 @@ namespace tiercel::python {
 
 namespace nb = nanobind;
 
+[[noreturn]] inline void sleep_until_exit() {
+  while (true) pause();
+}
+
+// PyTorch takes the GIL back in a destructor, even to make a view, and there the unwinding ends in `std::terminate`
+// before it can be caught. The thread that runs Python's exit calls this.
+void sleep_instead_of_aborting();
+
 template <typename Work>
 decltype(auto) sleeping_if_ended(const Work& work) {
   try {
     return work();
   } catch (abi::__forced_unwind&) {
-    while (true) pause();
+    sleep_until_exit();
   }
 }
 

@@ -13,6 +13,7 @@ nanobind = static_library(
 core = python.extension_module(
   '_core',
   'graph_bindings.cpp',
+  'helper.cpp',
   'model_bindings.cpp',
   'module.cpp',
   'python_object.cpp',

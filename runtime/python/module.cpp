@@ -14,6 +14,7 @@
 #include "runtime/function.h"
 #include "runtime/guards.h"
 #include "runtime/python/graph_bindings.h"
+#include "runtime/python/helper.h"
 #include "runtime/python/model_bindings.h"
 #include "runtime/python/tool_bindings.h"
 
@@ -186,7 +187,10 @@ NB_MODULE(_core, m) {
   m.def("overlaps", &overlaps);
   m.def("stats", &stats_as_dict);
   // Before any C++ destructor runs.
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&stop_compiling));
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
+    stop_compiling();
+    sleep_instead_of_aborting();
+  }));
   m.def("wait", [] {
     TorchHost& host = TorchHost::instance(Mode::Captured);
     host.run_detached([&] {

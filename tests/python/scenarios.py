@@ -76,20 +76,17 @@ def in_child(work):
 
 
 def keep_busy(tiers):
-    """Threads that record, compile and drop functions without end.
-
-    They call no op of PyTorch's and free no tensor: PyTorch aborts if the process exits while a daemon thread does.
-    """
+    """Threads that record, compile and drop functions without end."""
 
     def work(tier, inputs):
         for x in itertools.cycle(inputs):
             function = program(tier, 1 / next(_numbers))
             for _ in range(3):
-                held.append(function(x))
+                function(x)
 
     threading.excepthook = lambda failure: (print(failure), os._exit(1))
     for tier in tiers:
-        held.append(inputs := [torch.rand(size, size) for size in range(24, 74)])
+        inputs = [torch.rand(size, size) for size in range(24, 74)]
         threading.Thread(target=work, args=(tier, inputs), daemon=True).start()
 
 
@@ -123,6 +120,21 @@ def the_process_exits_during_compilations_and_calls():
     held.append(compiling_in_background())
     keep_busy(["baseline", "optimized", "interpreter", "auto"])
     time.sleep(0.5)
+
+
+def the_process_exits_while_calls_have_pytorch_make_views():
+    """PyTorch lets go of the GIL to make each view, and again to free it."""
+    Path("views.tir").write_text("def f(x):\n    return x.unbind(0)\n")
+    views, x = tiercel.load("views.tir"), torch.ones(200, 2)
+    assert len(views(x)) == 200
+
+    def work():
+        while True:
+            views(x)
+
+    for _ in range(4):
+        threading.Thread(target=work, daemon=True).start()
+    time.sleep(0.2)
 
 
 def ctrl_c_stops_a_wait_and_the_next_call_works():

@@ -32,6 +32,7 @@ def outcome_of(scenario, folder):
         "data_loader_workers_start_during_a_compilation",
         "forks_meet_other_threads_anywhere",
         "the_process_exits_during_compilations_and_calls",
+        "the_process_exits_while_calls_have_pytorch_make_views",
         "ctrl_c_stops_a_wait_and_the_next_call_works",
         "a_dropped_model_frees_its_code_and_memory",
         "no_memory",
@@ -47,6 +48,12 @@ def test_scenario(scenario, tmp_path):
 def test_ctrl_c_ends_the_process_during_a_compilation(tmp_path):
     code, output = outcome_of("ctrl_c_ends_the_process_during_a_compilation", tmp_path)
     assert (code, output.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
+
+
+def test_a_real_fault_during_the_exit_still_aborts(tmp_path):
+    script = "import atexit, ctypes; atexit.register(ctypes.CDLL('libstdc++.so.6')._ZSt9terminatev); import tiercel"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=300, check=False)
+    assert done.returncode == -signal.SIGABRT
 
 
 @pytest.fixture
