@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 import torch
 
@@ -9,6 +11,12 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TIERCEL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def children_heed_ctrl_c():
+    """A script's background job ignores SIGINT, and so would each process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
