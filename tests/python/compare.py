@@ -136,3 +136,13 @@ def check_gradients(fn, *args, hosted=(), dynamic=False, tolerance=1e-5, targets
 def executable_bytes():
     maps = re.findall(r"(\w+)-(\w+) r.xp \w+ 00:00 0 *\n", Path("/proc/self/maps").read_text())
     return sum(int(end, 16) - int(start, 16) for start, end in maps)
+
+
+def climb(compiled, *args):
+    """Return the tier of each call, until one is optimized."""
+    tiers = []
+    while "optimized" not in tiers and len(tiers) < 20000:
+        with counting() as gained:
+            compiled(*args)
+        tiers += gained.calls
+    return tiers

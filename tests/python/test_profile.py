@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 import tiercel
+from compare import climb
 from exporting import COMMAND, command, save
 
 
@@ -104,16 +105,16 @@ def test_dynamos_breaks_recompiles_and_limit_and_ops_in_pytorch():
 def test_the_trace_nests_and_has_the_background_on_its_own_track(tmp_path):
     (tmp_path / "f.tir").write_text("def f(x, k):\n    return (x * k).exp().sum()\n")
     f = tiercel.load(tmp_path / "f.tir")
+    x = torch.ones(1 << 20)
     with tiercel.profile() as profile:
-        for k in [1, 2] + [3] * 100:
-            f(torch.ones(1 << 20), k)
-        tiercel.wait()
+        f(x, 1), f(x, 2)
+        calls = 2 + len(climb(f, x, 3))
     profile.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     tracks = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
     assert {tracks[event["tid"]] for event in events if event["name"] == "optimizing"} == {"compiler"}
     assert [event["args"]["detail"] for event in events if event["ph"] == "i"] == ["f: k: expected 1, got 2"]
-    assert sum(event.get("cat") == "call" for event in events) == 102
+    assert sum(event.get("cat") == "call" for event in events) == calls
     for track in tracks:
         spans, open_ends = [event for event in events if event["ph"] == "X" and event["tid"] == track], []
         for event in sorted(spans, key=lambda event: (event["ts"], -event["dur"])):

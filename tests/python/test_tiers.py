@@ -11,21 +11,11 @@ import torch
 import torch.nn.functional as F
 
 import tiercel
-from compare import counting, executable_bytes
+from compare import climb, counting, executable_bytes
 
 
 def block(x, w):
     return F.layer_norm(F.gelu(x @ w).softmax(-1) @ w.t() + x, x.shape[-1:])
-
-
-def climb(compiled, *args):
-    """Return the tier of each call, until one is optimized."""
-    tiers = []
-    while "optimized" not in tiers and len(tiers) < 20000:
-        with counting() as gained:
-            compiled(*args)
-        tiers += gained.calls
-    return tiers
 
 
 def test_a_hot_function_climbs_every_tier_and_no_call_waits():
