@@ -30,8 +30,14 @@ test_environment = {'TIERCEL_CACHE_DIR': meson.current_build_dir() / 'cache'}
 if sanitize == 'address'
   test_environment += {'ASAN_OPTIONS': 'allocator_may_return_null=1', 'UBSAN_OPTIONS': 'print_stacktrace=1'}
 elif sanitize == 'thread'
-  # OpenMP's runtime is not instrumented. It loads Archer, which tells TSan of its barriers.
-  test_environment += {'TSAN_OPTIONS': 'halt_on_error=1:allocator_may_return_null=1:ignore_noninstrumented_modules=1'}
+  # OpenMP's runtime is not instrumented, so Archer tells TSan of its barriers. Debian's libomp may be of another
+  # LLVM than clang, and then does not find Archer by itself.
+  archer = run_command(meson.get_compiler('cpp').cmd_array(), '-print-file-name=libarcher.so', check: true).stdout().strip()
+  assert(import('fs').is_file(archer), 'TSan needs libarcher.so, which is in libomp-22-dev')
+  test_environment += {
+    'OMP_TOOL_LIBRARIES': archer,
+    'TSAN_OPTIONS': 'halt_on_error=1:allocator_may_return_null=1:ignore_noninstrumented_modules=1',
+  }
 endif
 
 test('c++', tests, timeout: sanitize == 'none' ? 600 : 3600, env: test_environment)
