@@ -109,6 +109,7 @@ def test_the_trace_nests_and_has_the_background_on_its_own_track(tmp_path):
     with tiercel.profile() as profile:
         f(x, 1), f(x, 2)
         calls = 2 + len(climb(f, x, 3))
+        tiercel.wait()
     profile.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     tracks = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
