@@ -1,85 +1,94 @@
-"""A seeded differential fuzzer: random programs on every tier against eager. A failure is shrunk to a .tir file.
-
-python tests/python/fuzz.py [--first SEED] [--count N] [--out FOLDER]
-"""
+"""A seeded differential fuzzer: random programs on every tier, against eager and float64. See docs/testing.md."""
 
 import argparse
 import dataclasses
+import functools
+import gc
 import os
+import random
 import sys
 import tempfile
+import time
+import traceback
 import warnings
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
 import torch
+import torch._dynamo  # Once, and not in each worker.
 
-import tiercel
-from compare import TARGETS, counting, facts_of, tensors
+from compare import TARGETS, counting
+from fuzz_exact import fault_of
+from fuzz_layers import random_layers
 from fuzz_programs import random_program
+from fuzz_routes import ROUTES, fault_on_route
+from fuzz_workers import outcomes
+
+FAMILY_SHARES = {"mixed": 12, "attention": 11, "convolution": 10, "product": 15, "norm": 24, "scatter": 15, "views": 13}
+# The last three cost ten times as much as the others, or more.
+ROUTE_SHARES = {"text": 74, "listed": 25, "compiled": 0.4, "exported": 0.6, "decomposed": 0.25}
+# How often a program on each route has gradients, runs under autocast, and is called with other sizes.
+FEATURES = {
+    "text": (0, 0, 0.3),
+    "listed": (0.9, 0.2, 0.1),
+    "compiled": (0.7, 0.3, 0.15),
+    "exported": (0, 0.3, 0),
+    "decomposed": (0, 0.3, 0),
+}
 
 
-def outcome(fn, args):
-    versions = [t._version for t in tensors(args)]
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            result = fn(*args)
-    except (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError, NameError) as error:
-        return error
-    return {"results": result, "arguments": tensors(args)}, facts_of(result, args, versions)
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """All that decides what is run. A family or a route that is not given follows from the seed."""
+
+    seed: int
+    family: str
+    route: str
+
+    @staticmethod
+    def of(seed, family=None, route=None):
+        rng = random.Random(f"case {seed}")
+        families = {name: share for name, share in FAMILY_SHARES.items() if name != "mixed" or route in (None, "text")}
+        drawn = [rng.choices(list(shares), list(shares.values()))[0] for shares in (families, ROUTE_SHARES)]
+        family = family or drawn[0]
+        return Case(seed, family, "text" if family == "mixed" else route or drawn[1])
+
+    def command(self):
+        return f"python fuzz.py --first {self.seed} --count 1 --family {self.family} --route {self.route}"
+
+    def program(self):
+        if self.family == "mixed":
+            return random_program(self.seed)
+        rng = random.Random(f"features {self.seed}")
+        gradients, autocast, resized = (rng.random() < share for share in FEATURES[self.route])
+        dtype = rng.choice([torch.bfloat16, torch.bfloat16, torch.float16]) if autocast else None
+        return random_layers(self.family, self.seed, gradients, dtype, resized)
+
+    def fault(self, program, folder, tally):
+        rng = random.Random(f"targets {self.seed}")
+        isas = [isa for isa, tier in TARGETS if tier == "optimized"]
+        (isa,) = rng.choices(isas, [1 if isa == "wide" else 4 for isa in isas])  # LLVM is slow to split vectors.
+        targets = [(isa if (isa, "baseline") in TARGETS else "avx2", "baseline"), (isa, "optimized")]
+        torch.set_num_threads(3 if rng.random() < 0.1 else 1)
+        if self.family != "mixed":
+            return fault_on_route(program, self.route, targets, folder, tally)
+        for (isa, tier), repeated in zip(targets, (None, rng.choice([0, 0, 1, 2]) % len(program.calls)), strict=True):
+            with mock.patch.dict(os.environ, TIERCEL_ISA=isa):
+                if fault := fault_of(program, folder / "program.tir", tier, repeated=repeated):
+                    return f"{tier} with {isa}, {fault}"
+        return None
+
+    def reproducer(self, program, fault):
+        """A .tir file."""
+        notes = [self.command(), *fault.splitlines(), *(f"Called with {call}" for call in program.calls)]
+        if self.family != "mixed":
+            notes.append(f"Gradients: {program.gradients}. Autocast: {program.autocast}.")
+        return "".join(f"# {note}\n" for note in notes) + program.text()
 
 
-def difference(got, want, rounded):
-    if isinstance(got, Exception) or isinstance(want, Exception):
-        agree = isinstance(got, Exception) and isinstance(want, Exception) and "internal error" not in str(got)
-        ours, theirs = (repr(side) if isinstance(side, Exception) else "a result" for side in (got, want))
-        return None if agree else f"Tiercel gave {ours}, eager {theirs}"
-    try:
-        for k, (ours, theirs) in enumerate(zip(tensors(got[0]), tensors(want[0]), strict=True)):
-            torch.testing.assert_close(
-                ours.cpu(), theirs, equal_nan=True, **({} if k in rounded else {"rtol": 0, "atol": 0})
-            )
-    except AssertionError as error:
-        return f"tensor {k}: {' '.join(str(error).split())}"
-    return None if got[1] == want[1] else f"{got[1]} where eager has {want[1]}"
-
-
-def moved(args, device):
-    """Tensors that shared a storage still do."""
-    made = {}
-
-    def move(x):
-        storage = made.setdefault(x.untyped_storage()._cdata, x.untyped_storage().to(device=device))
-        there = torch.empty(0, dtype=x.dtype, device=device).set_(storage, x.storage_offset(), x.shape, x.stride())
-        return made.setdefault(id(x), there)
-
-    return [move(x) if isinstance(x, torch.Tensor) else x for x in args]
-
-
-def fault_of(program, path, tier, device=None):
-    """Each call is made twice, so that a variant which the first records is compiled for the second."""
-    path.write_text(program.text())
-    scope, function = {"torch": torch}, tiercel.load(path, {"tier": tier, "fallback": not device})
-    exec(program.text(), scope)
-    rounded = {k for k, name in enumerate(program.results) if name.startswith("r")}
-    for number, call in enumerate(program.calls):
-        want = outcome(scope["fuzzed"], call.arguments())
-        for repeat in ("first", "second"):
-            with counting() as gained:
-                got = outcome(function, moved(call.arguments(), device) if device else call.arguments())
-            # On a GPU no op may run in PyTorch, whose kernels there round otherwise than on the CPU.
-            fault = (
-                None
-                if "(fallback is off)" in str(isinstance(got, Exception) and got)
-                else difference(got, want, rounded)
-            )
-            if fault or gained.compile_failures:
-                return f"call {number}, {repeat} time: {fault or 'compilation failed'}"
-    return None
-
-
-def shrunk(program, path, tier):
-    """Drop whatever the program still fails without."""
+def shrunk(program, fault, fault_in, seconds=3):
+    """Drops whatever the program still fails without, for as long as there is time."""
 
     def smaller():
         for field in ("calls", "results", "lines"):
@@ -87,48 +96,84 @@ def shrunk(program, path, tier):
             for k in reversed(range(len(items) if field != "calls" or len(items) > 1 else 0)):
                 yield dataclasses.replace(program, **{field: items[:k] + items[k + 1 :]})
 
-    def still_fails(candidate):
+    def attempts():
+        for candidate in smaller():
+            if time.process_time() > end:
+                return
+            try:
+                if found := fault_in(candidate):
+                    yield candidate, found
+            except Exception:  # Eager rejects it, as when it uses a value whose line has gone.
+                continue
+
+    end = time.process_time() + seconds
+    while step := next(attempts(), None):
+        program, fault = step
+    return program, fault
+
+
+def run(case, scratch):
+    """Returns a reproducer or None, and what the case adds to the run's totals."""
+    folder, tally, start = Path(scratch, str(os.getpid())), Counter(), time.process_time()
+    folder.mkdir(exist_ok=True)
+    settings = mock.patch.dict(os.environ, TIERCEL_CACHE_DIR=str(scratch), TIERCEL_VERIFY="1")
+    threads, program, report = torch.get_num_threads(), case.program(), None
+    with settings, warnings.catch_warnings(action="ignore"), torch.no_grad(), counting() as gained:
         try:
-            return fault_of(candidate, path, tier) is not None
-        except SyntaxError:  # It uses a value whose line has gone.
-            return False
+            if fault := case.fault(program, folder, tally):
+                report = case.reproducer(
+                    *shrunk(program, fault, lambda smaller: case.fault(smaller, folder, Counter()))
+                )
+        except Exception:
+            report = case.reproducer(program, f"Eager or the fuzzer itself failed.\n{traceback.format_exc(-4)}")
+    torch.set_num_threads(threads)
+    tally.update(gained.calls, guard_failures=gained.guard_failures)
+    tally.update({("in PyTorch", op): count for op, count in gained.host_ops.items()})
+    for name in ("all", case.family, case.route):
+        tally.update({("programs", name): 1, ("seconds", name): time.process_time() - start})
+    return report, tally
 
-    while candidate := next(filter(still_fails, smaller()), None):
-        program = candidate
-    return program
 
-
-def fuzz(seeds, folder):
-    """Return the files of the failures, and what the counters gained."""
-    failures = []
-    with tempfile.TemporaryDirectory() as scratch, counting() as gained, torch.no_grad():
-        path = Path(scratch, "program.tir")
-        for seed in seeds:
-            isa, tier = TARGETS[seed % len(TARGETS)]
-            with mock.patch.dict(os.environ, TIERCEL_ISA=isa, TIERCEL_CACHE_DIR=scratch):
-                if not fault_of(program := random_program(seed), path, tier):
-                    continue
-                program = shrunk(program, path, tier)
-                notes = [f"Seed {seed}, {tier} with {isa}, {fault_of(program, path, tier)}"]
-            for call in program.calls:
-                notes.append(", ".join(f"{x.dtype}{list(x.shape)} strides {x.stride()}" for x in call.arguments()[:-1]))
-                notes.append(f"  from {call}")
-            failures.append(Path(folder, f"fuzz_{seed}.tir"))
-            failures[-1].write_text("".join(f"# {' '.join(note.splitlines())}\n" for note in notes) + program.text())
-    return failures, gained
+def summary(totals):
+    lines = [
+        f"{name:12} {count:6} programs, {1000 * totals['seconds', name] / count:6.1f} ms of CPU each"
+        for name in (*FAMILY_SHARES, *ROUTES, "all")
+        if (count := totals["programs", name])
+    ]
+    calls = {tier: totals[tier] for tier in ("interpreter", "baseline", "optimized")}
+    hosted = {key[1]: count for key, count in totals.items() if key[0] == "in PyTorch"}
+    lines.append(f"calls {calls}, guard failures {totals['guard_failures']}, in PyTorch {hosted}")
+    return [*lines, f"{totals['bounded']} of {totals['elements']} rounded elements had a bound"]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--first", type=int, default=0)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=10000)
-    parser.add_argument("--out", type=Path, default=Path("build/fuzz"))
+    parser.add_argument("--jobs", type=int, default=1, help="worker processes")
+    parser.add_argument("--family", choices=FAMILY_SHARES, help="only programs of this family")
+    parser.add_argument("--route", choices=ROUTES, help="only this way into Tiercel")
+    parser.add_argument("--patience", type=float, default=20, help="seconds of CPU after which a program hangs")
+    parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="the folder for reproducers")
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-    failures, gained = fuzz(range(options.first, options.first + options.count), options.out)
-    print(*failures, f"{options.count} programs, {len(failures)} failed", sep="\n")
-    print(f"calls {gained.calls}, guard failures {gained.guard_failures}, in PyTorch {gained.host_ops}")
-    sys.exit(bool(failures))
+    if options.family == "mixed" and options.route not in (None, "text"):
+        parser.error("the mixed family has only the text route")
+    case_of = functools.partial(Case.of, family=options.family, route=options.route)
+    torch.set_num_threads(1)  # A fork would not inherit OpenMP's threads.
+    gc.freeze()  # Or each full collection would walk all of PyTorch.
+    seeds, failed, totals = range(options.first, options.first + options.count), [], Counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        for seed, answer, death in outcomes(lambda s: run(case_of(s), scratch), seeds, options.jobs, options.patience):
+            report, tally = answer or (case_of(seed).reproducer(case_of(seed).program(), death), {})
+            totals.update(tally)
+            if report:
+                failed.append(seed)
+                options.out.mkdir(parents=True, exist_ok=True)
+                (options.out / f"fuzz_{seed}.tir").write_text(report)
+                print(report, flush=True)
+    gc.unfreeze()
+    print(*summary(totals), f"{options.count} programs, {len(failed)} failed {sorted(failed)}", sep="\n")
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":

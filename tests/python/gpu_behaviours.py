@@ -14,7 +14,7 @@ from torch import nn
 
 import tiercel
 from compare import assert_near, assert_same, counting, gradients
-from fuzz import fault_of
+from fuzz_exact import fault_of
 from fuzz_programs import random_program
 
 BEHAVIOURS = []
