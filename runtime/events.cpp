@@ -30,7 +30,7 @@ std::array<std::atomic<int>, 3> subscribers_by_extra{};
 
 void count(const Event& event, Stats& totals) {
   switch (event.kind) {
-    case Event::Kind::GuardFailed: ++totals.guard_failures; break;
+    case Event::Kind::GuardFailed: totals.guard_failures += event.count; break;
     case Event::Kind::CompileFailed: ++totals.compile_failures; break;
     case Event::Kind::HostOp: totals.host_ops[std::string(event.detail)] += event.count; break;
     case Event::Kind::Promoted: ++totals.variants_compiled; [[fallthrough]];

@@ -5,6 +5,7 @@
 #include "ir/short_lock.h"
 #include "jit/policy.h"
 #include "runtime/events.h"
+#include "runtime/guard_failures.h"
 #include "runtime/interpreter.h"
 #include "runtime/plan.h"
 #include "runtime/threads.h"
@@ -62,7 +63,7 @@ std::shared_ptr<const FrozenWeights::Prepared> FrozenWeights::get(const Bindings
     if (is_stale) {
       const std::string why =
           guards.slot_paths[slots_[changed]] + ": expected the weight that was frozen, but it has changed";
-      emit({.kind = Event::Kind::GuardFailed, .function = function, .detail = why});
+      emit({.kind = Event::Kind::GuardFailed, .function = function, .detail = why, .count = GuardFailures::count_one()});
     } else if (std::ssize(*kept) + 1 < policy::kMostFrozenSets) {
       kept->push_back(set);
     }

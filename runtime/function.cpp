@@ -9,6 +9,7 @@
 #include "ir/short_lock.h"
 #include "ir/text/printer.h"
 #include "runtime/compiler_thread.h"
+#include "runtime/guard_failures.h"
 #include "runtime/report.h"
 #include "runtime/stopwatch.h"
 #include "runtime/variant.h"
@@ -162,6 +163,7 @@ Value Function::operator()(Value::List arguments, Host& host) {
   }
   resume_compiling();
   Call call{host, std::move(arguments)};
+  const GuardFailures failures;
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
   Value result = run(call);
   emit({.kind = Event::Kind::Call, .tier = call.tier.get(), .lap = stopwatch.lap()});
@@ -225,7 +227,7 @@ VariantTable::Lease Function::find_variant(Segment& segment, Call& call, Binding
   if ((variant || last) && stopwatch.is_running()) emit({.kind = Event::Kind::GuardsChecked, .lap = stopwatch.lap()});
   if (variant || !last) return variant;
   if (std::string why; !last->recording().guards.check(call.frame, bindings, &why)) {
-    emit({.kind = Event::Kind::GuardFailed, .detail = why});
+    emit({.kind = Event::Kind::GuardFailed, .detail = why, .count = GuardFailures::count_one()});
     const ShortLock lock;
     segment.last_failure = std::move(why);
   }
