@@ -213,7 +213,7 @@ bool convolve(const Routine& routine, Operands views, int threads) {
   }
   const LibraryThreads library(threads);
   try {
-    prepared(routine, views, threads)->run(views);
+    prepared(routine, views, library.count())->run(views);
     return true;
   } catch (const dnnl::error&) {
     return false;

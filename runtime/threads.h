@@ -19,7 +19,7 @@ int cpu_quota(const std::string& root);
 // How many forks lie between the process that loaded Tiercel and this one.
 int fork_depth();
 
-// 1 in a forked child, where libgomp would hang, and otherwise `wanted`.
+// 1 in a child that was forked with libgomp loaded, where it would hang, and otherwise `wanted`.
 int usable_threads(int wanted);
 
 // Calls work(thread, begin, end) on one share of [0, count) per thread. It must not throw.
@@ -39,16 +39,20 @@ void parallel_for(int threads, int64_t count, const Work& work) {
   }
 }
 
-// Sets the thread count that libraries see on this thread.
+// Sets the thread count that libraries see on this thread. oneDNN divides its work among that many, and leaves out the
+// part of any that OpenMP withholds, so the count is cut to what OpenMP is bound to grant.
 class LibraryThreads {
  public:
-  explicit LibraryThreads(int threads) : before_(omp_get_max_threads()) { omp_set_num_threads(threads); }
-  ~LibraryThreads() { omp_set_num_threads(before_); }
+  explicit LibraryThreads(int wanted);
+  ~LibraryThreads();
   LibraryThreads(const LibraryThreads&) = delete;
   LibraryThreads& operator=(const LibraryThreads&) = delete;
 
+  int count() const { return count_; }
+
  private:
-  int before_;
+  int count_;
+  int count_before_ = omp_get_max_threads(), was_dynamic_ = omp_get_dynamic();
 };
 
 }  // namespace tiercel
