@@ -107,7 +107,7 @@ ir_exported = static_library(
   'exported/weights.cpp',
   kwargs: with_pch,
   include_directories: root,
-  dependencies: [fmt, json, dependency('minizip', include_type: 'system')],
+  dependencies: [fmt, json, dependency('libzip', include_type: 'system')],
   override_options: ['optimization=1'],
 )
 

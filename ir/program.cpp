@@ -44,16 +44,18 @@ std::string Tree::label(size_t child) const {
   return child < keys.size() ? plain_text(keys[child]) : std::to_string(child);
 }
 
-bool is_archive(const std::string& path, const Bytes& bytes) {
-  return bytes.text().starts_with("PK\x03\x04") || path.ends_with(".pt2");
+bool is_archive(const InputFile& file) {
+  return file.first_bytes(4).text() == "PK\x03\x04" || file.path().ends_with(".pt2");
 }
 
-std::string decode_text(const std::string& path, const Bytes& bytes) {
-  if (bytes.span.size() > limits::kLongestText) {
+std::string decode_text(const InputFile& file) {
+  const std::string& path = file.path();
+  if (file.size() > limits::kLongestText) {
     throw FileError(path,
                     fmt::format("this is not a .pt2 file, and it has {} bytes, where the limit for text is {} MiB",
-                                bytes.span.size(), limits::kLongestText >> 20));
+                                file.size(), limits::kLongestText >> 20));
   }
+  const Bytes bytes = file.first_bytes(file.size());
   const bool is_wide = bytes.text().starts_with("\xFF\xFE") || bytes.text().starts_with("\xFE\xFF");
   const char* encoding = is_wide ? "UTF-16" : "UTF-8";
   iconv_t opened = iconv_open("UTF-8", encoding);
@@ -86,13 +88,13 @@ Program program_of(Graph graph) {
   return program;
 }
 
-Program read_program(const std::string& path, const Bytes& bytes) {
-  if (is_archive(path, bytes)) return exported::read(path, bytes);
-  const std::string text = decode_text(path, bytes);
+Program read_program(const InputFile& file) {
+  if (is_archive(file)) return exported::read(file);
+  const std::string text = decode_text(file);
   try {
     return program_of(parse(text));
   } catch (const Error& error) {
-    throw Error(error.kind(), fmt::format("{}, {}", path, error.what()));
+    throw Error(error.kind(), fmt::format("{}, {}", file.path(), error.what()));
   }
 }
 

@@ -76,14 +76,13 @@ struct Program {
 };
 
 // A .pt2 file or the text form, by its contents. Raises a FileError, or for the text form, a syntax error.
-Program read_program(const std::string& path, const Bytes& bytes);
-inline Program read_program(const std::string& path) { return read_program(path, Bytes::of_file(path)); }
+Program read_program(const InputFile& file);
 
 // Whether the file is meant to be an exported program.
-bool is_archive(const std::string& path, const Bytes& bytes);
+bool is_archive(const InputFile& file);
 
 // From UTF-8, or from UTF-16 with a byte order mark.
-std::string decode_text(const std::string& path, const Bytes& bytes);
+std::string decode_text(const InputFile& file);
 
 // Its annotations describe the inputs.
 Program program_of(Graph graph);

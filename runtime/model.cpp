@@ -106,6 +106,7 @@ Model::Model(Program program, Options options, Host& host)
   for (const auto& [storage, sizes, strides, offset] : program_.weights)
     weights_.push_back(
         {host.view(storages[storage], {sizes.begin(), sizes.end()}, {strides.begin(), strides.end()}, offset, false)});
+  program_.storages.clear();  // a GPU has its own copy
   for (const std::string& warning : program_.warnings) host.warn(warning);
 }
 

@@ -17,7 +17,8 @@ SYSTEM_LIBRARIES = re.compile(r"(ld-linux-x86-64|lib(c|dl|m|pthread|rt|gcc_s|gom
 # Parts of the names of the notices, for what is linked statically, copied in, or only headers.
 LICENSED = [
     *("asmjit", "llvm", "nanobind"),
-    *("fmt", "libbsd", "libedit", "libmd", "mimalloc", "minizip", "ncurses", "ocl-icd", "onednn", "zstd"),
+    *("fmt", "libbsd", "libedit", "libmd", "mimalloc", "ncurses", "ocl-icd", "onednn", "zstd"),
+    *("libzip", "bzip2", "openssl"),
     *("boost", "cli11", "dlpack", "nlohmann", "robin-map", "xxhash"),
 ]
 

@@ -186,17 +186,23 @@ class Reader {
 
 }  // namespace
 
-Program read(const std::string& path, const Bytes& bytes) {
+Program read(const InputFile& file) {
   try {
-    const Archive archive(bytes);
-    return Reader(archive, model_in(archive), std::filesystem::path(path).stem()).read();
+    const Archive archive(file);
+    Program program = Reader(archive, model_in(archive), std::filesystem::path(file.path()).stem()).read();
+    file.require_unchanged();
+    return program;
+  } catch (const FileError&) {
+    throw;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::Memory) throw;
-    throw FileError(path, error.what());
+    file.require_unchanged();
+    throw FileError(file.path(), error.what());
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
-    throw FileError(path, fmt::format("the program is damaged: {}", error.what()));
+    file.require_unchanged();
+    throw FileError(file.path(), fmt::format("the program is damaged: {}", error.what()));
   }
 }
 

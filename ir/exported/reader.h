@@ -6,6 +6,6 @@
 namespace tiercel::exported {
 
 // An op that Tiercel lacks is left as a node with no `op`. Raises a FileError.
-Program read(const std::string& path, const Bytes& bytes);
+Program read(const InputFile& file);
 
 }  // namespace tiercel::exported

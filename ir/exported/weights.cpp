@@ -57,7 +57,8 @@ void WeightReader::add(const std::string& name) {
     fail("{} has more than {} dimensions", name, limits::kMostDimensions);
   const std::optional<int64_t> reach = reach_of(weight);
   if (!reach) fail("the file is damaged: {} has impossible sizes or strides", name);
-  if (is_new) program_.storages.push_back({archive_.read(member, size_of(dtype)), dtype});
+  if (!members_.contains(member)) members_[member] = archive_.read(member);
+  if (is_new) program_.storages.push_back({members_[member], dtype});
   const Bytes& bytes = program_.storages[weight.storage].bytes;
   if (*reach == 0) weight.offset = 0;
   if (*reach > 0 && bytes.span.empty()) fail("{} has no data: the model was exported with fake or meta tensors", name);

@@ -18,6 +18,7 @@ class WeightReader {
   const Archive& archive_;
   Program& program_;
   std::map<std::string, Json> configs_;  // by folder
+  std::map<std::string, Bytes> members_;  // weights of two dtypes may share one
   std::map<std::pair<std::string, DType>, size_t> storages_;
 };
 

@@ -34,7 +34,7 @@ class Ports {
 
 struct Loaded {
   Loaded(const std::string& path, const Settings& settings)
-      : host(settings.threads), model(read_program(path), settings.options, host) {}
+      : host(settings.threads), model(read_program(InputFile(path)), settings.options, host) {}
 
   NativeHost host;
   Model model;

@@ -42,7 +42,7 @@ typedef struct tiercel_model tiercel_model;
  *   freeze=true|false                          whether to keep prepared copies of weights; true is faster
  *   device=cpu|cuda|cuda:N                     where the weights go, and where the inputs and outputs are
  *   tf32=true|false                            whether a GPU may round float32 products to TF32; the default is false
- * The file stays mapped, and is never written. Replace it by renaming another over it. */
+ * The model keeps its own copy of the weights, so the file may then be changed or removed. */
 tiercel_status tiercel_load(const char* path, const char* options, tiercel_model** model);
 
 /* Its results and tensors stay valid. NULL is ignored, here and in the other functions that free. */

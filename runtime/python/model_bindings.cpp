@@ -23,7 +23,7 @@ nb::object to_python(const Tree& tree) {
 
 // A Graph for the text form, and a Model for an exported program.
 nb::object read(const nb::bytes& path, std::string_view tier, bool fallback, bool freezes) {
-  Program program = read_program({path.c_str(), path.size()});
+  Program program = read_program(InputFile({path.c_str(), path.size()}));
   if (!program.is_exported) return nb::cast(std::move(program.graph));
   return nb::cast(std::make_shared<Model>(
       std::move(program), Options{.tier = tier_named(tier), .fallback = fallback, .freezes_weights = freezes}, host()));

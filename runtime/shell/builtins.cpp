@@ -96,7 +96,7 @@ Value make_instance(Session& session, const Value::List& args, const Keywords& k
 
 Value load(Session& session, const Value::List& args, const Keywords& /*kwargs*/) {
   require_count(args, 1, 1);
-  const NamedTensors tensors = read_tensors(literal_in<std::string>(args[0], "a path"), session.host());
+  const NamedTensors tensors = read_tensors(InputFile(literal_in<std::string>(args[0], "a path")), session.host());
   if (tensors.size() == 1 && tensors.front().first.empty()) return {tensors.front().second};
   const std::shared_ptr<Object> dict = session.host().make(ObjectKind::Dict);
   for (const auto& [name, tensor] : tensors) dict->store(Access::Item, name, {tensor});

@@ -24,7 +24,7 @@ std::optional<Literal> number_in(std::string_view text) {
 
 class Gatherer {
  public:
-  explicit Gatherer(const Model& model) : model_(model), ports_(model.program().inputs), values_(ports_.size()) {}
+  Gatherer(const Model& model, std::vector<std::string>& files) : model_(model), files_(files), ports_(model.program().inputs), values_(ports_.size()) {}
 
   void add(const std::string& argument) {
     const size_t sign = argument.find('=');
@@ -35,7 +35,7 @@ class Gatherer {
     const std::string source = argument.substr(sign + 1);
     if (source.empty()) throw UsageError(fmt::format("-i {} names no file", argument));
     if (const std::optional<Literal> number = number_in(source)) return set(place, {*number});
-    const NamedTensors tensors = read_tensors(source, model_.host());
+    const NamedTensors tensors = read(source);
     const auto found = std::ranges::find_if(
         tensors, [&](const auto& each) { return tensors.size() == 1 || find(each.first) == place; });
     if (found == tensors.end()) throw FileError(source, fmt::format("it has no tensor named {}", ports_[place].name));
@@ -53,6 +53,8 @@ class Gatherer {
   }
 
  private:
+  NamedTensors read(const std::string& path) { return read_tensors(InputFile(files_.emplace_back(path)), model_.host()); }
+
   // By its path in the arguments, or by its name in the graph.
   std::optional<size_t> find(const std::string& name) const {
     if (const auto port = std::ranges::find(ports_, name, &Port::name); port != ports_.end())
@@ -70,7 +72,7 @@ class Gatherer {
 
   // A .npy file gives the first input that has no value yet.
   void add_file(const std::string& path) {
-    for (const auto& [name, tensor] : read_tensors(path, model_.host())) {
+    for (const auto& [name, tensor] : read(path)) {
       const size_t place = name.empty()
                                ? std::ranges::find(values_, false, &std::optional<Value>::has_value) - values_.begin()
                                : place_of(name);
@@ -85,15 +87,16 @@ class Gatherer {
   }
 
   const Model& model_;
+  std::vector<std::string>& files_;
   const std::vector<Port>& ports_;
   std::vector<std::optional<Value>> values_;
 };
 
 }  // namespace
 
-Value::List inputs_from(const std::vector<std::string>& arguments, const Model& model) {
+Value::List inputs_from(const std::vector<std::string>& arguments, const Model& model, std::vector<std::string>& files) {
   const std::vector<Port>& ports = model.program().inputs;
-  Gatherer gatherer(model);
+  Gatherer gatherer(model, files);
   for (const std::string& argument : arguments) gatherer.add(argument);
   if (!arguments.empty() || ports.empty() || std::ranges::count(ports, Port::Kind::Any, &Port::kind) > 0)
     return std::move(gatherer).finish();

@@ -54,16 +54,16 @@ std::vector<std::string> Session::define_text(std::string_view source, int first
 }
 
 std::vector<std::string> Session::load(const std::string& path, const std::string& name) {
-  const Bytes bytes = Bytes::of_file(path);
-  if (is_archive(path, bytes)) {
-    Program program = read_program(path, bytes);
+  const InputFile file(path);
+  if (is_archive(file)) {
+    Program program = read_program(file);
     const std::string chosen = name.empty() ? program.graph.name : name;
     define(chosen, std::move(program));
     return {chosen};
   }
   if (!name.empty()) fail(ErrorKind::Value, "the functions of a .tir file keep their own names");
   try {
-    return define_text(decode_text(path, bytes), 1, path + ", ");
+    return define_text(decode_text(file), 1, path + ", ");
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Syntax) throw;
     fail(ErrorKind::Syntax, "{}, {}", path, error.what());

@@ -27,9 +27,10 @@ Options options_of(const Request& request) {
 
 struct Loaded {
   explicit Loaded(const Request& request)
-      : host(request.threads),
-        model(read_program(request.file), options_of(request), host),
-        inputs(*moved({inputs_from(request.inputs, model)}, model.device(), host).list()) {}
+      : files{request.file},
+        host(request.threads),
+        model(read_program(InputFile(request.file)), options_of(request), host),
+        inputs(*moved({inputs_from(request.inputs, model, files)}, model.device(), host).list()) {}
 
   // A GPU's work is waited for, so that it is timed, and so that its failure is this call's.
   Value run() {
@@ -38,6 +39,16 @@ struct Loaded {
     return result;
   }
 
+  // Links, and other spellings of a path, are seen through. A terminal or a pipe may be both read and written.
+  void require_no_input_at(const std::filesystem::path& output) const {
+    std::error_code ignored;
+    for (const std::string& file : files) {
+      if (is_regular_file(output, ignored) && equivalent(output, file, ignored))
+        throw UsageError(fmt::format("the output {} would replace the input {}", output.string(), file));
+    }
+  }
+
+  std::vector<std::string> files;  // that it has read
   NativeHost host;
   Model model;
   Value::List inputs;
@@ -51,12 +62,15 @@ void make_folder(const std::filesystem::path& folder) {
   if (error) throw FileError(folder, error.message(), error.value());
 }
 
-void write_outputs(const NamedTensors& outputs, const std::filesystem::path& where) {
+void write_outputs(const NamedTensors& outputs, const std::filesystem::path& where, const Loaded& loaded) {
   const bool is_one_file = where.extension() == ".safetensors";
+  const auto file_of = [&](size_t number) { return is_one_file ? where : where / fmt::format("{}.npy", number); };
   make_folder(is_one_file ? where.parent_path() : where);
+  for (size_t number = 0; number < (is_one_file ? 1 : outputs.size()); ++number)
+    loaded.require_no_input_at(file_of(number));
   if (is_one_file) write_safetensors(where, outputs);
-  for (int number = 0; const auto& [name, tensor] : outputs) {
-    const std::filesystem::path file = is_one_file ? where : where / fmt::format("{}.npy", number++);
+  for (size_t number = 0; const auto& [name, tensor] : outputs) {
+    const std::filesystem::path file = file_of(number++);
     if (!is_one_file) write_npy(file, *tensor);
     const bool is_widened = !is_one_file && tensor->dtype == DType::BFloat16;
     show(fmt::format("{}: output {}, {}{}\n", file.string(), name, describe(Value{tensor}),
@@ -92,11 +106,13 @@ void run_task(const Request& request) {
   }
   if (request.repeat > 1) report_times(std::move(times), last);
   if (request.output.empty()) return show(repr(loaded.model.nested(result)) + "\n");
-  write_outputs(loaded.model.outputs_of(result), request.output);
+  write_outputs(loaded.model.outputs_of(result), request.output, loaded);
 }
 
 void profile_task(const Request& request) {
   Loaded loaded(request);
+  loaded.require_no_input_at(request.trace);
+  loaded.require_no_input_at(request.html);
   Profile profile;
   profile.start();
   for (int64_t call = 0; call < request.repeat; ++call) loaded.run();
@@ -110,7 +126,7 @@ void profile_task(const Request& request) {
 
 void dump_task(const Request& request) {
   // The graph needs no inputs, and may be wanted just because it has ops that cannot run.
-  if (request.stage == "graph") return show(to_string(read_program(request.file).graph));
+  if (request.stage == "graph") return show(to_string(read_program(InputFile(request.file)).graph));
   Loaded loaded(request);
   loaded.run();
   show(stage_of(loaded.model.function(), request.stage, loaded.host, request.architecture));

@@ -1,7 +1,5 @@
 #include "runtime/shell/tensor_files.h"
 
-#include <cstring>
-
 #include "ir/join.h"
 #include "ir/json.h"
 #include "ir/text/expressions.h"
@@ -22,35 +20,54 @@ DType dtype_coded(std::span<const std::string_view> codes, std::string_view code
   return static_cast<DType>(found - codes.begin());
 }
 
-// Takes the first bytes off `rest`.
-std::string_view take(std::string_view& rest, size_t count) {
-  if (count > rest.size()) fail("the file is truncated: it needs {} more bytes", count - rest.size());
-  return std::exchange(rest, rest.substr(count)).substr(0, count);
-}
+// The part of a file that is still to be read.
+struct Rest {
+  const InputFile& file;
+  size_t offset, size;
 
-uint64_t take_number(std::string_view& rest, size_t width) {
-  uint64_t number = 0;
-  std::memcpy(&number, take(rest, width).data(), width);
-  return number;
-}
+  Rest take(size_t count) {
+    if (count > size) fail("the file is truncated: it needs {} more bytes", count - size);
+    size -= count;
+    return {file, std::exchange(offset, offset + count), count};
+  }
+
+  uint64_t take_number(size_t width) {
+    uint64_t number = 0;
+    file.read(take(width).offset, {reinterpret_cast<std::byte*>(&number), width});
+    return number;
+  }
+
+  // Its length comes first.
+  Bytes take_header(size_t width) {
+    const Rest part = take(take_number(width));
+    if (part.size > limits::kLongestJson)
+      fail("its header has {} bytes, and the limit is {} MiB", part.size, limits::kLongestJson >> 20);
+    Bytes header = Bytes::blank(part.size);
+    file.read(part.offset, header.span);
+    return header;
+  }
+};
 
 std::string bytes_of(uint64_t number, size_t width) { return {reinterpret_cast<const char*>(&number), width}; }
 
-Tensor take_tensor(std::string_view& rest, DType dtype, Dims sizes, bool is_column_major, Host& host) {
+Tensor take_tensor(Rest& rest, DType dtype, Dims sizes, bool is_column_major, Host& host) {
   if (std::ranges::any_of(sizes, [](int64_t size) { return size < 0; })) fail("its header gives a negative size");
   if (sizes.size() > limits::kMostDimensions) fail("it has more than {} dimensions", limits::kMostDimensions);
   Dims strides = row_major_strides(is_column_major ? Dims(sizes.rbegin(), sizes.rend()) : sizes);
   if (is_column_major) std::ranges::reverse(strides);
-  const std::string_view bytes = take(rest, TensorData{.sizes = sizes}.numel() * size_of(dtype));
+  const Rest elements = rest.take(TensorData{.sizes = sizes}.numel() * size_of(dtype));
   Tensor tensor = host.allocate(dtype, sizes, strides, kCpu);
-  std::ranges::transform(bytes, tensor->data,
-                         [&](char c) { return dtype == DType::Bool ? std::byte{c != 0} : static_cast<std::byte>(c); });
+  const std::span bytes(tensor->data, elements.size);
+  rest.file.read(elements.offset, bytes);
+  if (dtype == DType::Bool) std::ranges::replace_if(bytes, [](std::byte b) { return b > std::byte{1}; }, std::byte{1});
   return tensor;
 }
 
-Tensor read_npy(std::string_view rest, Host& host) {
-  const char version = take(rest, kNpyMagic.size() + 2)[kNpyMagic.size()];
-  Cursor in(take(rest, take_number(rest, version == 1 ? 2 : 4)));
+Tensor read_npy(Rest rest, Host& host) {
+  rest.take(kNpyMagic.size());
+  const uint64_t version = rest.take_number(2) & 0xFF;
+  const Bytes header = rest.take_header(version == 1 ? 2 : 4);
+  Cursor in(header.text());
   std::string code;
   std::optional<Dims> sizes;
   bool is_column_major = false;
@@ -75,22 +92,32 @@ Tensor read_npy(std::string_view rest, Host& host) {
   return tensor;
 }
 
-NamedTensors read_safetensors(std::string_view rest, Host& host) {
-  const Json header = parse_json(take(rest, take_number(rest, 8)));
+NamedTensors read_safetensors(Rest rest, Host& host) {
+  const Json header = parse_json(rest.take_header(8).text());
   NamedTensors tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;
     Dims sizes;
     for (const Json& size : entry.at("shape").get_ref<const Json::array_t&>()) sizes.push_back(integer_in(size));
     const size_t begin = integer_in(entry.at("data_offsets").at(0)), end = integer_in(entry.at("data_offsets").at(1));
-    std::string_view data = rest;
-    take(data, begin);
-    std::string_view own = take(data, end - begin);
+    Rest data = rest;
+    data.take(begin);
+    Rest own = data.take(end - begin);
     const DType dtype = dtype_coded(kSafetensorsCodes, entry.at("dtype").get<std::string>());
     tensors.emplace_back(name, take_tensor(own, dtype, sizes, false, host));
-    if (!own.empty()) fail("the sizes of {} do not match its bytes", name);
+    if (own.size > 0) fail("the sizes of {} do not match its bytes", name);
   }
   return tensors;
+}
+
+NamedTensors read_either(const InputFile& file, Host& host) {
+  const Bytes start = file.first_bytes(9);
+  const std::string_view text = start.text();
+  if (text.starts_with(kNpyMagic)) return {{"", read_npy({file, 0, file.size()}, host)}};
+  if (text.size() > 8 && text[8] == '{') return read_safetensors({file, 0, file.size()}, host);
+  fail("{}", text.empty()             ? "the file is empty"
+             : text.starts_with("PK") ? "this is a ZIP archive, such as .npz or .pt; use .npy or safetensors"
+                                      : "this is neither a .npy file nor a safetensors file");
 }
 
 // In row-major order, each after `padding` zero bytes.
@@ -105,19 +132,18 @@ void append_elements(const TensorData& tensor, size_t padding, std::string& out)
 
 }  // namespace
 
-NamedTensors read_tensors(const std::string& path, const Bytes& bytes, Host& host) {
-  const std::string_view text = bytes.text();
+NamedTensors read_tensors(const InputFile& file, Host& host) {
   try {
-    if (text.starts_with(kNpyMagic)) return {{"", read_npy(text, host)}};
-    if (text.size() > 8 && text[8] == '{') return read_safetensors(text, host);
-    fail("{}", text.empty()             ? "the file is empty"
-               : text.starts_with("PK") ? "this is a ZIP archive, such as .npz or .pt; use .npy or safetensors"
-                                        : "this is neither a .npy file nor a safetensors file");
+    NamedTensors tensors = read_either(file, host);
+    file.require_unchanged();
+    return tensors;
+  } catch (const FileError&) {
+    throw;
   } catch (const Error& error) {
-    throw FileError(
-        path, fmt::format("{}{}", error.kind() == ErrorKind::Syntax ? "its header is damaged at " : "", error.what()));
+    const char* place = error.kind() == ErrorKind::Syntax ? "its header is damaged at " : "";
+    throw FileError(file.path(), fmt::format("{}{}", place, error.what()));
   } catch (const std::exception& error) {
-    throw FileError(path, fmt::format("its header is damaged: {}", error.what()));
+    throw FileError(file.path(), fmt::format("its header is damaged: {}", error.what()));
   }
 }
 

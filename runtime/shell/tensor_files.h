@@ -6,10 +6,7 @@
 namespace tiercel {
 
 // By the file's contents. The one tensor of a .npy file has no name.
-NamedTensors read_tensors(const std::string& path, const Bytes& bytes, Host& host);
-inline NamedTensors read_tensors(const std::string& path, Host& host) {
-  return read_tensors(path, Bytes::of_file(path), host);
-}
+NamedTensors read_tensors(const InputFile& file, Host& host);
 
 // NumPy has no bfloat16, so that is written as float32, which holds it exactly.
 void write_npy(const std::string& path, const TensorData& tensor);

@@ -113,7 +113,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   for (const auto& [name, member] : by_name.items())
     members.push_back({name, member.is_string() ? member.get<std::string>() : fuzz::dumped(member)});
   Program program;
-  if (fuzz::attempt([&] { program = read_program("fuzz.pt2", bytes_holding(zip_of(members))); }))
+  if (fuzz::attempt([&] { program = read_program({"fuzz.pt2", bytes_holding(zip_of(members))}); }))
     fuzz::call_briefly(std::move(program));
   return 0;
 }

@@ -7,7 +7,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   // On the heap, where ASan sees a read past the end.
   std::vector<char> copy(data, data + size);
   fuzz::attempt([&] {
-    for (const auto& named : read_tensors("fuzz.npy", {std::as_writable_bytes(std::span(copy))}, default_host()))
+    for (const auto& named : read_tensors({"fuzz.npy", {std::as_writable_bytes(std::span(copy))}}, default_host()))
       for_each_offset(*named.second, [&](int64_t offset) { element_at(*named.second, offset); });
   });
   return 0;

@@ -4,6 +4,6 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   using namespace tiercel;
-  fuzz::attempt([&] { read_program("fuzz.pt2", bytes_holding({data, size})); });
+  fuzz::attempt([&] { read_program({"fuzz.pt2", bytes_holding({data, size})}); });
   return 0;
 }

@@ -44,11 +44,11 @@ struct Exported {
   }
 
   Program read() const {
-    return read_program("f.pt2",
+    return read_program({"f.pt2",
                         bytes_holding(zip_of({{"archive_format", "pt2"},
                                               {"models/model.json", model(), inflated_size},
                                               {"data/weights/model_weights_config.json", R"({"config": {}})"},
-                                              {"data/constants/model_constants_config.json", R"({"config": {}})"}})));
+                                              {"data/constants/model_constants_config.json", R"({"config": {}})"}}))});
   }
   std::string refusal() const {
     return error_of([&] { read(); });
@@ -97,7 +97,7 @@ TEST(FileLimits, RankOfAnExportedInput) {
 Tensor npy_of(const std::string& shape) {
   const std::string header = "{'descr': '|u1', 'shape': (" + shape + ")}";
   const std::string file = std::string("\x93NUMPY\1\0", 8) + static_cast<char>(header.size()) + '\0' + header + '\7';
-  return read_tensors("f.npy", bytes_holding(file), default_host()).at(0).second;
+  return read_tensors({"f.npy", bytes_holding(file)}, default_host()).at(0).second;
 }
 
 TEST(FileLimits, RankAndSizesOfATensorFile) {
