@@ -97,8 +97,11 @@ ir_ops = static_library(
 
 ir_exported = static_library(
   'tiercel_ir_exported',
+  'exported/aliases.cpp',
   'exported/archive.cpp',
   'exported/assumptions.cpp',
+  'exported/autocast.cpp',
+  'exported/handover.cpp',
   'exported/higher_order.cpp',
   'exported/reader.cpp',
   'exported/schema.cpp',

@@ -73,6 +73,8 @@ struct Program {
   std::vector<Storage> storages;
   std::vector<Weight> weights;
   std::vector<std::string> warnings;
+  // The graph for a caller who has the CPU's autocast on, with this dtype.
+  std::function<Graph(DType)> graph_under_autocast;
 };
 
 // A .pt2 file or the text form, by its contents. Raises a FileError, or for the text form, a syntax error.

@@ -63,7 +63,8 @@ std::shared_ptr<const FrozenWeights::Prepared> FrozenWeights::get(const Bindings
     if (is_stale) {
       const std::string why =
           guards.slot_paths[slots_[changed]] + ": expected the weight that was frozen, but it has changed";
-      emit({.kind = Event::Kind::GuardFailed, .function = function, .detail = why, .count = GuardFailures::count_one()});
+      emit(
+          {.kind = Event::Kind::GuardFailed, .function = function, .detail = why, .count = GuardFailures::count_one()});
     } else if (std::ssize(*kept) + 1 < policy::kMostFrozenSets) {
       kept->push_back(set);
     }

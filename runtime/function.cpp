@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "ir/exported/handover.h"
 #include "ir/join.h"
 #include "ir/op.h"
 #include "ir/short_lock.h"
@@ -355,8 +356,8 @@ void Function::run_by_name(int index, Call& call) {
 void Function::run_refused(int index, const Error& refusal, bool is_op, Call& call) {
   const Node& node = graph_.nodes[index];
   const auto explained = [&](std::string_view remark) {
-    return Error(refusal.kind(), fmt::format("{}{}{}: {}{}", node.source, node.source.empty() ? "" : ": ", node.name,
-                                             refusal.what(), remark));
+    return Error(refusal.kind(), fmt::format("{}{}{}: {}{}", node.source, node.source.empty() ? "" : ": ",
+                                             exported::label_of(node), refusal.what(), remark));
   };
   if (!call.host.has_ops() || node.kind != Node::Kind::Op) throw explained("");
   if (is_op && !options_.fallback) throw explained(" (fallback is off)");
@@ -364,8 +365,11 @@ void Function::run_refused(int index, const Error& refusal, bool is_op, Call& ca
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
   run_in_host(index, call);
   if (!is_op) return;
-  emit(
-      {.kind = Event::Kind::HostOp, .detail = node.name, .count = 1, .lap = stopwatch.lap(), .reason = refusal.what()});
+  emit({.kind = Event::Kind::HostOp,
+        .detail = exported::label_of(node),
+        .count = 1,
+        .lap = stopwatch.lap(),
+        .reason = refusal.what()});
 }
 
 void Function::run_in_host(int index, Call& call) {

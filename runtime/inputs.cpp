@@ -160,6 +160,7 @@ void check_inputs(const Program& program, const Value::List& inputs) {
   SizeChecker sizes(program);
   for (size_t place = 0; place < inputs.size(); ++place) {
     const Port& port = program.inputs[place];
+    if (port.kind == Port::Kind::Any) continue;
     const Value& value = inputs[place];
     const Tensor* tensor = value.tensor();
     const auto* integer = std::get_if<int64_t>(value.literal());

@@ -1,5 +1,6 @@
 #include "runtime/model.h"
 
+#include "ir/exported/handover.h"
 #include "ir/join.h"
 #include "ir/limits.h"
 #include "ir/op.h"
@@ -17,7 +18,12 @@ void find_missing_ops(const Graph& graph, const Options& options, const Host& ho
     if (node.callee && seen.insert(node.callee.get()).second)
       find_missing_ops(*node.callee, options, host, seen, missing);
     if (node.kind != Node::Kind::Op || node.op || node.callee || (is_call(node) && options.call_by_name)) continue;
-    if (!missing.contains(node.name) && !(options.fallback && host.has_op(node.name))) missing.insert(node.name);
+    const std::string& name = exported::label_of(node);
+    // What is handed over is labelled with an op's name only if it is that op alone.
+    const bool is_one_op =
+        node.name != exported::kHandover || (std::ranges::count(name, '.') == 2 && name.find(' ') == std::string::npos);
+    if (!missing.contains(name) && !(options.fallback && (is_one_op ? host.has_op(name) : host.has_ops())))
+      missing.insert(name);
   }
 }
 
@@ -59,6 +65,11 @@ Options settled(Options options, const Program& program, const Host& host) {
 Options on_tier(Options options, std::optional<Tier> tier) {
   options.tier = tier;
   return options;
+}
+
+Program under_autocast(Program program, DType dtype) {
+  program.graph = program.graph_under_autocast(dtype);
+  return program;
 }
 
 Value build(const Tree& tree, Value::List::const_iterator& output, Host& host) {
@@ -116,6 +127,13 @@ Model::Model(const Model& other, std::optional<Tier> tier)
       options_(on_tier(other.options_, tier)),
       weights_(other.weights_),
       function_(other.function_.graph(), options_) {}
+
+Model::Model(const Model& other, DType autocast)
+    : program_(under_autocast(other.program_, autocast)),
+      host_(other.host_),
+      options_(settled(other.options_, program_, host_)),
+      weights_(other.weights_),
+      function_(std::move(program_.graph), options_) {}
 
 Value Model::run(Value::List inputs, Host& host) {
   check_inputs(program_, inputs);

@@ -14,6 +14,8 @@ class Model {
   Model(Program program, Options options, Host& host);
   // The same weights, with no variants yet.
   Model(const Model& other, std::optional<Tier> tier);
+  // The same weights, for calls under the CPU's autocast. It must be an exported program.
+  Model(const Model& other, DType autocast);
 
   // Without its graph, which the function has.
   const Program& program() const { return program_; }

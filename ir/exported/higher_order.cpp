@@ -22,10 +22,11 @@ std::optional<Operands> Translator::add_higher_order(std::string_view name, cons
       rest = joined(std::move(rest), items_of(inputs.at(place)));
     return rest;
   };
-  if (name == "wrap") return subgraph(inputs.at(0), from(1), autocasts_);
+  if (name == "hints_wrapper" && inputs.at(2).at("arg").front().empty())
+    return subgraph(inputs.at(0), items_of(inputs.at(1)), autocasts_);
+  if (name == "wrap" || name == "strict_mode") return subgraph(inputs.at(0), from(1), autocasts_);
   if (name == "wrap_with_set_grad_enabled") return subgraph(inputs.at(1), from(2), autocasts_);
-  if (name == "wrap_with_autocast")
-    return subgraph(inputs.at(4), from(5), inputs.at(2).at("arg").at("as_bool").get<bool>());
+  if (name == "wrap_with_autocast") return subgraph(inputs.at(4), from(5), autocasts_in(inputs));
   if (name == "invoke_subgraph") return subgraph(inputs.at(0), from(2), autocasts_);
   if (name == "cond") return add_cond(inputs);
   if (name == "while_loop") return add_while_loop(inputs);
@@ -34,10 +35,9 @@ std::optional<Operands> Translator::add_higher_order(std::string_view name, cons
   return std::nullopt;
 }
 
-Operands Translator::subgraph(const Json& input, const Operands& arguments, bool autocasts) {
+Operands Translator::subgraph(const Json& input, const Operands& arguments, const Autocasts& autocasts) {
   if (depth_ == limits::kDeepestSubgraphs) fail("its subgraphs nest more than {} deep", limits::kDeepestSubgraphs);
-  Translator inner(body_of(input), graph_);
-  inner.autocasts_ = autocasts;
+  Translator inner(body_of(input), graph_, autocasts);
   inner.depth_ = depth_ + 1;
   inner.source_ = source_;
   inner.module_ = module_;

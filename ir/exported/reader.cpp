@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <set>
 
+#include "ir/exported/aliases.h"
 #include "ir/exported/assumptions.h"
 #include "ir/exported/signature.h"
 #include "ir/exported/translator.h"
@@ -44,8 +45,7 @@ std::string identifier(std::string name) {
 
 class Reader {
  public:
-  Reader(const Archive& archive, const std::string& model, const std::string& name)
-      : model_(parse_json(archive.read_text("models/" + model + ".json").text())), weights_(archive, model, program_) {
+  Reader(const Bytes& model, const std::string& name) : model_(parse_json(model.text())) {
     program_.is_exported = true;
     program_.graph.name = identifier(name);
     if (const Json& version = model_.at("schema_version").at("major"); version != kSchemaVersion)
@@ -53,15 +53,24 @@ class Reader {
            kSchemaVersion);
   }
 
-  Program read() && {
+  void read_weights(const Archive& archive, const std::string& model) {
+    WeightReader weights(archive, model, program_);
+    for (const Json& spec : model_.at("graph_module").at("signature").at("input_specs")) {
+      if (const std::string* name = weight_named_in(spec)) weights.add(*name);
+    }
+  }
+
+  Program read(std::optional<DType> autocast = {}) && {
     const Json& body = model_.at("graph_module").at("graph");
     const Json& signature = model_.at("graph_module").at("signature");
     read_signature(model_, users(signature.at("input_specs"), body.at("inputs")),
                    users(signature.at("output_specs"), body.at("outputs")), program_);
     Operands inputs = add_parameters(signature.at("input_specs"), body.at("inputs"));
+    admit_foreign_tensors(signature.at("input_specs"), body, inputs);
     for (const Json& expression : optional_field(model_, "guards_code")) add_assumption(text_of(expression), program_);
     if (depends_on_strides(body)) restore_strides(body, inputs);
-    add_result(signature.at("output_specs"), body.at("outputs"), Translator(body, program_.graph).translate(inputs));
+    add_result(signature.at("output_specs"), body.at("outputs"),
+               Translator(body, program_.graph, Autocasts::of_caller(autocast)).translate(inputs));
     verify(program_.graph);
     return std::move(program_);
   }
@@ -69,6 +78,13 @@ class Reader {
  private:
   static bool is_users(const Json& spec) {
     return spec.contains("user_input") || spec.contains("constant_input") || spec.contains("user_output");
+  }
+
+  static const std::string* weight_named_in(const Json& input_spec) {
+    const Choice spec(input_spec);
+    if (is_users(input_spec) || spec.kind == "token") return nullptr;
+    if (spec.kind == "custom_obj") fail("it holds a custom object, which is a pickle, and Tiercel never runs one");
+    return &text_of(spec.value.at(spec.kind + "_name"));
   }
 
   static std::vector<const Json*> users(const Json& specs, const Json& values) {
@@ -87,6 +103,7 @@ class Reader {
   }
 
   Annotation annotation_of(const Port& port) const {
+    if (port.kind == Port::Kind::Any) return {};
     if (port.kind == Port::Kind::Number)
       return {is_float(port.dtype) ? Annotation::Kind::Float : Annotation::Kind::Int};
     Annotation annotation{Annotation::Kind::Tensor, port.dtype};
@@ -112,14 +129,33 @@ class Reader {
       inputs[place] = {written_[{"user_input", *name}] = input};
     }
     for (size_t place = 0; place < inputs.size(); ++place) {
-      const Choice spec(specs.at(place));
-      if (is_users(specs.at(place)) || spec.kind == "token") continue;
-      if (spec.kind == "custom_obj") fail("it holds a custom object, which is a pickle, and Tiercel never runs one");
-      const std::string& weight = text_of(spec.value.at(spec.kind + "_name"));
-      weights_.add(weight);
-      inputs[place] = {written_[{"weight", weight}] = add_parameter(text_of(spec.value.at("arg").at("name")), {})};
+      if (const std::string* weight = weight_named_in(specs.at(place)))
+        inputs[place] = {written_[{"weight", *weight}] =
+                             add_parameter(text_of(specs.at(place).front().at("arg").at("name")), {})};
     }
     return inputs;
+  }
+
+  // Only PyTorch can hold a tensor of a dtype or a layout that Tiercel lacks. It checks such an input, and makes such a
+  // weight from its bytes.
+  void admit_foreign_tensors(const Json& specs, const Json& body, Operands& inputs) {
+    for (size_t place = 0; place < inputs.size(); ++place) {
+      const Choice value(body.at("inputs").at(place));
+      if (value.kind != "as_tensor") continue;
+      const Json& meta = body.at("tensor_values").at(*name_in(value));
+      if (lack_in_tensor(meta).empty()) continue;
+      const std::string label = fmt::format("a tensor with {}", lack_in_tensor(meta));
+      Json keywords = {{"dtype", {{"as_scalar_type", meta.at("dtype")}}}};
+      if (const std::string* weight = weight_named_in(specs.at(place))) {
+        const Operand typed = hand_over_op(program_.graph, label, "aten.view.dtype", inputs[place], keywords);
+        inputs[place] = emit("aten.squeeze.dim", {typed, {Literal(int64_t{-1})}});
+        written_[{"weight", *weight}] = std::get<Register>(inputs[place].value);
+        continue;
+      }
+      if (std::ranges::all_of(meta.at("sizes"), [](const Json& size) { return size.contains("as_int"); }))
+        keywords["size"] = {{"as_sym_ints", meta.at("sizes")}};
+      hand_over_op(program_.graph, label, "aten._assert_tensor_metadata.default", inputs[place], keywords);
+    }
   }
 
   // Decomposing writes some views as `as_strided`, with the strides of the example inputs built in.
@@ -151,26 +187,44 @@ class Reader {
     }
   }
 
-  // A decomposed graph returns the new value of whatever the model wrote to.
-  void add_result(const Json& specs, const Json& values, const Operands& outputs) {
-    std::map<std::string, Register> destinations;  // by the name of the new value
+  // What a decomposed graph's output is the new value of, if anything.
+  std::optional<Register> destination_of(const Choice& spec) {
+    if (spec.kind == "user_output" || spec.kind == "token") return std::nullopt;
+    if (!spec.kind.ends_with("_mutation"))
+      fail("it computes gradients, and Tiercel runs exported programs for inference");
+    const std::string kind = spec.kind.substr(0, spec.kind.rfind('_'));
+    const Register destination =
+        written_.at({kind == "user_input" ? kind : "weight", text_of(spec.value.at(kind + "_name"))});
+    if (kind == "user_input") program_.inputs.at(destination.id).is_written_back = true;
+    return destination;
+  }
+
+  // The writes must land as if at once, so an output that may be the old value of a destination is copied before any.
+  void add_result(const Json& specs, const Json& values, Operands outputs) {
+    std::vector<Register> destinations;
+    for (const Json& spec : specs) {
+      if (const std::optional<Register> destination = destination_of(Choice(spec)))
+        destinations.push_back(*destination);
+    }
+    const std::vector<bool> aliases = possible_aliases(program_.graph, destinations);
+    for (size_t place = 0; place < outputs.size(); ++place) {
+      const auto* value = std::get_if<Register>(&outputs[place].value);
+      if (value && aliases[value->id] && values.at(place).contains("as_tensor") && !specs.at(place).contains("token"))
+        outputs[place] = emit("aten.clone.default", {outputs[place]});
+    }
+    // A buffer's new value may also be a result of its own, which the next call must not change.
+    std::map<std::string, Register> written_inputs;  // by the name of the new value
     Operands results;
     for (size_t place = 0; place < outputs.size(); ++place) {
       const Choice spec(specs.at(place));
       const std::string* name = name_in(Choice(values.at(place)));
-      if (!name || spec.kind == "token") continue;
-      if (spec.kind == "user_output") {
-        results.push_back(destinations.contains(*name) ? Operand{destinations.at(*name)} : outputs[place]);
-        continue;
+      if (!name) continue;
+      if (const std::optional<Register> destination = destination_of(spec)) {
+        emit("aten.copy_.default", {{*destination}, outputs[place]});
+        if (spec.kind == "user_input_mutation") written_inputs.emplace(*name, *destination);
+      } else if (spec.kind == "user_output") {
+        results.push_back(written_inputs.contains(*name) ? Operand{written_inputs.at(*name)} : outputs[place]);
       }
-      if (!spec.kind.ends_with("_mutation"))
-        fail("it computes gradients, and Tiercel runs exported programs for inference");
-      const std::string kind = spec.kind.substr(0, spec.kind.rfind('_'));
-      const Register destination =
-          written_.at({kind == "user_input" ? kind : "weight", text_of(spec.value.at(kind + "_name"))});
-      if (kind == "user_input") program_.inputs.at(destination.id).is_written_back = true;
-      emit("aten.copy_.default", {{destination}, outputs[place]});
-      destinations.emplace(*name, destination);
     }
     program_.graph.result = {std::move(results)};
   }
@@ -179,7 +233,6 @@ class Reader {
 
   Json model_;
   Program program_;
-  WeightReader weights_;
   std::set<std::string> parameter_names_;
   std::map<std::pair<std::string, std::string>, Register> written_;  // what a mutation may name, by its kind and name
 };
@@ -189,7 +242,12 @@ class Reader {
 Program read(const InputFile& file) {
   try {
     const Archive archive(file);
-    Program program = Reader(archive, model_in(archive), std::filesystem::path(file.path()).stem()).read();
+    const std::string model = model_in(archive), name = std::filesystem::path(file.path()).stem();
+    const Bytes text = archive.read_text("models/" + model + ".json");
+    Reader reader(text, name);
+    reader.read_weights(archive, model);
+    Program program = std::move(reader).read();
+    program.graph_under_autocast = [text, name](DType dtype) { return Reader(text, name).read(dtype).graph; };
     file.require_unchanged();
     return program;
   } catch (const FileError&) {

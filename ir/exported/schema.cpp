@@ -3,6 +3,8 @@
 namespace tiercel::exported {
 namespace {
 
+constexpr std::string_view kSparse = "a sparse layout";
+
 const Json::object_t::value_type& only_entry(const Json& json) {
   const auto& entries = json.get_ref<const Json::object_t&>();
   if (entries.size() != 1) fail("the program is damaged: a union has {} alternatives", entries.size());
@@ -12,6 +14,11 @@ const Json::object_t::value_type& only_entry(const Json& json) {
 double real_of(const Json& json) {
   if (!json.is_string()) return json.get<double>();
   return text_of(json) == "NaN" ? std::nan("") : text_of(json).starts_with('-') ? -HUGE_VAL : HUGE_VAL;
+}
+
+std::string_view lack_in_dtype(const Json& code) {
+  const std::string_view name = file_dtype_of(code).name;
+  return dtype_named(name) ? "" : name;
 }
 
 }  // namespace
@@ -24,16 +31,50 @@ const Json& optional_field(const Json& object, const char* key) {
   return found == object.end() ? kNull : *found;
 }
 
+FileDType file_dtype_of(const Json& code) {
+  static const std::map<int64_t, FileDType> kByCode = {{1, {"uint8", 1}},
+                                                       {2, {"int8", 1}},
+                                                       {3, {"int16", 2}},
+                                                       {4, {"int32", 4}},
+                                                       {5, {"int64", 8}},
+                                                       {6, {"float16", 2}},
+                                                       {7, {"float32", 4}},
+                                                       {8, {"float64", 8}},
+                                                       {9, {"complex32", 4}},
+                                                       {10, {"complex64", 8}},
+                                                       {11, {"complex128", 16}},
+                                                       {12, {"bool", 1}},
+                                                       {13, {"bfloat16", 2}},
+                                                       {28, {"uint16", 2}},
+                                                       {29, {"float8_e4m3fn", 1}},
+                                                       {30, {"float8_e5m2", 1}},
+                                                       {31, {"float8_e4m3fnuz", 1}},
+                                                       {32, {"float8_e5m2fnuz", 1}},
+                                                       {33, {"float8_e8m0fnu", 1}},
+                                                       {34, {"uint32", 4}},
+                                                       {35, {"uint64", 8}}};
+  const auto found = kByCode.find(integer_in(code));
+  if (found == kByCode.end())
+    fail("it uses a dtype that Tiercel lacks: number {} in the export schema", integer_in(code));
+  return found->second;
+}
+
 DType dtype_of(const Json& code) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64",
-                                       "complex32", "complex64", "complex128", "bool", "bfloat16"});
-  const size_t place = static_cast<size_t>(integer_in(code)) - 1;
-  if (place >= kNames.size())
-    fail("it uses a dtype that Tiercel lacks, such as float8 or uint16 (number {} in the export schema)", place + 1);
-  const std::optional<DType> dtype = dtype_named(kNames[place]);
-  if (!dtype) fail("it uses {}, a dtype that Tiercel lacks", kNames[place]);
+  const std::optional<DType> dtype = dtype_named(file_dtype_of(code).name);
+  if (!dtype) fail("it uses {}, a dtype that Tiercel lacks", file_dtype_of(code).name);
   return *dtype;
+}
+
+std::string_view lack_in_tensor(const Json& meta) {
+  if (meta.value("layout", kStrided) != kStrided) return kSparse;
+  return lack_in_dtype(meta.at("dtype"));
+}
+
+std::string_view lack_in_argument(const Choice& argument) {
+  const auto& [kind, value] = argument;
+  if (kind == "as_scalar_type") return lack_in_dtype(value);
+  if (kind == "as_layout" && value != kStrided) return kSparse;
+  return kind == "as_complex" ? "a complex number" : kind == "as_string_to_argument" ? "a dict" : "";
 }
 
 const std::string* name_in(const Choice& argument) {
@@ -60,7 +101,7 @@ Literal literal_of(const Choice& argument) {
   if (kind == "as_scalar_type") return dtype_of(value);
   if (kind == "as_device") return Keyword{"cpu"};
   if (kind == "as_layout") {
-    if (value != 7) fail("it uses sparse or other tensors that are not strided");
+    if (value != kStrided) fail("it uses sparse or other tensors that are not strided");
     return Keyword{"strided"};
   }
   constexpr std::array kFormats = {"contiguous_format", "channels_last", "channels_last_3d", "preserve_format"};

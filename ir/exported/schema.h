@@ -6,6 +6,8 @@
 
 namespace tiercel::exported {
 
+constexpr int kStrided = 7;  // among the layouts
+
 // An object with one key, which says what its value is.
 struct Choice {
   explicit Choice(const Json& json);
@@ -19,7 +21,19 @@ inline const std::string& text_of(const Json& json) { return json.get_ref<const 
 // Null, where an older writer left the key out.
 const Json& optional_field(const Json& object, const char* key);
 
+// A dtype of PyTorch's, which Tiercel may lack.
+struct FileDType {
+  std::string_view name;
+  int64_t bytes;
+};
+FileDType file_dtype_of(const Json& code);
 DType dtype_of(const Json& code);
+// For a tensor's metadata, or a single argument: what Tiercel lacks to hold it, such as "complex64". Empty if nothing.
+std::string_view lack_in_tensor(const Json& meta);
+std::string_view lack_in_argument(const Choice& argument);
+
+// An argument that refers to a value.
+inline Json named(const std::string& name) { return {{"as_name", name}}; }
 // The name of the value that a single argument refers to. Null if it is a literal.
 const std::string* name_in(const Choice& argument);
 // A single argument that refers to no value. Every device is the CPU.

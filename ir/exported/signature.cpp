@@ -139,7 +139,8 @@ class SignatureReader {
       if (leaves.are_inputs) port.extents = {extent_of(graph.at("sym_int_values").at(*name))};
     } else if (argument.kind == "as_tensor") {
       const Json& meta = graph.at("tensor_values").at(*name);
-      port.kind = Port::Kind::Tensor;
+      port.kind = lack_in_tensor(meta).empty() ? Port::Kind::Tensor : Port::Kind::Any;
+      if (port.kind == Port::Kind::Any) return {};
       port.dtype = dtype_of(meta.at("dtype"));
       if (meta.at("sizes").size() > limits::kMostDimensions)
         fail("{} has more than {} dimensions", path, limits::kMostDimensions);

@@ -1,6 +1,6 @@
 #include "ir/exported/translator.h"
 
-#include <set>
+#include "ir/op.h"
 
 namespace tiercel::exported {
 namespace {
@@ -73,13 +73,15 @@ Operands Translator::translate(const Operands& inputs) && {
   if (inputs.size() != body_.at("inputs").size())
     fail("the program is damaged: a graph gets the wrong number of inputs");
   for (size_t place = 0; place < inputs.size(); ++place) bind(Choice(body_.at("inputs").at(place)), inputs[place]);
-  for (const Json& node : body_.at("nodes")) {
+  while (next_ < body_.at("nodes").size()) {
+    const Json& node = body_.at("nodes").at(next_++);
     const Json& metadata = optional_field(node, "metadata");
     if (const Json& trace = optional_field(metadata, "stack_trace"); trace.is_string())
       source_ = source_in(text_of(trace));
     if (const Json& stack = optional_field(metadata, "nn_module_stack"); stack.is_string())
       module_ = module_in(text_of(stack));
-    add_op(op_named(text_of(node.at("target"))), node);
+    const std::string name = op_named(text_of(node.at("target")));
+    name.starts_with("torch._functorch.predispatch.") ? add_transform() : add_op(name, node);
   }
   Operands outputs;
   for (const Json& output : body_.at("outputs")) outputs.push_back(operand_of(Choice(output)));
@@ -129,80 +131,46 @@ Operands Translator::unpacked(const Operand& tuple, size_t count) {
 
 void Translator::add_op(const std::string& name, const Json& node) {
   constexpr std::string_view kHigherOrder = "higher_order.";
-  const Json& outputs = node.at("outputs");
-  Operand result;
+  const Json &inputs = node.at("inputs"), &outputs = node.at("outputs");
+  if (name == "higher_order.with_effects") {
+    // A graph runs in order, so the token that is the first input and the first output is not needed.
+    if (inputs.size() < 2 || outputs.empty()) fail("the program is damaged: an effect has no token");
+    const std::string& target = text_of(inputs.at(1).at("arg").at("as_operator"));
+    if (op_named(target) == name) fail("the program is damaged: an effect is wrapped twice");
+    bind(Choice(outputs.at(0)), {});
+    return add_op(op_named(target), {{"target", target},
+                                     {"inputs", Json(inputs.begin() + 2, inputs.end())},
+                                     {"outputs", Json(outputs.begin() + 1, outputs.end())}});
+  }
   if (name.starts_with(kHigherOrder)) {
     const std::optional<Operands> results =
-        add_higher_order(std::string_view(name).substr(kHigherOrder.size()), node.at("inputs"));
-    const bool is_one =
-        results && results->size() == 1 && outputs.size() == 1 && item_kind(Choice(outputs.at(0)).kind).empty();
-    result = !results ? emit(name, {}) : is_one ? results->front() : Operand{*results};
-  } else {
-    const std::optional<DType> dtype = autocasts_ ? autocast_type(name, node) : std::nullopt;
-    Node op{.name = name, .source = source_, .module = module_};
-    for (const Json& input : node.at("inputs")) {
-      const Choice argument(input.at("arg"));
-      Operand operand = dtype ? converted(argument, *dtype) : operand_of(argument);
-      if (optional_field(input, "kind") == 2) {
-        op.kwargs.emplace_back(text_of(input.at("name")), std::move(operand));
-      } else {
-        op.args.push_back(std::move(operand));
-      }
-    }
-    result = {graph_.add(std::move(op))};
-    if (!is_exportable(name)) graph_.nodes.back().op = nullptr;
+        add_higher_order(std::string_view(name).substr(kHigherOrder.size()), inputs);
+    if (!results) return hand_over(name, Json::array({node}));
+    const bool is_one = results->size() == 1 && outputs.size() == 1 && item_kind(Choice(outputs.at(0)).kind).empty();
+    return bind_all(outputs, is_one ? results->front() : Operand{*results});
   }
+  for (const Json& input : inputs) {
+    if (const std::string_view lack = lack_in_argument(Choice(input.at("arg"))); !lack.empty())
+      return hand_over(fmt::format("{} with {}", name, lack), Json::array({node}));
+  }
+  std::optional<Operands> operands = autocast_operands(name, node);
+  if (!operands) return hand_over(find_op(name) ? name + " under autocast" : name, Json::array({node}));
+  Node op{.name = name, .source = source_, .module = module_};
+  for (size_t place = 0; place < inputs.size(); ++place) {
+    if (optional_field(inputs.at(place), "kind") == 2) {
+      op.kwargs.emplace_back(text_of(inputs.at(place).at("name")), std::move(operands->at(place)));
+    } else {
+      op.args.push_back(std::move(operands->at(place)));
+    }
+  }
+  const Operand result{graph_.add(std::move(op))};
+  if (!is_exportable(name)) graph_.nodes.back().op = nullptr;
+  bind_all(outputs, result);
+}
+
+void Translator::bind_all(const Json& outputs, const Operand& result) {
   const Operands each = outputs.size() == 1 ? Operands{result} : unpacked(result, outputs.size());
   for (size_t place = 0; place < each.size(); ++place) bind(Choice(outputs.at(place)), each[place]);
-}
-
-// A graph has no conversions under autocast, but it records each result's dtype. A product ran in that dtype. Any other
-// op that gave float32 either promoted its 16-bit operands or was made to.
-std::optional<DType> Translator::autocast_type(const std::string& name, const Json& node) const {
-  static const std::set<std::string, std::less<>> kProducts = {"addbmm",
-                                                               "addmm",
-                                                               "addmv",
-                                                               "addr",
-                                                               "baddbmm",
-                                                               "bmm",
-                                                               "conv1d",
-                                                               "conv2d",
-                                                               "conv3d",
-                                                               "conv_transpose1d",
-                                                               "conv_transpose2d",
-                                                               "conv_transpose3d",
-                                                               "convolution",
-                                                               "einsum",
-                                                               "gru",
-                                                               "gru_cell",
-                                                               "linalg_vecdot",
-                                                               "linear",
-                                                               "lstm",
-                                                               "lstm_cell",
-                                                               "matmul",
-                                                               "mm",
-                                                               "mv",
-                                                               "prelu",
-                                                               "scaled_dot_product_attention",
-                                                               "tensordot"};
-  const Json& outputs = node.at("outputs");
-  if (!name.starts_with("aten.") || outputs.empty() || !outputs.at(0).contains("as_tensor")) return std::nullopt;
-  const DType dtype = dtype_of(body_.at("tensor_values").at(*name_in(Choice(outputs.at(0)))).at("dtype"));
-  const bool is_product = kProducts.contains(name.substr(5, name.rfind('.') - 5));
-  return dtype == DType::Float32 || (is_product && is_half(dtype)) ? std::optional(dtype) : std::nullopt;
-}
-
-Operand Translator::converted(const Choice& argument, DType dtype) {
-  if (argument.kind == "as_tensors") {
-    Operands items;
-    for (const Json& item : argument.value) items.push_back(converted({item_kind(argument.kind), item}, dtype));
-    return {std::move(items)};
-  }
-  Operand operand = operand_of(argument);
-  if (argument.kind != "as_tensor") return operand;
-  const DType own = dtype_of(body_.at("tensor_values").at(*name_in(argument)).at("dtype"));
-  return own == dtype || !is_float(own) || own == DType::Float64 ? operand
-                                                                 : emit("aten.to.dtype", {operand, {Literal(dtype)}});
 }
 
 }  // namespace tiercel::exported

@@ -25,6 +25,15 @@ std::optional<int64_t> reach_of(const Weight& weight) {
   return std::ranges::count(weight.sizes, 0) > 0 ? 0 : static_cast<int64_t>(reach);
 }
 
+void spread_into_bytes(Weight& weight, int64_t width) {
+  // The stride of a dimension of one element may be anything.
+  for (size_t dim = 0; dim < weight.sizes.size(); ++dim)
+    weight.strides[dim] = (weight.sizes[dim] > 1 ? weight.strides[dim] : 1) * width;
+  weight.offset *= width;
+  weight.sizes.push_back(width);
+  weight.strides.push_back(1);
+}
+
 }  // namespace
 
 WeightReader::WeightReader(const Archive& archive, const std::string& model, Program& program)
@@ -46,13 +55,15 @@ void WeightReader::add(const std::string& name) {
     fail("{} is a pickle, which Tiercel never runs; a tensor subclass, such as a quantised weight, is saved that way",
          name);
   const Json& meta = entry.at("tensor_meta");
-  if (meta.at("layout") != 7) fail("{} is sparse, or has another layout that is not strided", name);
+  if (meta.at("layout") != kStrided) fail("{} is sparse, or has another layout that is not strided", name);
 
-  const DType dtype = dtype_of(meta.at("dtype"));
+  const bool is_bytes = !lack_in_tensor(meta).empty();
+  const DType dtype = is_bytes ? DType::UInt8 : dtype_of(meta.at("dtype"));
   const std::string member = config->first + text_of(entry.at("path_name"));
   const auto [place, is_new] = storages_.try_emplace({member, dtype}, program_.storages.size());
   Weight weight{place->second, integers_of(meta.at("sizes")), integers_of(meta.at("strides")),
                 integer_in(meta.at("storage_offset").at("as_int"))};
+  if (is_bytes && reach_of(weight)) spread_into_bytes(weight, file_dtype_of(meta.at("dtype")).bytes);
   if (weight.sizes.size() > limits::kMostDimensions)
     fail("{} has more than {} dimensions", name, limits::kMostDimensions);
   const std::optional<int64_t> reach = reach_of(weight);

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "runtime/python/graph_bindings.h"
 #include "runtime/shell/printing.h"
 
 namespace tiercel::python {
@@ -42,6 +43,8 @@ nb::object call(Model& model, const nb::tuple& args, const nb::dict& kwargs) {
 void bind_model(nb::module_& m) {
   nb::class_<Model>(m, "Model")
       .def("call", &call)
+      .def("under_autocast",
+           [](const Model& self, nb::handle dtype) { return std::make_shared<Model>(self, dtype_of(dtype).value()); })
       .def("name", [](const Model& self) { return lenient_str(self.name()); })
       .def("signature", [](const Model& self) { return lenient_str(signature_of(self, self.name())); })
       .def("result_tree", [](const Model& self) { return to_python(self.program().result); });

@@ -24,7 +24,8 @@ std::optional<Literal> number_in(std::string_view text) {
 
 class Gatherer {
  public:
-  Gatherer(const Model& model, std::vector<std::string>& files) : model_(model), files_(files), ports_(model.program().inputs), values_(ports_.size()) {}
+  Gatherer(const Model& model, std::vector<std::string>& files)
+      : model_(model), files_(files), ports_(model.program().inputs), values_(ports_.size()) {}
 
   void add(const std::string& argument) {
     const size_t sign = argument.find('=');
@@ -53,7 +54,9 @@ class Gatherer {
   }
 
  private:
-  NamedTensors read(const std::string& path) { return read_tensors(InputFile(files_.emplace_back(path)), model_.host()); }
+  NamedTensors read(const std::string& path) {
+    return read_tensors(InputFile(files_.emplace_back(path)), model_.host());
+  }
 
   // By its path in the arguments, or by its name in the graph.
   std::optional<size_t> find(const std::string& name) const {
@@ -94,7 +97,8 @@ class Gatherer {
 
 }  // namespace
 
-Value::List inputs_from(const std::vector<std::string>& arguments, const Model& model, std::vector<std::string>& files) {
+Value::List inputs_from(const std::vector<std::string>& arguments, const Model& model,
+                        std::vector<std::string>& files) {
   const std::vector<Port>& ports = model.program().inputs;
   Gatherer gatherer(model, files);
   for (const std::string& argument : arguments) gatherer.add(argument);

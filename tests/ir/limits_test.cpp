@@ -38,7 +38,8 @@ TEST(Limits, LengthOfText) {
   const Bytes bytes = Bytes::blank(limits::kLongestText + 1);
   // Reading all of it would take seconds, so the text has a fault at its start.
   bytes.span.front() = std::byte{0xFF};
-  EXPECT_THAT(error_of([&] { read_program({"f.tir", {bytes.span.first(limits::kLongestText)}}); }), HasSubstr("at byte 0"));
+  EXPECT_THAT(error_of([&] { read_program({"f.tir", {bytes.span.first(limits::kLongestText)}}); }),
+              HasSubstr("at byte 0"));
   EXPECT_THAT(error_of([&] { read_program({"f.tir", bytes}); }), HasSubstr("the limit for text is 256 MiB"));
   EXPECT_THAT(error_of([&] { parse(bytes.text().substr(1)); }), HasSubstr("unexpected control character"));
   EXPECT_THAT(error_of([&] { parse(bytes.text()); }), HasSubstr("the limit is 256 MiB"));

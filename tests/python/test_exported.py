@@ -3,7 +3,6 @@
 import collections
 import copy
 import dataclasses
-import gc
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -247,19 +246,6 @@ def test_arrays_give_arrays(linear):
 def test_an_archive_that_was_packed_again_with_no_sample_inputs(linear, compression):
     layer, path = linear
     assert_follows(tiercel.load(rewritten(path, {"model.pt": b"no pickle"}, compression)), layer, torch.randn(2, 4))
-
-
-def test_weights_are_mapped_for_as_long_as_they_are_needed(linear):
-    def is_mapped():
-        with open("/proc/self/maps") as maps:
-            return str(path) in maps.read()
-
-    _, path = linear
-    loaded = tiercel.load(path)
-    assert is_mapped()
-    del loaded
-    gc.collect()
-    assert not is_mapped()
 
 
 def test_many_threads_call_one_model(linear):

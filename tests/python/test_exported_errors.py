@@ -135,7 +135,7 @@ def edit_bias(**changes):
         ({"weight_0": b"1234"}, "bias needs 12 bytes, but has 4"),
         ({"weight_0": b""}, "bias has no data"),
         (edit_bias(use_pickle=True), "bias is a pickle, which Tiercel never runs"),
-        (edit_bias(dtype=10), "complex64"),
+        (edit_bias(dtype=99), "a dtype that Tiercel lacks: number 99"),
         (edit_bias(strides=[{"as_int": 2**62}]), "impossible sizes or strides"),
         (edit_bias(storage_offset={"as_int": 1}), "needs 16 bytes"),
     ],

@@ -44,11 +44,11 @@ struct Exported {
   }
 
   Program read() const {
-    return read_program({"f.pt2",
-                        bytes_holding(zip_of({{"archive_format", "pt2"},
-                                              {"models/model.json", model(), inflated_size},
-                                              {"data/weights/model_weights_config.json", R"({"config": {}})"},
-                                              {"data/constants/model_constants_config.json", R"({"config": {}})"}}))});
+    return read_program(
+        {"f.pt2", bytes_holding(zip_of({{"archive_format", "pt2"},
+                                        {"models/model.json", model(), inflated_size},
+                                        {"data/weights/model_weights_config.json", R"({"config": {}})"},
+                                        {"data/constants/model_constants_config.json", R"({"config": {}})"}}))});
   }
   std::string refusal() const {
     return error_of([&] { read(); });

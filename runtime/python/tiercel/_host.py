@@ -3,16 +3,16 @@
 import functools
 import importlib
 import numbers
-import sys
-import threading
-import warnings
 from collections.abc import Callable
 from typing import Any, cast
 
 import torch
 import torch._dynamo  # Defines the allocator below.
 
+from tiercel._arrays import from_numpy as from_numpy  # The engine looks it up here.
+from tiercel._arrays import is_numpy
 from tiercel._devices import CPU, get_rng_state, set_rng_state
+from tiercel._exported_nodes import run_nodes
 
 # These skip the dispatcher, as Inductor's generated code does.
 empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
@@ -59,6 +59,7 @@ _LANGUAGE_OPS: dict[str, Callable[..., Any]] = {
     "builtins.unpack": _unpack,
     "builtins.zip": lambda columns: tuple(zip(*columns, strict=False)),
     "method.pop": lambda container, args: container.pop(*args),
+    "pytorch.run": run_nodes,
     "random.get_rng_state": get_rng_state,
     "random.set_rng_state": set_rng_state,
     "tiercel.boundary.default": lambda: None,
@@ -66,15 +67,6 @@ _LANGUAGE_OPS: dict[str, Callable[..., Any]] = {
     "aten.sym_size.default": lambda tensor: tensor.shape,
     "aten.sym_stride.default": lambda tensor: tensor.stride(),
 }
-
-
-class _Arrays(threading.local):
-    """For the direct call that this thread is in: each NumPy array met, and the tensor over its memory."""
-
-    met: dict[int, tuple[Any, torch.Tensor]]
-
-
-arrays = _Arrays()
 
 
 def keyword_of(value: object) -> str | None:
@@ -92,31 +84,9 @@ def is_readable(tensor: torch.Tensor) -> bool:
     return not (tensor.is_neg() or (tensor.requires_grad and torch.is_grad_enabled()))
 
 
-def _is_numpy(value: object) -> bool:
-    numpy = sys.modules.get("numpy")
-    return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
-
-
 def is_opaque(value: object) -> bool:
     """Whether it is a kind of number or array, which is computed with and not looked into."""
-    return isinstance(value, torch.Tensor | numbers.Number | str) or _is_numpy(value)
-
-
-def from_numpy(value: Any) -> Any:
-    """Return a NumPy array as a tensor, a NumPy scalar as a number, and None for anything else."""
-    if not _is_numpy(value):
-        return None
-    if not isinstance(value, sys.modules["numpy"].ndarray):
-        return value.item() if value.dtype.kind in "biuf" and value.itemsize <= 8 else None
-    if id(value) not in arrays.met:
-        shareable = value.flags.writeable and value.flags.aligned and value.dtype.isnative
-        if shareable and all(step >= 0 and step % value.itemsize == 0 for step in value.strides):
-            tensor = torch.from_numpy(value)
-        else:
-            with warnings.catch_warnings(action="ignore"):
-                tensor = torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
-        arrays.met[id(value)] = value, tensor
-    return arrays.met[id(value)][1]
+    return isinstance(value, torch.Tensor | numbers.Number | str) or is_numpy(value)
 
 
 def view(

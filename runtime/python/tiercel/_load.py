@@ -6,15 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from tiercel import _core
-from tiercel._host import arrays
+from tiercel._arrays import SharedArrays
 from tiercel._nesting import builder_of, plain
 from tiercel._options import Options, parse_options
-
-# By id: each NumPy array that a call has met, and the tensor over its memory.
-Arrays = dict[int, tuple[Any, torch.Tensor]]
 
 
 class Loaded:
@@ -42,15 +39,16 @@ class _TextFunction(Loaded):
         if dtype not in self._functions:
             tier, fallback = self._settings.tier, self._settings.fallback
             self._functions[dtype] = _core.Function(self._graph, tier, fallback, dtype, _core.Mode.Direct)
-        with SharedArrays() as met:
+        with SharedArrays(lambda: args) as arrays:
             result = self._functions[dtype](*args)
-        return _as_arrays(result, met) if met and not any(isinstance(arg, torch.Tensor) for arg in args) else result
+        return arrays.in_kind(result)
 
 
 class _ExportedProgram(Loaded):
     def __init__(self, model: _core.Model) -> None:
         self.__name__ = model.name()
         self.program = self._model = model
+        self._autocast_models: dict[torch.dtype, _core.Model] = {}
         self._build = builder_of(model.result_tree())
 
     def __repr__(self) -> str:
@@ -59,38 +57,17 @@ class _ExportedProgram(Loaded):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = plain(args), plain(kwargs)
-        with torch.no_grad(), SharedArrays() as met:
-            outputs = self._model.call(args, kwargs)
-        if met and not any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves((args, kwargs))):
-            outputs = _as_arrays(outputs, met)
-        return self._build(iter(outputs))
+        model = (
+            self._under_autocast(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else self._model
+        )
+        with torch.no_grad(), SharedArrays(lambda: tree_leaves((args, kwargs))) as arrays:
+            outputs = model.call(args, kwargs)
+        return self._build(iter(arrays.in_kind(outputs)))
 
-
-class SharedArrays:
-    """Inside it, the engine takes NumPy arrays as tensors."""
-
-    def __enter__(self) -> Arrays:
-        self._outer: Arrays = getattr(arrays, "met", {})
-        arrays.met = {}
-        return arrays.met
-
-    def __exit__(self, *exception: object) -> None:
-        met, arrays.met = arrays.met, self._outer
-        # An array whose memory PyTorch cannot share was copied. NumPy raises if it is read-only.
-        for array, tensor in met.values():
-            if tensor.data_ptr() != array.ctypes.data and not tensor.is_inference() and tensor._version > 0:
-                array[...] = tensor.numpy()
-
-
-def _as_arrays(result: Any, met: Arrays) -> Any:
-    known = {id(tensor): array for array, tensor in met.values()}
-
-    def convert(tensor: torch.Tensor) -> Any:
-        if id(tensor) not in known:
-            known[id(tensor)] = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
-        return known[id(tensor)]
-
-    return tree_map_only(torch.Tensor, convert, result)
+    def _under_autocast(self, dtype: torch.dtype) -> _core.Model:
+        if dtype not in self._autocast_models:
+            self._autocast_models[dtype] = self._model.under_autocast(dtype)
+        return self._autocast_models[dtype]
 
 
 def load(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> _TextFunction | _ExportedProgram:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from tiercel import _core
-from tiercel._load import Loaded, SharedArrays
+from tiercel._arrays import SharedArrays
+from tiercel._load import Loaded
 
 _HISTORY_LINES = 1000
 

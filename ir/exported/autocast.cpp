@@ -1,0 +1,204 @@
+// A file has no conversions for autocast, which PyTorch would make as each op is called. These are its rules.
+#include "ir/exported/translator.h"
+#include "ir/op.h"
+
+namespace tiercel::exported {
+namespace {
+
+enum class Rule : uint8_t {
+  Untouched,
+  Lower,  // the operands take autocast's dtype
+  Float32,
+  Widest,  // float32 if any operand has it
+  Inside,  // autocast does not list it, but lists ops that it calls
+};
+
+using Rules = std::map<std::string_view, Rule>;
+
+Rules rules_from(std::initializer_list<std::pair<Rule, std::initializer_list<std::string_view>>> groups) {
+  Rules rules;
+  for (const auto& [rule, names] : groups) {
+    for (const std::string_view name : names) rules[name] = rule;
+  }
+  return rules;
+}
+
+// Only native ops are listed, since PyTorch applies its own rules to the rest.
+Rule rule_for(std::string_view op, bool is_gpus) {
+  static const Rules kShared = rules_from(
+      {{Rule::Lower,
+        {"addbmm", "addmm", "baddbmm", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
+         "conv_transpose3d", "linear", "matmul", "mm", "prelu", "scaled_dot_product_attention"}},
+       {Rule::Float32,
+        {"binary_cross_entropy_with_logits", "huber_loss", "l1_loss", "mse_loss", "multi_margin_loss", "prod",
+         "smooth_l1_loss", "soft_margin_loss"}},
+       {Rule::Inside, {"gru", "lstm", "nll_loss_nd", "rnn_relu", "rnn_tanh"}}});
+  static const Rules kCpu = rules_from(
+      {{Rule::Float32,
+        {"adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "binary_cross_entropy", "cross_entropy_loss",
+         "max_pool3d", "max_unpool2d", "max_unpool3d", "reflection_pad1d", "reflection_pad2d", "replication_pad1d",
+         "replication_pad2d", "replication_pad3d", "trace"}},
+       {Rule::Widest, {"index_copy"}},
+       {Rule::Inside, {"einsum", "gru_cell", "lstm_cell", "pad", "rnn_relu_cell", "rnn_tanh_cell", "tensordot"}}});
+  static const Rules kGpu = rules_from(
+      {{Rule::Float32,
+        {"acos",
+         "asin",
+         "cosh",
+         "cosine_similarity",
+         "cumprod",
+         "cumsum",
+         "dist",
+         "exp",
+         "expm1",
+         "group_norm",
+         "layer_norm",
+         "linalg_vector_norm",
+         "log",
+         "log10",
+         "log1p",
+         "log2",
+         "log_softmax",
+         "logsumexp",
+         "native_layer_norm",
+         "norm",
+         "pow",
+         "reciprocal",
+         "renorm",
+         "rms_norm",
+         "rsqrt",
+         "sinh",
+         "softmax",
+         "softplus",
+         "sum",
+         "tan"}},
+       {Rule::Lower,
+        {"addmv", "addr", "convolution", "einsum", "gru_cell", "lstm_cell", "mv", "rnn_relu_cell", "rnn_tanh_cell"}},
+       {Rule::Widest, {"addcdiv", "addcmul", "atan2", "dot", "index_put", "scatter_add", "tensordot", "vdot"}}});
+  if (!op.starts_with("aten.")) return Rule::Untouched;
+  const std::string_view name = op.substr(5, op.rfind('.') - 5);
+  for (const Rules* rules : {&kShared, is_gpus ? &kGpu : &kCpu}) {
+    if (const auto found = rules->find(name); found != rules->end()) return found->second;
+  }
+  return Rule::Untouched;
+}
+
+// Autocast leaves float64 alone.
+std::optional<DType> eligible_dtype(const Json& meta) {
+  if (meta.is_null() || !lack_in_tensor(meta).empty()) return std::nullopt;
+  const DType dtype = dtype_of(meta.at("dtype"));
+  return dtype == DType::Float32 || is_half(dtype) ? std::optional(dtype) : std::nullopt;
+}
+
+// Of a node's inputs or outputs.
+void for_each_tensor(const Json& arguments, const std::function<void(const Choice&)>& visit) {
+  static const std::string kTensor = "as_tensor";
+  for (const Json& each : arguments) {
+    const Choice argument(each.contains("arg") ? each.at("arg") : each);
+    if (argument.kind != "as_tensors") {
+      visit(argument);
+      continue;
+    }
+    for (const Json& item : argument.value) visit({kTensor, item});
+  }
+}
+
+bool is_plain_padding(const std::string& name, const Json& inputs) {
+  return name == "aten.pad.default" && std::ranges::none_of(inputs, [](const Json& input) {
+           const Json& mode = optional_field(input.at("arg"), "as_string");
+           return mode == "reflect" || mode == "replicate";
+         });
+}
+
+}  // namespace
+
+Autocasts Autocasts::of_caller(std::optional<DType> dtype) {
+  if (!dtype) return {.gpu = {.dtype = DType::Float16}};
+  return {{true, *dtype}, {true, *dtype}, true};
+}
+
+Autocasts Translator::autocasts_in(const Json& block_inputs) const {
+  const auto argument = [&](int place) -> const Json& { return block_inputs.at(place).at("arg"); };
+  Autocasts inner = autocasts_;
+  const bool is_gpus = argument(0).at("as_string") != "cpu";
+  Autocast& own = is_gpus ? inner.gpu : inner.cpu;
+  if (argument(1).contains("as_scalar_type")) own.dtype = dtype_of(argument(1).at("as_scalar_type"));
+  own.is_on = argument(2).at("as_bool").get<bool>() && is_half(own.dtype);
+  own.has_gpu_rules = is_gpus;
+  return inner;
+}
+
+// Null, unless it is a tensor.
+const Json& Translator::meta_of(const Choice& argument) const {
+  const std::string* name = name_in(argument);
+  return optional_field(optional_field(body_, "tensor_values"), name ? name->c_str() : "");
+}
+
+bool Translator::is_on_gpu(const Json& node) const {
+  bool found = false;
+  for_each_tensor(node.at("inputs"), [&](const Choice& argument) {
+    const Json& type = optional_field(optional_field(meta_of(argument), "device"), "type");
+    found = found || (type.is_string() && type != "cpu" && type != "meta");
+  });
+  return found;
+}
+
+// The one dtype that the file gives its results, if the run is as the export was.
+std::optional<DType> Translator::recorded_dtype(const Json& node) const {
+  std::set<std::optional<DType>> dtypes;
+  for_each_tensor(node.at("outputs"), [&](const Choice& output) { dtypes.insert(eligible_dtype(meta_of(output))); });
+  dtypes.erase(std::nullopt);
+  return dtypes.size() == 1 && !autocasts_.is_callers_on ? *dtypes.begin() : std::nullopt;
+}
+
+Operand Translator::converted(const Choice& argument, const std::function<Operand(const Operand&)>& convert) {
+  if (argument.kind != "as_tensors")
+    return eligible_dtype(meta_of(argument)) ? convert(operand_of(argument)) : operand_of(argument);
+  Operands items;
+  for (const Json& item : argument.value) items.push_back(converted({"as_tensor", item}, convert));
+  return {std::move(items)};
+}
+
+std::optional<Operands> Translator::autocast_operands(const std::string& name, const Json& node) {
+  const Json& inputs = node.at("inputs");
+  const auto each = [&](const std::function<Operand(const Operand&)>& convert) {
+    Operands operands;
+    for (const Json& input : inputs) {
+      const Choice argument(input.at("arg"));
+      operands.push_back(convert ? converted(argument, convert) : operand_of(argument));
+    }
+    return operands;
+  };
+  const auto each_as = [&](DType dtype) {
+    return each([&](const Operand& x) { return emit("aten.to.dtype", {x, {Literal(dtype)}}); });
+  };
+  if (!autocasts_.cpu.is_on && !autocasts_.gpu.is_on) return each({});
+  const Autocast& autocast = autocast_of(node);
+  if (!autocast.is_on || std::ranges::count(name, '.') != 2) return each({});
+  if (!find_op(name)) return std::nullopt;
+  Operands eligible;
+  for_each_tensor(inputs, [&](const Choice& argument) {
+    if (eligible_dtype(meta_of(argument))) eligible.push_back(operand_of(argument));
+  });
+  if (eligible.empty() || is_plain_padding(name, inputs)) return each({});
+
+  switch (rule_for(name, autocast.has_gpu_rules)) {
+    case Rule::Lower: return each_as(autocast.dtype);
+    case Rule::Float32: return each_as(DType::Float32);
+    case Rule::Widest: {
+      // The dtypes of the run decide, so the sum of an empty tensor of each stands for the widest.
+      const auto empty_like = [&](const Operand& x) {
+        return emit("aten.new_zeros.default", {x, {Operands{{Literal(int64_t{0})}}}});
+      };
+      Operand widest = empty_like(eligible.front());
+      for (const Operand& x : eligible) widest = emit("aten.add.Tensor", {widest, empty_like(x)});
+      return each([&](const Operand& x) { return emit("aten.type_as.default", {x, widest}); });
+    }
+    case Rule::Inside: return recorded_dtype(node) ? std::optional(each_as(*recorded_dtype(node))) : std::nullopt;
+    case Rule::Untouched: break;
+  }
+  // Many more ops call one that a GPU keeps in float32, and the file shows which did.
+  return autocast.has_gpu_rules && recorded_dtype(node) == DType::Float32 ? each_as(DType::Float32) : each({});
+}
+
+}  // namespace tiercel::exported

@@ -1,0 +1,172 @@
+"""Runs the nodes of an exported graph that the reader left to PyTorch. They arrive as the file's own JSON.
+
+PyTorch's deserializer would evaluate the file's text. Here a file can name ops and the functions below, and no more.
+"""
+
+import contextlib
+import functools
+import importlib
+import json
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch._higher_order_ops
+
+_PREDISPATCH = "torch._functorch.predispatch"
+_LEAVERS = {
+    "_vmap_increment_nesting": "_vmap_decrement_nesting",
+    "_jvp_increment_nesting": "_jvp_decrement_nesting",
+    "_enter_dual_level": "_exit_dual_level",
+}
+_TRANSFORM_STEPS = {
+    *_LEAVERS,
+    *_LEAVERS.values(),
+    *("lazy_load_decompositions", "_add_batch_dim", "_remove_batch_dim"),
+    *("_make_dual", "_unpack_dual", "_unwrap_for_grad"),
+}
+_OPERATORS = (
+    *("eq", "ne", "le", "ge", "lt", "gt", "neg", "pos", "abs", "add", "sub", "mul"),
+    *("truediv", "floordiv", "mod", "pow", "and_", "or_", "lshift", "rshift"),
+)
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **{f"_operator.{name}": getattr(operator, name) for name in _OPERATORS},
+    **{f"math.{name}": getattr(math, name) for name in ("trunc", "floor", "ceil")},
+    **{f"torch.sym_{name}": getattr(torch, f"sym_{name}") for name in ("not", "int", "float", "ite", "max", "min")},
+    **dict.fromkeys(("torch.sym_sqrt", "torch._sym_sqrt"), math.sqrt),
+}
+
+
+def _function_named(target: str) -> Any:
+    module, _, name = target.rpartition(".")
+    if module == _PREDISPATCH and name in _TRANSFORM_STEPS:
+        return getattr(importlib.import_module(_PREDISPATCH), name)
+    if target in _ARITHMETIC:
+        return _ARITHMETIC[target]
+    found = None
+    if target.startswith("torch.ops.") and target.count(".") <= 4:
+        with contextlib.suppress(AttributeError):
+            found = functools.reduce(getattr, target.split(".")[2:], torch.ops)
+    if not isinstance(found, torch._ops.OpOverload | torch._ops.HigherOrderOperator):
+        raise RuntimeError(f"{target} is not an op that PyTorch has; a custom op must be imported first")
+    return found
+
+
+def _enumerated(kind: str, code: int) -> Any:
+    from torch._export.serde import serialize  # It is slow to import.
+
+    tables: dict[str, Any] = {
+        "as_scalar_type": serialize._SERIALIZE_TO_TORCH_DTYPE,
+        "as_layout": serialize._SERIALIZE_TO_TORCH_LAYOUT,
+        "as_memory_format": serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT,
+    }
+    return tables[kind][code]
+
+
+def _item_kind(kind: str) -> str:
+    if kind == "as_nested_tensors":
+        return "as_tensors"
+    return kind.removesuffix("_lists") + "s" if kind.endswith("_lists") else kind.removesuffix("s")
+
+
+class _Frame:
+    """One run of a graph."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+        self._leavers: list[Callable[[], Any]] = []  # Of the transforms that it is inside.
+
+    def run(self, graph: Any, inputs: tuple[Any, ...]) -> Any:
+        for formal, value in zip(graph["inputs"], inputs, strict=True):
+            self._bind(formal, value)
+        try:
+            for node in graph["nodes"]:
+                self._run_node(node)
+        finally:
+            for leave in reversed(self._leavers):
+                leave()
+        outputs = tuple(map(self._read, graph["outputs"]))
+        return outputs[0] if graph.get("is_single_tensor_return") else outputs
+
+    def _run_node(self, node: Any) -> None:
+        args, kwargs = [], {}
+        for each in node["inputs"]:
+            if each.get("kind") == 2:
+                kwargs[each["name"]] = self._read(each["arg"])
+            else:
+                args.append(self._read(each["arg"]))
+        result = _function_named(node["target"])(*args, **kwargs)
+        module, _, name = node["target"].rpartition(".")
+        if module == _PREDISPATCH and name in _LEAVERS:
+            leave = _function_named(f"{module}.{_LEAVERS[name]}")
+            self._leavers.append(functools.partial(leave, level=result) if name == "_enter_dual_level" else leave)
+        elif module == _PREDISPATCH and name in _LEAVERS.values():
+            self._leavers.pop()
+        outputs = node["outputs"]
+        is_single = len(outputs) == 1 and not (
+            node.get("is_hop_single_tensor_return") is False and isinstance(result, tuple)
+        )
+        for formal, value in zip(outputs, (result,) if is_single else result if outputs else (), strict=True):
+            self._bind(formal, value)
+
+    def _bind(self, formal: Any, result: Any) -> None:
+        ((kind, value),) = formal.items()
+        if isinstance(value, list):
+            for item, each in zip(value, result, strict=True):
+                self._bind({_item_kind(kind): item}, each)
+        elif kind in ("as_tensor", "as_name"):
+            self._values[value if kind == "as_name" else value["name"]] = result
+        elif isinstance(value, dict):
+            self._bind(value, result)
+
+    def _read(self, argument: Any) -> Any:
+        ((kind, value),) = argument.items()
+        if isinstance(value, list):
+            return [self._read({_item_kind(kind): item}) for item in value]
+        match kind:
+            case "as_tensor":
+                return self._values[value["name"]]
+            case "as_name":
+                return self._values[value]
+            case "as_none":
+                return None
+            case "as_int" | "as_bool" | "as_string":
+                return value
+            case "as_float":
+                return float(value)
+            case "as_complex":
+                return complex(float(value["real"]), float(value["imag"]))
+            case "as_device":
+                return torch.device("cpu")
+            case "as_scalar_type" | "as_layout" | "as_memory_format":
+                return _enumerated(kind, value)
+            case "as_sym_int" | "as_sym_float" | "as_sym_bool" | "as_optional_tensor":
+                return self._read(value)
+            case "as_string_to_argument":
+                return {key: self._read(item) for key, item in value.items()}
+            case "as_operator":
+                return _function_named(value)
+            case "as_graph":
+                return lambda *inputs: _Frame().run(value["graph"], inputs)
+        raise RuntimeError(f"the program has an argument of a kind that Tiercel lacks: {kind}")
+
+
+@contextlib.contextmanager
+def _autocast_to(dtype: torch.dtype | None) -> Iterator[None]:
+    """The engine's call of an op shuts autocast's keys out, and enabling it lets them in again."""
+    if dtype is None:
+        yield
+        return
+    with torch.autocast("cpu", dtype, cache_enabled=False):
+        yield
+
+
+_parsed = functools.lru_cache(maxsize=1024)(json.loads)
+
+
+def run_nodes(label: str, graph: str, autocast: torch.dtype | None, *inputs: Any) -> Any:
+    """`label` says what the nodes are, and is only for messages."""
+    with _autocast_to(autocast):
+        return _Frame().run(_parsed(graph), inputs)
