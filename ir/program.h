@@ -73,7 +73,7 @@ struct Program {
   std::vector<Storage> storages;
   std::vector<Weight> weights;
   std::vector<std::string> warnings;
-  // The graph for a caller who has the CPU's autocast on, with this dtype.
+  // The graph for a caller who has the CPU's autocast on, with this dtype. It has the same parameters.
   std::function<Graph(DType)> graph_under_autocast;
 };
 

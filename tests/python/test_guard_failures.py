@@ -25,13 +25,15 @@ def test_a_call_counts_once_however_many_segments_it_has_and_though_it_raises(tm
 
 
 def test_changed_weights_in_several_segments_count_once():
-    first, second = nn.Parameter(torch.rand(3)), nn.Parameter(torch.rand(3))
-    fn = torch.compile(
-        lambda x: (x * first.lgamma()).digamma() * second.lgamma(), backend="tiercel", options={"freeze": True}
-    )
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return (x * self.weight.lgamma()).digamma() * self.bias.lgamma()
+
+    model = Scaled(3, 3)
+    fn = torch.compile(model, backend="tiercel", options={"freeze": True})
     for _ in range(3):
         fn(torch.ones(3))
-    first.add_(1), second.add_(1)
+    model.weight.add_(1), model.bias.add_(1)
     with counting() as gained:
         fn(torch.ones(3))
     assert gained.guard_failures == 1

@@ -9,7 +9,7 @@ import importlib
 import json
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -71,6 +71,10 @@ def _item_kind(kind: str) -> str:
     return kind.removesuffix("_lists") + "s" if kind.endswith("_lists") else kind.removesuffix("s")
 
 
+def _depth_of(value: Any) -> int:
+    return 1 + max(map(_depth_of, value), default=0) if isinstance(value, list | tuple) else 0
+
+
 class _Frame:
     """One run of a graph."""
 
@@ -105,10 +109,10 @@ class _Frame:
         elif module == _PREDISPATCH and name in _LEAVERS.values():
             self._leavers.pop()
         outputs = node["outputs"]
-        is_single = len(outputs) == 1 and not (
-            node.get("is_hop_single_tensor_return") is False and isinstance(result, tuple)
-        )
-        for formal, value in zip(outputs, (result,) if is_single else result if outputs else (), strict=True):
+        # A higher-order op may give its one result in a sequence.
+        if len(outputs) == 1 and _depth_of(result) <= ("as_tensors" in outputs[0]):
+            result = (result,)
+        for formal, value in zip(outputs, result if outputs else (), strict=True):
             self._bind(formal, value)
 
     def _bind(self, formal: Any, result: Any) -> None:
@@ -153,20 +157,10 @@ class _Frame:
         raise RuntimeError(f"the program has an argument of a kind that Tiercel lacks: {kind}")
 
 
-@contextlib.contextmanager
-def _autocast_to(dtype: torch.dtype | None) -> Iterator[None]:
-    """The engine's call of an op shuts autocast's keys out, and enabling it lets them in again."""
-    if dtype is None:
-        yield
-        return
-    with torch.autocast("cpu", dtype, cache_enabled=False):
-        yield
-
-
 _parsed = functools.lru_cache(maxsize=1024)(json.loads)
 
 
 def run_nodes(label: str, graph: str, autocast: torch.dtype | None, *inputs: Any) -> Any:
     """`label` says what the nodes are, and is only for messages."""
-    with _autocast_to(autocast):
+    with torch.autocast("cpu", autocast, cache_enabled=False) if autocast else contextlib.nullcontext():
         return _Frame().run(_parsed(graph), inputs)
