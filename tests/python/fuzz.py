@@ -27,7 +27,7 @@ from fuzz_workers import outcomes
 
 FAMILY_SHARES = {"mixed": 12, "attention": 11, "convolution": 10, "product": 15, "norm": 24, "scatter": 15, "views": 13}
 # The last three cost ten times as much as the others, or more.
-ROUTE_SHARES = {"text": 74, "listed": 25, "compiled": 0.4, "exported": 0.6, "decomposed": 0.25}
+ROUTE_SHARES = {"text": 77, "listed": 22, "compiled": 0.4, "exported": 0.6, "decomposed": 0.25}
 # How often a program on each route has gradients, runs under autocast, and is called with other sizes.
 FEATURES = {
     "text": (0, 0, 0.3),
@@ -50,9 +50,12 @@ class Case:
     def of(seed, family=None, route=None):
         rng = random.Random(f"case {seed}")
         families = {name: share for name, share in FAMILY_SHARES.items() if name != "mixed" or route in (None, "text")}
-        drawn = [rng.choices(list(shares), list(shares.values()))[0] for shares in (families, ROUTE_SHARES)]
-        family = family or drawn[0]
-        return Case(seed, family, "text" if family == "mixed" else route or drawn[1])
+        drawn = rng.choices(list(families), list(families.values()))[0]
+        family = family or drawn
+        # Attention has other ops for training, and one large kernel decides its cost either way.
+        routes = ROUTE_SHARES | ({"text": 44, "listed": 55} if family == "attention" else {})
+        drawn = rng.choices(list(routes), list(routes.values()))[0]
+        return Case(seed, family, "text" if family == "mixed" else route or drawn)
 
     def command(self):
         return f"python fuzz.py --first {self.seed} --count 1 --family {self.family} --route {self.route}"

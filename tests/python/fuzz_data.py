@@ -6,7 +6,7 @@ import random
 
 import torch
 
-THEMES = ["normal"] * 3 + ["constant", "sparse", "offset", "huge", "spiked", "tiny", "not finite"]
+THEMES = ["normal"] * 2 + ["constant", "sparse", "offset", "huge", "spiked", "tiny", "not finite"]
 LAYOUTS = ["dense"] * 10 + ["channels last", "channels last", "turned", "permuted", "gaps", "expanded"]
 
 
@@ -19,6 +19,10 @@ def region(rng, shape):
         return slice(None) if rng.random() < 0.5 else slice(start, stop)
 
     return tuple(side(n) for n in shape)
+
+
+def somewhere(rng, shape):
+    return rng.choice([region(rng, shape), tuple(rng.randrange(n) for n in shape)])
 
 
 def floats(rng, generator, shape, kind, dtype):
@@ -38,12 +42,11 @@ def floats(rng, generator, shape, kind, dtype):
         case "huge":
             x *= rng.choice([30, 1e3, 1e4] if is_narrow else [30, 1e6, 1e12, 1e18, 1e30, 1e37])
         case "spiked":
-            x[region(rng, shape)] *= 1e3 if is_narrow else rng.choice([1e4, 1e6, 1e12])
+            x[somewhere(rng, shape)] *= 1e3 if is_narrow else rng.choice([1e6, 1e9, 1e12])
         case "tiny":
             x *= rng.choice([1e-3, 1e-6] if is_narrow else [1e-6, 1e-18, 1e-26, 1e-39])
         case "not finite":
-            where = rng.choice([region(rng, shape), tuple(rng.randrange(n) for n in shape)])
-            x[where] = rng.choice([math.nan, math.inf, -math.inf])
+            x[somewhere(rng, shape)] = rng.choice([math.nan, math.inf, -math.inf])
         case "positive":
             return x.abs() + 0.01
         case "bias":

@@ -67,8 +67,9 @@ def fault_of(program, path, tier, device=None, repeated=None):
                 if "(fallback is off)" in str(isinstance(got, Exception) and got)
                 else difference(got, want, rounded)
             )
-            is_compiled = repeat == "second" and program.lines and not (device or isinstance(got, Exception))
-            if is_compiled and not fault and gained.calls != {tier: 1}:
+            # Later calls may find a segment's table of variants full, and then they stay in the interpreter.
+            is_compiled = repeat == "second" and number < 3 and program.lines and not device
+            if is_compiled and not (fault or isinstance(got, Exception)) and gained.calls != {tier: 1}:
                 fault = f"the calls were {gained.calls}"
             if fault or gained.compile_failures:
                 return f"call {number}, {repeat} time: {fault or 'compilation failed'}"

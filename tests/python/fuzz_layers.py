@@ -12,13 +12,15 @@ import torch
 import torch.nn.functional as F
 
 from fuzz_data import LAYOUTS, THEMES, Operand
+from fuzz_programs import function_text
 
 # The ops that a program names without a prefix.
 FUNCTIONS = {name: getattr(F, name) for name in ("gelu", "linear", "pad", "scaled_dot_product_attention")}
 DTYPES = [torch.float32] * 7 + [torch.bfloat16, torch.bfloat16, torch.float16, torch.float64]
 
 FEW = [1, 2, 3]
-EDGES = [*FEW, *FEW, 4, 5, 7, 8, 9, 15, 16, 17]
+NEAR_VECTORS = [4, 5, 7, 8, 9, 15, 16, 17]
+EDGES = FEW * 2 + NEAR_VECTORS
 WIDE = [31, 32, 33, 47, 48, 49, 63, 64, 65]
 LONG = [127, 129, 255, 256, 257, 511, 512, 513, 600, 769, 1025]
 VAST = [2049, 4095, 5000, 32769, 70001]
@@ -49,9 +51,8 @@ class Layers:
     autocast: torch.dtype | None
 
     def text(self):
-        parameters = ", ".join(x.name for x in self.calls[0].operands)
         body = [*self.lines, f"return ({''.join(f'{name}, ' for name in self.results)})"]
-        return f"def fuzzed({parameters}):\n" + "".join(f"    {line}\n" for line in body)
+        return function_text("fuzzed", [x.name for x in self.calls[0].operands], body)
 
 
 class Draft:
@@ -136,12 +137,12 @@ def epilogue(d, shape):
 
 
 def attention(d):
-    sharers = d.pick([1, 1, 1, 2, 3])
-    key_heads, width = d.fixed(130 // sharers, FEW * 3 + EDGES, ANY)
+    sharers = d.pick([1] * 6 + [2, 3])
+    key_heads, width = d.fixed(130 // sharers, FEW * 6 + EDGES, ANY)
     heads, is_long, is_square = key_heads * sharers, d.chance(0.2), d.chance(0.3)
-    batch, queries, keys = d.free(8000 // heads, FEW, ANY, LONG if is_long else ANY)
+    batch, queries, keys = d.free(8000 // heads, FEW, ANY + NEAR_VECTORS * 2, LONG if is_long else ANY)
     keys = queries if is_square and not is_long else keys
-    value_width = d.pick(EDGES) if d.chance(0.15) else width
+    value_width = d.pick(EDGES) if d.chance(0.1) else width
     layout = d.pick(["dense", "dense", "by place", "by place", None])
 
     def operand(heads, places, width):
@@ -155,7 +156,7 @@ def attention(d):
     if masking in ("mask", "bias"):
         shape = d.pick([(queries, keys), (batch, 1, 1, keys), (batch, 1, queries, keys), (1, heads, queries, keys)])
         mask = d.mask(*shape) if masking == "mask" else d.add(shape, "bias", role="fixed")
-    if sharers == 1 and d.chance(0.25):
+    if sharers == 1 and d.chance(0.2):
         d.let(f"{q} @ {k}.mT * {width**-0.5:.3}")
         if masking == "causal":
             d.let("y.masked_fill(~torch.ones(y.shape[2:], dtype=torch.bool).tril(), -1e4)")
@@ -169,11 +170,12 @@ def attention(d):
 
 
 def convolution(d):
-    form = d.pick(["any", "any", "any", "grouped", "depthwise", "transposed", "wide"])
+    form = d.pick(["any", "any", "any", "grouped", "depthwise", "transposed", "wide", "wide"])
+    d.theme = d.pick([d.theme, d.theme, "sparse", "spiked"])  # These show what leaks from one window to the next.
     dims = 2 if form == "wide" else d.pick([1, 2, 2, 2, 3])
     if form == "wide":  # A layer from the middle of an image model.
-        taps, stride, dilation = [d.pick([3, 3, 3, 1])] * 2, [d.pick([1, 1, 1, 2])] * 2, [1, 1]
-        groups, (inputs, outputs) = 1, d.fixed(3200, WIDE[3:], WIDE[3:])
+        taps, stride, dilation = [d.pick([3] * 5 + [1])] * 2, [d.pick([1] * 5 + [2])] * 2, [1, 1]
+        groups, (inputs, outputs) = 1, d.fixed(3200, *[[47, 48, 48, 49, 49, 63, 64, 65]] * 2)
     else:
         taps = d.fixed(49, *[[1, 2, 3, 3, 3, 4, 5, 7]] * dims)
         stride, dilation = ([d.pick(pool) for _ in range(dims)] for pool in ([1, 1, 1, 2, 2, 3], [1, 1, 1, 1, 2, 3]))
@@ -181,10 +183,10 @@ def convolution(d):
         inputs, outputs = (1, d.pick([1, 1, 2])) if form == "depthwise" else d.fixed(300 // groups, ANY, ANY)
     padding = [d.pick([0, n // 2, n // 2, n - 1]) for n in taps]
     most = min(1_000_000 // (groups * inputs * outputs * math.prod(taps)), 10_000 // (groups * max(inputs, outputs)))
-    pool = EDGES[-5:] if form == "wide" else ANY
-    batch, *places = d.free(300 if form == "wide" else most // math.prod(stride), FEW, *[pool] * dims)
+    pool = [15, 16, 17] if form == "wide" else ANY
+    batch, *places = d.free(480 if form == "wide" else most // math.prod(stride), FEW, *[pool] * dims)
     spans = [step * (n - 1) + 1 - 2 * side for step, n, side in zip(dilation, taps, padding, strict=True)]
-    places = [max(n, abs(span) + (span < 1)) for n, span in zip(places, spans, strict=True)]
+    places = [max(n, span, 2 - span) for n, span in zip(places, spans, strict=True)]
     x, bias = d.computed(d.input(batch, groups * inputs, *places)), d.optional_weight(groups * outputs)
     # Whether the padding's zeros are multiplied by the weights depends on which of its kernels eager picks.
     if form == "transposed":

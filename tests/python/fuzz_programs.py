@@ -98,7 +98,11 @@ class Program:
     def text(self):
         parameters = [f"a{i}" for i in range(len(self.calls[0].inputs))]
         body = [*self.lines, f"return ({''.join(f'{name}, ' for name in self.results)})"]
-        return f"def fuzzed({', '.join(parameters)}, k):\n" + "".join(f"    {line}\n" for line in body)
+        return function_text("fuzzed", [*parameters, "k"], body)
+
+
+def function_text(name, parameters, lines):
+    return f"def {name}({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
 
 
 def random_tensor(rng, sizes, spec):

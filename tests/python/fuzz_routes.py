@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import os
+import re
 from collections.abc import Callable
 from unittest import mock
 
@@ -15,6 +16,7 @@ from compare import counting, tensors
 from fuzz_data import Operand
 from fuzz_judge import Judge, complaint, place_of, same
 from fuzz_layers import FUNCTIONS
+from fuzz_programs import function_text
 
 
 @dataclasses.dataclass
@@ -67,7 +69,7 @@ class Listing(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.names, self.kept, self.parameters, self.lines = {}, [], {}, []
+        self.names, self.kept, self.parameters, self.forward, self.backward = {}, [], {}, [], []
 
     def name(self, x):
         self.kept.append(x)
@@ -90,12 +92,21 @@ class Listing(TorchDispatchMode):
         if op is not torch.ops.aten.detach.default:
             results = result if isinstance(result, tuple) else [result]
             names = ", ".join("_" if x is None else self.name(x) for x in results)
-            self.lines.append(f"{names} = {op}({', '.join(given)})")
+            lines = self.forward if torch._C._current_graph_task_id() < 0 else self.backward
+            lines.append(f"{names} = {op}({', '.join(given)})")
         return result
 
     def text(self, results):
-        body = [*self.lines, f"return {self.spelled(results)}"]
-        return f"def fuzzed({', '.join(self.parameters)}):\n" + "".join(f"    {line}\n" for line in body)
+        """As under torch.compile, the backward is a graph of its own, so the forward must store what it reads."""
+        returned = f"return {self.spelled(results)}"
+        if not self.backward:
+            return function_text("fuzzed", self.parameters, [*self.forward, returned])
+        earlier = {*self.parameters, *re.findall(r"\bt\d+", " ".join(self.forward))}
+        saved = sorted(earlier.intersection(re.findall(r"\bt\d+", " ".join([*self.backward, returned]))))
+        backward = function_text("backward", saved, [*self.backward, returned])
+        return backward + function_text(
+            "fuzzed", self.parameters, [*self.forward, f"return backward({', '.join(saved)})"]
+        )
 
 
 def text_trial(text, arguments, written, folder):
