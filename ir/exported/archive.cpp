@@ -72,7 +72,7 @@ Archive::Archive(const InputFile& file) : file_size_(file.size()), zip_(opened(f
       fail("the file is damaged: its ZIP directory cannot be read");
     const std::string_view whole = facts.name;
     members_[std::string(whole.substr(whole.find('/') + 1))] = {facts.index, facts.size,
-                                                                facts.comp_method == ZIP_CM_STORE};
+                                                                facts.comp_method == ZIP_CM_STORE, facts.crc != 0};
   }
 }
 
@@ -90,7 +90,7 @@ Bytes Archive::read_text(const std::string& name) const {
 Bytes Archive::read(const std::string& name) const {
   const auto found = members_.find(name);
   if (found == members_.end()) fail("the file is damaged: it lacks {}", name);
-  const auto [number, size, is_stored] = found->second;
+  const auto [number, size, is_stored, has_checksum] = found->second;
   const auto require = [&](bool holds) {
     if (!holds) fail("the file is truncated or damaged: {} cannot be read", name);
   };
@@ -104,9 +104,9 @@ Bytes Archive::read(const std::string& name) const {
     require(count > 0);
     rest = rest.subspan(count);
   }
-  // Reading past the end tests the checksum, which PyTorch may leave out of a stored member.
-  char beyond = 0;
-  require(is_stored || zip_fread(member.get(), &beyond, 1) == 0);
+  // Reading past the end tests the checksum. PyTorch can be told to write zeros for them.
+  if (char beyond = 0; has_checksum && zip_fread(member.get(), &beyond, 1) != 0)
+    fail("the file is damaged: {} does not match its checksum", name);
   return contents;
 }
 

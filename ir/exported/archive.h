@@ -25,7 +25,7 @@ class Archive {
  private:
   struct Member {
     uint64_t number, size;
-    bool is_stored;
+    bool is_stored, has_checksum;
   };
 
   size_t file_size_;

@@ -55,6 +55,13 @@ def test_so_are_a_model_and_a_tensor_in_the_shell(exported):
     torch.testing.assert_close(torch.from_numpy(np.load("y.npy")), layer(x))
 
 
+def test_a_damaged_weight_is_noticed(exported):
+    layer, _, contents = exported
+    Path("model.pt2").write_bytes(contents.replace(layer.weight[9].detach().numpy().tobytes(), bytes(1024)))
+    with pytest.raises(ValueError, match="weight_0 does not match its checksum"):
+        tiercel.load("model.pt2")
+
+
 def megabytes(kind):
     return int(re.search(rf"{kind}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
 

@@ -13,16 +13,38 @@ from exporting import COMMAND, PREFIX
 
 LIBRARY = PREFIX / "lib/libtiercel.so"
 
+INSIDE_A_REGION = """
+import ctypes, sys
+openmp, library = ctypes.CDLL("libgomp.so.1"), ctypes.CDLL(sys.argv[1])
+words = [word.encode() for word in sys.argv[1:]]
+def work(_):
+    if openmp.omp_get_thread_num() == 1:
+        library.tiercel_private_command(len(words), (ctypes.c_char_p * len(words))(*words))
+openmp.GOMP_parallel(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(work), None, 2, 0)
+"""
 
-@pytest.mark.parametrize("setting", ["OMP_THREAD_LIMIT=2", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"])
+
+@pytest.mark.parametrize(
+    ("setting", "is_nested"),
+    [
+        ("OMP_THREAD_LIMIT=2", False),
+        ("OMP_DYNAMIC=true", False),
+        ("OMP_MAX_ACTIVE_LEVELS=0", False),
+        ("OMP_MAX_ACTIVE_LEVELS=1", True),
+        ("OMP_THREAD_LIMIT=3", True),
+    ],
+)
 @pytest.mark.parametrize("calls", [1, 2])
-def test_products_and_convolutions_when_openmp_withholds_threads(setting, calls, tmp_path):
+def test_products_and_convolutions_when_openmp_withholds_threads(setting, is_nested, calls, tmp_path):
     (tmp_path / "f.tir").write_text("def f(a, x, w):\n    return a @ a, conv2d(x, w)\n")
     a, x, w = torch.randn(300, 300), torch.randn(2, 16, 30, 30), torch.randn(32, 16, 3, 3)
     for name, tensor in {"a": a, "x": x, "w": w}.items():
         np.save(tmp_path / name, tensor)
     arguments = f"run f.tir -i a.npy -i x.npy -i w.npy -o out --repeat={calls} --threads={os.cpu_count() + 3}"
-    subprocess.run([COMMAND, *arguments.split()], cwd=tmp_path, env=os.environ | dict([setting.split("=")]), check=True)
+    program = [sys.executable, "-c", INSIDE_A_REGION, LIBRARY] if is_nested else [COMMAND]
+    subprocess.run(
+        [*program, *arguments.split()], cwd=tmp_path, env=os.environ | dict([setting.split("=")]), check=True
+    )
     for place, want in enumerate([a @ a, F.conv2d(x, w)]):
         np.testing.assert_allclose(np.load(tmp_path / f"out/{place}.npy"), want, atol=1e-3)
 
