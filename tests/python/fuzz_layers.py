@@ -138,10 +138,14 @@ def epilogue(d, shape):
 
 def attention(d):
     sharers = d.pick([1] * 6 + [2, 3])
-    key_heads, width = d.fixed(130 // sharers, FEW * 6 + EDGES, ANY)
+    has_blocks = d.chance(0.02)  # Eager takes 512 queries or keys at a time.
+    key_heads, width = d.fixed(4 if has_blocks else 130 // sharers, FEW * 6 + EDGES, ANY)
     heads, is_long, is_square = key_heads * sharers, d.chance(0.2), d.chance(0.3)
     batch, queries, keys = d.free(8000 // heads, FEW, ANY + NEAR_VECTORS * 2, LONG if is_long else ANY)
-    keys = queries if is_square and not is_long else keys
+    if has_blocks:
+        batch, queries, keys = 1, *d.free(620_000 // heads, LONG[-5:], LONG[-4:])
+    elif is_square and not is_long:
+        keys = queries
     value_width = d.pick(EDGES) if d.chance(0.1) else width
     layout = d.pick(["dense", "dense", "by place", "by place", None])
 
@@ -210,8 +214,11 @@ def product(d):
         (depth,) = d.free(math.inf, EDGES + LONG + VAST)
         d.let(f"{d.computed(d.input(depth))} @ {d.input(depth)}")
         return epilogue(d, [])
-    depth, columns = d.fixed(30_000, ANY + LONG + VAST[:2], ANY + LONG[:4])
-    batch, rows = d.free(min(400_000 // (depth * columns), 20_000 // max(depth, columns)), FEW + EDGES, ANY + LONG[:3])
+    depths = VAST[3:] if d.chance(0.03) else ANY + LONG + VAST[:2]
+    depth, columns = d.fixed(max(30_000, 3 * depths[0]), depths, ANY + LONG[:4])
+    batch, rows = d.free(
+        min(400_000 // (depth * columns), max(20_000 // max(depth, columns), 2)), FEW + EDGES, ANY + LONG[:3]
+    )
     shape = [batch, rows, columns] if form in ("linear", "layers", "batched", "einsum") else [rows, columns]
     x = d.computed(d.input(*shape[:-1], depth))
     match form:
