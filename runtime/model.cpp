@@ -1,5 +1,7 @@
 #include "runtime/model.h"
 
+#include <algorithm>
+
 #include "ir/exported/handover.h"
 #include "ir/join.h"
 #include "ir/limits.h"

@@ -33,7 +33,7 @@ bool is_bare_fork() {
 
 // For a fork that came before Tiercel was loaded. A worker that loads OpenMP itself keeps its threads, but only the
 // parent can vouch for that, while it lives. A fork has its parent's auxiliary vector, and its libraries' addresses.
-bool may_have_inherited_openmp() {
+bool may_have_inherited_openmp() noexcept try {
   const fs::path parent = fmt::format("/proc/{}", getppid());
   const std::string origin = contents_of(parent / "auxv");
   if (origin.empty() || origin != contents_of("/proc/self/auxv")) return is_bare_fork();
@@ -42,6 +42,8 @@ bool may_have_inherited_openmp() {
   const std::string start = fmt::format("\n{:x}-", reinterpret_cast<uintptr_t>(library.dli_fbase));
   const std::string mappings = contents_of(parent / "maps");
   return mappings.empty() || mappings.find(start) != std::string::npos;
+} catch (const std::exception&) {
+  return true;
 }
 
 const bool kHasInheritedOpenMp = may_have_inherited_openmp();

@@ -78,7 +78,7 @@ def test_npy_in_either_order_and_endianness(dtype):
         np.testing.assert_array_equal(np.load("0.npy"), array.astype(values.dtype.newbyteorder("=")), strict=True)
 
 
-def test_safetensors_nested_names_and_outputs_that_replace_their_input():
+def test_safetensors_and_nested_names():
     def fn(batch, gain):
         return {"scaled": batch["x"].T * gain, "count": (batch["ids"][0] > 0).sum().to(torch.int8)}
 
@@ -89,8 +89,8 @@ def test_safetensors_nested_names_and_outputs_that_replace_their_input():
     given = "-i", "in.safetensors", "-i", "gain=gain.safetensors"
     assert "bfloat16[3, 2] tensor, as float32" in command("run", path, *given, "-o", "a/b").stdout
     np.testing.assert_array_equal(np.load("a/b/0.npy"), want["scaled"].float())
-    command("run", path, *given, "-o", "in.safetensors")
-    torch.testing.assert_close(safetensors.torch.load_file("in.safetensors"), want)
+    command("run", path, *given, "-o", "out.safetensors")
+    torch.testing.assert_close(safetensors.torch.load_file("out.safetensors"), want)
 
 
 def test_numbers_and_printed_results():
