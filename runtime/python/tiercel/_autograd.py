@@ -1,21 +1,46 @@
-"""Makes AOTAutograd's node act as eager's nodes do, where an output gets no gradient and under ``create_graph``."""
+"""Makes AOTAutograd's node act as eager's nodes do, whatever gradients it gets and whatever it is called under."""
 
+import functools
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
+from torch._C._functorch import is_legacy_batchedtensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack, temporarily_restore_interpreter_stack
 from torch.fx import GraphModule
 
-from tiercel import _core
-from tiercel._devices import Generators, autocast_state, autocasting
+from tiercel._custom_functions import a_backward_sets_autocast, restore_custom_functions
+from tiercel._devices import Autocast, autocast_state
+from tiercel._eligibility import NeedsPyTorch, active_transform
+from tiercel._native import Fallback
+from tiercel._options import Options
+from tiercel._replay import Replay
+
+
+class Request(NamedTuple):
+    """Which form of the backward graph a call needs."""
+
+    unused_tangents: frozenset[int] = frozenset()
+    tangent_count: int = 0
+    autocast: Autocast | None = None
+    obstacle: str | None = None  # Why it must run in PyTorch.
 
 
 class Node(threading.local):
     """What the backward that this thread is running was given."""
 
-    unused_tangents: frozenset[int] = frozenset()
-    tangent_count = 0
+    request = Request()
+    # With an obstacle, AOTAutograd is given zeros and no transform, since it would refuse these.
+    tangents: Sequence[torch.Tensor] = ()
+    transforms: Sequence[Any] = ()
+
+    def run_in_pytorch(self, run: Callable[..., Any], places: Sequence[int], args: list[Any]) -> Any:
+        """`places` are those of the tangents among the backward graph's arguments."""
+        with temporarily_restore_interpreter_stack(list(self.transforms)):
+            for place, tangent in zip(places, self.tangents, strict=True):
+                args[place] = tangent.contiguous() if tangent.layout is torch.strided else tangent.to_dense()
+            return run(*args)
 
 
 def find_function(metadata: Any) -> Any:
@@ -24,65 +49,41 @@ def find_function(metadata: Any) -> Any:
     return next((each for each in classes if getattr(each, "metadata", None) is metadata), None)
 
 
-class _Replay:
-    """What it takes to run a call again in eager, since AOTAutograd's backward cannot be differentiated."""
-
-    def __init__(self, args: Sequence[Any], written: set[int], drawn_on: set[torch.device]) -> None:
-        self.generators, self.autocast = Generators(drawn_on), autocast_state()
-        self.args = [_held(x, place in written) for place, x in enumerate(args)]
-        # An alias that shares the version counter, and cannot come to point back at this node.
-        self.versions = [
-            (held if x.is_leaf else x.detach(), x._version)
-            for place, (x, held) in enumerate(zip(args, self.args, strict=True))
-            if isinstance(x, torch.Tensor) and place not in written and not x.is_inference()
-        ]
-
-    def gradients(
-        self, module: GraphModule, metadata: Any, tangents: Sequence[Any], written: set[int]
-    ) -> tuple[Any, ...]:
-        if any(x._version != version for x, version in self.versions):
-            raise RuntimeError("create_graph needs the compiled call's inputs, and one has been modified in place")
-        _core.count_hosted_graph("backward", {"create_graph": 1}, "its own gradient was asked for")
-        # Each input gets a node of its own, since one may have been computed from another.
-        inputs = [
-            x.clone() if place in written else x.view_as(x) if isinstance(x, torch.Tensor) else x
-            for place, x in enumerate(self.args)
-        ]
-        with self.generators.rewound(), autocasting(self.autocast), torch.enable_grad():
-            outputs = module.forward(*inputs)
-        kinds = (info.output_type.name for info in metadata.output_info)
-        bases = [
-            y._base for y, kind in zip(outputs, kinds, strict=True) if kind == "alias_of_intermediate_save_as_output"
-        ]
-        results = [*(inputs[place] for place in metadata.mutated_inp_runtime_indices), *outputs, *bases]
-        roots = [(y, g) for y, g in zip(results, tangents, strict=True) if g is not None and y.requires_grad]
-        wanted = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
-        found = torch.autograd.grad(
-            [y for y, _ in roots], wanted, [g for _, g in roots], create_graph=True, allow_unused=True
-        )
-        by_input = dict(zip(map(id, wanted), found, strict=True))
-        return tuple(by_input.get(id(x)) for x in inputs)
+def _obstacle(tangents: Sequence[Any]) -> str | None:
+    """What keeps a compiled backward from taking these."""
+    if transform := active_transform():
+        return f"it is under {transform}"
+    for tangent in tangents:
+        if tangent is None:
+            continue
+        if tangent.layout is not torch.strided:
+            return "it got a sparse gradient"
+        if is_legacy_batchedtensor(tangent):
+            return "it got a batch of gradients"
+        if type(tangent) is not torch.Tensor and torch._C._dispatch_keys(tangent).has(torch._C.DispatchKey.Python):
+            return f"it got a {type(tangent).__name__} for a gradient"
+    return None
 
 
-def _held(x: Any, is_written: bool) -> Any:
-    if not isinstance(x, torch.Tensor) or (x.requires_grad and x.is_leaf):
-        return x
-    if not x.requires_grad:
-        return x.clone() if is_written else x.detach()
-    with torch.enable_grad():
-        return torch.ops.aten._unsafe_view(x, x.shape)  # It keeps x's place in the graph, whatever is done to x.
-
-
-def match_eager(function: Any, node: Node, module: GraphModule | None, drawn_on: set[torch.device]) -> None:
+def match_eager(
+    name: str, function: Any, node: Node, module: GraphModule | None, drawn_on: set[torch.device], settings: Options
+) -> None:
     """`module` is the graph that the class was made from, if running it twice would do no harm."""
     forward, backward, metadata = function.forward, function.backward, function.metadata
     is_boxed = getattr(function, "boxed_grads_call", False)
     written = {place for place, info in enumerate(metadata.input_info) if info.mutates_data or info.mutates_metadata}
     if any(metadata.input_info[place].requires_grad for place in written):
         module = None
+    sets_autocast = module is not None and a_backward_sets_autocast(module)
+
+    @functools.cache
+    def fallback(op: str, reason: str) -> Fallback:
+        assert module is not None
+        restore_custom_functions(module)
+        return Fallback(f"{name}_backward", {op: 1}, NeedsPyTorch(reason), settings)
 
     def recording_forward(ctx: Any, *args: Any) -> Any:
-        ctx.replay = None if module is None else _Replay(args, written, drawn_on)
+        ctx.replay = None if module is None else Replay(module, metadata, args, written, drawn_on)
         results = forward(ctx, *args)
         constant = set(map(id, ctx.non_differentiable or ()))
         ctx.tangents = {
@@ -101,13 +102,29 @@ def match_eager(function: Any, node: Node, module: GraphModule | None, drawn_on:
         unused = [number for number, place in enumerate(ctx.tangents) if tangents[place] is None]
         if len(unused) == len(ctx.tangents):
             return (None,) * len(ctx.needs_input_grad)
-        if torch.is_grad_enabled() and replay is not None and module is not None:
-            return replay.gradients(module, metadata, tangents, written)
+        obstacle = _obstacle(tangents)
+        autocast = autocast_state() if torch._C._is_any_autocast_enabled() else None
+        if replay is not None:
+            if torch.is_grad_enabled():
+                fallback("create_graph", "its own gradient was asked for").note_run()
+                return replay.gradients(tangents)
+            if (obstacle or (autocast and sets_autocast)) and replay.has_its_inputs():
+                fallback("backward", obstacle or "it is under autocast, which a custom Function also sets").note_run()
+                return replay.gradients(tangents)
         del replay
         for place, (sizes, dtype, device) in ctx.tangents.items():
             if tangents[place] is None:
                 tangents[place] = torch.zeros(sizes, dtype=dtype, device=device)
-        node.unused_tangents, node.tangent_count = frozenset(unused), len(ctx.tangents)
-        return backward(ctx, tangents) if is_boxed else backward(ctx, *tangents)
+        node.request = Request(frozenset(unused), len(ctx.tangents), autocast, obstacle)
+        if obstacle is None:
+            return backward(ctx, tangents) if is_boxed else backward(ctx, *tangents)
+        node.tangents = [tangents[place] for place in ctx.tangents]
+        try:
+            with temporarily_clear_interpreter_stack() as node.transforms:
+                for place, (sizes, dtype, device) in ctx.tangents.items():
+                    tangents[place] = torch.zeros(sizes, dtype=dtype, device=device)
+                return backward(ctx, tangents) if is_boxed else backward(ctx, *tangents)
+        finally:
+            node.tangents = node.transforms = ()
 
     function.forward, function.backward = staticmethod(recording_forward), staticmethod(choosing_backward)

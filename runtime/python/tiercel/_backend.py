@@ -1,21 +1,32 @@
 """The ``torch.compile`` backend, which PyTorch finds by its entry point."""
 
+import functools
 import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
 
+from tiercel._custom_functions import remember_custom_functions
 from tiercel._dynamo_history import remember_origin
-from tiercel._eligibility import NeedsPyTorch, needs_gradients, require_eligible
-from tiercel._hooks import guard_empty_hooks
+from tiercel._eligibility import NeedsPyTorch, has_tangent, needs_gradients, require_eligible
+from tiercel._guards import guard_dual_level, guard_empty_hooks
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options, parse_options
+from tiercel._region_reuse import restrict_region_reuse
 from tiercel._tracer import Stage, translate
+from tiercel._transformed_calls import report_transformed_calls
+from tiercel._writes import keeping_versions, returning_data_aliases
 
 _graph_numbers = itertools.count()
+
+# PyTorch imports this module when it is given the backend's name, which is before it traces anything.
+remember_custom_functions()
+report_transformed_calls()
+restrict_region_reuse()
 
 
 def backend(
@@ -28,16 +39,30 @@ def backend(
     settings = parse_options(mode, options)
     name = f"graph_{next(_graph_numbers)}"
     guard_empty_hooks()
+    guard_dual_level()
     remember_origin(name, module)
     try:
         require_eligible(module, example_inputs)
-        if not needs_gradients(module):
-            return _compile_for_inference(name, module, example_inputs, settings)
-        from tiercel._training import compile_for_training  # Inference need not wait for this import.
+        if needs_gradients(module):
+            from tiercel._training import compile_for_training  # Inference need not wait for this import.
 
-        return compile_for_training(name, module, example_inputs, settings)
+            compiled = compile_for_training(name, module, example_inputs, settings)
+        else:
+            compiled = _compile_for_inference(name, module, example_inputs, settings)
     except NeedsPyTorch as reason:
         return hosted(name, module, reason, settings)
+
+    @functools.cache
+    def in_pytorch() -> Compiled:
+        return hosted(name, module, NeedsPyTorch("an input has a forward-mode tangent"), settings)
+
+    def run(*args: Any) -> Any:
+        # To Dynamo's guards, a dual tensor is a plain one.
+        if forward_ad._current_level >= 0 and any(map(has_tangent, args)):
+            return in_pytorch()(*args)
+        return compiled(*args)
+
+    return run
 
 
 def _compile_for_inference(
@@ -47,6 +72,15 @@ def _compile_for_inference(
     constants, final_grad_mode = translation.constants, translation.final_grad_mode
     native = function_of(translation, Stage.INFERENCE, settings, _weights_of(module) if settings.freeze else [])
     function = entry_of(native, translation, module, settings)
+    # An inference tensor has no version.
+    writes = [
+        (place, access)
+        for place, (x, access) in enumerate(zip(example_inputs, translation.accesses, strict=False))
+        if access.is_written and not x.is_inference()
+    ]
+    kept = [place for place, access in writes if access.through_data and not access.is_counted]
+    function = keeping_versions(function, kept, [place for place, access in writes if access.is_counted])
+    function = returning_data_aliases(function, translation.data_aliases)
     if not constants and final_grad_mode is None:
         return function
 

@@ -1,10 +1,15 @@
-"""Two things that eager's backward does op by op: it frees what was saved, and skips what no gradient reaches."""
+"""What eager's backward does op by op: it frees what was saved, skips what no gradient reaches, and heeds autocast."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_map
+
+from tiercel._autocast import has_rule
+from tiercel._devices import DEVICE_TYPES, Autocast, autocasting
 
 aten = torch.ops.aten
 
@@ -46,12 +51,17 @@ def release_points(module: GraphModule) -> set[Node]:
     return points
 
 
+def tangents_of(graph: Graph) -> dict[int, Node]:
+    """By their places among the arguments."""
+    inputs = enumerate(graph.find_nodes(op="placeholder"))
+    return {place: node for place, node in inputs if node.name.startswith("tangents") and "token" not in node.name}
+
+
 def pruned(module: GraphModule, unused: frozenset[int], tangent_count: int) -> GraphModule:
     """The graph for a call in which some outputs got no gradient. Zeros for them could make 0 times infinity."""
     graph, copies = Graph(), dict[Node, Node]()
     graph.output(graph.graph_copy(module.graph, copies))
-    tangents = [node for node in graph.find_nodes(op="placeholder") if node.name.startswith("tangents")]
-    tangents = [node for node in tangents if "token" not in node.name]
+    tangents = list(tangents_of(graph).values())
     if len(tangents) != tangent_count:
         return module
     dead = {node for place, node in enumerate(tangents) if place in unused}
@@ -72,3 +82,35 @@ def pruned(module: GraphModule, unused: frozenset[int], tangent_count: int) -> G
         elif not dead.isdisjoint(inputs):
             dead.add(node)
     return GraphModule(module, graph)
+
+
+def under_autocast(module: GraphModule, state: Autocast) -> GraphModule:
+    """The graph for a backward that is called under autocast. What it computes again of the forward is unchanged."""
+    graph, copies = Graph(), dict[Node, Node]()
+    graph.output(graph.graph_copy(module.graph, copies))
+    kinds = [kind for kind, (_, is_on) in zip(DEVICE_TYPES, state, strict=True) if is_on]
+    gradients = set(tangents_of(graph).values())
+    for node in graph.nodes:
+        if gradients.isdisjoint(node.all_input_nodes):
+            continue
+        gradients.add(node)
+        if isinstance(node.target, torch._ops.OpOverload) and any(has_rule(node.target, kind) for kind in kinds):
+            node.target = _converting(node.target, state, node.meta["val"])
+    converted = GraphModule(module, graph)
+    converted.meta = module.meta
+    for name, body in converted.named_children():
+        setattr(converted, name, under_autocast(body, state))
+    return converted
+
+
+def _converting(op: Any, state: Autocast, example: Any) -> Callable[..., Any]:
+    """Autograd gives each gradient the dtype of what it is the gradient of."""
+    dtypes = tree_map(lambda x: getattr(x, "dtype", None), example)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with autocasting(state):
+            result = op(*args, **kwargs)
+        return tree_map(lambda x, dtype: x if dtype is None else x.to(dtype), result, dtypes)
+
+    run.__name__ = op._opname
+    return run

@@ -17,12 +17,37 @@ def autocast_state() -> Autocast:
     return tuple((torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)) for kind in DEVICE_TYPES)
 
 
+def _set_autocast(state: Autocast) -> None:
+    for kind, (dtype, is_on) in zip(DEVICE_TYPES, state, strict=True):
+        torch.set_autocast_dtype(kind, dtype)
+        torch.set_autocast_enabled(kind, is_on)
+
+
 @contextlib.contextmanager
-def autocasting(state: Autocast, cache_enabled: bool | None = None) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for kind, (dtype, is_on) in zip(DEVICE_TYPES, state, strict=True):
-            stack.enter_context(torch.autocast(kind, dtype, is_on, cache_enabled))
+def autocasting(state: Autocast) -> Iterator[None]:
+    """It keeps no converted weights, which would outlive the block."""
+    before, was_caching = autocast_state(), torch.is_autocast_cache_enabled()
+    _set_autocast(state)
+    torch.set_autocast_cache_enabled(False)
+    try:
         yield
+    finally:
+        _set_autocast(before)
+        torch.set_autocast_cache_enabled(was_caching)
+
+
+@contextlib.contextmanager
+def restoring_modes() -> Iterator[None]:
+    """Undo what a graph does to this thread's state, even if tracing stops inside one of its `with` blocks."""
+    depth = torch.autocast_increment_nesting()
+    try:
+        with torch.set_grad_enabled(torch.is_grad_enabled()), autocasting(autocast_state()):
+            yield
+    finally:
+        while (left := torch.autocast_decrement_nesting()) >= depth:
+            pass
+        if left == 0:
+            torch.clear_autocast_cache()
 
 
 def numbered(device: torch.device) -> torch.device:

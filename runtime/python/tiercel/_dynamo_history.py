@@ -30,7 +30,7 @@ def _gist(reason: object) -> str:
     return re.sub(r"^\d+/\d+(_\d+)?: |  +#.*", "", str(reason).strip().partition("\n")[0])
 
 
-def _describe(code: CodeType) -> str:
+def describe(code: CodeType) -> str:
     return f"{code.co_name}, at {code.co_filename}:{code.co_firstlineno}"
 
 
@@ -54,12 +54,21 @@ def recompilations_of(code: CodeType) -> Iterator[str]:
         yield f"{code.co_name} has reached Dynamo's recompile limit, and runs in eager when no graph of it fits"
 
 
+def _origin(name: str) -> tuple[CodeType | None, str]:
+    reference, ending = _origins.get("_".join(name.split("_")[:2]), (None, ""))
+    return reference() if reference else None, ending
+
+
+def titled(name: str) -> str:
+    code, _ = _origin(name)
+    return f"{name} (from {describe(code)})" if code and not is_pytorchs(code.co_filename) else name
+
+
 def origin_of(name: str) -> Iterator[str]:
     """Lines about a graph, or about a region or a training graph that is named after one."""
-    graph = "_".join(name.split("_")[:2])
-    reference, ending = _origins.get(graph, (None, ""))
-    if code := reference and reference():
-        yield f"{name} is from {_describe(code)}"
+    code, ending = _origin(name)
+    if code:
+        yield f"{name} is from {describe(code)}"
         yield from recompilations_of(code)
     if ending:
         yield f"{name} ends at a graph break: {ending}"

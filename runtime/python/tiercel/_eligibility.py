@@ -18,9 +18,19 @@ class NeedsPyTorch(Exception):
     """Its message completes the sentence "The graph runs in PyTorch because ..."."""
 
 
+def active_transform() -> str | None:
+    if torch._C._are_functorch_transforms_active():
+        return "vmap or another function transform"
+    return "forward-mode differentiation" if torch.autograd.forward_ad._current_level >= 0 else None
+
+
+def has_tangent(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+
+
 def require_eligible(module: GraphModule, example_inputs: Sequence[Any]) -> None:
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-        raise NeedsPyTorch("it is under vmap or another function transform")
+    if transform := active_transform():
+        raise NeedsPyTorch(f"it is under {transform}")
     for value in example_inputs:
         if isinstance(value, torch.Tensor):
             if type(value) not in (torch.Tensor, torch.nn.Parameter, FakeTensor):

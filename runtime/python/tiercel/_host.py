@@ -11,12 +11,15 @@ import torch._dynamo  # Defines the allocator below.
 
 from tiercel._arrays import from_numpy as from_numpy  # The engine looks it up here.
 from tiercel._arrays import is_numpy
-from tiercel._devices import CPU, get_rng_state, set_rng_state
+from tiercel._devices import CPU, autocasting, get_rng_state, set_rng_state
 from tiercel._exported_nodes import run_nodes
 
 # These skip the dispatcher, as Inductor's generated code does.
 empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 _empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+
+# A keyword that the tracer adds to an op whose kernel, in eager, runs under autocast. Its value is the state.
+AUTOCAST = "_autocast"
 
 _KEYWORDS: dict[str, object] = {
     "contiguous_format": torch.contiguous_format,
@@ -132,6 +135,9 @@ def _name_in(error: Exception, name: str, source: str) -> None:
 def run_captured_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Autocast's conversions are already in the graph, and no gradient is needed."""
     try:
+        if kwargs and AUTOCAST in kwargs:
+            with torch._C._AutoDispatchBelowAutograd(), autocasting(kwargs.pop(AUTOCAST)):
+                return _resolve(name, False)(*args, **kwargs)
         # The two guards cost more than a small op, and on a GPU every product comes this way.
         if not (torch.is_grad_enabled() or torch._C._is_any_autocast_enabled()):
             return _resolve(name, False)(*args, **kwargs)

@@ -10,6 +10,8 @@ from torch.fx import GraphModule
 
 from tiercel import _core
 from tiercel._check import checked
+from tiercel._custom_functions import restore_custom_functions
+from tiercel._dynamo_history import titled
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._options import Options
 from tiercel._tracer import Stage, Translation
@@ -41,16 +43,34 @@ def entry_of(function: _core.Function, translation: Translation, module: GraphMo
     return function.entry()
 
 
+class Fallback:
+    """A graph's runs in PyTorch as a whole, for one reason. Each is counted, and the first gives a warning."""
+
+    def __init__(self, name: str, ops: dict[str, int], reason: NeedsPyTorch, settings: Options) -> None:
+        if not settings.fallback:
+            raise RuntimeError(f"this graph would run in PyTorch, because {reason} (fallback is off)") from reason
+        self._name, self._ops, self._why = name, ops, str(reason)
+        self._has_warned = False
+
+    def note_run(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            cause = self._why.partition("\n")[0]
+            warnings.warn(
+                f"Tiercel: {titled(self._name)} runs in PyTorch, because {cause}", RuntimeWarning, stacklevel=2
+            )
+        _core.count_hosted_graph(self._name, self._ops, self._why)
+
+
 def hosted(name: str, module: GraphModule, reason: NeedsPyTorch, settings: Options) -> Compiled:
     """Run the whole graph eagerly, and count its ops under the names that the program called them by."""
-    if not settings.fallback:
-        raise RuntimeError(f"this graph would run in PyTorch, because {reason} (fallback is off)") from reason
     calls = (node.target for node in module.graph.nodes if node.op.startswith("call_"))
     ops = dict(collections.Counter(getattr(target, "__name__", str(target)) for target in calls))
-    why = str(reason)
+    fallback = Fallback(name, ops, reason, settings)
+    restore_custom_functions(module)
 
     def run(*args: Any) -> Any:
-        _core.count_hosted_graph(name, ops, why)
+        fallback.note_run()
         return module.forward(*args)
 
     return run

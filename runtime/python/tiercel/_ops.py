@@ -5,11 +5,35 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
+from torch._decomp.decompositions import upsample_compute_output_size
 
 from tiercel import _core
 
 # PyTorch expands the composite ones itself, in every form that they have.
 NATIVE = frozenset(_core.op_signatures()) - frozenset(_core.composite_ops())
+COMPOSITE = DispatchKey.CompositeImplicitAutograd
+
+
+def has_kernel(func: Any, key: DispatchKey | str) -> bool:
+    name = func.name()  # The dispatcher does not know the ops that ask for metadata.
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+
+
+def run_kernel(func: Any, key: DispatchKey, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Eager's C++, because Python's decompositions change what aliases what."""
+    return resize(func, *args) if is_resizing(func) else func._op_dk(key, *args, **kwargs)
+
+
+def is_resizing(func: Any) -> bool:
+    """Whether it is an overload that `interpolate` calls. Their C++ cannot take symbolic sizes."""
+    return "upsample" in func._opname and func._overloadname == "vec"
+
+
+def resize(func: Any, x: torch.Tensor, sizes: Any, *rest: Any) -> Any:
+    *align_corners, scales = rest
+    sizes = upsample_compute_output_size(x.shape, sizes, scales)
+    return func.overloadpacket.default(x, sizes, *align_corners, *scales or ())
 
 
 @functools.cache

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.utils._pytree import tree_leaves
 
 from tiercel._ops import overloads_named
 from tiercel._options import Options
@@ -76,18 +75,11 @@ def region(
 
         @functools.wraps(function, updated=())
         def call(*args: Any, **kwargs: Any) -> Any:
-            is_region = torch.compiler.is_compiling() and not _repeats_a_tensor((args, kwargs))
-            return (nested if is_region else function)(*args, **kwargs)
+            return (nested if torch.compiler.is_compiling() else function)(*args, **kwargs)
 
         return call
 
     return mark if fn is None else mark(fn)
-
-
-def _repeats_a_tensor(arguments: Any) -> bool:
-    """Dynamo would reuse the body that it traced for `f(x, x)` on `f(x, y)`, so such a call is inlined."""
-    tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
-    return any(x is y for place, x in enumerate(tensors) for y in tensors[:place])
 
 
 def _carried_by(meta: dict[str, Any]) -> RegionOptions | None:

@@ -13,16 +13,17 @@ from tiercel import _core
 from tiercel._devices import autocast_state
 from tiercel._program import Program
 from tiercel._region_options import RegionOptions
+from tiercel._writes import Access
 
-# Runs a body on its inputs. Returns its result, and whether it writes to each of them.
-Trace = Callable[[Program, GraphModule, Sequence[Any], RegionOptions], tuple[Any, list[bool]]]
+# Runs a body on its inputs. Returns its result, and what it does to each of them.
+Trace = Callable[[Program, GraphModule, Sequence[Any], RegionOptions], tuple[Any, list[Access]]]
 
 
 @dataclasses.dataclass
 class Region:
     callee: _core.Callee
     constants: list[torch.Tensor]  # Further arguments, after the caller's.
-    written: list[bool]  # By argument.
+    accesses: list[Access]  # By argument.
 
 
 class Regions:
@@ -42,8 +43,8 @@ class Regions:
             for place, node in enumerate(body.graph.find_nodes(op="placeholder")):
                 # Dynamo's names come from the call site, and would keep equal bodies apart.
                 program.add_parameter(node.name if "tangents" in node.name else f"argument_{place}", inputs[place])
-            result, written = trace(program, body, inputs, options)
-            self._by_call[key] = Region(self._share(program.finish(result), options, body), program.constants, written)
+            result, accesses = trace(program, body, inputs, options)
+            self._by_call[key] = Region(self._share(program.finish(result), options, body), program.constants, accesses)
         return self._by_call[key]
 
     def _share(self, graph: _core.Graph, options: RegionOptions, body: GraphModule) -> _core.Callee:

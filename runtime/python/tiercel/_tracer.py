@@ -3,37 +3,37 @@
 Views, in-place ops and autocast's conversions stay as eager would run them: the engine resolves mutation itself.
 """
 
-import contextlib
 import enum
-import itertools
 import operator
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._guards import TracingContext, detect_fake_mode
+from torch._guards import detect_fake_mode
 from torch._higher_order_ops.effects import has_effects
 from torch._prims_common import is_non_overlapping_and_dense_or_false
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import rebind_unbacked, statically_known_true, sym_eq
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from tiercel import _control_flow, _core, _functionalized, _triton
-from tiercel._devices import DEVICE_TYPES, autocast_state, autocasting
+from tiercel import _autocast, _control_flow, _core, _functionalized, _triton
+from tiercel._devices import DEVICE_TYPES, Autocast, restoring_modes
 from tiercel._eligibility import NeedsPyTorch
-from tiercel._ops import NATIVE, functional_form
+from tiercel._fakes import fake_of
+from tiercel._host import AUTOCAST
+from tiercel._ops import COMPOSITE, NATIVE, functional_form, has_kernel, run_kernel
 from tiercel._places import module_of, source_of
 from tiercel._program import Program
 from tiercel._region_options import RegionOptions, options_of_call
 from tiercel._regions import Regions
 from tiercel._symbols import SYMBOLIC
+from tiercel._writes import Access, Writes
 
 aten = torch.ops.aten
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # Questions about metadata, and promises about it that Dynamo has already guarded.
 _METADATA = {
     *("size", "stride", "dim", "numel", "storage_offset", "is_contiguous", "is_same_size"),
@@ -42,7 +42,7 @@ _METADATA = {
     *("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size"),
 }
 # These reach parts of a storage that no tensor spans.
-_REALLOCATING = {"resize_", "resize_as_", "set_", "resize_storage_bytes_"}
+_REALLOCATING = {"resize_", "resize_as_", "set_", "shallow_copy_data_", "resize_storage_bytes_"}
 # Calls that do their work without an op, and that tracing sees the whole effect of.
 _STATE_CHANGES = {
     "_log_api_usage_once",
@@ -69,10 +69,15 @@ class Translation(NamedTuple):
     graph: _core.Graph
     constants: list[torch.Tensor]  # Further arguments, after the caller's.
     final_grad_mode: bool | None  # If the graph leaves it changed.
-    written: list[bool]  # For each argument, whether the graph may write to it.
+    accesses: list[Access]  # By argument.
+    data_aliases: list[int]  # The places of the results that come from `.data`.
     has_effects: bool  # Whether running it twice would be noticed outside its arguments.
     regions: dict[str, RegionOptions]  # By name.
     drawn_on: set[torch.device]  # Where it draws random numbers.
+
+    @property
+    def written(self) -> list[bool]:
+        return [access.is_written for access in self.accesses]
 
 
 def translate(
@@ -90,7 +95,7 @@ def translate(
     placeholders = module.graph.find_nodes(op="placeholder")
     try:
         inputs = [tracer.add_input(node, value) for node, value in zip(placeholders, example_inputs, strict=True)]
-        with _restoring_modes(), torch._C._AutoDispatchBelowAutograd(), fake_mode, tracer:
+        with restoring_modes(), torch._C._AutoDispatchBelowAutograd(), fake_mode, tracer:
             for kind in () if stage is Stage.INFERENCE else DEVICE_TYPES:
                 torch.set_autocast_enabled(kind, False)  # Its conversions are in the graph already.
             result = tracer.run(module, inputs)
@@ -101,18 +106,12 @@ def translate(
     except Exception as error:
         # Dynamo has already run these ops on fake tensors, so the program is not at fault.
         raise NeedsPyTorch(f"tracing it failed with {type(error).__name__}: {error}") from error
-    written = tracer.writes_to(inputs) + [True] * len(program.constants)
+    accesses = [*map(tracer.writes.access_to, inputs), *[Access(True)] * len(program.constants)]
+    aliases = [place for place, y in enumerate(result) if tracer.writes.is_data_alias(y)]
     changed_mode = None if final_grad_mode == grad_mode else final_grad_mode
     return Translation(
-        graph, program.constants, changed_mode, written, tracer.has_effects, regions.options, tracer.drawn_on
+        graph, program.constants, changed_mode, accesses, aliases, tracer.has_effects, regions.options, tracer.drawn_on
     )
-
-
-@contextlib.contextmanager
-def _restoring_modes() -> Iterator[None]:
-    """Undo what the graph does to this thread's state, even if tracing stops inside one of its `with` blocks."""
-    with torch.set_grad_enabled(torch.is_grad_enabled()), autocasting(autocast_state(), cache_enabled=False):
-        yield
 
 
 class _Tracer(TorchDispatchMode):
@@ -128,7 +127,7 @@ class _Tracer(TorchDispatchMode):
         boundaries: Collection[Node] = (),
     ) -> None:
         super().__init__()
-        self.written: set[int] = set()  # Storages.
+        self.writes = Writes()
         self.has_effects = False
         self.drawn_on: set[torch.device] = set()
         self._program = program
@@ -144,12 +143,9 @@ class _Tracer(TorchDispatchMode):
     def add_input(self, node: Node, example: Any) -> Any:
         if not isinstance(example, (torch.Tensor, int, float, *SYMBOLIC)):
             raise NeedsPyTorch(f"an input is a {type(example).__name__}")
-        fake = self._fake(example) if isinstance(example, torch.Tensor) else example
+        fake = fake_of(example, self._fake_mode)
         self._program.add_parameter(node.name, fake)
         return fake
-
-    def writes_to(self, inputs: Sequence[Any]) -> list[bool]:
-        return [isinstance(x, torch.Tensor) and x.untyped_storage()._cdata in self.written for x in inputs]
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         values: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
@@ -184,32 +180,44 @@ class _Tracer(TorchDispatchMode):
             return func(*args, **kwargs)
         if func._opname in _REALLOCATING:
             raise NeedsPyTorch(f"it calls {func}")
-        if func.namespace != "aten" and any(map(torch.is_autocast_enabled, DEVICE_TYPES)):
-            raise NeedsPyTorch(f"it calls {func} under autocast")
+        autocast = _autocast.state_inside(func, args, kwargs)
         # A literal's tensor is made once, while tracing, so each call needs a copy of it.
         name = str(aten.lift_fresh_copy.default if func is aten.lift_fresh.default else func)
         is_whole = name in self._keep_whole
-        if name not in NATIVE and not is_whole and (result := self._expand(func, args, kwargs)) is not NotImplemented:
+        if not is_whole and (result := self._expand(func, name, args, kwargs, autocast)) is not NotImplemented:
             return result
         if self._stage is not Stage.INFERENCE:
             name = _RESHAPES.get(func, name)
             if func in _VIEW_SCATTERS and not is_non_overlapping_and_dense_or_false(args[0]):
                 with self:
                     args = (args[0].clone(), *args[1:])
-        value = program.emit(name, *program.operand(args), **{key: program.operand(arg) for key, arg in kwargs.items()})
+        named = {key: program.operand(arg) for key, arg in kwargs.items()}
+        if autocast:
+            _autocast.require_no_hidden_conversions(func)
+            if name not in NATIVE:
+                named[AUTOCAST] = autocast
+        value = program.emit(name, *program.operand(args), **named)
         value.is_hosted = is_whole
-        self._note_effects(func, args, kwargs)
+        self.has_effects |= "c10d" in func.namespace or (func.namespace != "aten" and has_effects(func))
         result = func(*args, **kwargs)
+        self.writes.note_op(func, args, kwargs, result)
         program.bind(result, value)
         if torch.Tag.nondeterministic_seeded in func.tags:
             self.drawn_on.update(x.device for x in tree_leaves(result) if isinstance(x, torch.Tensor))
         return result
 
-    def _expand(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Trace an op that Tiercel lacks in terms of others, or return NotImplemented."""
-        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
-            with self:  # The C++ kernel, because Python's decompositions change what aliases what.
-                return func._op_dk(_COMPOSITE, *args, **kwargs)
+    def _expand(self, func: Any, name: str, args: Any, kwargs: dict[str, Any], autocast: Autocast | None) -> Any:
+        """Trace the parts of an op that Tiercel lacks or that autocast reaches into, or return NotImplemented."""
+        is_native, kernel = name in NATIVE, None
+        if not is_native and has_kernel(func, COMPOSITE):
+            kernel = COMPOSITE
+        elif autocast:
+            kernel = _autocast.kernel_that_converts(func, args, kwargs, autocast)
+        if kernel is not None:
+            with _autocast.inside(autocast), self:
+                return run_kernel(func, kernel, args, kwargs)
+        if is_native:
+            return NotImplemented
         if func is aten.native_dropout.default and self._stage is not Stage.INFERENCE and args[0].is_cpu:
             with self:
                 return _functionalized.dropout(*args, **kwargs)
@@ -232,22 +240,10 @@ class _Tracer(TorchDispatchMode):
             for x, y in zip(outs, results, strict=True)
         ):
             return None
-        with self, torch._C._DisableAutocast():
+        with _autocast.inside(None), self:
             for out, result in zip(outs, tree_leaves(functional(*args, **others)), strict=True):
                 aten.copy_.default(out, result)
         return outs[0] if len(outs) == 1 else tuple(outs)
-
-    def _note_effects(self, func: Any, args: Any, kwargs: Any) -> None:
-        self.has_effects |= "c10d" in func.namespace or (func.namespace != "aten" and has_effects(func))
-        if not func._schema.is_mutable and "_norm" not in func._opname:
-            return
-        for place, formal in enumerate(func._schema.arguments):
-            # The schemas of the norms do not own up to their statistics.
-            if formal.is_write or formal.name.startswith("running_"):
-                self._note_written(args[place] if place < len(args) else kwargs.get(formal.name))
-
-    def _note_written(self, given: Any) -> None:
-        self.written.update(x.untyped_storage()._cdata for x in tree_leaves(given) if isinstance(x, torch.Tensor))
 
     def _call(self, node: Node, args: Any, kwargs: Any) -> Any:
         name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
@@ -258,6 +254,8 @@ class _Tracer(TorchDispatchMode):
             result = getattr(args[0], name)(*args[1:], **kwargs)
         else:
             result = node.target(*args, **kwargs)
+        if node.target is torch._C._autograd._get_data_attr:
+            self.writes.note_data_alias(result)
         if result is None and dispatches == self._dispatches and name not in _STATE_CHANGES:
             raise NeedsPyTorch(f"it calls {name}, whose effect is not an op")
         op = f"{(getattr(node.target, '__module__', None) or '').lstrip('_')}.{name}"
@@ -271,7 +269,7 @@ class _Tracer(TorchDispatchMode):
         if name in _functionalized.TRACERS:
             return _functionalized.TRACERS[name](self._program, *args, **kwargs)
         if name in _triton.TRACERS:
-            self._note_written(kwargs)
+            self.writes.note(kwargs, Access(True))
             return _triton.TRACERS[name](self._program, **kwargs)
         if name != "invoke_subgraph" and name not in _control_flow.TRACERS:
             raise NeedsPyTorch(f"it uses {name}")
@@ -287,7 +285,8 @@ class _Tracer(TorchDispatchMode):
         assert self._node is not None
         region = self._regions.for_call(body, options_of_call(self._node, body), operands, self._trace_region)
         self._regions.explain_backward(identifier, body, region, operands)
-        self._note_written(list(itertools.compress(operands, region.written)))
+        for operand, access in zip(operands, region.accesses, strict=True):
+            self.writes.note(operand, access)
         call = self._program.emit(identifier, *self._program.operand([*operands, *region.constants]))
         call.callee = region.callee
         self._program.bind(result, call)
@@ -298,7 +297,7 @@ class _Tracer(TorchDispatchMode):
             result = tracer.run(body, inputs)
         self.has_effects |= tracer.has_effects
         self.drawn_on |= tracer.drawn_on
-        return result, tracer.writes_to(inputs)
+        return result, list(map(tracer.writes.access_to, inputs))
 
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -307,14 +306,3 @@ class _Tracer(TorchDispatchMode):
             fake = self._fake_mode.from_tensor(value, static_shapes=True)
         self._program.bind(fake, self._program.operand(value))
         return fake
-
-    def _fake(self, tensor: torch.Tensor) -> Any:
-        if isinstance(tensor, FakeTensor):
-            return tensor.detach()  # Two placeholders may have one example.
-        context = TracingContext.try_get()
-        symbolic = context.tensor_to_context.get(tensor) if context else None
-        if symbolic is None:
-            return self._fake_mode.from_tensor(tensor, static_shapes=True)
-        return self._fake_mode.from_tensor(
-            tensor, symbolic_context=symbolic, source=symbolic.tensor_source, trace=False
-        )

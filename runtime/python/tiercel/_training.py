@@ -1,6 +1,7 @@
 """Graphs that need gradients. AOTAutograd derives a forward and a backward graph, and each climbs the tiers."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,31 +11,33 @@ from torch._dynamo.exc import RestartAnalysis
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
+from torch.utils.checkpoint import CheckpointPolicy
 
 from tiercel import _core
-from tiercel._autograd import Node, find_function, match_eager
-from tiercel._backward import pruned, release_points
+from tiercel._autocast import require_visible_conversions
+from tiercel._autograd import Node, Request, find_function, match_eager
+from tiercel._backward import pruned, release_points, tangents_of, under_autocast
+from tiercel._decompositions import decompositions, with_eagers_kernels
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options
-from tiercel._region_options import marked_bodies, partitioner_of, tag_bodies
+from tiercel._region_options import partitioner_of, tag_bodies
 from tiercel._regions import inline_regions
 from tiercel._tracer import Stage, translate
+from tiercel._writes import keeping_versions, watching_versions
 
 Boxed = Callable[[list[Any]], Any]
 
 _OVERLAPS = "it needs gradients, and writes to an input that overlaps another"
-# PyTorch writes these in terms of ops that Tiercel has. The common gradients are native, since tracing is slow.
-_DECOMPOSED = (
-    *("binary_cross_entropy_backward", "huber_loss_backward", "mse_loss_backward", "smooth_l1_loss_backward"),
-    *("soft_margin_loss_backward", "elu_backward", "glu_backward", "logit_backward", "mish_backward"),
-    *("log_sigmoid_forward", "log_sigmoid_backward", "softplus_backward", "_prelu_kernel_backward"),
-    *("unfold_backward", "native_dropout_backward", "_unsafe_index_put", "hardshrink_backward", "softshrink_backward"),
-    "detach",  # It becomes an alias. The partitioner would save whatever is detached, however cheap.
-)
+_CONFIG = {
+    "donated_buffer": False,  # It would forbid retain_graph.
+    "graphsafe_rng_functionalization": False,  # It would pass generators to the graphs.
+    "backward_pass_autocast": "off",  # What matters is the state when the backward is called.
+}
 
 
 def compile_for_training(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
+    require_visible_conversions(module, example_inputs)
     tag_bodies(module, are_regions=True)
     try:
         return _compile(name, module, example_inputs, settings)
@@ -53,12 +56,11 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
         fw_compiler=graphs.forward,
         bw_compiler=graphs.backward,
         partition_fn=_partition,
-        decompositions=_decompositions(module),
+        decompositions=decompositions(module),
         keep_inference_input_mutations=True,
     )
     try:
-        # A donated buffer would forbid retain_graph, and the other would pass generators to the graphs.
-        with torch._functorch.config.patch(donated_buffer=False, graphsafe_rng_functionalization=False):
+        with torch._functorch.config.patch(_CONFIG), with_eagers_kernels(), watching_versions(module) as graphs.counted:
             compiled: Compiled = backend(module, example_inputs)
     except (NeedsPyTorch, RestartAnalysis):
         raise
@@ -69,10 +71,13 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
         raise NeedsPyTorch(_OVERLAPS)  # AOTAutograd has merged them, at offsets that nothing guards.
     inline_regions(module)  # From here on it runs only in eager.
     if function := find_function(graphs.metadata):
-        match_eager(function, graphs.node, None if graphs.has_effects else module, graphs.drawn_on)
+        match_eager(name, function, graphs.node, None if graphs.has_effects else module, graphs.drawn_on, settings)
     written = [place for place, info in enumerate(inputs) if info.mutates_data]
     if not written:
         return compiled
+    # AOTAutograd does these writes after the graph, by an op that counts them.
+    kept = [place for place in graphs.metadata.mutated_inp_runtime_indices if place not in graphs.counted]
+    compiled = keeping_versions(compiled, kept, ())
 
     @functools.cache
     def in_pytorch() -> Compiled:
@@ -85,27 +90,40 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
     return run
 
 
-def _decompositions(module: GraphModule) -> dict[Any, Callable[..., Any]]:
-    whole = {op for _, options in marked_bodies(module) for op in options.keep_whole}
-    table = torch._decomp.get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED])
-    return {op: decomposition for op, decomposition in table.items() if str(op) not in whole}
-
-
 def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
-    partition = default_partition if partitioner_of(joint) == "default" else min_cut_rematerialization_partition
-    return partition(joint, *args, **kwargs)
+    if partitioner_of(joint) == "default":
+        return default_partition(joint, *args, **kwargs)
+    _compute_once_from_weights(joint, kwargs.get("static_lifetime_input_indices") or ())
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+
+
+def _compute_once_from_weights(joint: GraphModule, places: Sequence[int]) -> None:
+    """A weight may change through `.data` before the backward, so no forward value is computed from it again."""
+    inputs = joint.graph.find_nodes(op="placeholder")
+    weights, backward = {inputs[place] for place in places}, set(tangents_of(joint.graph).values())
+    for node in joint.graph.nodes:
+        if node.meta.get("partitioner_tag") == "is_backward" or not backward.isdisjoint(node.all_input_nodes):
+            backward.add(node)
+        elif not weights.isdisjoint(node.all_input_nodes):
+            if getattr(node.target, "is_view", False) or node.target is operator.getitem:
+                weights.add(node)
+            elif isinstance(node.meta.get("val"), torch.Tensor):
+                node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)  # A checkpoint has had its say.
 
 
 class _Graphs:
     def __init__(self, name: str, settings: Options) -> None:
         self.node = Node()
         self.metadata: Any = None
+        self.counted: set[int] = set()  # The inputs whose versions go up in eager.
         self.has_effects = False
         self.drawn_on: set[torch.device] = set()
         self._name, self._settings = name, settings
 
     def forward(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
         self.metadata = TracingContext.get().fw_metadata
+        bumped = self.metadata.mutated_graph_handled_indices_seen_by_autograd
+        bumped[:] = [place for place in bumped if place in self.counted]
         return _boxed(self._compile(self._name, module, example_inputs, Stage.FORWARD))
 
     def backward(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
@@ -113,16 +131,22 @@ class _Graphs:
         examples = list(example_inputs)
 
         @functools.cache
-        def without(unused: frozenset[int]) -> Boxed:
-            name = "_".join([self._name, "backward", *(f"without_{place}" for place in sorted(unused))])
-            graph = pruned(module, unused, self.node.tangent_count) if unused else module
+        def form_for(request: Request) -> Boxed:
+            unused, tangent_count, autocast, obstacle = request
+            parts = [*(f"without_{place}" for place in sorted(unused)), *(["under_autocast"] if autocast else [])]
+            name = "_".join([self._name, "backward", *parts])
+            graph = pruned(module, unused, tangent_count) if unused else module
+            graph = under_autocast(graph, autocast) if autocast else graph
+            if obstacle:
+                whole = hosted(name, graph, NeedsPyTorch(obstacle), self._settings)
+                return functools.partial(self.node.run_in_pytorch, whole, list(tangents_of(graph.graph)))
             try:
                 return self._compile(name, graph, examples, Stage.BACKWARD)
             except NeedsPyTorch as reason:
                 run = hosted(name, graph, reason, self._settings)
                 return lambda args: run(*args)
 
-        return _boxed(lambda args: without(self.node.unused_tangents)(args))
+        return _boxed(lambda args: form_for(self.node.request)(args))
 
     def _compile(self, name: str, module: GraphModule, examples: Sequence[Any], stage: Stage) -> Boxed:
         translation = translate(

@@ -1,7 +1,8 @@
-"""Makes module hooks that are added after a graph's first call take effect."""
+"""Guards that Dynamo leaves out, though what they check changes a result."""
 
 import torch
 from torch._dynamo.guards import GuardBuilder
+from torch._dynamo.source import GlobalStateSource
 from torch._guards import TracingContext
 
 # A hook that takes keywords is in these tables too. Each guard costs time on every call.
@@ -23,3 +24,14 @@ def guard_empty_hooks() -> None:
         is_skipped = guard.inner_create_fn() is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT or "._global_" in guard.name
         if is_skipped and guard.name.endswith(tables):
             guards.add(guard.originating_source.make_guard(GuardBuilder.SEQUENCE_LENGTH), collect_debug_stack=False)
+
+
+def guard_dual_level() -> None:
+    """A graph from inside a dual level runs in PyTorch, so calls outside one need a graph of their own.
+
+    The reverse is checked on each call: Dynamo gives a function up for good if it has to trace a dual input.
+    """
+    context = TracingContext.try_get()
+    if context is not None and torch.autograd.forward_ad._current_level >= 0:
+        guard = GlobalStateSource().make_guard(GuardBuilder.DUAL_LEVEL)
+        context.guards_context.dynamo_guards.add(guard, collect_debug_stack=False)
