@@ -164,6 +164,15 @@ def test_conversions_that_tracing_does_not_see(op, trains):
         assert_close(torch.compile(lambda x: op(x) * 2, backend="tiercel")(x), op(x) * 2)
 
 
+def test_the_fused_encoder_layer():
+    def fn(x):
+        return layer(x).prod(0)
+
+    layer, x = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval(), torch.randn(2, 3, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_close(torch.compile(fn, backend="tiercel")(x), fn(x))
+
+
 def mixed(x, w):
     low = x @ w
     with torch.autocast("cpu", enabled=False):

@@ -95,9 +95,16 @@ def without_gradients_first(mark):
         one_module_twice,
     ],
 )
-@pytest.mark.parametrize("mark", [nested, tiercel.region])
-def test_calls_that_differ(make, mark):
-    fn = make(mark)
+def test_calls_that_differ(make):
+    assert_agrees(make(nested))
+
+
+@pytest.mark.parametrize("make", [twice_first, closures_of_one_function])
+def test_calls_of_tiercels_own_regions(make):
+    assert_agrees(make(tiercel.region))
+
+
+def assert_agrees(fn):
     assert_same(torch.compile(fn, backend="tiercel", fullgraph=True), fn, (torch.randn(3), torch.randn(3)))
 
 

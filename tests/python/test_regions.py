@@ -150,7 +150,7 @@ def test_a_partitioner_of_its_own():
 
     x = leaf(64)
     want = gradients(lambda x: x.sin().cos().sin(), None, (x,))
-    assert (saved_by("min_cut"), saved_by("default")) == (1, 3)
+    assert (saved_by("min_cut"), saved_by("default")) == (2, 3)
 
 
 @pytest.mark.parametrize(("cap", "tier"), [(1, "interpreter"), (2, "baseline")])

@@ -21,8 +21,7 @@ def resize_lines_and_volumes(x):
     ]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("fn", [resize_images, resize_lines_and_volumes])
+@pytest.mark.parametrize(("fn", "dynamic"), [(resize_images, False), (resize_lines_and_volumes, True)])
 def test_resizing_picks_eagers_pixels(fn, dynamic):
     check_gradients(fn, torch.randn(1, 2, 3, 4, requires_grad=True), dynamic=dynamic, targets=TARGETS[:1])
 

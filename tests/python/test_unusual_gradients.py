@@ -188,6 +188,13 @@ def test_second_derivatives_through_custom_functions(fn):
     assert_agrees(penalty, fn)
 
 
+def test_a_function_that_takes_a_symbolic_size():
+    def fn(x):
+        return Power.apply(x, x.shape[0]) + x.sin()
+
+    assert_close(penalty(torch.compile(fn, backend="tiercel", dynamic=True)), penalty(fn))
+
+
 def test_a_function_that_cannot_run_twice_refuses_a_second_derivative():
     with pytest.raises(RuntimeError, match="create_graph cannot pass through"):
         penalty(torch.compile(lambda x: Logged.apply(x, 3) + x.sin(), backend="tiercel", fullgraph=True))

@@ -113,7 +113,15 @@ def test_statistics_leave_an_earlier_backward_whole(norm):
     assert (sum(gained.calls.values()), gained.host_ops) == (5, {})
 
 
-def test_a_weight_that_is_clipped_between_forward_and_backward():
+def waves(w, x):
+    return (x + w).sin().sum() + (w.t() * x).exp().sum()
+
+
+in_a_region = torch.compiler.nested_compile_region(waves)
+
+
+@pytest.mark.parametrize("fn", [waves, lambda w, x: in_a_region(w, x) + in_a_region(w, x * 2)])
+def test_a_weight_that_is_clipped_between_forward_and_backward(fn):
     """Eager saves what it computed from the weight, so the backward must not compute that again."""
 
     def gradients(function):
@@ -123,7 +131,28 @@ def test_a_weight_that_is_clipped_between_forward_and_backward():
         w.data.clamp_(-0.5, 0.5)
         return torch.autograd.grad(loss, (w, x))
 
-    def fn(w, x):
-        return (x + w).sin().sum() + (w.t() * x).exp().sum()
-
     assert_close(gradients(torch.compile(fn, backend="tiercel")), gradients(fn))
+
+
+def test_what_eager_does_not_save_may_be_overwritten():
+    def fn(x):
+        y = x[:, None] - x * 3
+        return y.t(), (y + 1).sin().sum(0)
+
+    def gradient(function):
+        x = torch.linspace(0, 1, 5, requires_grad=True)
+        with torch.enable_grad():
+            h = x * 2
+            y, z = function(h)
+            h += z
+            y *= 2
+            return torch.autograd.grad(h.sum() + y.sum(), x)
+
+    assert_close(gradient(torch.compile(fn, backend="tiercel")), gradient(fn))
+
+
+def test_a_broadcast_is_still_computed_again():
+    x, saved = torch.randn(50, requires_grad=True), []
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        torch.compile(lambda x: (x[:, None] - x).sin().sum(), backend="tiercel")(x)
+    assert {each.numel() for each in saved} == {50}

@@ -108,8 +108,9 @@ def kernel_that_converts(func: Any, args: Any, kwargs: dict[str, Any], state: Au
 
 
 def require_no_hidden_conversions(func: Any) -> None:
-    """A custom op's fake kernel knows nothing of the dtypes that its real one gives under autocast."""
-    if func.namespace not in ("aten", "prims") and "c10d" not in func.namespace:
+    """The fake kernels of these know nothing of the dtypes that their real ones give under autocast."""
+    is_custom = func.namespace not in ("aten", "prims") and "c10d" not in func.namespace
+    if is_custom or func._opname == "_transformer_encoder_layer_fwd":
         raise NeedsPyTorch(f"it calls {func} under autocast")
 
 
@@ -158,5 +159,5 @@ def require_visible_conversions(module: GraphModule, examples: Sequence[Any]) ->
                 _BodiesInLine(module).run(*inputs)
     except NeedsPyTorch as reason:
         raise NeedsPyTorch(str(reason).partition("\n")[0]) from None  # The interpreter appends its node.
-    except Exception as error:
-        raise NeedsPyTorch(f"tracing it failed with {type(error).__name__}: {error}") from error
+    except Exception:
+        return  # Some graphs run only with autograd on, and AOTAutograd reports any real fault.

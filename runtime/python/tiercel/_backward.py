@@ -99,7 +99,8 @@ def under_autocast(module: GraphModule, state: Autocast) -> GraphModule:
     converted = GraphModule(module, graph)
     converted.meta = module.meta
     for name, body in converted.named_children():
-        setattr(converted, name, under_autocast(body, state))
+        if isinstance(body, GraphModule):
+            setattr(converted, name, under_autocast(body, state))
     return converted
 
 

@@ -4,11 +4,12 @@ Dynamo traces a Function's backward with gradients off, so to differentiate what
 The program's own class is called instead.
 """
 
+import contextlib
 import contextvars
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -25,22 +26,53 @@ _class: contextvars.ContextVar[Any] = contextvars.ContextVar("function")
 
 
 @dataclasses.dataclass
+class _Operand:
+    """An argument that the graph computes."""
+
+    place: int  # Among those of the node.
+
+
+@dataclasses.dataclass
 class _Call:
     function: Any
-    constants: list[Any]  # The arguments, with None for those that the graph computes.
-    operands: dict[int, int]  # By each such argument's place, its place among the node's.
+    args: list[Any]
     results: dict[int, int]  # By the place of each of the node's results, its place among the Function's.
 
     def apply(self, *operands: Any) -> dict[int, Any]:
-        args = [
-            operands[self.operands[place]] if place in self.operands else x for place, x in enumerate(self.constants)
-        ]
-        result = self.function.apply(*args)
+        result = self.function.apply(*(_filled(arg, operands) for arg in self.args))
         results = result if isinstance(result, tuple) else (result,)
         return {place: results[own] for place, own in self.results.items()}
 
 
-def _node_of(variable: Any) -> Node | None:
+@dataclasses.dataclass
+class _Sequence:
+    kind: type
+    items: list[Any]
+
+
+def _filled(arg: Any, operands: Sequence[Any]) -> Any:
+    if isinstance(arg, _Sequence):
+        return arg.kind([_filled(item, operands) for item in arg.items])
+    return operands[arg.place] if isinstance(arg, _Operand) else arg
+
+
+def _described(variable: Any, operands: Sequence[Node], lifted: dict[Node, Node]) -> Any:
+    """Raises LookupError for an argument that cannot be made again from the node's operands."""
+    if variable.is_python_constant():
+        return variable.as_python_constant()
+    if variable.python_type() in (list, tuple, torch.Size):
+        return _Sequence(variable.python_type(), [_described(item, operands, lifted) for item in variable.items])
+    if node := _node_of(variable):
+        size: Any = getattr(variable, "sym_num", None)
+        for place, operand in enumerate(operands):
+            example: Any = operand.meta.get("example_value")
+            is_equal = isinstance(size, torch.SymInt) and isinstance(example, torch.SymInt)
+            if operand is lifted.get(node, node) or (is_equal and example.node.expr == size.node.expr):
+                return _Operand(place)
+    raise LookupError
+
+
+def _node_of(variable: Any) -> Any:
     proxy = getattr(variable.realize(), "proxy", None)
     return proxy.node if isinstance(proxy, Proxy) else None
 
@@ -61,23 +93,17 @@ def _trace_forward(original: Callable[..., Any], variable: Any, tx: Any, ctx: An
 
 def _trace(original: Callable[..., Any], variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
     tracer = tx.output.current_tracer
-    given = [_node_of(arg) for arg in args]
+    given = [arg.realize().clone() if arg.is_tensor() else arg for arg in args]  # One that is returned gets a new node.
     result = original(variable, tx, args, kwargs)
     function = _class.get(None)
     node = tracer.graph.find_nodes(op="call_function", target=autograd_function_apply)[-1]
     if function is None or function.backward != variable.bwd_fn or getattr(variable, "changes_python_state", False):
         return result
     lifted = {outer.node: inner.node for outer, inner in tracer.lifted_freevars.items()}
-    given = [lifted.get(each, each) for each in given]
-    is_known = (each in node.args if each else arg.is_python_constant() for each, arg in zip(given, args, strict=True))
-    if all(is_known):
-        returned = map(_node_of, [result] if result.is_tensor() else result.items)
-        node.meta[_KEY] = _Call(
-            function,
-            [None if each else arg.as_python_constant() for each, arg in zip(given, args, strict=True)],
-            {place: node.args.index(each) - 2 for place, each in enumerate(given) if each},
-            {each.args[1]: place for place, each in enumerate(returned) if each in node.users},
-        )
+    returned = map(_node_of, [result] if result.is_tensor() else result.items)
+    results = {each.args[1]: place for place, each in enumerate(returned) if each in node.users}
+    with contextlib.suppress(LookupError, NotImplementedError):
+        node.meta[_KEY] = _Call(function, [_described(arg, node.args[2:], lifted) for arg in given], results)
     return result
 
 
@@ -94,15 +120,19 @@ def _calls_in(module: GraphModule) -> list[tuple[GraphModule, Node]]:
     ]
 
 
+def _backward_of(owner: GraphModule, node: Any) -> Any:
+    return owner.get_submodule(node.args[1].target)
+
+
 def a_backward_sets_autocast(module: GraphModule) -> bool:
-    return any(uses_autocast(owner.get_submodule(node.args[1].target)) for owner, node in _calls_in(module))
+    return any(uses_autocast(_backward_of(owner, node)) for owner, node in _calls_in(module))
 
 
 def _refuse_to_be_differentiated() -> None:
     if torch.is_grad_enabled():
         raise RuntimeError(
             "create_graph cannot pass through a compiled autograd.Function or tensor hook that changes Python state, "
-            "or takes arguments other than tensors and constants. Call it under torch.compiler.disable"
+            "or takes arguments other than tensors, sizes and constants. Call it under torch.compiler.disable"
         )
 
 
@@ -118,7 +148,7 @@ def restore_custom_functions(module: GraphModule) -> None:
             owner.graph.erase_node(node)
             owner.recompile()
             continue
-        backward = owner.get_submodule(node.args[1].target)
+        backward = _backward_of(owner, node)
         if not backward.graph.find_nodes(op="call_function", target=_refuse_to_be_differentiated):
             with backward.graph.inserting_before(next(n for n in backward.graph.nodes if n.op != "placeholder")):
                 backward.graph.call_function(_refuse_to_be_differentiated)

@@ -6,12 +6,16 @@ from typing import Any
 
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
+# The attributes by which Dynamo, torch.compile and DistributedDataParallel hold a backend.
+_WRAPPINGS = ("_torchdynamo_orig_backend", "compiler_fn", "backend_compile_fn")
 
-def _is_for_tiercel(tx: Any) -> bool:
-    compiler = tx.output.compiler_fn
-    while inner := getattr(compiler, "_torchdynamo_orig_backend", None) or getattr(compiler, "compiler_fn", None):
-        compiler = inner
-    return getattr(compiler, "__module__", None) == "tiercel._backend"
+
+def _is_tiercel(compiler: Any) -> bool:
+    if isinstance(compiler, functools.partial):
+        return _is_tiercel(compiler.func)
+    held = getattr(getattr(compiler, "__self__", compiler), "__dict__", {})
+    inner = [held[name] for name in _WRAPPINGS if name in held]
+    return getattr(compiler, "__module__", None) == "tiercel._backend" or any(map(_is_tiercel, inner))
 
 
 def amend(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
@@ -24,6 +28,8 @@ def amend(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     def amended(*args: Any, **kwargs: Any) -> Any:
         # A translator is not yet the current one while it is being made.
         tx = args[0] if owner is InstructionTranslator else InstructionTranslator.current_tx()
-        return replacement(original, *args, **kwargs) if _is_for_tiercel(tx) else original(*args, **kwargs)
+        if _is_tiercel(tx.output.compiler_fn):
+            return replacement(original, *args, **kwargs)
+        return original(*args, **kwargs)
 
     setattr(owner, name, amended)

@@ -254,7 +254,7 @@ class _Tracer(TorchDispatchMode):
             result = getattr(args[0], name)(*args[1:], **kwargs)
         else:
             result = node.target(*args, **kwargs)
-        if node.target is torch._C._autograd._get_data_attr:
+        if name == "_get_data_attr":
             self.writes.note_data_alias(result)
         if result is None and dispatches == self._dispatches and name not in _STATE_CHANGES:
             raise NeedsPyTorch(f"it calls {name}, whose effect is not an op")

@@ -1,17 +1,14 @@
 """Graphs that need gradients. AOTAutograd derives a forward and a backward graph, and each climbs the tiers."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis
-from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
-from torch.utils.checkpoint import CheckpointPolicy
 
 from tiercel import _core
 from tiercel._autocast import require_visible_conversions
@@ -21,7 +18,8 @@ from tiercel._decompositions import decompositions, with_eagers_kernels
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options
-from tiercel._region_options import partitioner_of, tag_bodies
+from tiercel._partition import partition
+from tiercel._region_options import tag_bodies
 from tiercel._regions import inline_regions
 from tiercel._tracer import Stage, translate
 from tiercel._writes import keeping_versions, watching_versions
@@ -55,7 +53,7 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
     backend = aot_autograd(
         fw_compiler=graphs.forward,
         bw_compiler=graphs.backward,
-        partition_fn=_partition,
+        partition_fn=partition,
         decompositions=decompositions(module),
         keep_inference_input_mutations=True,
     )
@@ -88,27 +86,6 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
         return (in_pytorch() if _core.overlaps(args, written) else compiled)(*args)
 
     return run
-
-
-def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
-    if partitioner_of(joint) == "default":
-        return default_partition(joint, *args, **kwargs)
-    _compute_once_from_weights(joint, kwargs.get("static_lifetime_input_indices") or ())
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
-
-
-def _compute_once_from_weights(joint: GraphModule, places: Sequence[int]) -> None:
-    """A weight may change through `.data` before the backward, so no forward value is computed from it again."""
-    inputs = joint.graph.find_nodes(op="placeholder")
-    weights, backward = {inputs[place] for place in places}, set(tangents_of(joint.graph).values())
-    for node in joint.graph.nodes:
-        if node.meta.get("partitioner_tag") == "is_backward" or not backward.isdisjoint(node.all_input_nodes):
-            backward.add(node)
-        elif not weights.isdisjoint(node.all_input_nodes):
-            if getattr(node.target, "is_view", False) or node.target is operator.getitem:
-                weights.add(node)
-            elif isinstance(node.meta.get("val"), torch.Tensor):
-                node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)  # A checkpoint has had its say.
 
 
 class _Graphs:

@@ -9,32 +9,42 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
 from torch._dynamo.exc import Unsupported
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.autograd import forward_ad
 
 from tiercel._dynamo_history import describe
 from tiercel._dynamo_patches import amend
-from tiercel._eligibility import active_transform, has_tangent
+from tiercel._eligibility import active_transform
 
 _warned: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
-def _refuse_this_call_alone(original: Callable[..., None], tx: Any) -> None:
+def _for_this_call_alone(refusal: Unsupported, code: CodeType) -> Unsupported:
+    refusal.frame_exec_strategy = _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
+    refusal.apply_to_code = False
+    if code not in _warned:
+        _warned.add(code)
+        message = f"Tiercel: {describe(code)}, runs in PyTorch when it is called under {active_transform()}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return refusal
+
+
+def _check_transforms(original: Callable[..., None], tx: Any) -> None:
     try:
         original(tx)
-        if forward_ad._current_level >= 0 and any(map(has_tangent, tx.f_locals.values())):
-            raise Unsupported("an input has a forward-mode tangent")
     except Unsupported as refusal:
-        refusal.frame_exec_strategy = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
-        refusal.apply_to_code = False
-        if tx.f_code not in _warned:
-            _warned.add(tx.f_code)
-            message = f"Tiercel: {describe(tx.f_code)}, runs in PyTorch when it is called under {active_transform()}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        _for_this_call_alone(refusal, tx.f_code)
         raise
 
 
+def _run(original: Callable[..., None], tx: Any) -> None:
+    if forward_ad._current_level >= 0 and not tx.one_graph:
+        raise _for_this_call_alone(Unsupported("any tensor may have a forward-mode tangent"), tx.f_code)
+    original(tx)
+
+
 def report_transformed_calls() -> None:
-    amend(InstructionTranslator, "_throw_if_in_functorch", _refuse_this_call_alone)
+    amend(InstructionTranslator, "_throw_if_in_functorch", _check_transforms)
+    amend(InstructionTranslator, "run", _run)
