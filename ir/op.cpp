@@ -60,8 +60,9 @@ Device device_of(const Args& args, const Builder& builder) {
 }  // namespace
 
 Arg Op::record(Builder& builder, std::vector<Arg> args) const {
-  // Eager bumps no version for these two, whatever their schemas say.
-  const bool bumps = name != "aten.detach_.default" && name != "aten._native_batch_norm_legit.default";
+  // Eager bumps no version for these, whatever their schemas say. A dropout is native only if it drops nothing.
+  const bool bumps = name != "aten.detach_.default" && name != "aten._native_batch_norm_legit.default" &&
+                     !name.ends_with("dropout_.default");
   for (size_t i = 0; i < args.size() && bumps; ++i) {
     if (!schema.formals[i].written || args[i].is_none()) continue;
     for (const Arg& item : args[i].is_list() ? args[i].list() : Arg::List{args[i]}) builder.bump_version(item.tensor());

@@ -84,6 +84,7 @@ Arg power_of_number(Builder& b, const Args& a) {
   const DType dtype = result_type(b, {a.at(0), a.at(1)});
   const Expr exponent = cast(a.at(1).number(), DType::Float64);
   if (!is_float(dtype) && b.holds(exponent < 0)) fail("integers to negative integer powers are not allowed");
+  if (!is_float(dtype) || dtype == DType::Float16) checked_scalar(b, a.at(1), dtype);
   return elementwise(b, {a.at(0)}, dtype, [&](const Values& v) {
     const Expr& x = v[0];
     const auto is = [&](double value) { return b.holds(eq(exponent, value)); };

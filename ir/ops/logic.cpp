@@ -53,6 +53,8 @@ Arg clamp(Builder& b, const Args& a) {
   if (has_min) operands.push_back(a["min"]);
   if (has_max) operands.push_back(a["max"]);
   const DType dtype = result_type(b, operands);
+  // With one tensor for a bound, it is a maximum or a minimum.
+  if (dtype == DType::Bool && (operands.size() > 2 || !operands.back().is_tensor())) fail("it is not defined for bool");
   for (const Arg& bound : operands) {
     if (!bound.is_tensor()) checked_scalar(b, bound, dtype);
   }
@@ -113,12 +115,14 @@ void define_logic_ops(OpTable& table) {
   table.define("where.Scalar(Tensor condition, Scalar self, Scalar other)", where);
   table.define_with_inplace("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value)", masked_fill);
   table.define_with_inplace("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value)", masked_fill);
-  table.define("maximum(Tensor self, Tensor other)", promoted(ScalarOp::Max));
-  table.define("minimum(Tensor self, Tensor other)", promoted(ScalarOp::Min));
+  // Of two zeros eager keeps the first, and the scalar ops keep their second operand.
   for (const ScalarOp op : {ScalarOp::Max, ScalarOp::Min}) {
+    table.define(fmt::format("{}imum(Tensor self, Tensor other)", name_of(op)), [op](Builder& b, const Args& a) -> Arg {
+      return elementwise(b, a.all(), result_type(b, a.all()), [op](const Values& v) { return apply(op, v[1], v[0]); });
+    });
     table.define(fmt::format("f{}(Tensor self, Tensor other)", name_of(op)), [op](Builder& b, const Args& a) -> Arg {
       return elementwise(b, a.all(), result_type(b, a.all()), [op](const Values& v) {
-        return select(is_nan(v[0]), v[1], select(is_nan(v[1]), v[0], apply(op, v)));
+        return select(is_nan(v[0]), v[1], select(is_nan(v[1]), v[0], apply(op, v[1], v[0])));
       });
     });
   }

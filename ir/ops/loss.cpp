@@ -155,6 +155,7 @@ Arg multi_margin(Builder& b, const Args& a) {
   const double power = b.pin(cast(a["p"].number(), DType::Float64));
   if ((power != 1 && power != 2) || x.rank() != 2 || x.sizes[1] == 0)
     fail("p must be 1 or 2, and the input a vector or a matrix with some classes");
+  reject_half_on_cpu(b, x);
   const Targets targets(b, a, x);
   const DType type = compute_type(x.dtype);
   const TensorRef sums =

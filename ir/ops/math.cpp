@@ -19,6 +19,15 @@ OpBody to_float(ScalarOp op) {
   return to_float([op](const Values& v) { return apply(op, v); });
 }
 
+// For the functions that eager does not promote integers for.
+OpBody of_floats(const OpBody& body) {
+  return [body](Builder& b, const Args& a) {
+    const DType dtype = result_type(b, a.all());
+    if (!is_float(dtype)) fail("it is not defined for {}", name_of(dtype));
+    return body(b, a);
+  };
+}
+
 OpBody rounding(ScalarOp op) {
   return [op](Builder& b, const Args& a) -> Arg {
     const DType dtype = a.self().dtype;
@@ -85,7 +94,7 @@ void define_special_functions(OpTable& table) {
   table.define_with_inplace("deg2rad(Tensor self)", to_float([](const Values& v) { return v[0] * (pi / 180); }));
   table.define_with_inplace("rad2deg(Tensor self)", to_float([](const Values& v) { return v[0] * (180 / pi); }));
   table.define("angle(Tensor self)", to_float([](const Values& v) {
-                 return select(is_nan(v[0]), v[0], select(v[0] < 0, constant(v[0]->type, pi), 0));
+                 return select(is_nan(v[0]), v[0], select(copysign(1, v[0]) < 0, constant(v[0]->type, pi), 0));
                }));
   table.define_with_inplace("sinc(Tensor self)", to_float([](const Values& v) {
                               return select(eq(v[0], 0), 1, apply(ScalarOp::Sin, {v[0] * pi}) / (v[0] * pi));
@@ -98,11 +107,11 @@ void define_special_functions(OpTable& table) {
   table.define("xlogy.Scalar_Self(Scalar self, Tensor other)", scaled_logarithm(ScalarOp::Log));
   table.define("special_xlog1py(Tensor self, Tensor other)", scaled_logarithm(ScalarOp::Log1p));
   table.define("logaddexp(Tensor self, Tensor other)",
-               to_float([](const Values& v) { return log_add_exp(v[0], v[1]); }));
-  table.define("logaddexp2(Tensor self, Tensor other)", to_float([](const Values& v) {
+               of_floats(to_float([](const Values& v) { return log_add_exp(v[0], v[1]); })));
+  table.define("logaddexp2(Tensor self, Tensor other)", of_floats(to_float([](const Values& v) {
                  const Expr excess = log1p(apply(ScalarOp::Exp2, {-abs(v[0] - v[1])})) * std::numbers::log2e;
                  return select(eq(v[0], v[1]) & eq(abs(v[0]), HUGE_VAL), v[0], maximum(v[0], v[1]) + excess);
-               }));
+               })));
   table.define_with_inplace("logit(Tensor self, float? eps=None)", logit);
   table.define_with_inplace("mvlgamma(Tensor self, int p)", multivariate_lgamma);
   table.define_with_inplace("round.decimals(Tensor self, *, int decimals)", round_to_decimals);
@@ -124,10 +133,9 @@ void define_math_ops(OpTable& table) {
   unary("reciprocal", to_float([](const Values& v) { return 1 / v[0]; }));
   unary("rsqrt", to_float([](const Values& v) { return 1 / sqrt(v[0]); }));
   unary("sigmoid", to_float([](const Values& v) { return 1 / (1 + exp(-v[0])); }));
-  unary("frac", to_float([](const Values& v) { return v[0] - trunc(v[0]); }));
-  for (const ScalarOp op : {Atan2, Hypot}) {
-    table.define_with_inplace(fmt::format("{}(Tensor self, Tensor other)", name_of(op)), to_float(op));
-  }
+  unary("frac", of_floats(to_float([](const Values& v) { return v[0] - trunc(v[0]); })));
+  table.define_with_inplace("atan2(Tensor self, Tensor other)", to_float(Atan2));
+  table.define_with_inplace("hypot(Tensor self, Tensor other)", of_floats(to_float(Hypot)));
   define_binary(table, "copysign", to_float(CopySign));
   table.define_with_inplace("nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)",
                             nan_to_num);

@@ -1,5 +1,7 @@
 // Max, average and adaptive pooling in one to three dimensions, and their backward ops. A window is a loop under a
 // mask, so it can be of any size.
+#include <algorithm>
+
 #include "ir/ops/families.h"
 #include "ir/ops/indices.h"
 #include "ir/ops/shapes.h"
@@ -95,6 +97,8 @@ class Pool {
   }
 
   TensorRef maxima() const {
+    if (is_adaptive()) require_float(x_);
+    if (x_.dtype == DType::Bool) fail("it is not defined for bool");
     return over_windows(Combine::Max, x_.dtype, [&](const Index&, const Index& source, const Expr& inside) {
       return select(inside, b_.load(x_, source, inside), identity_of(Combine::Max, x_.dtype));
     });
@@ -114,6 +118,7 @@ class Pool {
   }
 
   TensorRef maxima_backward() const {
+    require_float(x_);
     require_sizes("the indices", a_["indices"].tensor(), sizes_);
     TensorRef result = zeros(b_, x_.dtype, geometry(Combine::Max, x_.sizes));
     scatter_into_planes(b_, result, lead_, a_["indices"].tensor(), a_["grad_output"].tensor(), Combine::Sum);
@@ -121,7 +126,8 @@ class Pool {
   }
 
   TensorRef averages() const {
-    if (!is_float(x_.dtype) && x_.dtype != DType::Int64) require_float(x_);
+    if (is_adaptive() || x_.dtype != DType::Int64) require_float(x_);
+    if (!is_adaptive() && sweeps_.size() == 3) reject_half_on_cpu(b_, x_);
     const TensorRef sums = over_windows(
         Combine::Sum, compute_type(x_.dtype),
         [&](const Index&, const Index& source, const Expr& inside) { return b_.load(x_, source, inside); });
@@ -148,10 +154,11 @@ class Pool {
   }
 
  private:
+  bool is_adaptive() const { return a_["kernel_size"].is_none(); }
+
   Geometry geometry(Combine combine, const Sizes& sizes) const {
     // In three dimensions, only eager's plain max pooling follows the memory format.
-    const bool follows_format =
-        lead_ == 2 && (sweeps_.size() < 3 || (combine == Combine::Max && !a_["kernel_size"].is_none()));
+    const bool follows_format = lead_ == 2 && (sweeps_.size() < 3 || (combine == Combine::Max && !is_adaptive()));
     return {sizes, follows_format ? suggested_strides(x_, sizes) : contiguous_strides(sizes)};
   }
 
@@ -214,6 +221,12 @@ Arg unpool(Builder& b, const Args& a) {
   if (lead != 1 && lead != 2) fail("sizes {} cannot be unpooled to {}", describe(x.sizes), describe(plane));
   require_float(x);
   require_sizes("the indices", a["indices"].tensor(), x.sizes);
+  if (a["indices"].tensor().dtype != DType::Int64) fail("the indices must be int64");
+  if (Geometry{subrange(x.sizes, 1, x.rank())}.empty()) fail("only the batch of {} may be empty", describe(x.sizes));
+  const Sizes strides = a["stride"].is_none() ? Sizes(2, 1) : a["stride"].syms(3);
+  if (strides.size() != plane.size() ||
+      std::ranges::any_of(strides, [](const Sym& step) { return static_cast<bool>(step < 1); }))
+    fail("expected a size and a positive stride for each pooled dimension, but got sizes {}", describe(plane));
   const Sizes sizes = concatenated(subrange(x.sizes, 0, lead), plane);
   TensorRef result = zeros(b, x.dtype, {sizes, lead == 2 && x.rank() == 4 ? suggested_strides(x, sizes) : Sizes{}});
   scatter_into_planes(b, result, lead, a["indices"].tensor(), x, Combine::Replace);

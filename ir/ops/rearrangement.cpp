@@ -154,6 +154,7 @@ Sizes columns_of(const TensorRef& patches) {
 
 Arg image_to_columns(Builder& b, const Args& a) {
   if (a.self().rank() != 3 && a.self().rank() != 4) fail("expected 3 or 4 dimensions, but got {}", a.self().rank());
+  if (a.self().dtype != DType::Bool) require_float(a.self());
   const TensorRef patches =
       patches_of(b, invoke(b, "aten.constant_pad_nd.default", {a.at(0), padding_of(a)}).tensor(), a);
   return reshape(b, copy_of(b, patches, patches.dtype), columns_of(patches));
@@ -165,6 +166,7 @@ Arg columns_to_image(Builder& b, const Args& a) {
   const Sym window = product(a["kernel_size"].syms(2));
   if ((x.rank() != 2 && x.rank() != 3) || plane.size() != 2 || window < 1)
     fail("sizes {} cannot be folded into {}", describe(x.sizes), describe(plane));
+  if (x.dtype != DType::Bool) require_float(x);
   const Arg::List pad = padding_of(a);
   const int c = x.rank() - 2;
   const TensorRef image =

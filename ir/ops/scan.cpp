@@ -11,6 +11,7 @@ OpBody running(Combine combine) {
   return [combine](Builder& b, const Args& a) -> Arg {
     const TensorRef& x = a.self();
     const DType dtype = accumulation_dtype(a);
+    if (dtype == DType::Bool) fail("it is not defined for bool");
     // As in eager, float32 accumulates in float64.
     const DType carried = dtype == DType::Float32 ? DType::Float64 : dtype;
     return convert(b, b.scan(combine, carried, x.sizes, wrap_dim(a["dim"], x.rank()), elements_as(b, x, dtype)), dtype);

@@ -172,6 +172,10 @@ void require_float(const TensorRef& x) {
   if (!is_float(x.dtype)) fail("expected a floating-point tensor, but got {}", name_of(x.dtype));
 }
 
+void reject_half_on_cpu(const Builder& b, const TensorRef& x) {
+  if (is_half(x.dtype) && !b.device().is_gpu()) fail("it is not defined for {} on the CPU", name_of(x.dtype));
+}
+
 void require_mask(const TensorRef& x) {
   if (x.dtype != DType::Bool) fail("the mask must be bool, but is {}", name_of(x.dtype));
 }

@@ -53,6 +53,8 @@ Sizes format_strides(const Arg& format, const Geometry& like);
 // Raises Unsupported for a layout or pinning that Tiercel does not have.
 void require_plain_tensor_options(const Args& args);
 void require_float(const TensorRef& x);
+// For an op whose 16-bit forms eager has only on a GPU.
+void reject_half_on_cpu(const Builder& b, const TensorRef& x);
 void require_mask(const TensorRef& x);
 void require_sizes(std::string_view name, const TensorRef& x, const Sizes& sizes);
 void require_same_dtype(const TensorRef& x, const TensorRef& y);

@@ -127,6 +127,7 @@ TensorRef search(Builder& b, const TensorRef& sequence, const Arg& values, bool 
     fail("values of sizes {} cannot be looked up in sizes {}", describe(sizes), describe(sequence.sizes));
   }
   const DType dtype = result_type(b, {sequence, values});
+  if (dtype == DType::Bool) fail("it is not defined for bool");
   const Sym& length = sequence.sizes[last];
   TensorRef low = zeros(b, DType::Int64, {sizes});
   TensorRef high = filled(b, DType::Int64, {sizes}, position(length));

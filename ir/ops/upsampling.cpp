@@ -25,8 +25,10 @@ struct Resizing {
   double scale;  // 0 if the sizes alone decide
   bool align_corners;
   DType type;
-  bool has_shortcuts;  // whether eager takes equal or doubled sizes for a scale of 1 or 2
+  bool has_shortcuts;    // whether eager takes equal or doubled sizes for a scale of 1 or 2
+  bool is_fused = true;  // whether eager's kernel finds its places and weights with FMA
 
+  Expr multiply_add(const Expr& x, const Expr& y, double z) const { return is_fused ? fma(x, y, z) : x * y + z; }
   Expr real(const Sym& count) const { return cast(position(count), type); }
   Sym clamped(const Expr& place) const {
     return as_index(minimum(maximum(cast(place, DType::Int64), 0), position(input - 1)), input);
@@ -50,18 +52,18 @@ struct Resizing {
     const Expr one = constant(type, 1);
     if (mode == Mode::Nearest || mode == Mode::NearestExact) return {{nearest(o), one}};
     if (mode == Mode::Linear && has_shortcuts && input == output) return {{o, one}, {o, constant(type, 0)}};
-    Expr center = align_corners ? step() * real(o) : fma(step(), real(o) + 0.5, -0.5);
+    Expr center = align_corners ? step() * real(o) : multiply_add(step(), real(o) + 0.5, -0.5);
     if (mode == Mode::Linear) center = maximum(center, 0);
     const Expr left = minimum(floor(center), real(input - 1));
     const Expr t = minimum(maximum(center - left, 0), 1);
     if (mode == Mode::Linear) return {{clamped(left), 1 - t}, {clamped(left + 1), t}};
     // Keys' cubic convolution kernel, with a = -0.75.
     const auto near = [](const Expr& d) { return (1.25 * d - 2.25) * d * d + 1; };
-    const auto far = [](const Expr& d) { return ((-0.75 * d + 3.75) * d - 6) * d + 3; };
+    const auto far = [&](const Expr& d) { return multiply_add(-0.75 * d + 3.75, d, -6) * d + 3; };
     return {{clamped(left - 1), far(t + 1)},
             {clamped(left), near(t)},
             {clamped(left + 1), near(1 - t)},
-            {clamped(left + 2), far(2 - t)}};
+            {clamped(left + 2), far((1 - t) + 1)}};
   }
 };
 
@@ -103,13 +105,21 @@ std::vector<Resizing> axes_of(Builder& b, const Args& a, Mode mode, int dims, co
                     x.dtype == DType::Float64 ? x.dtype : DType::Float32, mode == Mode::Linear});
     edges = edges + output;
   }
-  // Eager has two kernels for the nearest element. They differ only in float64, or with a scale that the sizes round.
+  // Eager has a second forward kernel, for many channels that lie last and for small images.
+  const auto takes_second_kernel = [&] {
+    return dims > 1 && ((is_channels_last(x) && x.sizes[1] > 3) || (dims == 2 && edges <= 128));
+  };
+  const bool is_backward = !a["input_size"].is_none();
+  // A place that rounds the other way moves a result by far more than its last bit.
+  for (Resizing& axis : axes) {
+    if (mode == Mode::Cubic) axis.is_fused = !is_backward;
+    if (mode == Mode::Linear) axis.is_fused = is_backward ? dims < 3 || !is_channels_last(x) : takes_second_kernel();
+  }
+  // For the nearest element the two differ only in float64, or with a scale that the sizes round.
   const auto may_differ = [&](const Resizing& axis) {
     return axis.type == DType::Float64 || axis.scale != std::floor(axis.scale);
   };
-  if (is_nearest && std::ranges::any_of(axes, may_differ) &&
-      (!a["input_size"].is_none() ||
-       (dims > 1 && ((is_channels_last(x) && x.sizes[1] > 3) || (dims == 2 && edges <= 128))))) {
+  if (is_nearest && std::ranges::any_of(axes, may_differ) && (is_backward || takes_second_kernel())) {
     for (Resizing& axis : axes) axis.type = DType::Float32, axis.has_shortcuts = mode == Mode::Nearest;
   }
   return axes;

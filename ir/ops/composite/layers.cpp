@@ -11,6 +11,9 @@ constexpr double kSeluAlpha = 1.6732632423543772, kSeluScale = 1.050700987355480
 Arg prelu(Builder& b, const Args& a) {
   const TensorRef& slopes = a["weight"].tensor();
   Sizes sizes(a.self().rank(), 1);
+  const Sym channels = sizes.size() > 1 ? a.self().sizes[1] : Sym(1);
+  if (slopes.rank() > 1 || (slopes.numel() != 1 && slopes.numel() != channels))
+    fail("the weight must be one slope, or a vector of one for each channel, but is {}", a["weight"].describe());
   if (sizes.size() > 1) sizes[1] = slopes.numel();
   return aten(b, "_prelu_kernel", {a.at(0), aten(b, "reshape", {slopes, wholes(sizes)})});
 }

@@ -15,6 +15,7 @@ Arg is_finite(Builder& b, const Arg& x) {
 
 Arg is_close(Builder& b, const Args& a) {
   require_same_dtype(a.self(), a["other"].tensor());
+  if (!b.holds((a["rtol"].number() >= 0) & (a["atol"].number() >= 0))) fail("rtol and atol cannot be negative");
   Arg close = aten(b, "eq.Tensor", {a.at(0), a["other"]});
   const auto either = [&](const Arg& x, const Arg& y) {
     close = aten(b, "bitwise_or.Tensor", {close, aten(b, "bitwise_and.Tensor", {x, y})});

@@ -193,8 +193,10 @@ void define_composite_shape_ops(OpTable& table) {
     table.define(fmt::format("atleast_{}d(Tensor self)", rank),
                  [rank](Builder& b, const Args& a) -> Arg { return with_rank(b, a.self(), rank); });
     table.define(fmt::format("{}stack(Tensor[] tensors)", rank == 1 ? "h" : "v"), stacked(rank));
-    table.define(fmt::format("flip{}(Tensor self)", rank == 1 ? "ud" : "lr"),
-                 [rank](Builder& b, const Args& a) { return aten(b, "flip", {a.at(0), wholes({rank - 1})}); });
+    table.define(fmt::format("flip{}(Tensor self)", rank == 1 ? "ud" : "lr"), [rank](Builder& b, const Args& a) {
+      if (a.self().rank() < rank) fail("expected at least {} dimensions, but got {}", rank, a.self().rank());
+      return aten(b, "flip", {a.at(0), wholes({rank - 1})});
+    });
   }
   table.define("diag(Tensor self, int diagonal=0)", [](Builder& b, const Args& a) {
     if (a.self().rank() != 1 && a.self().rank() != 2)

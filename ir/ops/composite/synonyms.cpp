@@ -57,8 +57,12 @@ void define_synonym_ops(OpTable& table) {
   same_arguments("special_expit(Tensor self)", "sigmoid");
   same_arguments("unsafe_chunk(Tensor self, int chunks, int dim=0)", "chunk");
   same_arguments("argwhere(Tensor self)", "nonzero");
-  for (const std::string_view name : {"conj", "positive", "real", "resolve_conj", "resolve_neg"})
+  for (const std::string_view name : {"conj", "real", "resolve_conj", "resolve_neg"})
     table.define(fmt::format("{}(Tensor(a) self)", name), [](Builder&, const Args& a) { return a.at(0); });
+  table.define("positive(Tensor(a) self)", [](Builder&, const Args& a) {
+    if (a.self().dtype == DType::Bool) fail("it is not defined for bool");
+    return a.at(0);
+  });
 
   table.define(
       "_assert_tensor_metadata(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, ScalarType? dtype=None, *, "

@@ -43,6 +43,8 @@ _METADATA = {
 }
 # These reach parts of a storage that no tensor spans.
 _REALLOCATING = {"resize_", "resize_as_", "set_", "shallow_copy_data_", "resize_storage_bytes_"}
+# Eager raises if an `out=` destination of one of these overlaps an operand or another destination.
+_REJECTING_OVERLAP = {"aminmax", "cat", "stack", "gather", "index", "index_select", "kthvalue", "take"}
 # Calls that do their work without an op, and that tracing sees the whole effect of.
 _STATE_CHANGES = {
     "_log_api_usage_once",
@@ -112,6 +114,11 @@ def translate(
     return Translation(
         graph, program.constants, changed_mode, accesses, aliases, tracer.has_effects, regions.options, tracer.drawn_on
     )
+
+
+def _shares_storage(outs: Sequence[torch.Tensor], operands: Sequence[Any]) -> bool:
+    storages = [x.untyped_storage()._cdata for x in (*outs, *operands) if isinstance(x, torch.Tensor)]
+    return any(storages.count(storage) > 1 for storage in storages[: len(outs)])
 
 
 class _Tracer(TorchDispatchMode):
@@ -233,6 +240,8 @@ class _Tracer(TorchDispatchMode):
         if any(formal.name == "dtype" and others.get("dtype") is None for formal in functional._schema.arguments):
             return None  # It would take the destination's.
         if torch.Tag.nondeterministic_seeded in func.tags or torch.Tag.dynamic_output_shape in functional.tags:
+            return None
+        if func._opname in _REJECTING_OVERLAP and _shares_storage(outs, tree_leaves((args, others))):
             return None
         results = tree_leaves(functional(*args, **others))
         if not all(
