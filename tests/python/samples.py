@@ -1,172 +1,128 @@
-"""Compares each op of the table with eager, on the calls that PyTorch's own samples (OpInfo) make of it.
+"""Compares Tiercel with eager on PyTorch's own inputs for each op (OpInfo), in these ways:
 
-python tests/python/samples.py [--dtype float32 ...] [--tier TIER] [--samples N] [NAME ...]
+ops       each native op that a reference input comes to, alone; and the same for the op's in-place form
+backward  the same, for the ops of a sample's gradient
+graph     a reference input's whole call, handed to the backend as a graph
+compile   a sample's whole call through torch.compile, with its gradients
+errors    each error input, op by op and as a graph; and op by op, a sample in each dtype that the op rejects
+special   only if it is asked for: op by op, with NaN, infinities and zeros planted in a reference input
 """
 
-import argparse
+import math
 import sys
-import warnings
+from functools import cache, partial
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.testing._internal import common_methods_invocations as opinfo
+from torch.utils._pytree import tree_map_only
 
-from compare import observe, tensors
-from tiercel import _core
+from calls import compare_compiled, compare_graph, describe
+from compare import tensors
+from single_ops import compare_ops
+from suite import Case, draw, draw_dtypes, parser_for, run_suite, seed_inputs
 
-NATIVE = frozenset(_core.op_signatures())
-COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-HALVES = (torch.float16, torch.bfloat16)
-# Inside a dispatch mode, eager would not bump version counters.
-PLAIN_DISPATCH = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+DTYPES = (*FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
+# How many inputs each way draws, in float32 and in each of the other dtypes that it draws, and how many those are.
+DRAWS = {"ops": (6, 2, 3), "special": (3, 1, 1), "backward": (2, 1, 1), "graph": (3, 1, 2), "compile": (1, 1, 0)}
+DEFAULT_WAYS = ("ops", "backward", "graph", "compile", "errors")
+FLOAT_WAYS = ("special", "backward")
+SPECIAL = (math.nan, math.inf, -math.inf, 0.0, -0.0)
 
-
-def one_op(op, args, kwargs, tier="interpreter"):
-    """The op as a Tiercel function and as an eager one, of the tensors among its arguments."""
-    graph, inputs = _core.Graph("sample"), tensors((args, kwargs))
-
-    def fill(values):
-        values = iter(values)
-        return tree_map_only(torch.Tensor, lambda _: next(values), (list(args), kwargs))
-
-    def eager(*values):
-        args, kwargs = fill(values)
-        return [op(*args, **kwargs)]
-
-    registers = [graph.add_value(f"x{i}") for i in range(len(inputs))]
-    graph.set_result([graph.add_node(str(op), *fill(registers))])
-    return _core.Function(graph, tier, False, torch.float32, _core.Mode.Captured), eager, inputs
+# It seeds the generator inside the call, which no graph holds. Every call here is seeded from outside.
+opinfo.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
-def is_as_near_to_float64(got, want, op, args, kwargs):
-    def widened(x):
-        if isinstance(x, torch.Tensor):
-            return x.double() if x.dtype in HALVES else x
-        return torch.float64 if isinstance(x, torch.dtype) and x in HALVES else x
+def function_of(info, op):
+    is_unwritten = "empty" in info.name or info.name.startswith("resize")
 
-    exact = observe(*one_op(op, *tree_map(widened, (args, kwargs)))[1:])[0]
+    def call(args, kwargs):
+        result = op(*args, **kwargs)
+        return result.zero_() if is_unwritten else result
 
-    def error(values):
-        gaps = [(x.double() - y).nan_to_num(0).abs() for x, y in zip(tensors(values), tensors(exact), strict=True)]
-        return [gap.max() if gap.numel() else 0 for gap in gaps]
-
-    same_nans = all(torch.equal(x.isnan(), y.isnan()) for x, y in zip(tensors(got), tensors(want), strict=True))
-    return same_nans and all(ours <= theirs for ours, theirs in zip(error(got), error(want), strict=True))
+    return call
 
 
-def fault_of(op, args, kwargs, highest):
-    """None if both tiers agree with eager, "hosted" if Tiercel declines the call, and otherwise what is wrong."""
-    function, eager, inputs = one_op(op, args, kwargs, highest)
-    want, want_facts = observe(eager, inputs)
-    is_half = any(x.dtype in HALVES for x in inputs)
-    tolerance = (
-        {"rtol": 1e-4, "atol": 1e-4} if any(x.dtype == torch.float32 for x in tensors(want)) and not is_half else {}
-    )
-    for tier in ("interpreter", highest):
-        before = _core.stats()["calls"][tier]
+def arguments_of(sample):
+    return (sample.input, *sample.args), sample.kwargs
+
+
+def is_extreme(sample):
+    """Few of an op's reference inputs hold the values at the ends of a dtype's range, so those are drawn apart."""
+    plain = (x for x in tensors(arguments_of(sample)) if x.layout == torch.strided and x.dtype != torch.bool)
+    return any(not (x.abs() < 100).all() for x in plain)
+
+
+def with_special_values(args, seed):
+    generator = torch.Generator().manual_seed(seed)
+
+    def planted(x):
+        if not x.is_floating_point() or x.layout != torch.strided:
+            return x
+        values = torch.tensor(SPECIAL, dtype=x.dtype)[torch.randint(len(SPECIAL), x.shape, generator=generator)]
+        return torch.empty_like(x).copy_(values.where(torch.rand(x.shape, generator=generator) < 0.15, x))
+
+    return tree_map_only(torch.Tensor, planted, args)
+
+
+def error_cases(info, options):
+    seed_inputs(options, info.full_name)
+    inputs = list(info.error_inputs("cpu", set_seed=False)) if info.error_inputs_func else []
+    function = function_of(info, info.op)
+    for place, error, tier in draw(options, inputs, len(inputs), info.full_name):
+        args = arguments_of(error.sample_input)
+        for how, compare in {"op by op": compare_ops, "as a graph": compare_graph}.items():
+            yield Case("errors", f"input {place} {how}, {describe(args)}", partial(compare, function, args, tier))
+    for dtype in (dtype for dtype in DTYPES if dtype not in info.supported_dtypes("cpu")):
         try:
-            got, got_facts = observe(function, inputs)
-            torch.testing.assert_close(got, want, equal_nan=True, **tolerance)
-        except AssertionError as error:
-            if not (is_half and is_as_near_to_float64(got, want, op, args, kwargs)):
-                return f"{tier}: {' '.join(str(error).split())[:200]}"
-        except Exception as error:
-            return "hosted" if "fallback is off" in str(error) and "internal" not in str(error) else repr(error)
-        if got_facts != want_facts:
-            return f"{tier}: {got_facts} where eager has {want_facts}"
-        if _core.stats()["calls"][tier] != before + 1:
-            return f"it did not run on the {tier} tier"
-    return None
+            args = arguments_of(next(iter(info.sample_inputs("cpu", dtype, set_seed=False))))
+        except Exception:
+            continue  # PyTorch cannot make such a sample.
+        yield Case("errors", f"{dtype} sample, {describe(args)}", partial(compare_ops, function, args, "baseline"))
 
 
-def untracked(x):
-    return x.detach() if x.requires_grad else x
+def drawn_cases(info, options, way, inputs_of):
+    dtypes = [dtype for dtype in (FLOATS if way in FLOAT_WAYS else DTYPES) if dtype in info.supported_dtypes("cpu")]
+    for rank, dtype in enumerate(draw_dtypes(options, dtypes, DRAWS[way][2], info.full_name, way)):
+        backward = way in ("backward", "compile") and info.supports_autograd and dtype in FLOATS
+        if way == "backward" and not backward:
+            return
+        compare = partial(compare_compiled if way == "compile" else compare_ops, backward=backward)
+        compare = compare_graph if way == "graph" else compare
+        is_thorough = way == "ops" and not options.quick
+        forms = {"": info.op, " in place": info.inplace_variant if is_thorough else None}
+        inputs, count = inputs_of(dtype, backward), DRAWS[way][rank > 0]
+        favoured = is_extreme if is_thorough else None
+        for place, sample, tier in draw(options, inputs, count, info.full_name, way, dtype, favoured=favoured):
+            args = with_special_values(arguments_of(sample), place) if way == "special" else arguments_of(sample)
+            for form, op in forms.items():
+                if op:
+                    run = partial(compare, function_of(info, op), args, tier)
+                    yield Case(way, f"{dtype} input {place}{form}, {describe(args)}", run)
 
 
-class Comparing(TorchDispatchMode):
-    """Expands composite ops as the backend does, and compares each native one that it comes to."""
+def cases_of(info, options):
+    @cache
+    def inputs_of(dtype, backward):
+        seed_inputs(options, info.full_name, dtype)
+        make = info.sample_inputs if backward or options.quick else info.reference_inputs
+        return list(make("cpu", dtype, requires_grad=backward, set_seed=False))
 
-    def __init__(self, tier):
-        super().__init__()
-        self.tier = tier
-        self.faults, self.native, self.declined = {}, set(), set()
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        if str(op) not in NATIVE and op.namespace == "aten" and op.has_kernel_for_dispatch_key(COMPOSITE):
-            with self:
-                return op._op_dk(COMPOSITE, *args, **kwargs)
-        plain = all(x.layout == torch.strided and not x.is_complex() for x in tensors((args, kwargs)))
-        if str(op) in NATIVE and plain and "empty" not in str(op):
-            with _disable_current_modes(), torch._C._ForceDispatchKeyGuard(*PLAIN_DISPATCH):
-                fault = fault_of(op, *tree_map_only(torch.Tensor, untracked, (args, kwargs)), self.tier)
-            (self.declined if fault == "hosted" else self.native).add(str(op))
-            if fault and fault != "hosted":
-                shown = tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}{x.stride()}", (args, kwargs))
-                self.faults.setdefault(str(op), f"{shown}: {fault}")
-        return op(*args, **kwargs)
+    if options.quick and info.name.startswith("_foreach"):
+        return
+    for way in options.way or DEFAULT_WAYS:
+        yield from error_cases(info, options) if way == "errors" else drawn_cases(info, options, way, inputs_of)
 
 
-def run_forward(info, sample, comparing):
-    with torch._C._AutoDispatchBelowAutograd(), comparing:
-        info.op(sample.input, *sample.args, **sample.kwargs)
-
-
-def run_backward(info, sample, comparing):
-    with torch.enable_grad():
-        roots = [y for y in tensors(info.op(sample.input, *sample.args, **sample.kwargs)) if y.requires_grad]
-    tangents = [torch.randn_like(y) for y in roots]
-    with comparing:
-        torch.autograd.backward(roots, tangents)
-
-
-def compare_samples(dtype, most_samples, names, tier, backward=False):
-    comparing = Comparing(tier)
-    for info in op_db:
-        if (names and info.name not in names) or dtype not in info.supported_dtypes("cpu"):
-            continue
-        # These read memory that nothing has written, or are made of ops that Tiercel leaves to PyTorch.
-        if "empty" in info.name or info.name.startswith(("resize", "fft", "sparse", "jiterator")):
-            continue
-        torch.manual_seed(0)
-        if backward and not info.supports_autograd:
-            continue
-        samples = list(info.sample_inputs("cpu", dtype, requires_grad=backward))
-        for sample in samples[:: -max(1, len(samples) // most_samples)][:most_samples]:
-            with warnings.catch_warnings(action="ignore"):
-                try:
-                    (run_backward if backward else run_forward)(info, sample, comparing)
-                except (RuntimeError, IndexError, NotImplementedError):
-                    continue  # Eager rejects the sample.
-    return comparing
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--dtype", action="append")
-    parser.add_argument("--tier", choices=["baseline", "optimized"], default="baseline")
-    parser.add_argument("--samples", type=int, default=40)
-    parser.add_argument("--backward", action="store_true", help="the ops of each sample's gradient")
-    options, failed = parser.parse_args(), False
-    for dtype in options.dtype or [
-        "float32",
-        "float64",
-        "bfloat16",
-        "float16",
-        *["int64", "bool"] * (not options.backward),
-    ]:
-        result = compare_samples(getattr(torch, dtype), options.samples, options.names, options.tier, options.backward)
-        print(*(f"{op} {fault}" for op, fault in result.faults.items()), sep="\n")
-        print(
-            f"{dtype}: {len(result.native)} ops compared, {len(result.faults)} differ; some calls declined:",
-            *sorted(result.declined),
-            flush=True,
-        )
-        failed = failed or bool(result.faults)
-    sys.exit(failed)
+def main(arguments):
+    entries = [
+        (":".join(filter(None, (info.name, info.variant_test_name))), info)
+        for info in opinfo.op_db + opinfo.foreach_op_db
+    ]
+    parser = parser_for(__doc__, [*DRAWS, "errors"])
+    parser.add_argument("--quick", action="store_true", help="no reference inputs, in-place forms or ops on lists")
+    return run_suite(parser, arguments, entries, cases_of)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main(sys.argv[1:]))

@@ -1,5 +1,6 @@
-"""A few of PyTorch's samples for each op. `samples.py` runs many more."""
+"""A few of PyTorch's samples for each op, and a taste of the three suites. docs/testing.md has the long runs."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,23 +8,34 @@ from pathlib import Path
 import pytest
 
 
+def run_suites(**arguments):
+    """Returns how many cases of each way ran natively."""
+    # In a process of its own, because importing the samples freezes PyTorch's flags.
+    code = "".join(f"import {name}; assert not {name}.main({given.split()})\n" for name, given in arguments.items())
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return [(way, int(count)) for way, count in re.findall(r"^(\w+): .*?(\d+) native", done.stdout, re.MULTILINE)]
+
+
 @pytest.mark.parametrize(
-    ("flags", "dtypes"),
+    "flags",
     [
-        ("--tier=baseline", ("float32", "bool")),
-        ("--tier=optimized", ("int64", "bfloat16")),
-        ("--backward", ("float32",)),
+        "--way=ops --tier=baseline --dtype=float32 --dtype=bool",
+        "--way=ops --tier=optimized --dtype=int64 --dtype=bfloat16",
+        "--way=backward --tier=baseline --dtype=float32",
     ],
 )
-def test_each_op_agrees_with_eager(flags, dtypes):
-    # In a process of its own, because importing the samples freezes PyTorch's flags.
-    command = [
-        sys.executable,
-        Path(__file__).with_name("samples.py"),
-        "--samples=3",
-        flags,
-        *(f"--dtype={d}" for d in dtypes),
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert all(f"{dtype}: " in done.stdout and f"{dtype}: 0 ops" not in done.stdout for dtype in dtypes)
+def test_each_op_agrees_with_eager(flags):
+    [(_, native)] = run_suites(samples=f"--quick --samples=3 {flags}")
+    assert native > 600
+
+
+def test_each_suite_runs_on_the_compiled_tiers():
+    one = "--samples=1 --dtype=float32"
+    counts = run_suites(
+        samples=f"gather --way=graph {one}",
+        module_samples=f"PReLU --way=ops --way=inference {one}",
+        optimizer_samples=f"Rprop --way=ops {one}",
+    )
+    assert [way for way, _ in counts] == ["graph", "inference", "ops", "ops"]
