@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflat
 
 from compare import counting, facts_of, seed_generators, tensors
 from reference import Reference, unchanged
-from suite import DYNAMOS, HOSTED, NATIVE, RAISED, RAISED_BY_HOST, WRONG, Outcome
+from suite import DYNAMOS, HOSTED, NATIVE, RAISED, RAISED_BY_HOST, UNSTEADY, WRONG, Outcome
 from tiercel._backend import backend
 
 INTERNAL = "internal error in Tiercel"
@@ -131,7 +131,8 @@ def compare_call(compiled, fn, args, tier, backward=False, is_one_op=False):
         except Exception as error:
             return Outcome(HOSTED) if is_declined(error) else Outcome(WRONG, f"{expected}: {_gist(error)}")
         if fault := reference.fault(seen):
-            return Outcome(WRONG, f"{expected}: {fault}")
+            is_unsteady = gained.host_ops and any(reference.fault(observe(fn, args, backward)) for _ in range(3))
+            return Outcome(UNSTEADY if is_unsteady else WRONG, f"{expected}: {fault}")
         if (fault := tier_fault(gained, expected)) and not _has_no_work(fn, args):
             return Outcome(WRONG, fault)
     return Outcome(NATIVE if gained.calls and not gained.host_ops else HOSTED, host_ops=frozenset(gained.host_ops))

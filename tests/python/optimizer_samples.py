@@ -4,7 +4,6 @@ ops      each native op of two steps, alone
 compile  several steps through torch.compile, with the weights, gradients and state after each
 """
 
-import copy
 import functools
 import sys
 
@@ -41,11 +40,15 @@ def data_of(info, dtype):
     return [torch.randn(STEPS + 1, *each).to(dtype) for each in sizes]
 
 
+def cloned(tree):
+    return tree_map_only(torch.Tensor, lambda x: x.detach().clone(), tree)
+
+
 def take_steps(info, settings, data, count, wrap=unchanged):
     """Yields all that the optimizer has changed, after each step."""
     # A differentiable step writes to the weights with gradients on, which a leaf that needs one forbids.
     weights = [x[0].clone().requires_grad_(not settings.get("differentiable")) for x in data]
-    optimizer = info.optim_cls(weights, **copy.deepcopy(settings))
+    optimizer = info.optim_cls(weights, **cloned(settings))
 
     def loss():
         optimizer.zero_grad()
@@ -61,7 +64,7 @@ def take_steps(info, settings, data, count, wrap=unchanged):
             w.grad = gradient.relu().to_sparse() if info.only_supports_sparse_grads else gradient
         step()
         state = {"weights": weights, "gradients": [w.grad for w in weights], "state": optimizer.state_dict()["state"]}
-        yield tree_map_only(torch.Tensor, lambda x: x.detach().clone(), copy.deepcopy(state))
+        yield cloned(state)
 
 
 def compare_single_ops(info, settings, data, tier):

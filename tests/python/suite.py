@@ -22,7 +22,8 @@ import torch
 
 NATIVE, HOSTED = "native", "used PyTorch"
 RAISED, RAISED_BY_HOST = "raised in Tiercel", "raised in PyTorch"
-DYNAMOS, WRONG, CRASHED = "differed in Dynamo", "wrong", "crashed"
+DYNAMOS, UNSTEADY = "differed in Dynamo", "differed in eager"
+WRONG, CRASHED = "wrong", "crashed"
 FAULTS = (WRONG, CRASHED)
 # Of the inputs that are drawn, every such one goes to LLVM in place of asmjit, which is several times as quick.
 OPTIMIZED_EVERY = 8
@@ -126,7 +127,7 @@ class _Tally:
         self.seconds[case.way] += outcome.seconds
         self.native_ops |= outcome.native_ops
         self.host_ops |= outcome.host_ops
-        if self.verbose or outcome.kind in (*FAULTS, DYNAMOS):
+        if self.verbose or outcome.kind in (*FAULTS, DYNAMOS, UNSTEADY):
             print(
                 f"{outcome.kind}: {name}, {case.way}, {case.label} ({outcome.seconds:.2f} s): {outcome.detail}",
                 flush=True,
