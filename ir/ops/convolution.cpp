@@ -136,6 +136,7 @@ Convolution checked_settings(const Builder& b, const TensorRef& x, const TensorR
     fail("an input of sizes {} does not fit a weight of sizes {}", describe(x.sizes), describe(weight.sizes));
   require_same_dtype(x, weight);
   if (x.dtype == DType::Bool) fail("convolution is not defined for bool");
+  if (a["transposed"].flag() && x.dtype != DType::Int64) require_float(x);
   return read_settings(a, weight.rank() - 2);
 }
 

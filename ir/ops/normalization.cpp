@@ -109,6 +109,8 @@ Arg native_layer_norm(Builder& b, const Args& a) {
 Arg group_norm(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
   require_float(x);
+  if (x.rank() > 1 && Geometry{without(x.sizes, 0)}.empty())
+    fail("only the batch of {} may be empty", describe(x.sizes));
   const int64_t groups = (a["group"].is_none() ? a["num_groups"] : a["group"]).integer();
   const TensorRef grouped = b.view(x, in_groups(x, groups), x.offset);
   for (const char* name : {"weight", "bias"}) check_parameter(a, name, {x.sizes[1]});

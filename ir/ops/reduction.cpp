@@ -196,6 +196,7 @@ void define_reduction_ops(OpTable& table) {
   });
   table.define("trace(Tensor self)", [](Builder& b, const Args& a) {
     if (a.self().rank() != 2) fail("expected a matrix, but got sizes {}", describe(a.self().sizes));
+    if (a.self().dtype == DType::Bool && !b.device().is_gpu()) fail("it is not defined for bool on the CPU");
     return invoke(b, "aten.sum.default", {invoke(b, "aten.diagonal.default", a.all())});
   });
   table.define("equal(Tensor self, Tensor other)", equal_tensors);

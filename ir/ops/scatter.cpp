@@ -101,6 +101,7 @@ Writer along_index(Combine combine) {
     const TensorRef source = at_least_1d(b, a["source"].tensor());
     const int dim = wrap_dim(a["dim"], x.rank());
     require_same_dtype(x, source);
+    if (x.dtype == DType::Bool && !a["reduce"].is_none()) fail("it is not defined for bool");
     if (index.rank() != 1 || !equal(source.sizes, with(x.sizes, dim, index.sizes[0]))) {
       fail(ErrorKind::Index, "a source of sizes {} and indices of sizes {} do not fit sizes {}", describe(source.sizes),
            describe(index.sizes), describe(x.sizes));

@@ -40,6 +40,11 @@ REJECTED = [
     (aten.adaptive_avg_pool2d.default, PLACES, [2, 2]),
     (aten.avg_pool3d.default, IMAGE.half(), [1, 1, 1]),
     (aten.multi_margin_loss.default, torch.ones(3, 2).half(), WHOLE),
+    (aten.conv_transpose2d.input, PLACES.int(), PLACES.int()),
+    (aten.trace.default, IMAGE[0, 0].bool()),
+    (aten.index_reduce.default, FLAGS, 0, WHOLE, FLAGS, "amax"),
+    (aten.group_norm.default, torch.ones(1, 0, 2), 1),
+    (aten.group_norm.default, torch.ones(1, 2, 0), 1),
     (aten.im2col.default, PLACES, [2, 2], [1, 1], [0, 0], [1, 1]),
     (aten.col2im.default, PLACES[0], [3, 3], [2, 2], [1, 1], [0, 0], [1, 1]),
 ]
