@@ -97,6 +97,8 @@ Reg LaneGroup::lower_load(const Expr& x) {
 }
 
 void LaneGroup::store(const Expr& destination, Reg value) {
+  // Its loads would have been hoisted, and its pattern might be one that only loads have.
+  if (!context_->is_written(destination->id)) bug("a kernel stores to a buffer that it took to be read-only");
   // Lanes that all name one place still store in order, so that the last one wins.
   auto [pattern, store] = access(destination, along_ >= 0, false);
   if (pattern == Access::Pattern::Consecutive) {

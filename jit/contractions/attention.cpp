@@ -11,6 +11,13 @@
 namespace tiercel {
 namespace {
 
+// In training, the softmax also stores a number for each query.
+std::set<int> written_by(const Attention& attention) {
+  std::set<int> nodes = attention.softmax.writes();
+  nodes.insert(attention.mixture.destination->id);
+  return nodes;
+}
+
 class AttentionKernel {
  public:
   AttentionKernel(const Attention& attention, int lanes, const CpuTarget& target)
@@ -18,7 +25,7 @@ class AttentionKernel {
         mixture_(attention.mixture),
         softmax_(attention.softmax),
         query_(scores_.row),
-        context_(lanes, lanes * TileWriter::kVectors, {mixture_.destination->id}),
+        context_(lanes, lanes * TileWriter::kVectors, written_by(attention)),
         k_(context_.k),
         tiles_(context_),
         height_(TileWriter::height_for(target.vector_bytes)) {
