@@ -72,7 +72,7 @@ struct TraceNode {
     Reduce,    // node[i...] = combine over r... of body(i..., r...)
     Scan,      // a Map, combined cumulatively along `axis`
     Scatter,   // the node that `target` loads from, with body combined into each place that `target` names
-    Call,      // routine(windows...). One with a body is read only where that holds, and need not run otherwise
+    Call,      // routine(windows...)
     Check,     // raises if body finds an offender
   };
 
@@ -86,8 +86,6 @@ struct TraceNode {
   Expr body;
   Combine combine = Combine::Replace;
   int axis = 0;
-  int unrolled =
-      0;  // the first dimensions of a Map, whose elements share so much work that one iteration does them all
 
   // A Scatter consumes its base: neither its body nor any later node reads that, so it can work in place.
   Expr target;

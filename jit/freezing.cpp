@@ -25,7 +25,7 @@ class Freezer {
 
   Trace run() && {
     for (const int id : std::vector(trace_.sequence)) {
-      if (!is_contraction(trace_.nodes[id]) || trace_.nodes[id].has_no_work() || trace_.nodes[id].body ||
+      if (!is_contraction(trace_.nodes[id]) || trace_.nodes[id].has_no_work() ||
           fixed_.contains(id))
         continue;
       const Window& weights = trace_.nodes[id].windows[1];

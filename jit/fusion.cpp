@@ -23,7 +23,6 @@ class NestWriter {
       nest_.outer.push_back({static_cast<int>(nest_.outer.size()), node.extents[dim]});
     nest_.ordered = node.kind == Kind::Scatter && !node.distinct;
     for (const Group::Member& member : group_.members()) add(member);
-    if (node.unrolled > 0) unroll(nest_.loops.front());
     drop_unread();
     address();
     return std::move(nest_);
@@ -48,18 +47,6 @@ class NestWriter {
     if (node.kind == Kind::Scan) statement.kind = Statement::Kind::Scan;
     if (node.kind == Kind::Reduce || (node.kind == Kind::Map && inner.empty())) nest_.row_values.insert(member.id);
     if (!join_last_loop(inner, statement)) nest_.loops.push_back({std::move(inner), {std::move(statement)}});
-  }
-
-  static void unroll(Loop& loop) {
-    for (const Axis& axis : std::exchange(loop.axes, {})) {
-      const std::vector<Statement> rolled = std::exchange(loop.statements, {});
-      for (int64_t step = 0; step < axis.extent.hint(); ++step) {
-        Rewriter at_step;
-        at_step.vars[axis.id] = step;
-        for (const Statement& each : rolled)
-          loop.statements.push_back({each.kind, at_step(each.destination), at_step(each.value)});
-      }
-    }
   }
 
   // Possible if the statement reads that loop's results only where the same iteration has just computed them.

@@ -12,7 +12,7 @@ using Kind = TraceNode::Kind;
 
 bool is_fusible(const TraceNode& node) {
   const bool has_ragged_loop = std::ranges::any_of(node.extents, &Sym::vars);
-  return (node.kind == Kind::Map || node.kind == Kind::Reduce) && !has_ragged_loop && node.unrolled == 0;
+  return (node.kind == Kind::Map || node.kind == Kind::Reduce) && !has_ragged_loop;
 }
 
 // Each coordinate is a constant or a loop variable of its own.
@@ -33,7 +33,7 @@ Group::Group(const Trace& trace, int first) : trace_(trace), members_{{first}} {
   const TraceNode& node = trace.nodes[first];
   for (const int read : node.reads()) operands_.insert(read);
   const Sizes& parallel = node.kind == Kind::Reduce ? node.sizes : node.extents;
-  for (int dim = node.unrolled; dim < std::ssize(parallel); ++dim) {
+  for (int dim = 0; dim < std::ssize(parallel); ++dim) {
     if (!parallel[dim].is(1) && !(node.kind == Kind::Scan && dim == node.axis)) members_.front().dims[dim] = dim;
   }
 }

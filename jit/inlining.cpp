@@ -68,7 +68,7 @@ class Inliner {
         if (inlined[read]) absorb(node.origin, trace_.nodes[read].origin);
       }
       if (node.kind == Kind::Reduce) unroll(node);
-      inlined[id] = node.kind == Kind::Map && node.unrolled == 0 && !stored_[id] && pays(node, uses_[id]) &&
+      inlined[id] = node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) &&
                     writes_.allow_moving(id, trace_.sequence[uses_[id].last]);
     }
   }
@@ -86,7 +86,7 @@ class Inliner {
       uses_[load->id].evaluations += iterations;
       uses_[load->id].last = place;
       reads_[trace_.sequence[place]].push_back(load->id);
-      if (node.kind == Kind::Call || node.kind == Kind::Check || node.unrolled > 0) stored_[load->id] = true;
+      if (node.kind == Kind::Call || node.kind == Kind::Check) stored_[load->id] = true;
     });
   }
 

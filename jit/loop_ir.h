@@ -76,7 +76,6 @@ struct Contraction {
   Expr destination, epilogue;
   // Then the row and the column are the image's, `left` varies with neither and `right` with both.
   bool is_depthwise = false;
-  Expr condition;  // if there is one and it is false, nothing needs the result
 
   Sym items() const;
   Sym multiplications() const { return items() * row.extent * column.extent * depth.extent * taps.extent; }

@@ -10,7 +10,6 @@ jit_core = static_library(
   'contractions/prepare.cpp',
   'contractions/tile_writer.cpp',
   'contractions/tiled.cpp',
-  'contractions/winograd.cpp',
   'cpu_schedule.cpp',
   'disk_cache.cpp',
   'freezing.cpp',

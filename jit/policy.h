@@ -78,8 +78,6 @@ constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;   // a depth, and a re
 constexpr int64_t kMostVectors = 3, kMostSweptVectors = 8;  // for which a matrix is streamed once, and not tiled
 constexpr int64_t kMostDepthwiseTaps = 49, kMostDepthwiseRows = 8;
 constexpr int64_t kMostChannelsToPad = 8, kFilterRunGrain = 8;
-constexpr int64_t kLeastWinogradChannels = 48, kLeastWinogradTiles = 16;
-constexpr int64_t kMostWinogradFloats = 16 << 20;  // in its three temporaries
 constexpr int64_t kTypicalExtent = 128;            // stands for a symbolic one
 
 // What the choice of the operand to pack weighs: cycles for a vector's multiplication, and for an element's move.

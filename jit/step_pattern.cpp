@@ -37,12 +37,12 @@ class PatternHasher {
 
   void operator()(const Contraction& contraction) {
     const auto& [node, batch, row, column, depth, left, right, taps, has_small_indices, destination, epilogue,
-                 is_depthwise, condition] = contraction;
+                 is_depthwise] = contraction;
     (*this)(node);
     add(batch);
     add({row, column, depth, taps});
-    hasher_.add(has_small_indices).add(is_depthwise).add(static_cast<bool>(condition));
-    for (const Expr& x : {left, right, destination, epilogue, condition ? condition : left}) add(x);
+    hasher_.add(has_small_indices).add(is_depthwise);
+    for (const Expr& x : {left, right, destination, epilogue}) add(x);
   }
 
   void operator()(const Attention& attention) {

@@ -37,7 +37,6 @@ class Tally {
     axes.insert(axes.end(), {c.depth, c.taps});
     add({c.left, c.right}, axes);
     summary_.flops = summary_.flops + 2 * c.multiplications();
-    if (c.condition) summary_.condition = c.condition->id;
   }
 
   void operator()(const Attention& attention) {

@@ -11,7 +11,6 @@ struct StepSummary {
   std::shared_ptr<const Site> chief;  // of those, its product or its reduction, or else the last
   // Each element that it reads or writes counts once. Each operation on floats counts 1, and a fused multiply-add 2.
   Sym bytes, flops;
-  int condition = -1;  // if there is such a node and it is false, the step does nothing
 };
 
 // An int may be any trace node that has work to do.

@@ -60,17 +60,15 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
   };
   // An observed step runs on its own. Otherwise kernels wait, so that the threads are woken once for a run of them.
   const auto run_now = [&](const auto& step, Tier tier, const auto& work) {
-    const std::shared_ptr<const StepSummary>& summary = compiled_.summaries[&step - compiled_.steps.data()];
-    if (!launch.observer || (summary->condition >= 0 && *memory[summary->condition] == std::byte{})) return work();
-    (*launch.observer)(summary, tier, std::ref(work));
+    if (!launch.observer) return work();
+    (*launch.observer)(compiled_.summaries[&step - compiled_.steps.data()], tier, std::ref(work));
   };
   Tier lowest = highest;
   for (const auto& step : compiled_.steps) {
     if (const auto* routine = std::get_if<RoutineStep>(&step)) {
       run_made();
       const TraceNode& node = trace.nodes[routine->node];
-      if (!node.body || *memory[node.body->id] != std::byte{})
-        run_now(step, highest, [&] { run_routine(node.routine, routine->windows, memory, launch); });
+      run_now(step, highest, [&] { run_routine(node.routine, routine->windows, memory, launch); });
     } else if (const auto* check = std::get_if<CheckStep>(&step)) {
       run_made();
       run_check(trace.nodes[check->node], memory, launch);

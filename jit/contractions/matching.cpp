@@ -123,7 +123,6 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
   c.left = in_memory(c.left);
   c.right = in_memory(c.right);
   c.epilogue = sum;
-  c.condition = in_memory(node.body);
   if (last != id) {
     const std::optional<Index> index = index_of_reader(trace.nodes[last], id, node, result);
     if (!index) return std::nullopt;

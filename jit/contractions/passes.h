@@ -20,8 +20,7 @@ bool is_depthwise(const TraceNode& convolution);
 // Before inlining. Turns what suits no tiles into ordinary nodes, and lets products read through copies and
 // conversions.
 void prepare_contractions(Trace& trace);
-// Parts of that, for a node that is not yet in the sequence. The first takes a Convolution or a FilterGradient.
-bool use_winograd_if_faster(Trace& trace, int id);
+// Parts of that, for a node that is not yet in the sequence.
 void make_product_of_filter_gradient(Trace& trace, int id);
 using Factors = std::function<std::pair<Expr, Expr>(const Index& result, const Index& window)>;
 void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors);

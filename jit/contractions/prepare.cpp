@@ -32,8 +32,7 @@ class Preparer {
       const TraceNode& node = trace_.nodes[id];
       if (is_contraction(node) && !node.has_no_work()) {
         node.routine.kind == Routine::Kind::MatMul ? prepare_product(id) : prepare_convolution(id);
-      } else if (node.kind == Kind::Call && node.routine.kind == Routine::Kind::FilterGradient &&
-                 !use_winograd_if_faster(trace_, id)) {
+      } else if (node.kind == Kind::Call && node.routine.kind == Routine::Kind::FilterGradient) {
         make_product_of_filter_gradient(trace_, id);
       }
       trace_.sequence.push_back(id);
@@ -145,7 +144,6 @@ class Preparer {
     }
     if (!is_one_run(strided_windows(trace_, id)[1], 1)) replace_operand(id, 1, weight.sizes, weight.element);
     pad_image(id);
-    use_winograd_if_faster(trace_, id);
   }
 
   // With few channels, packing a strided image would spend more on its masks than on its elements.

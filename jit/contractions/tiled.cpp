@@ -50,9 +50,7 @@ class TiledKernel {
       const Range rows = share(digits.front(), row_blocks_, way_.rows, row_grain());
       const Range lanes = share(digits.back(), lane_blocks_, way_.lanes, tiles_.width());
       const Reg all = context_.invariant(c_.depth.extent);
-      Reg blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
-      if (c_.condition)
-        blocks = k_.multiply(blocks, LaneGroup(item).scalar(as_index(cast(c_.condition, DType::Int64), 2)));
+      const Reg blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
       k_.loop(k_.scalar(0), blocks, 1, [&](Reg block) {
         const Reg begin = k_.multiply(block, context_.invariant(depth_block_));
         const Reg end = k_.add(begin, context_.invariant(depth_block_));

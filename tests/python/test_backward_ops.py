@@ -90,7 +90,7 @@ CONVOLUTIONS = {
     "transposed": (lambda: nn.ConvTranspose2d(6, 4, 3, 2, 1, 1, groups=2), (2, 6, 5, 7)),
     "1-D": (lambda: nn.Conv1d(3, 7, 5, 2, 1), (2, 3, 37)),
     "3-D": (lambda: nn.Conv3d(2, 5, (1, 2, 3), (2, 1, 2), (0, 1, 1)), (2, 2, 5, 4, 9)),
-    "winograd": (lambda: nn.Conv2d(48, 56, 3, padding=1), (3, 48, 15, 14)),
+    "wide": (lambda: nn.Conv2d(48, 56, 3, padding=1), (3, 48, 15, 14)),
 }
 
 
@@ -104,7 +104,7 @@ def test_convolutions(name):
         check_gradients(make().to(memory_format=torch.channels_last), leaf(*sizes), targets=TARGETS[:1])
 
 
-def test_a_winograd_gradient_spreads_no_nan():
+def test_a_filter_gradient_spreads_no_nan():
     layer, x = nn.Conv2d(48, 48, 3), torch.randn(2, 48, 18, 18)
     x[0, 5, 0, 0] = torch.inf
     compiled = torch.compile(layer, backend="tiercel", options={"tier": "baseline"})

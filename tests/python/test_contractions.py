@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from compare import assert_same, check, counting, relative_error
+from compare import assert_same, check, counting
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33, 49, 64, 100, 197]
 
@@ -114,18 +114,11 @@ def test_depthwise_convolutions(sizes, kernel, stride):
 
 
 @pytest.mark.parametrize(("batch", "sizes", "padding"), [(1, (14, 14), 1), (2, (17, 13), 0), (3, (6, 9), 2)])
-def test_winograd_keeps_its_accuracy_and_spreads_no_nan(batch, sizes, padding):
-    def fn(x, w):
-        return F.conv2d(x, w, padding=padding)
-
-    x, w = torch.randn(batch, 70, *sizes), torch.randn(50, 70, 3, 3) / 25
-    check(fn, x, w, rtol=0, atol=5e-5)
-    compiled = torch.compile(fn, backend="tiercel", options={"tier": "baseline"})
-    exact = fn(x.double(), w.double())
-    assert relative_error([compiled(x, w) for _ in range(2)][1], exact) < 3e-6
-    assert not torch.equal(compiled(x.round(), (w * 25).round()), fn(x.round(), (w * 25).round())), "it is direct"
-    x[0, 3, 2, 2], x[-1, 5, 5, 8] = torch.nan, torch.inf
-    assert_same(compiled, fn, (x, w))
+def test_a_wide_convolution_depends_on_its_own_window_alone(batch, sizes, padding):
+    x, w = whole(batch, 70, *sizes), whole(50, 70, 3, 3)
+    x[..., :5, :5] = 0
+    x[0, 3, 5, 5], x[0, 7, -1, 0], x[-1, 5, -1, -1] = 2.0**100, torch.nan, torch.inf
+    check(lambda x, w: F.conv2d(x, w, padding=padding), x, w + (w == 0), exact=True)
 
 
 @pytest.mark.parametrize(("stride", "dilation", "groups"), [(1, 1, 1), (2, 1, 2), (3, 1, 1), (2, 3, 4), (5, 2, 1)])

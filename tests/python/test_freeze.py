@@ -153,7 +153,7 @@ def test_a_product_of_weights_alone(dtype):
     assert_follows(frozen(model), model, torch.ones(30, dtype=dtype), rtol=0, atol=0)
 
 
-def test_a_winograd_convolution_of_weights_alone_and_of_an_input():
+def test_a_wide_convolution_of_weights_alone_and_of_an_input():
     model = Then(nn.Conv2d(48, 48, 3, padding=1), None, torch.randn(1, 48, 16, 16))
     model.forward = lambda x: model.layer(x) + model.layer(model.other).tanh()
     assert_follows(frozen(model), model, torch.randn(1, 48, 16, 16))
