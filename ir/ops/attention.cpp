@@ -9,6 +9,10 @@
 namespace tiercel {
 namespace {
 
+// Under a causal mask, eager's fused kernel reads keys and values in runs of this many, and only the runs that a query
+// can see into. A hidden value has weight 0, so a NaN there spreads if it is read, and only then.
+constexpr int64_t kKeysPerRun = 512;
+
 // Repeats each head of a key or a value, for grouped-query attention.
 TensorRef with_heads_of(Builder& b, const TensorRef& x, const TensorRef& query) {
   if (x.rank() < 3 || query.rank() < 3) fail("grouped-query attention needs a dimension of heads");
@@ -36,13 +40,20 @@ bool eager_fuses(const Args& a) {
 
 TensorRef transposed(Builder& b, const TensorRef& x) { return transpose(b, x, x.rank() - 2, x.rank() - 1); }
 
-// The operands in the compute type, with a key and a value for each head of the query, and the masked scores.
-struct Scores {
-  Scores(Builder& b, const Args& a, bool shares_heads) {
+// Some neighbouring queries, and how many keys they read.
+struct Block {
+  Sym first, queries, keys;
+};
+
+// The operands in the compute type, with a key and a value for each head of the query.
+class Operands {
+ public:
+  Operands(Builder& b, const Args& a, bool shares_heads, bool is_fused)
+      : b_(b), is_causal_(a["is_causal"].flag()), is_fused_(is_fused) {
     if (b.holds(ne(a["dropout_p"].number(), 0))) throw Unsupported("attention with dropout draws random numbers");
     const TensorRef& given = a["query"].tensor();
     require_float(given);
-    const DType type = compute_type(given.dtype);
+    type = compute_type(given.dtype);
     const auto operand = [&](std::string_view name) {
       const TensorRef& x = a[name].tensor();
       require_same_dtype(given, x);
@@ -50,45 +61,100 @@ struct Scores {
       return convert(b, shares_heads ? with_heads_of(b, x, given) : x, type);
     };
     key = operand("key"), query = operand("query"), value = operand("value");
-    const TensorRef products = matmul_unrounded(b, query, transposed(b, key));
-    last = products.rank() - 1;
-    std::optional<TensorRef> mask;
+    if (places(key) != places(value)) fail("there are {} keys for {} values", places(key).hint(), places(value).hint());
     if (!a["attn_mask"].is_none()) {
-      mask = expand(b, a["attn_mask"].tensor(), products.sizes);
-      if (mask->dtype != DType::Bool && mask->dtype != DType::Float32) require_same_dtype(given, *mask);
+      const auto batch = [](const TensorRef& x) { return subrange(x.sizes, 0, x.rank() - 2); };
+      mask_ = expand(b, a["attn_mask"].tensor(),
+                     concatenated(broadcast_sizes(batch(query), batch(key)), {places(query), places(key)}));
+      if (mask_->dtype != DType::Bool && mask_->dtype != DType::Float32) require_same_dtype(given, *mask_);
     }
     scale =
         cast(a["scale"].is_none() ? 1 / sqrt(cast(position(given.sizes.back()), DType::Float64)) : a["scale"].number(),
              type);
-    values = b.map(type, {products.sizes}, [&](const Index& i) {
-      Expr score = b.load(products, i) * scale;
-      if (a["is_causal"].flag()) score = select(nonnegative(i[last - 1] - i[last]), score, -HUGE_VAL);
-      if (!mask) return score;
-      const Expr bias = b.load(*mask, i);
-      return score + (mask->dtype == DType::Bool ? select(bias, constant(type, 0), -HUGE_VAL) : cast(bias, type));
+  }
+
+  std::vector<Block> blocks() const {
+    std::vector<Block> blocks;
+    for (int64_t first = 0;; first += kKeysPerRun) {
+      const int64_t end = first + kKeysPerRun;
+      const bool reads_all = !is_causal_ || !is_fused_ || places(key) <= end;
+      const bool is_last = reads_all || places(query) <= end;
+      blocks.push_back({first, is_last ? places(query) - first : kKeysPerRun, reads_all ? places(key) : end});
+      if (is_last) return blocks;
+    }
+  }
+
+  TensorRef at_queries(const TensorRef& x, const Block& block) const {
+    return narrow(b_, x, x.rank() - 2, block.first, block.queries);
+  }
+  TensorRef at_keys(const TensorRef& x, const Block& block) const { return narrow(b_, x, x.rank() - 2, 0, block.keys); }
+
+  // `shown`, or `hidden` where a causal mask hides that place of a block's scores.
+  Expr unless_hidden(const Block& block, const Index& i, const Expr& shown, double hidden) const {
+    return is_causal_ ? select(nonnegative(block.first + i.end()[-2] - i.back()), shown, hidden) : shown;
+  }
+
+  TensorRef scores(const Block& block) const {
+    const TensorRef products = matmul_unrounded(b_, at_queries(query, block), transposed(b_, at_keys(key, block)));
+    const int row = products.rank() - 2;
+    return b_.map(type, {products.sizes}, [&](const Index& i) {
+      Expr score = b_.load(products, i) * scale;
+      // The fused kernel overwrites a hidden score, NaN or not. Otherwise eager adds a mask.
+      if (is_causal_) {
+        score = is_fused_ ? unless_hidden(block, i, score, -HUGE_VAL)
+                          : score + unless_hidden(block, i, constant(type, 0), -HUGE_VAL);
+      }
+      if (!mask_) return score;
+      const Expr bias = b_.load(*mask_, with(i, row, block.first + i[row]));
+      return score + (mask_->dtype == DType::Bool ? select(bias, constant(type, 0), -HUGE_VAL) : cast(bias, type));
     });
   }
 
-  TensorRef query, key, value, values;
+  TensorRef query, key, value;
+  DType type;
   Expr scale;
-  int last;
+
+ private:
+  static const Sym& places(const TensorRef& x) { return x.sizes.end()[-2]; }
+
+  Builder& b_;
+  bool is_causal_, is_fused_;
+  std::optional<TensorRef> mask_;
 };
 
+// Puts the blocks' results one after another. Several blocks have their queries in dimension 2.
+TensorRef joined(Builder& b, const std::vector<TensorRef>& parts, DType dtype, const Geometry& whole) {
+  if (parts.size() == 1) return copy_of(b, parts.front(), dtype, whole.strides);
+  TensorRef result = b.uninitialized(dtype, whole);
+  Sym first = 0;
+  for (const TensorRef& part : parts) {
+    b.assign(narrow(b, result, 2, first, part.sizes[2]), [&](const Index& i) { return b.load(part, i); });
+    first = first + part.sizes[2];
+  }
+  return result;
+}
+
 Arg attention(Builder& b, const Args& a) {
-  const Scores scores(b, a, a["enable_gqa"].flag());
-  const TensorRef result =
-      matmul_unrounded(b, softmax(b, scores.values, scores.last, scores.values.dtype, true).shares, scores.value);
-  return copy_of(b, result, a.self().dtype, eager_fuses(a) ? preserved_strides(a.self()) : Sizes{});
+  const bool is_fused = eager_fuses(a);
+  const Operands x(b, a, a["enable_gqa"].flag(), is_fused);
+  std::vector<TensorRef> mixtures;
+  for (const Block& block : x.blocks()) {
+    const TensorRef scores = x.scores(block);
+    const TensorRef weights = softmax(b, scores, scores.rank() - 1, x.type, true).shares;
+    mixtures.push_back(matmul_unrounded(b, weights, x.at_keys(x.value, block)));
+  }
+  return joined(b, mixtures, a.self().dtype, {a.self().sizes, is_fused ? preserved_strides(a.self()) : Sizes{}});
 }
 
 // The forms that autograd uses take [batch, head, place, feature], and lay most results out place by place.
-Scores scores_for_training(Builder& b, const Args& a) {
+Operands operands_for_training(Builder& b, const Args& a) {
   for (const char* name : {"query", "key", "value"}) {
     const TensorRef& x = a[name].tensor();
     if (x.rank() != 4 || x.empty() || x.sizes[0] != a["query"].tensor().sizes[0])
       throw Unsupported("attention that broadcasts or is empty");
+    if (x.sizes[3] != a["query"].tensor().sizes[3]) fail("the query, the key and the value must have one width");
   }
-  return {b, a, true};
+  return {b, a, true, true};
 }
 
 Sizes by_place(const Sizes& sizes) {
@@ -98,48 +164,72 @@ Sizes by_place(const Sizes& sizes) {
 }
 
 Arg attention_forward(Builder& b, const Args& a) {
-  const Scores scores = scores_for_training(b, a);
-  const DType type = scores.values.dtype;
-  const auto [weights, peak, total] = softmax(b, scores.values, 3, type, true);
-  const TensorRef log_total = b.map(type, {peak.sizes, by_place(peak.sizes)}, [&](const Index& i) {
-    return select(eq(b.load(peak, i), -HUGE_VAL), 0, b.load(peak, i) + log(b.load(total, i)));
+  const Operands x = operands_for_training(b, a);
+  std::vector<TensorRef> mixtures, log_totals;
+  for (const Block& block : x.blocks()) {
+    const Softmax rows = softmax(b, x.scores(block), 3, x.type, true);
+    log_totals.push_back(b.map(x.type, {rows.peak.sizes}, [&](const Index& i) {
+      return select(eq(b.load(rows.peak, i), -HUGE_VAL), 0, b.load(rows.peak, i) + log(b.load(rows.total, i)));
+    }));
+    mixtures.push_back(matmul_unrounded(b, rows.shares, x.at_keys(x.value, block)));
+  }
+  const Sizes rows = subrange(x.query.sizes, 0, 3);
+  return Arg::List{joined(b, mixtures, a.self().dtype, {x.query.sizes, preserved_strides(a.self())}),
+                   joined(b, log_totals, x.type, {rows, by_place(rows)})};
+}
+
+// A gradient for the first keys or values, as one for `places` of them.
+Expr or_zero(Builder& b, const TensorRef& x, const Sym& places, const Index& i) {
+  return same(x.sizes[2], places) ? b.load(x, i) : b.load(x, i, in_range(i[2], x.sizes[2]));
+}
+
+// Each block reads at least the keys that the one before did.
+void add_block(Builder& b, std::optional<TensorRef>& total, const TensorRef& part) {
+  const auto sum = [&](const Index& i) { return b.load(part, i) + or_zero(b, *total, part.sizes[2], i); };
+  total = total ? b.map(part.dtype, {part.sizes}, sum) : part;
+}
+
+// Heads that shared a key or a value add up their gradients.
+TensorRef shared_gradient(Builder& b, const TensorRef& of, const TensorRef& each) {
+  const Geometry geometry{of.sizes, by_place(of.sizes)};
+  const Sym sharers = each.sizes[1] / of.sizes[1];
+  if (sharers == 1) return b.map(of.dtype, geometry, [&](const Index& i) { return or_zero(b, each, of.sizes[2], i); });
+  return b.reduce(Combine::Sum, of.dtype, geometry, {sharers}, [&](const Index& i, const Index& k) {
+    return or_zero(b, each, of.sizes[2], with(i, 1, i[1] * sharers + k[0]));
   });
-  return Arg::List{copy_of(b, matmul_unrounded(b, weights, scores.value), a.self().dtype, preserved_strides(a.self())),
-                   log_total};
 }
 
 Arg attention_backward(Builder& b, const Args& a) {
-  const Scores scores = scores_for_training(b, a);
-  const DType type = scores.values.dtype;
-  const Sizes& sizes = scores.values.sizes;
-  const Sizes rows = subrange(sizes, 0, 3);
+  const Operands x = operands_for_training(b, a);
+  const Sizes rows = subrange(x.query.sizes, 0, 3);
   const TensorRef& log_total = a["logsumexp"].tensor();
   const TensorRef& out = a["out"].tensor();
   require_sizes("logsumexp", log_total, rows);
-  for (const TensorRef* x : {&out, &a.self()})
-    require_sizes("the result and its gradient", *x, with(sizes, 3, scores.value.sizes[3]));
-  const TensorRef weights = b.map(type, {sizes}, [&](const Index& i) {
-    return exp(b.load(scores.values, i) - cast(b.load(log_total, subrange(i, 0, 3)), type));
-  });
-  const TensorRef g = convert(b, a.self(), type);
-  const TensorRef means = b.reduce(Combine::Sum, type, {rows}, {g.sizes[3]}, [&](const Index& i, const Index& k) {
-    return b.load(g, concatenated(i, k)) * cast(b.load(out, concatenated(i, k)), type);
-  });
-  const TensorRef of_weights = matmul_unrounded(b, g, transposed(b, scores.value));
-  const TensorRef of_scores = b.map(type, {sizes}, [&](const Index& i) {
-    return b.load(weights, i) * (b.load(of_weights, i) - b.load(means, subrange(i, 0, 3))) * scores.scale;
-  });
-  // Heads that shared a key or a value add up their gradients.
-  const auto gradient = [&](std::string_view name, const TensorRef& left, const TensorRef& right) {
-    const TensorRef& x = a[name].tensor();
-    const TensorRef each = matmul_unrounded(b, left, right);
-    const Sym sharers = each.sizes[1] / x.sizes[1];
-    if (sharers == 1) return copy_of(b, each, x.dtype, by_place(x.sizes));
-    return b.reduce(Combine::Sum, x.dtype, {x.sizes, by_place(x.sizes)}, {sharers},
-                    [&](const Index& i, const Index& k) { return b.load(each, with(i, 1, i[1] * sharers + k[0])); });
-  };
-  return Arg::List{gradient("query", of_scores, scores.key), gradient("key", transposed(b, of_scores), scores.query),
-                   gradient("value", transposed(b, weights), g)};
+  for (const TensorRef* given : {&out, &a.self()}) require_sizes("the result and its gradient", *given, x.query.sizes);
+  const TensorRef g = convert(b, a.self(), x.type);
+  std::vector<TensorRef> of_queries;
+  std::optional<TensorRef> of_keys, of_values;
+  for (const Block& block : x.blocks()) {
+    const auto row = [&](const Index& i) { return Index{i[0], i[1], block.first + i[2]}; };
+    const TensorRef scores = x.scores(block);
+    const TensorRef weights = b.map(x.type, {scores.sizes}, [&](const Index& i) {
+      return x.unless_hidden(block, i, exp(b.load(scores, i) - cast(b.load(log_total, row(i)), x.type)), 0);
+    });
+    const TensorRef means = b.reduce(
+        Combine::Sum, x.type, {subrange(scores.sizes, 0, 3)}, {g.sizes[3]}, [&](const Index& i, const Index& k) {
+          return b.load(g, concatenated(row(i), k)) * cast(b.load(out, concatenated(row(i), k)), x.type);
+        });
+    const TensorRef of_weights = matmul_unrounded(b, x.at_queries(g, block), transposed(b, x.at_keys(x.value, block)));
+    const TensorRef of_scores = b.map(x.type, {scores.sizes}, [&](const Index& i) {
+      return b.load(weights, i) * (b.load(of_weights, i) - b.load(means, subrange(i, 0, 3))) * x.scale;
+    });
+    of_queries.push_back(matmul_unrounded(b, of_scores, x.at_keys(x.key, block)));
+    add_block(b, of_keys, matmul_unrounded(b, transposed(b, of_scores), x.at_queries(x.query, block)));
+    add_block(b, of_values, matmul_unrounded(b, transposed(b, weights), x.at_queries(g, block)));
+  }
+  return Arg::List{joined(b, of_queries, a["query"].tensor().dtype, {x.query.sizes, by_place(x.query.sizes)}),
+                   shared_gradient(b, a["key"].tensor(), *of_keys),
+                   shared_gradient(b, a["value"].tensor(), *of_values)};
 }
 
 }  // namespace

@@ -1,0 +1,55 @@
+"""Attention at the sizes where a vector's width, or eager's runs of keys, could matter."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from compare import TARGETS, check, check_gradients, counting
+
+attend = F.scaled_dot_product_attention
+
+
+def causal(q, k, v):
+    return attend(q, k, v, is_causal=True, enable_gqa=True)
+
+
+def operands(heads, queries, keys, width=8, key_heads=None):
+    return torch.randn(1, heads, queries, width), *torch.randn(2, 1, key_heads or heads, keys, width)
+
+
+@pytest.mark.parametrize(("heads", "length"), [(1, 17), (2, 32), (2, 9), (3, 16)])
+def test_training_with_few_heads(heads, length):
+    check_gradients(lambda *x: attend(*x), *(torch.randn(2, heads, length, 8, requires_grad=True) for _ in range(3)))
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "spoiled"),
+    [(20, 600, 511), (20, 600, 512), (513, 1030, 1024), (1030, 1030, 600), (1100, 700, 699)],
+)
+def test_a_hidden_nan_reaches_the_results_that_it_reaches_in_eager(queries, keys, spoiled):
+    q, k, v = operands(2, queries, keys, key_heads=1)
+    v[..., spoiled:, :4], k[..., queries:, :] = torch.nan, torch.inf
+    assert not causal(q, k, v).isnan().all()
+    check(causal, q, k, v, rtol=1e-4, atol=1e-5)
+
+
+def test_attention_that_eager_does_not_fuse_reads_every_key():
+    q, k, v = operands(1, 5, 520)
+    k[..., -1, :] = torch.nan
+    check(causal, q, k, v[..., :3])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(9, 530), (1030, 1540)])
+def test_gradients_ignore_the_unused_end_of_a_cache(queries, keys):
+    q, k, v = (x.clone() for x in operands(2, queries, keys, key_heads=1))
+    k[..., -3:, :] = v[..., -3:, :] = torch.nan
+    check_gradients(causal, *(x.requires_grad_() for x in (q, k, v)), targets=TARGETS[:1])
+
+
+def test_lengths_within_one_run_of_keys_share_a_variant():
+    compiled = torch.compile(causal, backend="tiercel", dynamic=True, options={"tier": "baseline"})
+    with counting() as gained:
+        for length in (530, 700, 1024):
+            x = operands(2, length, length)
+            torch.testing.assert_close(compiled(*x), causal(*x), rtol=1e-4, atol=1e-5)
+    assert gained.calls == {"interpreter": 1, "baseline": 2}
