@@ -261,7 +261,31 @@ void Builder::overwrite(const TensorRef& destination, const TensorRef& result) {
 
 void Builder::scatter(const TensorRef& destination, const Sizes& domain, Combine combine,
                       const std::function<Update(const Index&)>& update) {
-  if (!destination.empty() && !any_zero(domain)) add_scatter(destination, specialized(domain), combine, false, update);
+  if (destination.empty() || any_zero(domain)) return;
+  if (is_half(destination.dtype) && (combine == Combine::Sum || combine == Combine::Product))
+    return scatter_in_float32(destination, specialized(domain), combine, update);
+  add_scatter(destination, specialized(domain), combine, false, update);
+}
+
+// Rounding after each update would stop a bfloat16 count at 256.
+void Builder::scatter_in_float32(const TensorRef& destination, const Sizes& domain, Combine combine,
+                                 const std::function<Update(const Index&)>& update) {
+  // A few updates must not cost a pass over the whole destination. Both ways give one result, so this needs no guard.
+  const bool are_few = product(domain).hint() < destination.numel().hint();
+  const auto copy = [&](const TensorRef& from, const TensorRef& to) {
+    if (!are_few) return assign(to, [&](const Index& i) { return load(from, i); });
+    add_scatter(to, domain, Combine::Replace, false, [&](const Index& i) {
+      const Index where = update(i).where;
+      return Update{where, load(from, where)};
+    });
+  };
+  const TensorRef totals = uninitialized(DType::Float32, {destination.sizes, {}});
+  copy(destination, totals);
+  add_scatter(totals, domain, combine, false, [&](const Index& i) {
+    const auto [where, value] = update(i);
+    return Update{where, cast(value, destination.dtype)};
+  });
+  copy(totals, destination);
 }
 
 bool Builder::may_read(const Expr& x, int version) const {

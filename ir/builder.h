@@ -106,7 +106,7 @@ class Builder {
   void assign(const TensorRef& destination, const Element& element);
   // `result` has the destination's sizes, and nothing else refers to it.
   void overwrite(const TensorRef& destination, const TensorRef& result);
-  // In row-major order of the domain.
+  // In row-major order of the domain. Sums and products of 16-bit floats round once, at the end.
   void scatter(const TensorRef& destination, const Sizes& domain, Combine combine,
                const std::function<Update(const Index&)>& update);
 
@@ -143,6 +143,8 @@ class Builder {
   bool may_read(const Expr& x, int version) const;
   void add_scatter(const TensorRef& destination, const Sizes& domain, Combine combine, bool distinct,
                    const std::function<Update(const Index&)>& update);
+  void scatter_in_float32(const TensorRef& destination, const Sizes& domain, Combine combine,
+                          const std::function<Update(const Index&)>& update);
   void set_version(const TensorRef& tensor, int version);
 
   State& state_;

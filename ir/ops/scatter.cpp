@@ -86,7 +86,8 @@ void scatter_combined(Builder& b, const TensorRef& x, const Args& a, Combine com
   b.scatter(x, domain, combine, update);
   if (a["reduce"].text() != "mean") return;
   if (x.dtype == DType::Bool) fail("a mean is not defined for bool");
-  const TensorRef counts = filled(b, x.dtype, {x.sizes}, boolean(includes_self));
+  const TensorRef counts =
+      filled(b, is_float(x.dtype) ? compute_type(x.dtype) : x.dtype, {x.sizes}, boolean(includes_self));
   put(counts, Combine::Sum, boolean(true));
   b.assign(x, [&](const Index& i) {
     const Expr count = select(eq(b.load(counts, i), 0), 1, b.load(counts, i));
