@@ -70,6 +70,7 @@ ir_ops = static_library(
   'ops/loss.cpp',
   'ops/math.cpp',
   'ops/matmul.cpp',
+  'ops/moments.cpp',
   'ops/mutation.cpp',
   'ops/normalization.cpp',
   'ops/normalization_backward.cpp',

@@ -8,6 +8,9 @@
 namespace tiercel {
 namespace {
 
+// A product with a few rows or columns adds along its whole depth in a few accumulators, and a long one would drift.
+constexpr int64_t kFewVectors = 8, kLongestPlainDepth = 1 << 15, kDepthOfPart = 1 << 10;
+
 // cuBLAS needs matrices that lie by rows or by columns, and one step from each to the next.
 TensorRef as_cublas_needs(Builder& b, const TensorRef& x) {
   const int row = x.rank() - 2, column = x.rank() - 1;
@@ -25,6 +28,27 @@ TensorRef as_cublas_needs(Builder& b, const TensorRef& x) {
   return fits ? x : copy_of(b, x, x.dtype);
 }
 
+// The parts of the depth become a batch of products, and a reduction, which does not drift, adds them.
+TensorRef multiply_in_parts(Builder& b, const TensorRef& x, const TensorRef& y, const Sizes& sizes) {
+  const int row = x.rank() - 2, column = x.rank() - 1;
+  const Sym parts = x.sizes[column] / kDepthOfPart;
+  const auto in_parts = [&](const TensorRef& matrix, int depth) {
+    return b.view(matrix,
+                  {inserted(with(matrix.sizes, depth, kDepthOfPart), row, parts),
+                   inserted(matrix.strides, row, matrix.strides[depth] * kDepthOfPart)},
+                  matrix.offset);
+  };
+  const TensorRef partial = b.call({.kind = Routine::Kind::MatMul}, x.dtype, {inserted(sizes, row, parts)},
+                                   {in_parts(x, column), in_parts(y, row)});
+  TensorRef total = b.reduce(Combine::Sum, x.dtype, {sizes}, {parts},
+                             [&](const Index& i, const Index& k) { return b.load(partial, inserted(i, row, k[0])); });
+  const Sym done = parts * kDepthOfPart, left = x.sizes[column] - done;
+  if (left == 0) return total;
+  const TensorRef rest = b.call({.kind = Routine::Kind::MatMul}, x.dtype, {sizes},
+                                {narrow(b, x, column, done, left), narrow(b, y, row, done, left)});
+  return b.map(x.dtype, {sizes}, [&](const Index& i) { return b.load(total, i) + b.load(rest, i); });
+}
+
 // The batch sizes are already equal. Floats give their compute type.
 TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) {
   const int row = x.rank() - 2;
@@ -35,6 +59,8 @@ TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) 
   if (b.device().is_gpu() && is_float(type) && !x.empty() && !y.empty())
     return b.call({.kind = Routine::Kind::MatMul}, type, {sizes}, {as_cublas_needs(b, x), as_cublas_needs(b, y)});
   if (type == DType::Float32 && !x.empty() && !y.empty()) {
+    if (depth > kLongestPlainDepth && (sizes[row] <= kFewVectors || sizes[column] <= kFewVectors))
+      return multiply_in_parts(b, x, y, sizes);
     return b.call({.kind = Routine::Kind::MatMul}, type, {sizes}, {x, y});
   }
   return b.reduce(Combine::Sum, type, {sizes}, {depth}, [&](const Index& i, const Index& k) {

@@ -1,8 +1,8 @@
-// Softmax and the norm layers. Variances take two passes, which fuse: one pass would cancel catastrophically.
+// Softmax and the norm layers.
 #include "ir/ops/normalization.h"
 
 #include "ir/ops/families.h"
-#include "ir/ops/reducer.h"
+#include "ir/ops/moments.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
@@ -36,19 +36,19 @@ Arg log_softmax(Builder& b, const Args& a) {
   return b.map(dtype, {x.sizes}, [&](const Index& i) { return shifted(i) - rows.at(log_total, i); });
 }
 
-struct Moments {
+// The variance is in the type that it was carried in, and the others are in the compute type.
+struct Statistics {
   TensorRef mean, variance, inverse_std;
 };
 
-Moments moments_of(Builder& b, const Reducer& reducer, const TensorRef& x, const Arg& eps) {
-  const DType type = compute_type(x.dtype);
-  const TensorRef mean = reducer.mean(type, [&](const Index& i) { return b.load(x, i); });
-  const TensorRef variance = reducer.mean(type, [&](const Index& i) {
-    const Expr deviation = b.load(x, i) - reducer.at(mean, i);
-    return deviation * deviation;
+Statistics statistics_of(Builder& b, const Reducer& rows, const TensorRef& x, const Arg& eps, DType carried) {
+  const Moments moments = moments_of(b, rows, x, carried);
+  const TensorRef variance = b.map(carried, {rows.kept_sizes()}, [&](const Index& i) {
+    return b.load(moments.squares, i) / cast(position(rows.count()), carried);
   });
-  return {mean, variance, b.map(type, {mean.sizes}, [&](const Index& i) {
-            return 1 / sqrt(b.load(variance, i) + cast(eps.number(), type));
+  const DType type = compute_type(x.dtype);
+  return {convert(b, moments.mean, type), variance, b.map(type, {rows.kept_sizes()}, [&](const Index& i) {
+            return 1 / sqrt(b.load(variance, i) + cast(eps.number(), carried));
           })};
 }
 
@@ -94,7 +94,7 @@ Arg native_layer_norm(Builder& b, const Args& a) {
   const int first = first_normalized_dim(x, a["normalized_shape"].syms());
   for (const char* name : {"weight", "bias"}) check_parameter(a, name, subrange(x.sizes, first, x.rank()));
   const Reducer rows = trailing_dims(b, x, first);
-  const Moments moments = moments_of(b, rows, x, a["eps"]);
+  const Statistics moments = statistics_of(b, rows, x, a["eps"], compute_type(x.dtype));
   const TensorRef result = b.map(x.dtype, {x.sizes}, [&](const Index& i) {
     return affine(b, a, (b.load(x, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i),
                   subrange(i, first, x.rank()));
@@ -116,7 +116,7 @@ Arg group_norm(Builder& b, const Args& a) {
   for (const char* name : {"weight", "bias"}) check_parameter(a, name, {x.sizes[1]});
   const Sym& width = grouped.sizes[2];
   const Reducer rows = trailing_dims(b, grouped, 2);
-  const Moments moments = moments_of(b, rows, grouped, a["eps"]);
+  const Statistics moments = statistics_of(b, rows, grouped, a["eps"], compute_type(x.dtype));
   const Sizes strides = suggested_strides(x, x.sizes);
   const TensorRef result = b.map(x.dtype, in_groups({x.sizes, strides}, groups), [&](const Index& i) {
     const Expr normal = (b.load(grouped, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i);
@@ -153,27 +153,33 @@ Arg batch_norm(Builder& b, const Args& a) {
   if (x.empty()) return unsaved(copy_of(b, x, x.dtype, preserved_strides(x)));
   if (!training && (a["running_mean"].is_none() || a["running_var"].is_none()))
     fail("evaluation needs running statistics");
-  const Moments moments = training ? moments_of(b, reducer, x, a["eps"])
-                                   : Moments{a["running_mean"].tensor(), a["running_var"].tensor(), {}};
+  const Statistics moments = training ? statistics_of(b, reducer, x, a["eps"], wide_statistics_type(x))
+                                      : Statistics{a["running_mean"].tensor(), a["running_var"].tensor(), {}};
   const auto parameter = [&](std::string_view name, const Index& c, int otherwise) {
     return a[name].is_none() ? constant(type, otherwise) : cast(b.load(a[name].tensor(), c), type);
   };
   const Builder::Element inverse_std = [&](const Index& c) {
+    if (training) return b.load(moments.inverse_std, c);
     return 1 / sqrt(cast(b.load(moments.variance, c), type) + cast(a["eps"].number(), type));
   };
   const TensorRef scale =
       b.map(type, {channels}, [&](const Index& c) { return inverse_std(c) * parameter("weight", c, 1); });
-  const TensorRef shift = b.map(type, {channels}, [&](const Index& c) {
-    return parameter("bias", c, 0) - cast(b.load(moments.mean, c), type) * b.load(scale, c);
-  });
+  const auto mean = [&](const Index& c) { return cast(b.load(moments.mean, c), type); };
+  const TensorRef shift =
+      b.map(type, {channels}, [&](const Index& c) { return parameter("bias", c, 0) - mean(c) * b.load(scale, c); });
   const Sizes strides = is_contiguous(x) ? contiguous_strides(x.sizes) : suggested_strides(x, x.sizes);
+  // One shift is quicker, but cancels badly beside a large mean. It is used in evaluation, and only where eager uses
+  // it.
+  const bool shifts_once = !training && is_dense_in(x, order_by_stride({x.sizes, strides}));
   const TensorRef result = b.map(x.dtype, {x.sizes, strides}, [&](const Index& i) {
-    return b.load(x, i) * b.load(scale, {i[1]}) + b.load(shift, {i[1]});
+    const Index c = {i[1]};
+    return shifts_once ? b.load(x, i) * b.load(scale, c) + b.load(shift, c)
+                       : (b.load(x, i) - mean(c)) * b.load(scale, c) + parameter("bias", c, 0);
   });
   if (!training && x.device.is_gpu())
     return Arg::List{result, copy_of(b, moments.mean, saved), b.map(saved, {channels}, inverse_std)};
   if (!training) return unsaved(result);
-  const Expr count = cast(position(reducer.count()), type);
+  const Expr count = cast(position(reducer.count()), moments.variance.dtype);
   update_running(b, a["running_mean"], a["momentum"].number(), [&](const Index& c) { return b.load(moments.mean, c); });
   update_running(b, a["running_var"], a["momentum"].number(),
                  [&](const Index& c) { return b.load(moments.variance, c) * count / (count - 1); });

@@ -34,14 +34,17 @@ Index Reducer::pick(const Index& whole, bool reduced) const {
 Index Reducer::kept(const Index& whole) const { return pick(whole, false); }
 Sym Reducer::place(const Index& whole) const { return dot(pick(whole, true), contiguous_strides(window_)); }
 
+Index Reducer::whole(const Index& kept, const Index& window) const {
+  Index index;
+  auto next_kept = kept.begin();
+  auto next_window = window.begin();
+  for (const bool reduced : reduced_) index.push_back(reduced ? *next_window++ : *next_kept++);
+  return index;
+}
+
 TensorRef Reducer::reduce(Combine combine, DType dtype, const Element& element) const {
-  return b_.reduce(combine, dtype, {kept_}, window_, [&](const Index& kept, const Index& window) {
-    Index whole;
-    auto next_kept = kept.begin();
-    auto next_window = window.begin();
-    for (const bool reduced : reduced_) whole.push_back(reduced ? *next_window++ : *next_kept++);
-    return element(whole);
-  });
+  return b_.reduce(combine, dtype, {kept_}, window_,
+                   [&](const Index& kept, const Index& window) { return element(whole(kept, window)); });
 }
 
 TensorRef Reducer::mean(DType dtype, const Element& element) const {

@@ -18,6 +18,8 @@ class Reducer {
   Sym count() const { return product(window_); }
   // The part of a whole index that names a result.
   Index kept(const Index& whole) const;
+  // The whole index of the first element that goes into a result.
+  Index first_of(const Index& kept) const { return whole(kept, Index(window_.size())); }
   // An element's place among those reduced with it.
   Sym place(const Index& whole) const;
 
@@ -30,6 +32,7 @@ class Reducer {
 
  private:
   Index pick(const Index& whole, bool reduced) const;
+  Index whole(const Index& kept, const Index& window) const;
 
   Builder& b_;
   Sizes sizes_;

@@ -3,7 +3,7 @@
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
-#include "ir/ops/reducer.h"
+#include "ir/ops/moments.h"
 #include "ir/ops/shapes.h"
 #include "ir/state.h"
 
@@ -61,21 +61,17 @@ OpBody variance(bool take_root, bool with_mean) {
   return [=](Builder& b, const Args& a) -> Arg {
     const TensorRef& x = a.self();
     require_float(x);
-    const DType type = compute_type(x.dtype);
+    const DType type = wide_statistics_type(x);
     const Reducer reducer(b, x.sizes, a["dim"]);
-    const TensorRef center = reducer.mean(type, elements_as(b, x, type));
-    const TensorRef squares = reducer.reduce(Combine::Sum, type, [&](const Index& i) {
-      const Expr deviation = b.load(x, i) - reducer.at(center, i);
-      return deviation * deviation;
-    });
+    const Moments moments = moments_of(b, reducer, x, type);
     const Expr correction = a["correction"].is_none() ? constant(type, 1) : cast(a["correction"].number(), type);
-    const TensorRef spread = b.map(x.dtype, {squares.sizes}, [&](const Index& i) {
-      const Expr value = b.load(squares, i) / maximum(0, cast(position(reducer.count()), type) - correction);
+    const TensorRef spread = b.map(x.dtype, {reducer.kept_sizes()}, [&](const Index& i) {
+      const Expr value = b.load(moments.squares, i) / maximum(0, cast(position(reducer.count()), type) - correction);
       return take_root ? sqrt(value) : value;
     });
     const bool keepdim = a["keepdim"].flag();
     if (!with_mean) return reducer.shaped(spread, keepdim);
-    return Arg::List{reducer.shaped(spread, keepdim), reducer.shaped(convert(b, center, x.dtype), keepdim)};
+    return Arg::List{reducer.shaped(spread, keepdim), reducer.shaped(convert(b, moments.mean, x.dtype), keepdim)};
   };
 }
 
