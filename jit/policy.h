@@ -34,7 +34,8 @@ constexpr int kMostUnrolledSteps = 2048;
 constexpr int kLargestScalarExpression = 256;
 
 // Inlining.
-constexpr int kMostInlinedCost = 200;  // bounds the depth of expressions, and the time to substitute into them
+constexpr int kMostInlinedCost = 200;      // bounds the depth of expressions, and the time to substitute into them
+constexpr int kLargestInlinedIndex = 256;  // in atoms that vary: substituting one index into another multiplies them
 constexpr int kMostRecomputedCost = 8;
 constexpr int kMostTwiceComputedCost = 3;  // no more than the store and the second load that it saves
 constexpr int64_t kMostRecomputations = 9;
@@ -78,7 +79,7 @@ constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;   // a depth, and a re
 constexpr int64_t kMostVectors = 3, kMostSweptVectors = 8;  // for which a matrix is streamed once, and not tiled
 constexpr int64_t kMostDepthwiseTaps = 49, kMostDepthwiseRows = 8;
 constexpr int64_t kMostChannelsToPad = 8, kFilterRunGrain = 8;
-constexpr int64_t kTypicalExtent = 128;            // stands for a symbolic one
+constexpr int64_t kTypicalExtent = 128;  // stands for a symbolic one
 
 // What the choice of the operand to pack weighs: cycles for a vector's multiplication, and for an element's move.
 constexpr double kFmaCycles = 0.5, kStrayFmaCycles = 1;
