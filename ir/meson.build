@@ -16,6 +16,7 @@ ir_core = static_library(
   'passes/cse.cpp',
   'passes/dce.cpp',
   'passes/fold.cpp',
+  'passes/verify.cpp',
   'program.cpp',
   'rewrite.cpp',
   'schema.cpp',

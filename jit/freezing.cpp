@@ -25,9 +25,7 @@ class Freezer {
 
   Trace run() && {
     for (const int id : std::vector(trace_.sequence)) {
-      if (!is_contraction(trace_.nodes[id]) || trace_.nodes[id].has_no_work() ||
-          fixed_.contains(id))
-        continue;
+      if (!is_contraction(trace_.nodes[id]) || trace_.nodes[id].has_no_work() || fixed_.contains(id)) continue;
       const Window& weights = trace_.nodes[id].windows[1];
       if (fixed_.contains(weights.element->id) && weights.element->storage == DType::Float32 &&
           is_fixed(weights.element))

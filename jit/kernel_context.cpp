@@ -4,11 +4,6 @@
 #include <utility>
 
 namespace tiercel {
-namespace {
-
-constexpr int kArguments = 0, kFirstTask = 1, kEndTask = 2, kScratch = 3;
-
-}  // namespace
 
 Reg KernelContext::argument(const KernelArgument& wanted) {
   const auto found = std::ranges::find_if(arguments_, [&](const KernelArgument& known) {
@@ -16,7 +11,7 @@ Reg KernelContext::argument(const KernelArgument& wanted) {
   });
   const int64_t number = found - arguments_.begin();
   if (found == arguments_.end()) arguments_.push_back(wanted);
-  return k.pure({.code = Code::Argument, .a = parameter(kArguments), .imm = number});
+  return k.pure({.code = Code::Argument, .a = parameter(kArgumentsParameter), .imm = number});
 }
 
 Reg KernelContext::pointer_to(int node) {
@@ -29,10 +24,11 @@ Reg KernelContext::invariant(const Expr& x) {
 }
 
 Sym KernelContext::add_scratch(const Sym& bytes) {
+  scratch_pieces_.emplace_back(scratch_bytes_, bytes);
   return std::exchange(scratch_bytes_, scratch_bytes_ + ceil_div(bytes, kCacheLine) * kCacheLine);
 }
 
-Reg KernelContext::scratch_at(const Sym& offset) { return k.add(parameter(kScratch), invariant(offset)); }
+Reg KernelContext::scratch_at(const Sym& offset) { return k.add(parameter(kScratchParameter), invariant(offset)); }
 
 void KernelContext::add_row_buffer(int node, const Sym& bytes_per_row) {
   written_.insert(node);
@@ -43,7 +39,7 @@ void KernelContext::for_each_task(const Sizes& bases, const std::function<void(c
   tasks_ = product(bases);
   std::vector<Reg> digits(bases.size(), k.scalar(0));
   if (tasks_.is(1)) return body(digits);
-  k.loop(parameter(kFirstTask), parameter(kEndTask), 1, [&](Reg task) {
+  k.loop(parameter(kFirstTaskParameter), parameter(kEndTaskParameter), 1, [&](Reg task) {
     for (size_t i = bases.size() - 1; i > 0; --i) {
       if (bases[i].is(1)) continue;
       const Reg whole = std::exchange(task, k.floor_divide(task, invariant(bases[i])));
@@ -55,7 +51,8 @@ void KernelContext::for_each_task(const Sizes& bases, const std::function<void(c
 }
 
 LoweredKernel KernelContext::finish(Sym cost) && {
-  return {std::move(k).finish(), std::move(arguments_), tasks_, std::move(cost), scratch_bytes_};
+  return {std::move(k).finish(),      std::move(arguments_),   tasks_, std::move(cost), scratch_bytes_,
+          std::move(scratch_pieces_), std::move(data_indices_)};
 }
 
 }  // namespace tiercel

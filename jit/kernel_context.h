@@ -23,6 +23,10 @@ struct LoweredKernel {
   Sym tasks;
   Sym cost;           // in vector instructions times lanes
   Sym scratch_bytes;  // per thread
+
+  // For the verifier.
+  std::vector<std::pair<Sym, Sym>> scratch_pieces;  // the offset and the bytes of each
+  std::vector<std::pair<Reg, Sym>> data_indices;    // values that an op has checked to lie below a bound
 };
 
 class KernelContext {
@@ -39,6 +43,7 @@ class KernelContext {
   Reg invariant(const Expr& x);
   Reg invariant(const Sym& x) { return invariant(position(x)); }
   bool is_written(int node) const { return written_.contains(node); }
+  void note_data_index(Reg value, const Sym& bound) { data_indices_.emplace_back(value, bound); }
 
   // Returns the new piece's offset.
   Sym add_scratch(const Sym& bytes);
@@ -59,6 +64,8 @@ class KernelContext {
   std::map<int, Sym> row_buffers_;  // offsets in the scratch
   Sym scratch_bytes_, tasks_ = 1;
   std::vector<KernelArgument> arguments_;
+  std::vector<std::pair<Sym, Sym>> scratch_pieces_;
+  std::vector<std::pair<Reg, Sym>> data_indices_;
 };
 
 }  // namespace tiercel

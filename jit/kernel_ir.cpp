@@ -20,14 +20,7 @@ void print_block(const KernelIr& kernel, int block, int depth, std::string& text
   for (const Reg reg : kernel.blocks[block]) {
     const Instruction& x = kernel.instructions[reg];
     text.append(2L * depth, ' ');
-    if (!x.has_effect() || x.code == Code::Loop)
-      text += fmt::format("r{}: {} = ", reg, kTypeNames[static_cast<size_t>(x.type)]);
-    text += kCodeNames[static_cast<size_t>(x.code)];
-    if (x.op != ScalarOp::Constant) text += fmt::format(" {}", name_of(x.op));
-    if (x.code >= Code::Load && x.code <= Code::Prefetch) text += fmt::format(" {}", name_of(x.element));
-    for (const Reg operand : x.operands()) text += operand == kNoReg ? "" : fmt::format(" r{}", operand);
-    if (x.step != 0) text += fmt::format(" by {}", x.step);
-    text += x.imm != 0 || x.code <= Code::Constant ? fmt::format(" #{}\n", x.imm) : "\n";
+    text += to_string(kernel, reg) + "\n";
     if (x.code == Code::Loop) print_block(kernel, x.body, depth + 1, text);
   }
 }
@@ -63,6 +56,20 @@ Fingerprint KernelIr::fingerprint() const {
     for (const Reg reg : block) instructions[reg].hash_into(hasher.add(reg));
   }
   return hasher.finish();
+}
+
+std::string to_string(const KernelIr& kernel, Reg reg) {
+  const Instruction& x = kernel.instructions[reg];
+  std::string text;
+  if (!x.has_effect() || x.code == Code::Loop)
+    text += fmt::format("r{}: {} = ", reg, kTypeNames[static_cast<size_t>(x.type)]);
+  text += kCodeNames[static_cast<size_t>(x.code)];
+  if (x.op != ScalarOp::Constant) text += fmt::format(" {}", name_of(x.op));
+  if (x.code >= Code::Load && x.code <= Code::Prefetch) text += fmt::format(" {}", name_of(x.element));
+  for (const Reg operand : x.operands()) text += operand == kNoReg ? "" : fmt::format(" r{}", operand);
+  if (x.step != 0) text += fmt::format(" by {}", x.step);
+  if (x.imm != 0 || x.code <= Code::Constant) text += fmt::format(" #{}", x.imm);
+  return text;
 }
 
 std::string to_string(const KernelIr& kernel) {

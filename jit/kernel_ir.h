@@ -13,6 +13,7 @@ namespace tiercel {
 
 // Runs tasks [begin, end). Each argument is a pointer or the bits of a scalar. `scratch` is the thread's own.
 using KernelFunction = void (*)(const int64_t* arguments, int64_t begin, int64_t end, std::byte* scratch);
+constexpr int kArgumentsParameter = 0, kFirstTaskParameter = 1, kEndTaskParameter = 2, kScratchParameter = 3;
 
 // A Scalar is an integer, a pointer, or a truth as 0 or 1. The rest have one element per lane.
 enum class Type : uint8_t { Scalar, Mask, I32, I64, F32, F64 };
@@ -107,5 +108,7 @@ struct KernelIr {
 };
 
 std::string to_string(const KernelIr& kernel);
+// One instruction.
+std::string to_string(const KernelIr& kernel, Reg reg);
 
 }  // namespace tiercel

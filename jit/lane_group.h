@@ -66,6 +66,7 @@ class LaneGroup {
   Reg lower_index(const Sym& x, Type type);
   Reg lower_term(const Term& term, Type type);
   Reg lower_atom(const Atom& atom);
+  Reg lower_uncached(const Atom& atom);
   Reg lower_division(const Atom& atom);
   Reg lane_offsets(const SplitIndex& index, Type type);
   Reg as_index_vector(Reg reg, Type type);

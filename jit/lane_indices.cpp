@@ -94,8 +94,15 @@ Reg LaneGroup::lower_term(const Term& term, Type type) {
 }
 
 Reg LaneGroup::lower_atom(const Atom& atom) {
+  if (const auto found = lowered_.find(atom.fingerprint); found != lowered_.end()) return found->second;
+  const Reg reg = lower_uncached(atom);
+  return lowered_[atom.fingerprint] = reg;
+}
+
+Reg LaneGroup::lower_uncached(const Atom& atom) {
   if (atom.kind == Atom::Kind::Data) {
     const Reg value = lower(Expr(atom.data));
+    context_->note_data_index(value, atom.a);
     return k_->type(value) != Type::Scalar && k_->is_uniform(value) ? k_->pure({Code::FirstLane, Type::Scalar, value})
                                                                     : value;
   }

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "ir/bounds.h"
+#include "ir/error.h"
 #include "jit/lane_group.h"
 
 namespace tiercel {
@@ -76,7 +77,8 @@ Reg LaneGroup::lower_load(const Expr& x) {
   // page that is not there costs microseconds.
   if (condition != kNoReg && k_->type(condition) == Type::Scalar && pattern != Access::Pattern::Scattered) {
     const Reg offset = k_->plus(load.b == kNoReg ? k_->scalar(0) : load.b, std::exchange(load.imm, 0));
-    load.a = k_->apply(ScalarOp::Select, condition, k_->offset(load.a, offset, load.element), context_->parameter(0));
+    load.a = k_->apply(ScalarOp::Select, condition, k_->offset(load.a, offset, load.element),
+                       context_->parameter(kArgumentsParameter));
     load.b = kNoReg;
   }
   if (pattern != Access::Pattern::Uniform) {

@@ -50,9 +50,7 @@ void choose_layouts(Trace& trace) {
   std::vector<bool> moved(trace.nodes.size());
   for (const int id : trace.sequence) {
     TraceNode& node = trace.nodes[id];
-    if (fixed[id] ||
-        (node.kind != Kind::Map && node.kind != Kind::Reduce && !is_convolution(node)))
-      continue;
+    if (fixed[id] || (node.kind != Kind::Map && node.kind != Kind::Reduce && !is_convolution(node))) continue;
     const std::optional<std::vector<int>> order = convolved[id] || is_convolution(node)
                                                       ? row_major_order(static_cast<int>(node.sizes.size()))
                                                       : order_of_operand(trace, node, moved);

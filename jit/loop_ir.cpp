@@ -37,8 +37,8 @@ std::string text_of(const Contraction& c) {
   std::vector<Axis> outer = c.batch;
   outer.insert(outer.end(), {c.row, c.column});
   const std::vector<Axis> inner = c.taps.extent.is(1) ? std::vector{c.depth} : std::vector{c.depth, c.taps};
-  return fmt::format("{}\n  {}\n    v{}[0] sum= {} * {}\n  {} = {}\n", header(outer), header(inner),
-                     c.node, to_string(c.left), to_string(c.right), to_string(c.destination), to_string(c.epilogue));
+  return fmt::format("{}\n  {}\n    v{}[0] sum= {} * {}\n  {} = {}\n", header(outer), header(inner), c.node,
+                     to_string(c.left), to_string(c.right), to_string(c.destination), to_string(c.epilogue));
 }
 
 std::string text_of(const Attention& a) {
@@ -48,8 +48,7 @@ std::string text_of(int node) { return fmt::format("v{}\n", node); }
 
 std::set<int> reads_of(const Contraction& c) {
   std::set<int> nodes;
-  for_each_load(std::array{c.left, c.right, c.epilogue},
-                [&](const Expr& load) { nodes.insert(load->id); });
+  for_each_load(std::array{c.left, c.right, c.epilogue}, [&](const Expr& load) { nodes.insert(load->id); });
   nodes.erase(c.node);
   return nodes;
 }

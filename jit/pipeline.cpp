@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/passes/verify.h"
 #include "jit/contractions/passes.h"
 #include "jit/freezing.h"
 #include "jit/llvm/module_text.h"
@@ -17,37 +18,51 @@ namespace {
 // Layers repeat, so each pattern is lowered once.
 class StepLowering {
  public:
-  StepLowering(const CpuTarget& target, const StageDump& dump) : target_(target), dump_(dump) {}
+  StepLowering(const Trace& trace, const CpuTarget& target, const StageDump& dump,
+               std::optional<PlanVerifier>& verifier)
+      : trace_(trace), target_(target), dump_(dump), verifier_(verifier) {}
 
   KernelStep operator()(const Step& step, const std::string& name, bool needs_barrier) {
     dump_("loops", [&] { return fmt::format("# {}\n{}", name, to_string(step)); });
     const StepPattern pattern = pattern_of(step);
     auto found = lowered_.find(pattern.fingerprint);
-    if (found == lowered_.end())
-      found = lowered_.try_emplace(pattern.fingerprint, pattern.nodes, lower(step, name)).first;
-    const auto& [nodes, first] = found->second;
+    if (found == lowered_.end()) found = lowered_.emplace(pattern.fingerprint, lower(step, name, pattern.nodes)).first;
+    const auto& [nodes, first, to_verify] = found->second;
     KernelStep result = first;
     result.needs_barrier = needs_barrier;
     for (KernelArgument& argument : result.arguments) {
       if (!argument.scalar) argument.node = pattern.nodes[std::ranges::find(nodes, argument.node) - nodes.begin()];
     }
+    if (verifier_) verifier_->add(trace_, to_verify, name, result.arguments, writes_of(trace_, step));
     return result;
   }
 
  private:
-  KernelStep lower(const Step& step, const std::string& name) const {
+  // As its first user has it.
+  struct Lowered {
+    std::vector<int> nodes;
+    KernelStep step;
+    std::shared_ptr<const LoweredKernel> to_verify;
+  };
+
+  Lowered lower(const Step& step, const std::string& name, const std::vector<int>& nodes) const {
     LoweredKernel kernel = lower_for_cpu(step, target_);
+    auto to_verify = verifier_ ? std::make_shared<const LoweredKernel>(kernel) : nullptr;
     dump_("kernels", [&] { return fmt::format("# {}\n{}", name, to_string(kernel.ir)); });
     if (target_.has_baseline())
       dump_("asm", [&] { return fmt::format("; {}\n{}", name, x86::assembly_of(kernel.ir, target_.isa)); });
     dump_("llvm", [&] { return fmt::format("; {}\n{}", name, llvm::module_text(kernel.ir, target_.isa)); });
-    return {Kernel::shared(std::move(kernel.ir), target_, name), std::move(kernel.arguments), kernel.tasks, kernel.cost,
-            kernel.scratch_bytes};
+    return {nodes,
+            {Kernel::shared(std::move(kernel.ir), target_, name), std::move(kernel.arguments), kernel.tasks,
+             kernel.cost, kernel.scratch_bytes},
+            std::move(to_verify)};
   }
 
+  const Trace& trace_;
   const CpuTarget& target_;
   const StageDump& dump_;
-  std::map<Fingerprint, std::pair<std::vector<int>, KernelStep>> lowered_;
+  std::optional<PlanVerifier>& verifier_;
+  std::map<Fingerprint, Lowered> lowered_;
 };
 
 }  // namespace
@@ -55,22 +70,28 @@ class StepLowering {
 CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bool>& frozen,
                       const NodeEvaluator& evaluate_constant, const StageDump& dump) {
   CompiledTrace compiled;
-  eliminate_common_subexpressions(trace);
-  fold_constants(trace, evaluate_constant);
-  eliminate_dead_code(trace);
-  regroup_updates(trace);
-  prepare_contractions(trace);
-  inline_maps(trace);
-  choose_layouts(trace);
-  if (!frozen.empty()) compiled.preparation = freeze(trace, frozen);
-  split_long_reductions(trace, [](int64_t results, int64_t length, bool /*goes_down_columns*/) {
-    return results < policy::kFewResults && length >= policy::kLeastSplitReduction ? policy::kReductionParts : 1;
-  });
+  run_pass(trace, "CSE", eliminate_common_subexpressions);
+  run_pass(trace, "folding", fold_constants, evaluate_constant);
+  run_pass(trace, "DCE", eliminate_dead_code);
+  run_pass(trace, "regrouping", regroup_updates);
+  run_pass(trace, "preparing contractions", prepare_contractions);
+  run_pass(trace, "inlining", inline_maps);
+  run_pass(trace, "choosing layouts", choose_layouts);
+  if (!frozen.empty()) {
+    run_pass(trace, "freezing", [&](Trace& whole) { compiled.preparation = freeze(whole, frozen); });
+    if (is_verifying()) verify(compiled.preparation, "taking out the work on frozen weights");
+  }
+  run_pass(trace, "splitting reductions", split_long_reductions,
+           [](int64_t results, int64_t length, bool /*goes_down_columns*/) {
+             return results < policy::kFewResults && length >= policy::kLeastSplitReduction ? policy::kReductionParts
+                                                                                            : 1;
+           });
   const std::vector<Step> steps = fuse(trace);
 
   compiled.memory = plan_memory(trace, steps);
   const std::vector<bool> barriers = find_barriers(trace, steps, compiled.memory);
-  StepLowering lower_step(target, dump);
+  if (is_verifying()) compiled.verifier.emplace();
+  StepLowering lower_step(trace, target, dump, compiled.verifier);
   add_steps(compiled, trace, steps, [&](const Step& step, const std::string& name) {
     return lower_step(step, name, barriers[compiled.steps.size()]);
   });

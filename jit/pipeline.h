@@ -10,6 +10,7 @@
 #include "jit/kernel_context.h"
 #include "jit/memory_plan.h"
 #include "jit/step_summary.h"
+#include "jit/verify/plan_verifier.h"
 
 namespace tiercel {
 
@@ -35,6 +36,7 @@ struct CompiledTrace {
   MemoryPlan memory;
   std::vector<std::variant<KernelStep, RoutineStep, CheckStep>> steps;
   std::vector<std::shared_ptr<const StepSummary>> summaries;  // by step
+  std::optional<PlanVerifier> verifier;                       // see ir/passes/verify.h
 };
 
 // Fills in the steps and the summaries, for any target. `lower` makes a kernel of a step and its name.

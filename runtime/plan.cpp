@@ -34,6 +34,7 @@ Plan::Plan(const Trace& trace, const CpuTarget& target, const std::vector<bool>&
 }
 
 Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) const {
+  if (compiled_.verifier) compiled_.verifier->verify(launch.symbols);
   const Trace& trace = compiled_.trace;
   const size_t arguments_at = aligned(trace.nodes.size() * sizeof(std::byte*));
   const size_t jobs_at = arguments_at + aligned(argument_count_ * sizeof(int64_t));

@@ -6,6 +6,7 @@
 
 #include "ir/op.h"
 #include "ir/passes/passes.h"
+#include "ir/passes/verify.h"
 #include "jit/policy.h"
 #include "runtime/exporter.h"
 
@@ -33,7 +34,11 @@ bool is_unwieldy(const Arg& value) {
   int budget = policy::kLargestScalarExpression;
   if (value.is_int()) spend(value.sym(), budget);
   if (value.is_real()) spend(value.number(), budget);
-  return budget < 0;
+  if (value.is_tensor()) {
+    for (const Sym& size : value.tensor().sizes) spend(size, budget);
+    spend(value.tensor().offset, budget);
+  }
+  return budget < 0 || (value.is_list() && std::ranges::any_of(value.list(), is_unwieldy));
 }
 
 // Thrown by a read of a tensor that has yet to be computed.
@@ -110,7 +115,7 @@ class Pass : public State {
     recording_.guards.size_conditions = assumptions_.conditions();
     recording_.guards.scalar_conditions = builder_.scalar_conditions();
     recording_.trace = std::move(builder_).finish(std::move(outputs));
-    eliminate_dead_code(recording_.trace);
+    run_pass(recording_.trace, "recording", eliminate_dead_code);
     recording_.end = next_;
     return std::move(recording_);
   }

@@ -4,9 +4,11 @@ tests = executable(
   'ir/passes_test.cpp',
   'ir/sym_test.cpp',
   'ir/text_test.cpp',
+  'ir/verify_test.cpp',
   'jit/disk_cache_test.cpp',
   'jit/fusion_test.cpp',
   'jit/kernels_test.cpp',
+  'jit/verify_test.cpp',
   'runtime/absurd_arguments_test.cpp',
   'runtime/faults_test.cpp',
   'runtime/file_limits_test.cpp',
@@ -26,7 +28,7 @@ tests = executable(
 subdir('cuda')
 subdir('fuzz')
 
-test_environment = {'TIERCEL_CACHE_DIR': meson.current_build_dir() / 'cache'}
+test_environment = {'TIERCEL_CACHE_DIR': meson.current_build_dir() / 'cache', 'TIERCEL_VERIFY': '1'}
 if sanitize == 'address'
   test_environment += {'ASAN_OPTIONS': 'allocator_may_return_null=1', 'UBSAN_OPTIONS': 'print_stacktrace=1'}
 elif sanitize == 'thread'

@@ -14,6 +14,13 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True, scope="session")
+def verifiers():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TIERCEL_VERIFY", "1")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
 def children_heed_ctrl_c():
     """A script's background job ignores SIGINT, and so would each process that a test starts."""
     signal.signal(signal.SIGINT, signal.default_int_handler)

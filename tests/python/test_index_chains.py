@@ -1,4 +1,4 @@
-"""Each step of these chains repeats the index before it, so an index for the whole chain would be exponentially large."""
+"""Each step of these chains repeats the index before it, so one index for a whole chain would be vast."""
 
 import pytest
 import torch

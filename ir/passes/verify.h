@@ -1,0 +1,21 @@
+// Checks that a trace is well formed. Tests and fuzzers turn this on with TIERCEL_VERIFY=1.
+#pragma once
+
+#include <string_view>
+
+#include "ir/trace.h"
+
+namespace tiercel {
+
+bool is_verifying();
+
+// Raises an internal error that names the node, the rule and `stage`, which is what last changed the trace.
+void verify(const Trace& trace, std::string_view stage);
+
+template <typename Pass, typename... Arguments>
+void run_pass(Trace& trace, std::string_view name, const Pass& pass, const Arguments&... arguments) {
+  pass(trace, arguments...);
+  if (is_verifying()) verify(trace, name);
+}
+
+}  // namespace tiercel
