@@ -2,6 +2,7 @@
 
 #include "ir/loops.h"
 #include "ir/passes/passes.h"
+#include "jit/index_growth.h"
 #include "jit/policy.h"
 #include "jit/trace_passes.h"
 #include "jit/writes.h"
@@ -21,27 +22,6 @@ Expr body_at(const TraceNode& node, const Index& coords, const Expr& mask) {
     return load(old.id, old.storage, at, masked(mask, own));
   };
   return select(mask, substitute(node.body), 0);
-}
-
-// As a tree, which is how bounds are worked out. It counts the atoms that vary.
-int64_t size_of(const Sym& index) {
-  int64_t size = 0;
-  for (const Term& term : index.terms()) {
-    for (const AtomPtr& atom : term.factors) size += atom->vars ? 1 + size_of(atom->a) + size_of(atom->b) : 0;
-  }
-  return size;
-}
-
-int64_t largest_of(const Index& coords) {
-  int64_t largest = 1;
-  for (const Sym& coord : coords) largest = std::max(largest, size_of(coord));
-  return largest;
-}
-
-int64_t largest_index(const Expr& body) {
-  int64_t largest = 1;
-  for_each_node({&body, 1}, [&](const Expr& x) { largest = std::max(largest, largest_of(x->coords)); });
-  return largest;
 }
 
 void unroll(TraceNode& node) {
@@ -98,7 +78,7 @@ class Inliner {
   struct Uses {
     double evaluations = 0;
     int last = 0;
-    int64_t largest_index = 1;
+    IndexGrowth indices;
   };
 
   void note_uses(const TraceNode& node, int place) {
@@ -107,14 +87,16 @@ class Inliner {
     for_each_load(node.roots(), [&](const Expr& load) {
       uses_[load->id].evaluations += iterations;
       uses_[load->id].last = place;
-      uses_[load->id].largest_index = std::max(uses_[load->id].largest_index, largest_of(load->coords));
+      uses_[load->id].indices.add(load->coords);
       reads_[trace_.sequence[place]].push_back(load->id);
       if (node.kind == Kind::Call || node.kind == Kind::Check) stored_[load->id] = true;
     });
   }
 
   static bool pays(const TraceNode& node, const Uses& uses) {
-    if (largest_index(node.body) * uses.largest_index > policy::kLargestInlinedIndex) return false;
+    IndexGrowth own;
+    own.add(node.body);
+    if (!own.admits(uses.indices)) return false;
     const double times = uses.evaluations / static_cast<double>(std::max<int64_t>(node.numel().hint(), 1));
     const int cost = cost_of(node.body);
     if (times <= 1) return cost <= policy::kMostInlinedCost;

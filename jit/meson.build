@@ -15,6 +15,7 @@ jit_core = static_library(
   'freezing.cpp',
   'fusion.cpp',
   'group.cpp',
+  'index_growth.cpp',
   'inlining.cpp',
   'kernel.cpp',
   'kernel_builder.cpp',

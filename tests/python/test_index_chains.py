@@ -23,7 +23,7 @@ STEPS = {
 def test_a_long_chain_compiles(name, tmp_path):
     source = "def f(x):\n" + f"    x = {STEPS[name]}\n" * 30 + "    return x\n"
     (tmp_path / "chain.tir").write_text(source)
-    loaded, scope = tiercel.load(tmp_path / "chain.tir", tier="baseline"), {"pad": F.pad, "cat": torch.cat}
+    loaded, scope = tiercel.load(tmp_path / "chain.tir", options={"tier": "baseline"}), {"pad": F.pad, "cat": torch.cat}
     exec(source, scope)
     for sizes in [(18, 35), (30, 77)]:
         x = torch.randn(sizes)
