@@ -23,6 +23,7 @@ struct Matrix {
   bool is_row_major() const { return (columns == 1 || column_step == 1) && (rows == 1 || row_step >= columns); }
   bool is_column_major() const { return (rows == 1 || row_step == 1) && (columns == 1 || column_step >= rows); }
   bool is_plain() const { return is_row_major() || is_column_major(); }
+  Matrix transposed() const { return {{columns, rows}, {column_step, row_step}}; }
   // Of a plain one.
   int64_t leading() const {
     if (is_row_major()) return rows == 1 ? columns : row_step;

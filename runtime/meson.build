@@ -57,6 +57,7 @@ runtime_core = static_library(
   'value.cpp',
   'variant.cpp',
   'variant_table.cpp',
+  'vector_product.cpp',
   kwargs: with_pch,
   dependencies: runtime_dependencies,
 )

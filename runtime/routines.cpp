@@ -7,6 +7,7 @@
 #include "runtime/ordering.h"
 #include "runtime/plain_loops.h"
 #include "runtime/threads.h"
+#include "runtime/vector_product.h"
 
 namespace tiercel {
 namespace {
@@ -30,6 +31,17 @@ GemmOperand operand_at(const Matrix& matrix, const float* data, float* packed) {
   return {packed, false, matrix.columns};
 }
 
+void multiply_with_a_vector(const Products& products, const float* x, const float* y, float* out, int threads) {
+  const bool is_on_the_right = products.right.columns == 1;
+  const Matrix matrix = is_on_the_right ? products.left : products.right.transposed();
+  parallel_for(threads, matrix.rows, [&](int /*thread*/, int64_t begin, int64_t end) {
+    Matrix share = matrix;
+    share.rows = end - begin;
+    multiply_by_vector((is_on_the_right ? x : y) + begin * matrix.row_step, share, is_on_the_right ? y : x,
+                       is_on_the_right ? products.right.row_step : products.left.column_step, out + begin);
+  });
+}
+
 void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int threads, StopSignal stop) {
   const Products products(x, y);
   const Matrix &left = products.left, &right = products.right;
@@ -37,7 +49,8 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
   if (batch * left.rows * left.columns * right.columns < kLeastParallelProducts) threads = 1;
 
   const bool across_batch = batch % threads == 0 || batch >= 4L * threads;
-  const int64_t packed = packed_floats(left) + packed_floats(right);
+  const bool has_a_vector = left.rows == 1 || right.columns == 1;
+  const int64_t packed = has_a_vector ? 0 : packed_floats(left) + packed_floats(right);
   const Workspace workspace(Workspace::Purpose::Routine, packed * threads * sizeof(float));
   parallel_for(across_batch ? threads : 1, batch, [&](int thread, int64_t begin, int64_t end) {
     const LibraryThreads library(across_batch ? 1 : threads);
@@ -50,6 +63,10 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
           data += rest % view.sizes[dim] * view.strides[dim];
         return data;
       };
+      if (has_a_vector) {
+        multiply_with_a_vector(products, start_of(x), start_of(y), start_of(out), across_batch ? 1 : threads);
+        continue;
+      }
       const GemmOperand first = operand_at(left, start_of(x), scratch);
       const GemmOperand second = operand_at(right, start_of(y), scratch + packed_floats(left));
       const bool is_long = left.rows * left.columns * right.columns >= policy::kLeastSlicedCost;

@@ -28,6 +28,8 @@ class MatrixVector {
     const Sym parts = round_up(ceil_div(many_.extent, policy::kLongestSweep), ceil_div(threads, c_.items()));
     const Sym block = round_up(ceil_div(many_.extent, parts), tiles_.width());
     const Sym sums_at = context_.add_scratch(block * few_.extent * size_of(DType::Float32));
+    const Sym stretch_at =
+        by_dots || is_shallow() ? sums_at : context_.add_scratch(block * few_.extent * size_of(DType::Float32));
     for_each_item(context_, c_, {ceil_div(many_.extent, block)},
                   [&](const LaneGroup& outer, std::span<const Reg> digits) {
                     const LaneGroup item = outer.at(c_.taps.id, k_.scalar(0));
@@ -35,7 +37,10 @@ class MatrixVector {
                     const Range range{
                         begin, k_.lesser(k_.add(begin, context_.invariant(block)), context_.invariant(many_.extent))};
                     const Scratch sums{context_.scratch_at(sums_at), context_.invariant(block)};
-                    k_.isolated([&] { by_dots ? dots(item, range, block, sums) : sweep(item, range, sums); });
+                    k_.isolated([&] {
+                      by_dots ? dots(item, range, block, sums)
+                              : sweep(item, range, sums, {context_.scratch_at(stretch_at), sums.pitch});
+                    });
                     tiles_.finish(c_, item, few_, {k_.scalar(0), context_.invariant(few_.extent)}, many_, range,
                                   is_whole(many_), sums);
                   });
@@ -44,6 +49,7 @@ class MatrixVector {
 
  private:
   bool is_whole(const Axis& axis) const { return tiles_.divides(k_.lanes(), axis.extent); }
+  bool is_shallow() const { return is_at_most(c_.depth.extent, policy::kLongestPlainSum * policy::kSweptLevels); }
   void for_each_of_few(const LaneGroup& item, const std::function<void(Reg number, const LaneGroup& group)>& body) {
     k_.loop(k_.scalar(0), context_.invariant(few_.extent), 1,
             [&](Reg number) { body(number, item.at(few_.id, number)); });
@@ -91,14 +97,32 @@ class MatrixVector {
     });
   }
 
-  // A few levels of the depth at a time, added along the whole range.
-  void sweep(const LaneGroup& item, Range range, const Scratch& sums) {
-    k_.loop(k_.scalar(0), k_.multiply(sums.pitch, context_.invariant(few_.extent)), k_.lanes(),
-            [&](Reg place) { tiles_.store(sums.start, place, 0, k_.constant(Type::F32, 0)); });
+  // A few levels of the depth at a time, added along the whole range. A deep one is added up stretch by stretch, so
+  // that it does not drift.
+  void sweep(const LaneGroup& item, Range range, const Scratch& totals, const Scratch& sums) {
+    const auto for_each_place = [&](const std::function<void(Reg)>& body) {
+      k_.loop(k_.scalar(0), k_.multiply(sums.pitch, context_.invariant(few_.extent)), k_.lanes(), body);
+    };
+    const auto clear = [&](const Scratch& rows, Reg place) {
+      tiles_.store(rows.start, place, 0, k_.constant(Type::F32, 0));
+    };
+    const auto for_each_level = [&](Reg begin, Reg end, const std::function<void(Reg)>& body) {
+      if (is_shallow()) return k_.loop(begin, end, 1, body);
+      const int64_t stretch = policy::kLongestPlainSum / 4;
+      k_.loop(begin, end, stretch, [&](Reg first) {
+        for_each_place([&](Reg place) { clear(sums, place); });
+        k_.loop(first, k_.lesser(k_.plus(first, stretch), end), 1, body);
+        for_each_place([&](Reg place) {
+          tiles_.store(totals.start, place, 0,
+                       k_.add(tiles_.load(totals.start, place), tiles_.load(sums.start, place)));
+        });
+      });
+    };
+    for_each_place([&](Reg place) { clear(totals, place); });
     const auto add_levels = [&](const Sym& begin, const Sym& end, int count) {
       // As with the rows of `dots`.
       const Sym apart = (end - begin) / count;
-      k_.loop(context_.invariant(begin), context_.invariant(begin + apart), 1, [&](Reg level) {
+      for_each_level(context_.invariant(begin), context_.invariant(begin + apart), [&](Reg level) {
         for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
           const Reg row = tiles_.at(tiles_.row_of(sums, number), k_.subtract(k_.scalar(0), range.begin));
           tiles_.for_each_vector(range, is_whole(many_), [&](Reg first, Reg mask) {

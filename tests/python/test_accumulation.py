@@ -54,7 +54,7 @@ def test_16_bit_scatters_round_once(dtype, rows):
 def test_a_constant_row_has_no_spread(dtype, length):
     def spreads(x):
         norms = F.layer_norm(x, (length,), eps=1e-12), F.group_norm(x[None], len(x), eps=1e-12)[0]
-        return x.std(1), x.T.contiguous().var(0), x.var_mean(1)[1] - x[:, 0], *norms, batch_norm(x.T)
+        return x.std(1), x.T.contiguous().var(0), torch.var_mean(x, 1)[1] - x[:, 0], *norms, batch_norm(x.T)
 
     def batch_norm(x):
         return F.batch_norm(x, None, None, training=True, eps=1e-12)
