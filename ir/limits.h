@@ -6,7 +6,7 @@
 
 namespace tiercel::limits {
 
-// Bytes. Weights and tensors are mapped or copied, and have no limit.
+// Bytes. Weights and tensors have no limit.
 constexpr size_t kLongestText = size_t{256} << 20;
 constexpr size_t kLongestJson = size_t{1} << 30;
 constexpr size_t kLongestStream = size_t{1} << 30;  // what is read from a pipe is held whole, and a device may not end

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 
 import tiercel
 from fuzz import Case, run
+from fuzz_layers import FAMILIES
 from fuzz_routes import Expectation, Trial
 from fuzz_workers import outcomes
 
@@ -25,6 +26,24 @@ def test_a_short_run_of_mixed_programs(tmp_path):
     assert not reports
     assert min(totals[name] for name in ("guard_failures", "interpreter", "baseline")) > 100
     assert totals["optimized"] > 40
+
+
+def test_a_short_run_of_layers(tmp_path):
+    cases = [
+        Case.of(seed, family, route)
+        for family in FAMILIES
+        for route, count in (("text", 6), ("listed", 4))
+        for seed in range(count)
+    ]
+    cases += [
+        Case.of(0, "attention", "compiled"),
+        Case.of(0, "convolution", "exported"),
+        Case.of(0, "norm", "decomposed"),
+    ]
+    reports, totals = fuzzed(cases, tmp_path)
+    assert not reports
+    assert min(totals[tier] for tier in ("interpreter", "baseline", "optimized")) >= len(cases)
+    assert totals["bounded"] > 0.8 * totals["elements"]
 
 
 def test_a_failure_is_shrunk_to_a_file_that_loads(tmp_path, monkeypatch):

@@ -86,6 +86,32 @@ def test_one_tensor_passed_twice_and_regions_within_regions():
     check_gradients(lambda x, y: outer(x, y) + outer(y, x), leaf(5), leaf(5), targets=TARGETS[:1])
 
 
+@pytest.mark.parametrize("partitioner", ["min_cut", "default"])
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("root", [0, 1])
+def test_an_output_that_gets_no_gradient_contributes_nothing(partitioner, is_nested, root):
+    inner = tiercel.region(lambda x, w, v: ((x * w).cos(), (x * v).sqrt()), partitioner=partitioner)
+    block = nested(lambda x, w, v: inner(x * 2, w, v)) if is_nested else inner
+
+    def fn(x, w, v, u):
+        first, of_v = block(x, w, v)
+        second, _ = block(first, w, u)  # The slope of its square root is infinite.
+        return second, of_v
+
+    def gradients_of(function):
+        with torch.enable_grad():
+            return torch.autograd.grad(function(*args)[root].sum(), args, allow_unused=True)
+
+    args = [x.requires_grad_() for x in (torch.rand(5), torch.rand(5), torch.full((5,), float(root)), torch.zeros(5))]
+    want, function = gradients_of(fn), compiled(fn)
+    assert want[3] is None
+    for tier in ("interpreter", "baseline"):
+        with counting() as gained:
+            torch.testing.assert_close(gradients_of(function), want)
+        assert tier in gained.calls
+        assert not gained.host_ops
+
+
 def test_sizes_and_outputs_that_need_no_gradient():
     @nested
     def block(x):

@@ -1,4 +1,4 @@
-"""What eager's backward does op by op: it frees what was saved, skips what no gradient reaches, and heeds autocast."""
+"""What eager's backward does op by op: it frees what was saved, and heeds autocast."""
 
 import operator
 from collections.abc import Callable
@@ -55,33 +55,6 @@ def tangents_of(graph: Graph) -> dict[int, Node]:
     """By their places among the arguments."""
     inputs = enumerate(graph.find_nodes(op="placeholder"))
     return {place: node for place, node in inputs if node.name.startswith("tangents") and "token" not in node.name}
-
-
-def pruned(module: GraphModule, unused: frozenset[int], tangent_count: int) -> GraphModule:
-    """The graph for a call in which some outputs got no gradient. Zeros for them could make 0 times infinity."""
-    graph, copies = Graph(), dict[Node, Node]()
-    graph.output(graph.graph_copy(module.graph, copies))
-    tangents = list(tangents_of(graph).values())
-    if len(tangents) != tangent_count:
-        return module
-    dead = {node for place, node in enumerate(tangents) if place in unused}
-    live = set(tangents) - dead
-    for node in list(graph.nodes):
-        inputs = node.all_input_nodes
-        if node.op == "output":
-            node.args = (tuple(None if result in dead else result for result in node.args[0]),)
-        elif isinstance(node.meta.get("val"), torch.SymInt):
-            continue
-        elif not live.isdisjoint(inputs) or node.target is aten.copy_.default:
-            live.add(node)
-            for zero in dead.intersection(inputs):
-                with graph.inserting_before(node):
-                    zeros = graph.call_function(aten.zeros_like.default, (zero,))
-                zeros.meta = {"val": zero.meta.get("val")}
-                node.replace_input_with(zero, zeros)
-        elif not dead.isdisjoint(inputs):
-            dead.add(node)
-    return GraphModule(module, graph)
 
 
 def under_autocast(module: GraphModule, state: Autocast) -> GraphModule:

@@ -13,12 +13,13 @@ from torch.fx import GraphModule
 from tiercel import _core
 from tiercel._autocast import require_visible_conversions
 from tiercel._autograd import Node, Request, find_function, match_eager
-from tiercel._backward import pruned, release_points, tangents_of, under_autocast
+from tiercel._backward import release_points, tangents_of, under_autocast
 from tiercel._decompositions import decompositions, with_eagers_kernels
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options
 from tiercel._partition import partition
+from tiercel._pruning import pruned
 from tiercel._region_options import tag_bodies
 from tiercel._regions import inline_regions
 from tiercel._tracer import Stage, translate
@@ -112,7 +113,7 @@ class _Graphs:
             unused, tangent_count, autocast, obstacle = request
             parts = [*(f"without_{place}" for place in sorted(unused)), *(["under_autocast"] if autocast else [])]
             name = "_".join([self._name, "backward", *parts])
-            graph = pruned(module, unused, tangent_count) if unused else module
+            graph = pruned(module, unused, tangent_count)
             graph = under_autocast(graph, autocast) if autocast else graph
             if obstacle:
                 whole = hosted(name, graph, NeedsPyTorch(obstacle), self._settings)
