@@ -39,6 +39,12 @@ OpBody triangle(bool upper) {
   };
 }
 
+// Kernels divide indices in float64, which is too short for some shifts. `max` changes nothing, but keeps the next
+// remainder from being simplified to one of the whole shift.
+Sym reduced(const Sym& shift, const Sym& size) {
+  return shift.is_constant() && std::abs(shift.constant_term() / 2) < INT32_MAX ? shift % size : max(shift % size, 0);
+}
+
 Arg roll(Builder& b, const Args& a) {
   const Sizes shifts = a["shifts"].syms();
   const std::vector<int64_t> dims = a["dims"].integers();
@@ -56,7 +62,7 @@ Arg roll(Builder& b, const Args& a) {
   }
   const TensorRef rolled =
       b.map(x.dtype, {x.sizes, channels_last ? channels_last_strides(x.sizes) : Sizes{}}, [&](Index i) {
-        for (int dim = 0; dim < x.rank(); ++dim) i[dim] = (i[dim] - total[dim] % x.sizes[dim]) % x.sizes[dim];
+        for (int dim = 0; dim < x.rank(); ++dim) i[dim] = (i[dim] - reduced(total[dim], x.sizes[dim])) % x.sizes[dim];
         return b.load(x, i);
       });
   return dims.empty() ? reshape(b, rolled, a.self().sizes) : rolled;

@@ -31,3 +31,16 @@ def test_a_long_chain_compiles(name, tmp_path):
             with counting() as gained:
                 assert torch.equal(loaded(x), scope["f"](x))
         assert (set(gained.calls), gained.host_ops) == ({"baseline"}, {})
+
+
+@pytest.mark.parametrize("tier", ["baseline", "optimized"])
+def test_a_shift_that_float64_cannot_hold(tier, tmp_path):
+    (tmp_path / "roll.tir").write_text(
+        "def f(x: float32[a, b], n: int):\n    return x.t().roll(n), x.roll(-n, 0), x.roll(2**60 + 1)\n"
+    )
+    loaded, x = tiercel.load(tmp_path / "roll.tir", options={"tier": tier}), torch.randn(37, 63)
+    for n in [3, 2**53 + 1, 2**61 + 12345, -(2**60) - 7]:
+        loaded(x, n)
+        with counting() as gained:
+            torch.testing.assert_close(loaded(x, n), (x.t().roll(n), x.roll(-n, 0), x.roll(2**60 + 1)), rtol=0, atol=0)
+        assert set(gained.calls) == {tier}
