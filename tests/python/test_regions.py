@@ -112,6 +112,18 @@ def test_an_output_that_gets_no_gradient_contributes_nothing(partitioner, is_nes
         assert not gained.host_ops
 
 
+def test_the_programs_own_zeros_are_not_taken_for_a_missing_gradient():
+    inner = nested(lambda x, w, h: ((x * h.cos()).sin(), (x * w + h).cos()))
+
+    @nested
+    def middle(x, w):
+        first, second = inner(x, w, torch.zeros(3))
+        return first + inner(second, w, torch.zeros(3))[1]
+
+    outer = nested(lambda x, w: middle(x, w) * 2)
+    check_gradients(lambda x, w: outer(x, w) + outer(w, x), leaf(3), leaf(3), targets=TARGETS[:1])
+
+
 def test_sizes_and_outputs_that_need_no_gradient():
     @nested
     def block(x):

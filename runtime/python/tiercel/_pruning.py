@@ -17,12 +17,19 @@ def pruned(module: GraphModule, unused: frozenset[int], tangent_count: int) -> G
     """`unused` counts among the tangents. A region's output may be unused even where none of the graph's is."""
     places = list(tangents_of(module.graph))
     dead_places = frozenset(places[number] for number in unused) if len(places) == tangent_count else frozenset()
-    result, dead_results = _Pruner().prune(module, dead_places)
+    result, dead_results = _Pruner().prune(module, _Tangents(frozenset(places) - dead_places, dead_places))
     if dead_results:
         output: Any = result.graph.output_node()
         output.args = (tuple(None if place in dead_results else y for place, y in enumerate(output.args[0])),)
         result.recompile()
     return result
+
+
+class _Tangents(NamedTuple):
+    """Places among a graph's arguments."""
+
+    live: frozenset[int]
+    dead: frozenset[int]
 
 
 class _Pruned(NamedTuple):
@@ -32,23 +39,22 @@ class _Pruned(NamedTuple):
 
 class _Pruner:
     def __init__(self) -> None:
-        self._done: dict[tuple[GraphModule, frozenset[int]], _Pruned] = {}  # So that calls still share a body.
+        self._done: dict[tuple[GraphModule, _Tangents], _Pruned] = {}  # So that calls still share a body.
 
-    def prune(self, module: GraphModule, dead_places: frozenset[int]) -> _Pruned:
-        if (module, dead_places) not in self._done:
-            self._done[module, dead_places] = self._prune(module, dead_places)
-        return self._done[module, dead_places]
+    def prune(self, module: GraphModule, tangents: _Tangents) -> _Pruned:
+        if (module, tangents) not in self._done:
+            self._done[module, tangents] = self._prune(module, tangents)
+        return self._done[module, tangents]
 
-    def _prune(self, module: GraphModule, dead_places: frozenset[int]) -> _Pruned:
-        if not dead_places and not any(map(_calls_a_region, module.graph.nodes)):
+    def _prune(self, module: GraphModule, tangents: _Tangents) -> _Pruned:
+        if not tangents.dead and not any(map(_calls_a_region, module.graph.nodes)):
             return _Pruned(module)
         graph = Graph()
         graph.output(graph.graph_copy(module.graph, {}))
         copy = GraphModule(module, graph)
         copy.meta = module.meta
-        tangents = tangents_of(graph)
-        dead = {tangents[place] for place in dead_places}
-        live = set(tangents.values()) - dead
+        arguments = graph.find_nodes(op="placeholder")
+        live, dead = ({arguments[place] for place in places} for places in tangents)
         has_changed = bool(dead)
         for node in list(graph.nodes):
             inputs = node.all_input_nodes
@@ -57,7 +63,7 @@ class _Pruner:
             if not live.isdisjoint(inputs) or node.target is aten.copy_.default:
                 live.add(node)
                 if _calls_a_region(node):
-                    has_changed |= self._prune_region(copy, node, dead)
+                    has_changed |= self._prune_region(copy, node, live, dead)
                 for zero in dead.intersection(inputs):
                     _read_zeros_instead(node, zero)
             elif not dead.isdisjoint(inputs):
@@ -68,13 +74,14 @@ class _Pruner:
         results: Any = graph.output_node().args[0]
         return _Pruned(copy, frozenset(place for place, y in enumerate(results) if y in dead))
 
-    def _prune_region(self, caller: GraphModule, call: Node, dead: set[Node]) -> bool:
+    def _prune_region(self, caller: GraphModule, call: Node, live: set[Node], dead: set[Node]) -> bool:
         """Adds to `dead` the results that no gradient reaches. Returns whether the call has a new body."""
         attribute: Any = call.args[0]
         body, operands = caller.get_submodule(attribute.target), call.args[_FIRST_OPERAND:]
         assert isinstance(body, GraphModule)
-        places = [place for place in tangents_of(body.graph) if operands[place] in dead or _is_zeros(operands[place])]
-        new_body, dead_results = self.prune(body, frozenset(places))
+        places = [place for place, x in enumerate(operands) if x in dead or _stands_for_no_gradient(x)]
+        reached = frozenset(place for place, x in enumerate(operands) if x in live)
+        new_body, dead_results = self.prune(body, _Tangents(reached, frozenset(places)))
         if new_body is body:
             return False
         name = "_".join([attribute.target, "without", *map(str, places)])
@@ -89,9 +96,12 @@ def _calls_a_region(node: Node) -> bool:
     return node.target is torch.ops.higher_order.invoke_subgraph
 
 
-def _is_zeros(operand: Any) -> bool:
-    """What autograd passes to a region for an output that its caller did not use."""
-    return operand.target is aten.zeros.default or (operand.target is aten.full.default and operand.args[1] == 0)
+def _stands_for_no_gradient(operand: Any) -> bool:
+    """Autograd passes zeros to a region for an output that its caller did not use. The program's own have a source."""
+    if not isinstance(operand, Node) or "source_fn_stack" in operand.meta:
+        return False
+    is_zeros = operand.target is aten.zeros.default or (operand.target is aten.full.default and operand.args[1] == 0)
+    return is_zeros and operand.meta.get("partitioner_tag") == "is_backward"
 
 
 def _read_zeros_instead(node: Node, dead: Node) -> None:
