@@ -19,6 +19,7 @@ NOT_RUN = {
     ("docs/installing.md", "pip install git+"): "builds and installs",
     ("docs/cuda.md", "./dev wheel"): "builds, and needs a GPU",
     ("docs/testing.md", "./dev test --sanitize"): "builds twice more",
+    ("docs/testing.md", "python samples.py softmax"): "is slow, and test_samples.py runs the same files",
     ("docs/testing.md", "./dev fuzz"): "builds again",
     ("docs/testing.md", "TIERCEL_FUZZ_SHOW=1"): "needs a fuzzer, and an input that it failed on",
     ("docs/training.md", ".venv/bin/torchrun"): "is slow, and test_training.py runs the same file on two ranks",

@@ -128,7 +128,12 @@ def test_each_of_them_in_a_block(given, tmp_path):
 
 
 def test_each_of_them_in_a_block_that_was_exported_on_a_gpu(tmp_path):
-    fn = in_block(everything, "cuda", torch.float16)
+    def all_that_the_cpu_has(*args):
+        return {name: call() for name, call in calls(*args).items() if name != "avg_pool3d"}
+
+    with pytest.raises(NotImplementedError, match="Half"):
+        calls(*samples(torch.float16))["avg_pool3d"]()
+    fn = in_block(all_that_the_cpu_has, "cuda", torch.float16)
     with FakeTensorMode():
         examples = samples(torch.float16, "cuda")
     with mock.patch("torch.cuda.is_available", return_value=True):

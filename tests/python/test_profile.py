@@ -74,13 +74,14 @@ def test_bytes_and_flops_are_counted_exactly(tmp_path):
     assert work["index"] == (2 * 4 * 10 * 16 + 8 * 10, 0)
 
 
-def test_a_kernel_that_has_nothing_to_do_is_not_credited_with_work(tmp_path):
+def test_a_convolution_is_credited_with_each_multiplication(tmp_path):
     run, x = compiled(nn.Conv2d(64, 64, 3, bias=False)), torch.randn(1, 64, 30, 30)
     run(x)
     with tiercel.profile() as profile:
         run(x)
-    direct = 2 * 64 * 64 * 9 * 28 * 28
-    assert all(each["flops"] < direct for each in kernels_in_page(profile, tmp_path / "p.html").values())
+    assert (
+        sum(each["flops"] for each in kernels_in_page(profile, tmp_path / "p.html").values()) == 2 * 64**2 * 9 * 28**2
+    )
 
 
 def broken(x, label):

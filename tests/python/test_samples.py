@@ -35,7 +35,7 @@ def test_each_suite_runs_on_the_compiled_tiers():
     one = "--samples=1 --dtype=float32"
     counts = run_suites(
         samples=f"gather --way=graph {one}",
-        module_samples=f"PReLU --way=ops --way=inference {one}",
+        module_samples=f"LayerNorm --way=ops --way=inference {one}",
         optimizer_samples=f"Rprop --way=ops {one}",
     )
     assert [way for way, _ in counts] == ["graph", "inference", "ops", "ops"]
