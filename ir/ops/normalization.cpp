@@ -66,6 +66,17 @@ Expr affine(Builder& b, const Args& a, Expr value, const Index& where) {
   return value;
 }
 
+// For groups and batches, eager computes `x * scale + (bias - mean * scale)`. Subtracting the mean first is more
+// accurate, but gives an infinity for some of eager's NaN. So it is done only where the scale is finite.
+struct Centring {
+  Expr centre, shift;
+};
+
+Centring centring(const Expr& mean, const Expr& scale, const Expr& bias) {
+  const Expr is_finite = abs(scale) < HUGE_VAL;
+  return {select(is_finite, mean, 0), select(is_finite, bias, bias - mean * scale)};
+}
+
 DType statistics_dtype(const Args& a) {
   for (const char* name : {"weight", "bias", "running_mean"}) {
     if (!a[name].is_none()) return a[name].tensor().dtype;
@@ -119,8 +130,14 @@ Arg group_norm(Builder& b, const Args& a) {
   const Statistics moments = statistics_of(b, rows, grouped, a["eps"], compute_type(x.dtype));
   const Sizes strides = suggested_strides(x, x.sizes);
   const TensorRef result = b.map(x.dtype, in_groups({x.sizes, strides}, groups), [&](const Index& i) {
-    const Expr normal = (b.load(grouped, i) - rows.at(moments.mean, i)) * rows.at(moments.inverse_std, i);
-    return affine(b, a, normal, {i[1] * width + i[2]});
+    const Index channel = {i[1] * width + i[2]};
+    const Expr mean = rows.at(moments.mean, i), inverse_std = rows.at(moments.inverse_std, i);
+    if (a["weight"].is_none()) return affine(b, a, (b.load(grouped, i) - mean) * inverse_std, channel);
+    const auto parameter = [&](const Arg& each) { return cast(b.load(each.tensor(), channel), mean->type); };
+    const Expr scale = inverse_std * parameter(a["weight"]);
+    const auto [centre, shift] =
+        centring(mean, scale, a["bias"].is_none() ? constant(mean->type, 0) : parameter(a["bias"]));
+    return (b.load(grouped, i) - centre) * scale + shift;
   });
   return Arg::List{b.view(result, {x.sizes, strides}, 0), convert(b, moments.mean, statistics_dtype(a)),
                    convert(b, moments.inverse_std, statistics_dtype(a))};
@@ -170,11 +187,13 @@ Arg batch_norm(Builder& b, const Args& a) {
   const Sizes strides = is_contiguous(x) ? contiguous_strides(x.sizes) : suggested_strides(x, x.sizes);
   // One shift is quicker, but cancels badly beside a large mean. It is used in evaluation, and only where eager uses
   // it.
-  const bool shifts_once = !training && is_dense_in(x, order_by_stride({x.sizes, strides}));
+  const bool eager_shifts_once = is_dense_in(x, order_by_stride({x.sizes, strides}));
   const TensorRef result = b.map(x.dtype, {x.sizes, strides}, [&](const Index& i) {
     const Index c = {i[1]};
-    return shifts_once ? b.load(x, i) * b.load(scale, c) + b.load(shift, c)
-                       : (b.load(x, i) - mean(c)) * b.load(scale, c) + parameter("bias", c, 0);
+    if (!eager_shifts_once) return (b.load(x, i) - mean(c)) * b.load(scale, c) + parameter("bias", c, 0);
+    if (!training) return b.load(x, i) * b.load(scale, c) + b.load(shift, c);
+    const auto [centre, bias] = centring(mean(c), b.load(scale, c), parameter("bias", c, 0));
+    return (b.load(x, i) - centre) * b.load(scale, c) + bias;
   });
   if (!training && x.device.is_gpu())
     return Arg::List{result, copy_of(b, moments.mean, saved), b.map(saved, {channels}, inverse_std)};

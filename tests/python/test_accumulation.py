@@ -98,3 +98,12 @@ def test_long_products_do_not_drift(fill, depth):
         return v @ v, m @ v, v @ m.T.contiguous(), m[:2] @ m.T
 
     check_accuracy(products, fill(depth), fill(20, depth), ulps=16)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_an_infinite_weight_of_a_norm_gives_nan_where_eager_does(layout):
+    def norms(x, weight, bias):
+        return F.group_norm(x, 2, weight, bias), F.batch_norm(x, None, None, weight, bias, training=True)
+
+    weight = torch.tensor([1.5, torch.inf, -torch.inf, torch.nan, 0, 2])
+    check(norms, torch.randn(3, 6, 5, 4).contiguous(memory_format=layout), weight, torch.randn(6))
