@@ -1,6 +1,9 @@
-// Every threshold of tiering, fusion and scheduling. Costs are in vector instructions per element, as `cost_of` counts.
+// Every threshold that can be tuned for speed or memory. A number that is part of what an op means, because it follows
+// eager or sets the op's accuracy, stands with that op. Costs are in vector instructions per element, as `cost_of`
+// counts.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace tiercel::policy {
@@ -15,7 +18,18 @@ constexpr int64_t kCallsBeforeRetry = 64;
 // plan keeps it below kLeastParallelCost.
 constexpr int64_t kLeastDetachedWork = 1 << 12;
 
-// The optimized tier; see runtime/promotion.h. The assumed figures give way to measured ones.
+// An access path may hold a key, and a server's keys never end. So one unseen for this many recordings is forgotten.
+constexpr int64_t kRecordingsRemembered = 64;
+constexpr size_t kMostKeptArenaBytes = size_t{1} << 30;  // a larger one goes back to the allocator after each call
+
+// The interpreter. Below the first three, waking a second thread costs more than it saves.
+constexpr int64_t kLeastParallelIterations = 1 << 15, kLeastParallelKeys = 1 << 12;
+constexpr int64_t kLeastParallelRoutineProducts = 1 << 17;
+constexpr int64_t kShortestBlockAxis = 32;   // a block along a shorter one is mostly overhead
+constexpr int64_t kInterpretedSweep = 1024;  // results of a matrix-vector product that are added up together
+constexpr size_t kMostPreparedConvolutions = 1024;
+
+// The optimized tier; see runtime/cpu/promotion.h. The assumed figures give way to measured ones.
 constexpr double kAssumedSecondsPerInstruction = 40e-6, kAssumedSaving = 0.15;
 constexpr double kLeastSaving = 0.05, kLearningRate = 0.5;
 constexpr int64_t kInstructionsPerKernel = 100;  // what a compilation costs however small its kernel
@@ -32,6 +46,9 @@ constexpr int64_t kLeastCompiledPreparation = 1 << 18;  // elements of frozen we
 // A segment ends when a loop has unrolled this far, or when a number's expression has grown this large.
 constexpr int kMostUnrolledSteps = 2048;
 constexpr int kLargestScalarExpression = 256;
+
+// Past this, a folded constant costs more in compile time and memory than it is likely to save.
+constexpr int64_t kMostFoldedIterations = 1 << 16;
 
 // Inlining.
 constexpr int kMostInlinedCost = 200;      // bounds the depth of expressions, and the time to substitute into them
@@ -86,7 +103,7 @@ constexpr double kFmaCycles = 0.5, kStrayFmaCycles = 1;
 constexpr double kCopyCycles = 0.8, kTransposingCopyCycles = 1, kGatherCycles = 2, kTransposedResultCycles = 0.4;
 
 // Its blocks.
-constexpr int kDepthUnroll = 2, kSweptLevels = 8;
+constexpr int kTallestTile = 8, kDepthUnroll = 2, kSweptLevels = 8;
 constexpr int64_t kPackedFloats = 48 << 10;  // well inside a second-level cache
 constexpr int64_t kMostDepth = 768, kMostLanes = 256, kMostTransposedLanes = 128;
 constexpr int64_t kTransposedRows = 48;  // a multiple of every tile's height and of every vector
@@ -106,6 +123,7 @@ constexpr int64_t kLeastSplitColumn = 1024;     // no shorter reduction is cut i
 constexpr int64_t kMostSharedBytes = 40 << 10;  // of a block's row buffers; larger ones spill to main memory
 constexpr int64_t kBlocksPerMultiprocessor = 128, kSpillingBlocksPerMultiprocessor = 4;
 constexpr int64_t kLibraryWorkspace = 32 << 20;  // what cuBLAS asks for on sm_90
+constexpr size_t kMostCudnnChoices = 4096;
 // A run of this many steps becomes a CUDA graph, once it has met the same addresses this often. A plan remembers this
 // many sets of addresses.
 constexpr int kLeastGraphSteps = 4, kCallsBeforeGraph = 3, kMostReplays = 16;

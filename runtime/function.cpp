@@ -4,15 +4,16 @@
 #include <optional>
 #include <utility>
 
-#include "ir/exported/handover.h"
-#include "ir/join.h"
-#include "ir/op.h"
-#include "ir/short_lock.h"
+#include "ir/ops/op.h"
+#include "ir/ops/op_nodes.h"
+#include "ir/support/join.h"
+#include "ir/support/short_lock.h"
+#include "ir/support/stopwatch.h"
 #include "ir/text/printer.h"
-#include "runtime/compiler_thread.h"
-#include "runtime/guard_failures.h"
-#include "runtime/report.h"
-#include "runtime/stopwatch.h"
+#include "runtime/call.h"
+#include "runtime/events/guard_failures.h"
+#include "runtime/system/allocator.h"
+#include "runtime/system/compiler_thread.h"
 #include "runtime/variant.h"
 
 namespace tiercel {
@@ -21,18 +22,6 @@ namespace {
 Graph verified(Graph graph) {
   verify(graph);
   return graph;
-}
-
-Value resolve(const Graph& graph, const Operand& operand, std::span<const Value> frame) {
-  if (const auto* reg = std::get_if<Register>(&operand.value)) {
-    if (!frame[reg->id].is_bound()) fail("'{}' is read before it is assigned", graph.register_name(reg->id));
-    return frame[reg->id];
-  }
-  if (const auto* literal = std::get_if<Literal>(&operand.value)) return {*literal};
-  Value::List items;
-  for (const Operand& item : std::get<std::vector<Operand>>(operand.value))
-    items.push_back(resolve(graph, item, frame));
-  return {std::move(items)};
 }
 
 // Names tie sizes together only in the first segment. In later ones they meet values that have no names.
@@ -65,19 +54,6 @@ void note_symbolic_results(const Graph& graph, const Recording& recording, std::
   }
 }
 
-// The lowest that any part of a call has run on. What it does on the CPU counts only if it does nothing on a GPU.
-class TierOfCall {
- public:
-  void note(Tier tier, Device device) {
-    std::optional<Tier>& lowest = device.is_gpu() ? on_gpu_ : on_cpu_;
-    lowest = std::min(tier, lowest.value_or(tier));
-  }
-  Tier get() const { return on_gpu_.value_or(on_cpu_.value_or(Tier::Interpreter)); }
-
- private:
-  std::optional<Tier> on_cpu_, on_gpu_;
-};
-
 }  // namespace
 
 struct Function::Segment {
@@ -86,13 +62,17 @@ struct Function::Segment {
   std::string last_failure;
 };
 
-struct Function::Call {
-  Host& host;
-  Value::List frame;  // by register
-  TierOfCall tier;
-  bool is_interpreted = false;  // since a store that cannot be replayed
-  bool has_changed_metadata = false;
-};
+Value resolve(const Graph& graph, const Operand& operand, std::span<const Value> frame) {
+  if (const auto* reg = std::get_if<Register>(&operand.value)) {
+    if (!frame[reg->id].is_bound()) fail("'{}' is read before it is assigned", graph.register_name(reg->id));
+    return frame[reg->id];
+  }
+  if (const auto* literal = std::get_if<Literal>(&operand.value)) return {*literal};
+  Value::List items;
+  for (const Operand& item : std::get<std::vector<Operand>>(operand.value))
+    items.push_back(resolve(graph, item, frame));
+  return {std::move(items)};
+}
 
 Function::Function(Graph graph, Options options) : Function(std::move(graph), std::move(options), nullptr) {}
 
@@ -168,7 +148,7 @@ Value Function::operator()(Value::List arguments, Host& host) {
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
   Value result = run(call);
   emit({.kind = Event::Kind::Call, .tier = call.tier.get(), .lap = stopwatch.lap()});
-  if (is_wanted(Extra::Reports)) emit({.kind = Event::Kind::Report, .detail = explanation_of(*this, host)});
+  if (const ReportWriter write = report_writer()) emit({.kind = Event::Kind::Report, .detail = write(*this, host)});
   return result;
 }
 
@@ -252,46 +232,19 @@ int Function::run_segment(int start, Call& call) {
 
   const Recording& recording = variant->recording();
   call.is_interpreted = call.is_interpreted || (recording.host_access && recording.host_access->stores());
-  if (call.is_interpreted) call.tier.note(Tier::Interpreter, kCpu);
+  if (call.is_interpreted) call.tier.note(Tier::Interpreter, 0);
   if (recording.refusal) {
     run_refused(start, *recording.refusal, !recording.host_access, call);
     return start + 1;
   }
-  const bool compiled = options_.tier != Tier::Interpreter && !is_new && !call.is_interpreted;
-  cuda::Promotion* const on_gpu = variant->on_gpu();
-  if (compiled && !on_gpu) variant->promote(call.host);
-  const bool is_eager = on_gpu && !on_gpu->advance(call.host, compiled);
+  const bool is_hot = options_.tier != Tier::Interpreter && !is_new && !call.is_interpreted;
+  const bool is_eager = !variant->executor().advance(call.host, is_hot);
   const int end = is_eager ? run_eagerly(start, *variant, is_new, call) : recording.end;
-  const Tier tier = is_eager ? Tier::Interpreter : variant->run(bindings, call.frame, call.host, compiled);
+  const Tier tier = is_eager ? Tier::Interpreter : variant->run(bindings, call.frame, call.host, is_hot);
   if (variant->note_run(tier)) ++first_runs_;
   call.has_changed_metadata = call.has_changed_metadata || recording.restride;
-  call.tier.note(tier, recording.trace.device);
+  call.tier.note(tier, variant->executor().precedence());
   return end;
-}
-
-// A GPU's first tier: the host runs the segment's ops one by one. Returns the node that runs next.
-// Its kernels' layouts differ by device and by version, so the call that was recorded also checks the recording.
-int Function::run_eagerly(int start, Variant& variant, bool is_new, Call& call) {
-  int next = start;
-  for (int step = 0;
-       step < variant.recording().steps && next < std::ssize(graph_.nodes) && is_recordable(graph_.nodes[next]);
-       ++step) {
-    const Node& node = graph_.nodes[next];
-    if (node.kind != Node::Kind::Op) {
-      const bool enters =
-          node.kind == Node::Kind::If && Arg(*resolve(graph_, node.args.front(), call.frame).literal()).flag();
-      next = enters ? next + 1 : flow_.target(next);
-      continue;
-    }
-    run_in_host(next++, call);
-    if (is_new && !variant.recording().predictions.fit(step, call.frame[node.result])) {
-      variant.retire();
-      const ShortLock lock;
-      mispredicted_.insert(next - 1);
-      break;
-    }
-  }
-  return next;
 }
 
 VariantTable::Lease Function::record_variant(Segment& segment, int start, Call& call, int64_t additions) {
@@ -330,60 +283,6 @@ VariantTable::Lease Function::record_variant(Segment& segment, int start, Call& 
     emit({.kind = Event::Kind::Dump, .detail = to_string(recording.trace), .stage = "trace"});
   }
   return variant;
-}
-
-Value::List Function::arguments_of(const Node& node, const Call& call, Host::Keywords& kwargs) const {
-  Value::List args;
-  for (const Operand& arg : node.args) args.push_back(resolve(graph_, arg, call.frame));
-  for (const auto& [name, arg] : node.kwargs) kwargs.emplace_back(name, resolve(graph_, arg, call.frame));
-  return args;
-}
-
-void Function::keep_result(int index, Value result, Call& call) const {
-  release_operands(index, call);
-  const int id = graph_.nodes[index].result;
-  if (flow_.is_live(id, index + 1)) call.frame[id] = std::move(result);
-}
-
-void Function::run_by_name(int index, Call& call) {
-  Host::Keywords kwargs;
-  Value::List args = arguments_of(graph_.nodes[index], call, kwargs);
-  Value result = options_.call_by_name(graph_.nodes[index], std::move(args), std::move(kwargs));
-  for (const Value& value : call.frame) refresh(value, call.host);
-  keep_result(index, std::move(result), call);
-}
-
-void Function::run_refused(int index, const Error& refusal, bool is_op, Call& call) {
-  const Node& node = graph_.nodes[index];
-  const auto explained = [&](std::string_view remark) {
-    return Error(refusal.kind(), fmt::format("{}{}{}: {}{}", node.source, node.source.empty() ? "" : ": ",
-                                             exported::label_of(node), refusal.what(), remark));
-  };
-  if (!call.host.has_ops() || node.kind != Node::Kind::Op) throw explained("");
-  if (is_op && !options_.fallback) throw explained(" (fallback is off)");
-
-  const Stopwatch stopwatch(is_wanted(Extra::Timings));
-  run_in_host(index, call);
-  if (!is_op) return;
-  emit({.kind = Event::Kind::HostOp,
-        .detail = exported::label_of(node),
-        .count = 1,
-        .lap = stopwatch.lap(),
-        .reason = refusal.what()});
-}
-
-void Function::run_in_host(int index, Call& call) {
-  const Node& node = graph_.nodes[index];
-  Host::Keywords kwargs;
-  const Value::List args = arguments_of(node, call, kwargs);
-  Value result = call.host.run_op(node, args, kwargs);
-  // An op such as resize_ may have moved memory that other values point into.
-  bool changed = false;
-  for (const Value& arg : args) changed = refresh(arg, call.host) || changed;
-  for (const auto& [name, arg] : kwargs) changed = refresh(arg, call.host) || changed;
-  for (size_t id = 0; changed && id < call.frame.size(); ++id) refresh(call.frame[id], call.host);
-  call.has_changed_metadata = call.has_changed_metadata || changed;
-  keep_result(index, std::move(result), call);
 }
 
 }  // namespace tiercel

@@ -9,9 +9,9 @@
 #include <set>
 #include <vector>
 
-#include "ir/flow.h"
-#include "runtime/host.h"
-#include "runtime/options.h"
+#include "ir/graph/flow.h"
+#include "runtime/values/host.h"
+#include "runtime/values/options.h"
 #include "runtime/variant_table.h"
 
 namespace tiercel {

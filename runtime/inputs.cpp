@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
-#include "ir/join.h"
-#include "runtime/guards.h"
-#include "runtime/object.h"
-#include "runtime/transfer.h"
+#include "ir/support/join.h"
+#include "runtime/recorder/guards.h"
+#include "runtime/values/object.h"
+#include "runtime/values/transfer.h"
 
 namespace tiercel {
 namespace {

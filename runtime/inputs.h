@@ -1,8 +1,8 @@
 // Matches a call's arguments with the inputs that a program declares.
 #pragma once
 
-#include "ir/program.h"
-#include "runtime/host.h"
+#include "ir/exported/program.h"
+#include "runtime/values/host.h"
 
 namespace tiercel {
 

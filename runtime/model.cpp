@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "ir/exported/handover.h"
-#include "ir/join.h"
-#include "ir/limits.h"
-#include "ir/op.h"
-#include "runtime/object.h"
-#include "runtime/transfer.h"
+#include "ir/ops/op.h"
+#include "ir/support/join.h"
+#include "ir/support/limits.h"
+#include "runtime/values/object.h"
+#include "runtime/values/transfer.h"
 
 namespace tiercel {
 namespace {

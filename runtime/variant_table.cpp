@@ -3,7 +3,7 @@
 #include <climits>
 #include <utility>
 
-#include "ir/short_lock.h"
+#include "ir/support/short_lock.h"
 #include "runtime/variant.h"
 
 namespace tiercel {

@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "ir/expr.h"
-#include "runtime/elements.h"
+#include "ir/scalar/expr.h"
+#include "runtime/values/elements.h"
 
 namespace tiercel {
 

@@ -8,7 +8,7 @@
 
 #include "ir/text/parser.h"
 #include "runtime/function.h"
-#include "runtime/recorder.h"
+#include "runtime/recorder/recorder.h"
 
 namespace tiercel {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/file_bytes.h"
+#include "ir/support/file_bytes.h"
 
 namespace tiercel {
 

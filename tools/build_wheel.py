@@ -40,7 +40,7 @@ def bundle_linked_libraries(wheel: Path, into: Path) -> Path:
 
 
 def bundle_mimalloc(tree: Path) -> Path:
-    """auditwheel cannot see it, since runtime/allocator.cpp opens it by name."""
+    """auditwheel cannot see it, since runtime/system/allocator.cpp opens it by name."""
     copy = tree / "tiercel.libs/libmimalloc-tiercel.so"
     shutil.copy(output_of("c++", "-print-file-name=libmimalloc.so").strip(), copy)
     run("patchelf", "--set-soname", copy.name, copy)

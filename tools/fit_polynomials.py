@@ -1,4 +1,4 @@
-"""Print the polynomials of jit/vector_math.cpp: Chebyshev fits, highest power first."""
+"""Print the polynomials of jit/cpu/lanes/vector_math.cpp: Chebyshev fits, highest power first."""
 
 from collections.abc import Callable
 

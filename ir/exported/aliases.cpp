@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/op.h"
+#include "ir/ops/op.h"
 
 namespace tiercel::exported {
 namespace {

@@ -1,7 +1,7 @@
 // Which values of a decomposed program may be views of others.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 namespace tiercel::exported {
 

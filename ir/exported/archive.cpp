@@ -4,8 +4,8 @@
 
 #include <ranges>
 
-#include "ir/error.h"
-#include "ir/limits.h"
+#include "ir/support/error.h"
+#include "ir/support/limits.h"
 
 namespace tiercel::exported {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "ir/file_bytes.h"
+#include "ir/support/file_bytes.h"
 
 struct zip;
 

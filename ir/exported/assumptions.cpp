@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
-#include "ir/join.h"
+#include "ir/ops/op_nodes.h"
+#include "ir/support/error.h"
+#include "ir/support/join.h"
 #include "ir/text/parser.h"
 
 namespace tiercel::exported {
@@ -118,9 +119,9 @@ void add_assumption(const std::string& expression, Program& program) {
     return program.warnings.push_back(
         fmt::format("{} assumes that {}, which Tiercel cannot check", program.graph.name, shown));
   const Operand holds = splice(std::move(*test), program.graph);
-  program.graph.add({.name = "builtins.check",
-                     .args = {holds, {Literal(shown + " is false")}},
-                     .source = "the inputs are not like those that the program was exported for"});
+  add_op(program.graph, {.name = "builtins.check",
+                         .args = {holds, {Literal(shown + " is false")}},
+                         .source = "the inputs are not like those that the program was exported for"});
 }
 
 }  // namespace tiercel::exported

@@ -1,7 +1,7 @@
 // What an exported program assumes of its inputs beyond their ranges: its `guards_code`, which is Python text.
 #pragma once
 
-#include "ir/program.h"
+#include "ir/exported/program.h"
 
 namespace tiercel::exported {
 

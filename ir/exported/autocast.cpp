@@ -1,6 +1,6 @@
 // A file has no conversions for autocast, which PyTorch would make as each op is called. These are its rules.
 #include "ir/exported/translator.h"
-#include "ir/op.h"
+#include "ir/ops/op.h"
 
 namespace tiercel::exported {
 namespace {

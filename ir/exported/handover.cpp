@@ -1,6 +1,7 @@
 #include "ir/exported/handover.h"
 
 #include "ir/exported/translator.h"
+#include "ir/ops/op_nodes.h"
 
 namespace tiercel::exported {
 namespace {
@@ -73,8 +74,9 @@ Operand hand_over_op(Graph& graph, const std::string& label, std::string_view op
   const Json x = Json::array({named("x")});
   const Json node = {{"target", fmt::format("torch.ops.{}", op)}, {"inputs", inputs}, {"outputs", x}};
   const Json whole = {{"inputs", x}, {"nodes", Json::array({node})}, {"outputs", x}};
-  const Operand results{graph.add({std::string(kHandover), {{Literal(label)}, {Literal(whole.dump())}, {}, tensor}})};
-  return {graph.add({"operator.getitem", {results, {Literal(int64_t{0})}}})};
+  const Operand results{
+      add_op(graph, {std::string(kHandover), {{Literal(label)}, {Literal(whole.dump())}, {}, tensor}})};
+  return {add_op(graph, {"operator.getitem", {results, {Literal(int64_t{0})}}})};
 }
 
 }  // namespace tiercel::exported

@@ -1,7 +1,7 @@
 // Nodes that only PyTorch can run, as one node that carries their JSON to it.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 namespace tiercel::exported {
 

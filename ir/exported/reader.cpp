@@ -8,7 +8,8 @@
 #include "ir/exported/signature.h"
 #include "ir/exported/translator.h"
 #include "ir/exported/weights.h"
-#include "ir/join.h"
+#include "ir/ops/op_nodes.h"
+#include "ir/support/join.h"
 #include "ir/text/calls.h"
 
 namespace tiercel::exported {
@@ -229,7 +230,7 @@ class Reader {
     program_.graph.result = {std::move(results)};
   }
 
-  Operand emit(std::string op, Operands args) { return {program_.graph.add({std::move(op), std::move(args)})}; }
+  Operand emit(std::string op, Operands args) { return {add_op(program_.graph, {std::move(op), std::move(args)})}; }
 
   Json model_;
   Program program_;

@@ -1,7 +1,7 @@
 // Reads what `torch.export.save` writes. Nothing in the file is run: its pickles are skipped, or refused.
 #pragma once
 
-#include "ir/program.h"
+#include "ir/exported/program.h"
 
 namespace tiercel::exported {
 

@@ -1,8 +1,8 @@
 // The leaves of PyTorch's export schema, version 8: unions, enumerations and literals.
 #pragma once
 
-#include "ir/json.h"
-#include "ir/literal.h"
+#include "ir/graph/literal.h"
+#include "ir/support/json.h"
 
 namespace tiercel::exported {
 

@@ -1,6 +1,6 @@
 #include "ir/exported/signature.h"
 
-#include "ir/sym.h"
+#include "ir/scalar/sym.h"
 #include "ir/text/expressions.h"
 
 namespace tiercel::exported {

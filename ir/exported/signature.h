@@ -1,8 +1,8 @@
 // An exported program's inputs and outputs: their sizes, their ranges and how they nest.
 #pragma once
 
+#include "ir/exported/program.h"
 #include "ir/exported/schema.h"
-#include "ir/program.h"
 
 namespace tiercel::exported {
 

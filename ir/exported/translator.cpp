@@ -1,6 +1,7 @@
 #include "ir/exported/translator.h"
 
-#include "ir/op.h"
+#include "ir/ops/op.h"
+#include "ir/ops/op_nodes.h"
 
 namespace tiercel::exported {
 namespace {
@@ -118,7 +119,8 @@ void Translator::bind(const Choice& output, const Operand& value) {
 }
 
 Operand Translator::emit(std::string_view op, Operands args, int result) {
-  return {graph_.add(
+  return {tiercel::add_op(
+      graph_,
       {.name = std::string(op), .args = std::move(args), .result = result, .source = source_, .module = module_})};
 }
 
@@ -163,7 +165,7 @@ void Translator::add_op(const std::string& name, const Json& node) {
       op.args.push_back(std::move(operands->at(place)));
     }
   }
-  const Operand result{graph_.add(std::move(op))};
+  const Operand result{tiercel::add_op(graph_, std::move(op))};
   if (!is_exportable(name)) graph_.nodes.back().op = nullptr;
   bind_all(outputs, result);
 }

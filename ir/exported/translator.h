@@ -4,7 +4,7 @@
 #include <set>
 
 #include "ir/exported/schema.h"
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 namespace tiercel::exported {
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ir/exported/archive.h"
+#include "ir/exported/program.h"
 #include "ir/exported/schema.h"
-#include "ir/program.h"
 
 namespace tiercel::exported {
 

@@ -1,10 +1,10 @@
 // Python's operations on tuples, lists, dicts and the attributes of objects.
 #include <algorithm>
 
-#include "ir/limits.h"
 #include "ir/ops/families.h"
 #include "ir/ops/sequences.h"
 #include "ir/ops/shapes.h"
+#include "ir/support/limits.h"
 
 namespace tiercel {
 namespace {

@@ -8,8 +8,10 @@
 namespace tiercel {
 namespace {
 
+using Sliding = routine::Convolution;
+
 struct Convolution {
-  Routine how;
+  Sliding how;
   bool transposed = false;
   std::vector<int64_t> output_padding;
 };
@@ -24,8 +26,7 @@ Convolution read_settings(const Args& a, size_t dims) {
     if (std::ranges::max(values) > INT32_MAX) throw Unsupported(fmt::format("a {} of 2**31 or more", name));
     return values;
   };
-  return {Routine{.kind = Routine::Kind::Convolution,
-                  .stride = per_dim("stride", 1),
+  return {Sliding{.stride = per_dim("stride", 1),
                   .padding = per_dim("padding", 0),
                   .dilation = per_dim("dilation", 1),
                   .groups = a["groups"].integer()},
@@ -51,7 +52,7 @@ Sizes output_sizes(const TensorRef& x, const TensorRef& weight, const Convolutio
   return sizes;
 }
 
-bool has_small_planes(const TensorRef& x, const Sizes& result, const Routine& how) {
+bool has_small_planes(const TensorRef& x, const Sizes& result, const Sliding& how) {
   Sym reach = span_of({subrange(x.sizes, 2, x.rank()), subrange(x.strides, 2, x.rank())});
   for (size_t d = 0; d < how.stride.size(); ++d)
     reach = reach + x.strides[d + 2] * (2 * how.padding[d] + how.stride[d]);
@@ -60,7 +61,7 @@ bool has_small_planes(const TensorRef& x, const Sizes& result, const Routine& ho
 }
 
 // One product gives what each input place sends through each tap, and each result then gathers its shares.
-TensorRef transposed_by_product(Builder& b, const TensorRef& x, const TensorRef& weight, const Routine& how,
+TensorRef transposed_by_product(Builder& b, const TensorRef& x, const TensorRef& weight, const Sliding& how,
                                 const Geometry& result) {
   const Sizes plane = subrange(x.sizes, 2, x.rank());
   const Sizes filter = subrange(weight.sizes, 2, weight.rank());
@@ -92,7 +93,7 @@ TensorRef transposed_by_product(Builder& b, const TensorRef& x, const TensorRef&
 }
 
 // What a tap meets for an element of the result. `channel` counts within that element's group.
-Expr under_tap(Builder& b, const TensorRef& x, const Routine& how, const Index& result, const Sym& outputs,
+Expr under_tap(Builder& b, const TensorRef& x, const Sliding& how, const Index& result, const Sym& outputs,
                const Sym& channel, const Index& tap) {
   Index source = {result[0], result[1] / (outputs / how.groups) * (x.sizes[1] / how.groups) + channel};
   Expr inside = boolean(true);
@@ -104,7 +105,7 @@ Expr under_tap(Builder& b, const TensorRef& x, const Routine& how, const Index& 
 }
 
 // For the dtypes that the routine lacks.
-TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Routine& how,
+TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Sliding& how,
                        const Geometry& result) {
   return b.reduce(
       Combine::Sum, x.dtype, result, subrange(weight.sizes, 1, weight.rank()), [&](const Index& i, const Index& k) {
@@ -113,7 +114,7 @@ TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, 
 }
 
 // cuDNN gets contiguous tensors, for which it has every dtype and rank.
-TensorRef by_cudnn(Builder& b, const Routine& how, const TensorRef& x, const TensorRef& y, const Geometry& result) {
+TensorRef by_cudnn(Builder& b, const Sliding& how, const TensorRef& x, const TensorRef& y, const Geometry& result) {
   const auto packed = [&](const TensorRef& each) { return is_contiguous(each) ? each : copy_of(b, each, each.dtype); };
   const TensorRef sums = b.call(how, x.dtype, {result.sizes}, {packed(x), packed(y)});
   return result.strides.empty() || is_contiguous(result) ? sums : copy_of(b, sums, x.dtype, result.strides);
@@ -125,7 +126,7 @@ TensorRef sums_of(Builder& b, const TensorRef& x, const TensorRef& weight, const
   if (c.transposed) return transposed_by_product(b, x, weight, c.how, result);
   if (b.device().is_gpu() && is_float(x.dtype)) return by_cudnn(b, c.how, x, weight, result);
   if (x.dtype != DType::Float32) return as_reduction(b, x, weight, c.how, result);
-  Routine how = c.how;
+  Sliding how = c.how;
   how.has_small_planes = has_small_planes(x, result.sizes, how);
   return b.call(how, x.dtype, result, {x, weight});
 }
@@ -187,9 +188,9 @@ TensorRef input_gradient(Builder& b, const TensorRef& g, const TensorRef& weight
   return sums_of(b, g, turned, back, input);
 }
 
-TensorRef filter_gradient(Builder& b, const TensorRef& x, const TensorRef& g, Routine how, const Geometry& weight) {
+TensorRef filter_gradient(Builder& b, const TensorRef& x, const TensorRef& g, Sliding how, const Geometry& weight) {
   const bool is_depthwise = how.groups > 1 && weight.sizes[1] == 1;
-  how.kind = Routine::Kind::FilterGradient;
+  how.is_filter_gradient = true;
   if (b.device().is_gpu()) return by_cudnn(b, how, x, g, weight);
   if (x.dtype == DType::Float32 && !is_depthwise) return b.call(how, x.dtype, weight, {x, g});
   return b.reduce(Combine::Sum, x.dtype, weight, without(g.sizes, 1), [&](const Index& w, const Index& k) {

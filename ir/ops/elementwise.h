@@ -1,7 +1,7 @@
 // Broadcasting and type promotion, shared by every elementwise op.
 #pragma once
 
-#include "ir/op.h"
+#include "ir/ops/op.h"
 
 namespace tiercel {
 

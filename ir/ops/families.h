@@ -1,7 +1,7 @@
 // The op table's contents, one family a file.
 #pragma once
 
-#include "ir/op.h"
+#include "ir/ops/op.h"
 
 namespace tiercel {
 

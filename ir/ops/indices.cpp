@@ -1,6 +1,6 @@
 #include "ir/ops/indices.h"
 
-#include "ir/op.h"
+#include "ir/ops/op.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {

@@ -1,7 +1,7 @@
 // Tensors of indices. Making one of these checks every index, before anything is read or written through it.
 #pragma once
 
-#include "ir/arg.h"
+#include "ir/builder/arg.h"
 
 namespace tiercel {
 

@@ -38,14 +38,14 @@ TensorRef multiply_in_parts(Builder& b, const TensorRef& x, const TensorRef& y, 
                    inserted(matrix.strides, row, matrix.strides[depth] * kDepthOfPart)},
                   matrix.offset);
   };
-  const TensorRef partial = b.call({.kind = Routine::Kind::MatMul}, x.dtype, {inserted(sizes, row, parts)},
-                                   {in_parts(x, column), in_parts(y, row)});
+  const TensorRef partial =
+      b.call(routine::MatMul{}, x.dtype, {inserted(sizes, row, parts)}, {in_parts(x, column), in_parts(y, row)});
   TensorRef total = b.reduce(Combine::Sum, x.dtype, {sizes}, {parts},
                              [&](const Index& i, const Index& k) { return b.load(partial, inserted(i, row, k[0])); });
   const Sym done = parts * kDepthOfPart, left = x.sizes[column] - done;
   if (left == 0) return total;
-  const TensorRef rest = b.call({.kind = Routine::Kind::MatMul}, x.dtype, {sizes},
-                                {narrow(b, x, column, done, left), narrow(b, y, row, done, left)});
+  const TensorRef rest =
+      b.call(routine::MatMul{}, x.dtype, {sizes}, {narrow(b, x, column, done, left), narrow(b, y, row, done, left)});
   return b.map(x.dtype, {sizes}, [&](const Index& i) { return b.load(total, i) + b.load(rest, i); });
 }
 
@@ -57,11 +57,11 @@ TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) 
   const Sym& depth = x.sizes[column];
   const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
   if (b.device().is_gpu() && is_float(type) && !x.empty() && !y.empty())
-    return b.call({.kind = Routine::Kind::MatMul}, type, {sizes}, {as_cublas_needs(b, x), as_cublas_needs(b, y)});
+    return b.call(routine::MatMul{}, type, {sizes}, {as_cublas_needs(b, x), as_cublas_needs(b, y)});
   if (type == DType::Float32 && !x.empty() && !y.empty()) {
     if (depth > kLongestPlainDepth && (sizes[row] <= kFewVectors || sizes[column] <= kFewVectors))
       return multiply_in_parts(b, x, y, sizes);
-    return b.call({.kind = Routine::Kind::MatMul}, type, {sizes}, {x, y});
+    return b.call(routine::MatMul{}, type, {sizes}, {x, y});
   }
   return b.reduce(Combine::Sum, type, {sizes}, {depth}, [&](const Index& i, const Index& k) {
     return b.load(x, with(i, column, k[0])) * b.load(y, with(i, row, k[0]));

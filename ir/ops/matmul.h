@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/arg.h"
+#include "ir/builder/arg.h"
 
 namespace tiercel {
 

@@ -1,6 +1,6 @@
 #include "ir/ops/mutation.h"
 
-#include "ir/state.h"
+#include "ir/builder/state.h"
 
 namespace tiercel {
 

@@ -1,7 +1,7 @@
 // Eager's rules for ops that write to a tensor.
 #pragma once
 
-#include "ir/arg.h"
+#include "ir/builder/arg.h"
 
 namespace tiercel {
 

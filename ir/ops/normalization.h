@@ -1,7 +1,7 @@
 // How the norm layers and their gradients divide a tensor.
 #pragma once
 
-#include "ir/strides.h"
+#include "ir/scalar/strides.h"
 
 namespace tiercel {
 

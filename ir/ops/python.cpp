@@ -1,11 +1,11 @@
 // Python's operators and its functions of numbers. With a tensor operand an operator is its ATen op.
 #include <cmath>
 
-#include "ir/limits.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/sequences.h"
 #include "ir/ops/shapes.h"
+#include "ir/support/limits.h"
 
 namespace tiercel {
 namespace {

@@ -1,7 +1,7 @@
 // A reduction over some of a tensor's dimensions, for op bodies to build on.
 #pragma once
 
-#include "ir/arg.h"
+#include "ir/builder/arg.h"
 
 namespace tiercel {
 

@@ -1,11 +1,11 @@
 // Reductions.
 #include <cmath>
 
+#include "ir/builder/state.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/moments.h"
 #include "ir/ops/shapes.h"
-#include "ir/state.h"
 
 namespace tiercel {
 namespace {

@@ -1,8 +1,8 @@
 // Ops whose result has a size that is read from data.
+#include "ir/builder/state.h"
 #include "ir/ops/families.h"
 #include "ir/ops/reducer.h"
 #include "ir/ops/shapes.h"
-#include "ir/state.h"
 
 namespace tiercel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/op.h"
+#include "ir/ops/op.h"
 
 namespace tiercel {
 namespace {

@@ -1,7 +1,7 @@
 // Tuples, lists and subscripts, as the bodies of Python's operators need them.
 #pragma once
 
-#include "ir/state.h"
+#include "ir/builder/state.h"
 
 namespace tiercel {
 

@@ -1,7 +1,7 @@
 // Dimensions, views and copies, as op bodies need them.
 #pragma once
 
-#include "ir/arg.h"
+#include "ir/builder/arg.h"
 
 namespace tiercel {
 

@@ -21,14 +21,13 @@ class Ordering {
   const Sym& length() const { return x_.sizes[dim_]; }
 
   // The first `count` places of each row, along the same dimension.
-  TensorRef places(const Routine& routine, const Sym& count) const {
+  TensorRef places(const routine::Sort& how, const Sym& count) const {
     b_.require_libraries();
     const int last = x_.rank() - 1;
     const TensorRef rows = move_dim(b_, x_, dim_, last);
     const Geometry result{with(rows.sizes, last, count)};
     const TensorRef keys = copy_of(b_, rows, is_float(x_.dtype) ? DType::Float64 : DType::Int64);
-    return move_dim(b_,
-                    result.empty() ? zeros(b_, DType::Int64, result) : b_.call(routine, DType::Int64, result, {keys}),
+    return move_dim(b_, result.empty() ? zeros(b_, DType::Int64, result) : b_.call(how, DType::Int64, result, {keys}),
                     last, dim_);
   }
 
@@ -41,8 +40,8 @@ class Ordering {
     return is_scalar_ ? Arg::List{reshape(b_, values, {}), reshape(b_, indices, {})} : Arg::List{values, indices};
   }
 
-  Arg first(const Routine& routine, const Sym& count, bool keeps_strides) const {
-    const TensorRef order = places(routine, count);
+  Arg first(const routine::Sort& how, const Sym& count, bool keeps_strides) const {
+    const TensorRef order = places(how, count);
     return pick({order.sizes, keeps_strides ? preserved_strides(x_) : Sizes{}},
                 [&](const Index& i) { return b_.load(order, i); });
   }
@@ -61,7 +60,7 @@ class Ordering {
     const Reducer rows(b_, x_.sizes, Arg(Sym(dim_)));
     const TensorRef numbers =
         rows.reduce(Combine::Sum, DType::Int64, [&](const Index& i) { return ~is_nan(b_.load(x_, i)); });
-    return one(places({.kind = Routine::Kind::Sort}, length()), keepdim, [&](const Index& i) {
+    return one(places({}, length()), keepdim, [&](const Index& i) {
       const Expr count = rows.at(numbers, i);
       const Expr middle = apply(ScalarOp::ShiftRight, select(count > 0, count, position(length())) - 1, 1);
       return as_index(skips_nan ? middle : select(count < position(length()), count, middle), length());
@@ -83,7 +82,7 @@ Arg sort(Builder& b, const Args& a) {
   const bool stable =
       a["stable"].flag() || x.rank() == 0 || x.strides[wrap_dim(a["dim"], x.rank())] == 0 ||
       (x.rank() == 1 && !is_float(x.dtype) && x.dtype != DType::Bool && !descending && x.numel() >= kShortestRadixSort);
-  return rows.first({.kind = Routine::Kind::Sort, .descending = descending, .stable = stable}, rows.length(), true);
+  return rows.first({.descending = descending, .stable = stable}, rows.length(), true);
 }
 
 Sym checked_k(const Args& a, const Ordering& rows, int least) {
@@ -97,14 +96,15 @@ Sym checked_k(const Args& a, const Ordering& rows, int least) {
 Arg top_k(Builder& b, const Args& a) {
   const Ordering rows(b, a.self(), a["dim"]);
   const Sym k = checked_k(a, rows, 0);
-  return rows.first({.kind = Routine::Kind::TopK, .descending = a["largest"].flag(), .sorted = a["sorted"].flag()},
-                    a.self().rank() == 0 ? 1 : k, false);
+  return rows.first(
+      {.part = routine::Sort::Part::First, .descending = a["largest"].flag(), .sorted = a["sorted"].flag()},
+      a.self().rank() == 0 ? 1 : k, false);
 }
 
 Arg kth_value(Builder& b, const Args& a) {
   const Ordering rows(b, a.self(), a["dim"]);
   const Sym k = checked_k(a, rows, 1);
-  return rows.one(rows.places({.kind = Routine::Kind::Select}, k), a["keepdim"].flag(),
+  return rows.one(rows.places({.part = routine::Sort::Part::Last}, k), a["keepdim"].flag(),
                   [&](const Index&) { return k - 1; });
 }
 

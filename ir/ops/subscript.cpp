@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/op.h"
+#include "ir/ops/op.h"
 #include "ir/ops/sequences.h"
 #include "ir/ops/shapes.h"
 

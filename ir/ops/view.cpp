@@ -1,9 +1,9 @@
 // Ops that return views. They change only metadata.
 #include <algorithm>
 
+#include "ir/builder/refusals.h"
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
-#include "ir/refusals.h"
 
 namespace tiercel {
 namespace {

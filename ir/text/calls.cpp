@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "ir/op.h"
+#include "ir/ops/op.h"
 #include "ir/text/cursor.h"
 
 namespace tiercel {

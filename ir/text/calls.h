@@ -1,7 +1,7 @@
 // What the names in the text form mean.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 #include "ir/text/lexer.h"
 
 namespace tiercel {

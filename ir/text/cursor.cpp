@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
+#include "ir/support/limits.h"
 
 namespace tiercel {
 namespace {

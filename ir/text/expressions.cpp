@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "ir/ops/op_nodes.h"
 #include "ir/text/calls.h"
 
 namespace tiercel {
@@ -70,11 +71,11 @@ std::string ExpressionParser::source(const Token* at) const {
 }
 
 Operand ExpressionParser::call(std::string_view op, Operands args, const Token* at) {
-  return {graph_.add({.name = std::string(op), .args = std::move(args), .source = source(at)})};
+  return {add_op(graph_, {.name = std::string(op), .args = std::move(args), .source = source(at)})};
 }
 
 Register ExpressionParser::assign(const Operand& value, int variable) {
-  return graph_.add({.name = std::string(kAssign), .args = {value}, .result = variable, .source = source()});
+  return add_op(graph_, {.name = std::string(kAssign), .args = {value}, .result = variable, .source = source()});
 }
 
 void ExpressionParser::control(Node::Kind kind, Operands args) { graph_.add_control(kind, std::move(args), source()); }
@@ -356,7 +357,7 @@ Operand ExpressionParser::named_call(const Token& token, const std::string& name
   });
   if (!is_function) node = resolve_call(token, std::move(node), is_method);
   node.source = source(&token);
-  return {graph_.add(std::move(node))};
+  return {add_op(graph_, std::move(node))};
 }
 
 }  // namespace tiercel

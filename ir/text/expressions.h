@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 #include "ir/text/cursor.h"
 #include "ir/text/scope.h"
 

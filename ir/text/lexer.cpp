@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "ir/error.h"
-#include "ir/limits.h"
+#include "ir/support/error.h"
+#include "ir/support/limits.h"
 
 namespace tiercel {
 namespace {

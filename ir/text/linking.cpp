@@ -4,8 +4,9 @@
 #include <map>
 #include <set>
 
-#include "ir/error.h"
-#include "ir/limits.h"
+#include "ir/ops/op_nodes.h"
+#include "ir/support/error.h"
+#include "ir/support/limits.h"
 
 namespace tiercel {
 namespace {

@@ -1,7 +1,7 @@
 // Joins the functions of one file.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 namespace tiercel {
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 #include "ir/text/scope.h"
 
 namespace tiercel {

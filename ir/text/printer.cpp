@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "ir/join.h"
+#include "ir/support/join.h"
 
 namespace tiercel {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ir/join.h"
+#include "ir/support/join.h"
 #include "jit/cuda/prelude.h"
 #include "jit/cuda/schedule.h"
 #include "jit/cuda/sweep.h"

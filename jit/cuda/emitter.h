@@ -1,8 +1,8 @@
 // Loop IR to CUDA C.
 #pragma once
 
-#include "jit/kernel_context.h"
-#include "jit/loop_ir.h"
+#include "jit/loops/kernel_argument.h"
+#include "jit/loops/loop_ir.h"
 
 namespace tiercel::cuda {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace tiercel::cuda {
 

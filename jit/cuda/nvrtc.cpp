@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ir/join.h"
+#include "ir/support/join.h"
+#include "jit/code/disk_cache.h"
 #include "jit/cuda/emitter.h"
 #include "jit/cuda/library.h"
-#include "jit/disk_cache.h"
 
 namespace tiercel::cuda {
 namespace {

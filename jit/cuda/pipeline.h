@@ -2,17 +2,13 @@
 #pragma once
 
 #include "jit/cuda/emitter.h"
-#include "jit/pipeline.h"
+#include "jit/loops/plan_steps.h"
+#include "jit/passes/pass_list.h"
 
 namespace tiercel::cuda {
 
-struct CompiledTrace {
-  Trace trace;  // after the passes
-  MemoryPlan memory;
-  std::vector<std::variant<Kernel, RoutineStep, CheckStep>> steps;
-  std::vector<std::shared_ptr<const StepSummary>> summaries;  // by step
-};
+using CompiledTrace = PlanSteps<Kernel>;
 
-CompiledTrace compile(Trace trace, const NodeEvaluator& evaluate_constant);
+CompiledTrace compile(Trace trace, const NodeEvaluator& evaluate_constant, const StageDump& dump = no_dump);
 
 }  // namespace tiercel::cuda

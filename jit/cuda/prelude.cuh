@@ -1,4 +1,4 @@
-// What Tiercel's CUDA kernels share. It includes nothing, since NVRTC has no headers. ir/scalar_op.h says what each t_ means.
+// What Tiercel's CUDA kernels share. It includes nothing, since NVRTC has no headers. ir/scalar/scalar_op.h says what each t_ means.
 #define HELPER __device__ __forceinline__
 
 struct Bool { unsigned char bits; };

@@ -1,7 +1,7 @@
 // How a GPU's threads share a nest. A team of threads works on each row, and a block holds whole teams.
 #pragma once
 
-#include "jit/loop_ir.h"
+#include "jit/loops/loop_ir.h"
 
 namespace tiercel::cuda {
 

@@ -3,8 +3,8 @@
 #include <bit>
 #include <cmath>
 
-#include "ir/bounds.h"
-#include "ir/join.h"
+#include "ir/scalar/bounds.h"
+#include "ir/support/join.h"
 
 namespace tiercel::cuda {
 namespace {
@@ -61,11 +61,7 @@ std::string function_of(ScalarOp op, DType type) {
 
 std::string_view value_type(DType dtype) { return dtype == DType::Bool ? "bool" : element_type(compute_type(dtype)); }
 
-std::string_view element_type(DType dtype) {
-  constexpr std::array kNames = {"Bool",      "unsigned char", "signed char", "short", "int",
-                                 "long long", "Half",          "BFloat",      "float", "double"};
-  return kNames[static_cast<size_t>(dtype)];
-}
+std::string_view element_type(DType dtype) { return facts_of(dtype).cuda; }
 
 std::string_view index_type(const Sym& x) { return is_small(x) ? "int" : "long long"; }
 

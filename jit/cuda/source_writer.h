@@ -3,7 +3,7 @@
 
 #include <fmt/core.h>
 
-#include "jit/kernel_context.h"
+#include "jit/loops/kernel_argument.h"
 
 namespace tiercel::cuda {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/bounds.h"
-#include "ir/join.h"
+#include "ir/scalar/bounds.h"
+#include "ir/support/join.h"
 
 namespace tiercel::cuda {
 namespace {

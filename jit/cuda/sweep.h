@@ -2,7 +2,7 @@
 #pragma once
 
 #include "jit/cuda/source_writer.h"
-#include "jit/loop_ir.h"
+#include "jit/loops/loop_ir.h"
 
 namespace tiercel::cuda {
 

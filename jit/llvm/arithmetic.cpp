@@ -1,4 +1,4 @@
-// What LLVM leaves undefined, such as a shift past the width, is spelled out as ir/scalar_op.h defines it.
+// What LLVM leaves undefined, such as a shift past the width, is spelled out as ir/scalar/scalar_op.h defines it.
 #include <cmath>
 
 #include "jit/llvm/writer.h"
@@ -83,7 +83,7 @@ Writer::Value Writer::integer_apply(const Instruction& x, const Value& a, const 
 // As the baseline does it, since two steps may round a subnormal result twice.
 Writer::Value Writer::scale(Type type, const Value& x, const Value& n) {
   const bool wide = is_wide(type);
-  if (avx512_) {
+  if (cpu_.isa == Isa::Avx512) {
     const int bits = kernel_.lanes * (wide ? 64 : 32);
     Values arguments = {x, n, x, {kernel_.lanes == 16 ? "i16" : "i8", "-1"}};
     if (bits == 512) arguments.push_back({"i32", "4"});  // the current rounding

@@ -5,8 +5,8 @@
 #include <bit>
 #include <ranges>
 
-#include "ir/error.h"
-#include "ir/join.h"
+#include "ir/support/error.h"
+#include "ir/support/join.h"
 #include "jit/llvm/writer.h"
 
 namespace tiercel::llvm {
@@ -33,7 +33,7 @@ void run_reference(int op, int type, int target, void* result, const void* a, co
 
 }  // namespace
 
-std::string module_text(const KernelIr& kernel, Isa isa) { return Writer(kernel, isa).write(); }
+std::string module_text(const KernelIr& kernel, const CpuTarget& cpu) { return Writer(kernel, cpu).write(); }
 
 const void* imported_function(const char* name) {
   if (name == kReferenceName) return reinterpret_cast<const void*>(&run_reference);
@@ -199,7 +199,7 @@ Writer::Value Writer::value(Reg reg) {
 
 std::string Writer::type_of(Type type) const {
   if (type == Type::Scalar) return "i64";
-  if (type == Type::Mask) return vector_of(avx512_ ? "i1" : kernel_.lanes == 4 ? "i64" : "i32");
+  if (type == Type::Mask) return vector_of(cpu_.has_mask_registers ? "i1" : kernel_.lanes == 4 ? "i64" : "i32");
   return vector_of(element_name(element_type(type)));
 }
 
@@ -212,9 +212,9 @@ Writer::Value Writer::lanes_of(std::string_view element, const std::function<std
 Writer::Value Writer::constant(Type type, int64_t bits) const {
   if (type == Type::Scalar) return {"i64", std::to_string(bits)};
   if (type == Type::Mask) {
-    return lanes_of(avx512_              ? "i1"
-                    : kernel_.lanes == 4 ? "i64"
-                                         : "i32",
+    return lanes_of(cpu_.has_mask_registers ? "i1"
+                    : kernel_.lanes == 4    ? "i64"
+                                            : "i32",
                     [&](int lane) { return bits >> lane & 1 ? "-1" : "0"; });
   }
   const std::string_view integer = is_wide(type) ? "i64" : "i32";
@@ -232,7 +232,7 @@ Writer::Value Writer::real(Type type, double number) const {
 Writer::Value Writer::truths(Reg mask) {
   if (mask == kNoReg) return {vector_of("i1"), "splat (i1 true)"};
   if (at(mask).type == Type::Scalar) return compare("icmp ne", value(mask), constant(Type::Scalar, 0));
-  return avx512_ ? value(mask) : compare("icmp slt", value(mask), constant(Type::Mask, 0));
+  return cpu_.has_mask_registers ? value(mask) : compare("icmp slt", value(mask), constant(Type::Mask, 0));
 }
 
 Writer::Value Writer::mask_of(const Value& truths) { return cast("sext", truths, type_of(Type::Mask)); }

@@ -4,14 +4,14 @@
 
 #include <string>
 
-#include "jit/kernel_ir.h"
-#include "jit/target.h"
+#include "jit/kernel/kernel_ir.h"
+#include "jit/kernel/target.h"
 
 namespace tiercel::llvm {
 
 constexpr const char* kFunctionName = "kernel";
 
-std::string module_text(const KernelIr& kernel, Isa isa);
+std::string module_text(const KernelIr& kernel, const CpuTarget& cpu);
 
 // The address of a function that the compiled text may call, or null.
 const void* imported_function(const char* name);

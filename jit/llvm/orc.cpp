@@ -13,8 +13,8 @@
 #include <mutex>
 #include <vector>
 
-#include "ir/error.h"
-#include "ir/short_lock.h"
+#include "ir/support/error.h"
+#include "ir/support/short_lock.h"
 #include "jit/llvm/module_text.h"
 
 namespace tiercel::llvm {
@@ -106,11 +106,15 @@ std::unique_lock<std::mutex> enter() {
   return lock;
 }
 
-std::string features_of(Isa isa) {
-  const std::string host = taken(LLVMGetHostCPUFeatures());
-  if (isa == Isa::Portable) return host + ",-avx2,-fma,-f16c";
+std::string features_of(const CpuTarget& cpu) {
   // Left to itself, LLVM takes masked gathers apart into branches.
-  return host + ",+fast-gather" + (isa == Isa::Avx2 ? ",-avx512f" : ",+avx512f,+avx512vl,+avx512bw,+avx512dq,+evex512");
+  const std::string host = taken(LLVMGetHostCPUFeatures()) + (cpu.has_gathers ? ",+fast-gather" : "");
+  switch (cpu.isa) {
+    case Isa::Portable: return host + ",-avx2,-fma,-f16c";
+    case Isa::Avx2: return host + ",-avx512f";
+    case Isa::Avx512: return host + ",+avx512f,+avx512vl,+avx512bw,+avx512dq,+evex512";
+  }
+  bug("unknown instruction set");
 }
 
 class LoadedCode : public MachineCode {
@@ -180,12 +184,12 @@ LLVMOrcJITDylibRef empty_library(Session& s) {
 
 }  // namespace
 
-std::string toolchain(Isa isa) {
+std::string toolchain(const CpuTarget& cpu) {
   return fmt::format("Tiercel {}, LLVM {}, {}, {}, {}\n", TIERCEL_VERSION, LLVM_VERSION_STRING, kPasses,
-                     taken(LLVMGetHostCPUName()), features_of(isa));
+                     taken(LLVMGetHostCPUName()), features_of(cpu));
 }
 
-std::string compile(const std::string& text, Isa isa) {
+std::string compile(const std::string& text, const CpuTarget& cpu) {
   const std::unique_lock lock = enter();
   const Owned<LLVMContextRef, LLVMContextDispose> context(LLVMContextCreate());
   LLVMModuleRef parsed = nullptr;
@@ -198,7 +202,7 @@ std::string compile(const std::string& text, Isa isa) {
   const Owned<LLVMModuleRef, LLVMDisposeModule> module(parsed);
   if (LLVMGetTargetFromTriple(kTriple, &target, &message)) fail("LLVM: {}", taken(message));
   const Owned<LLVMTargetMachineRef, LLVMDisposeTargetMachine> machine(
-      LLVMCreateTargetMachine(target, kTriple, taken(LLVMGetHostCPUName()).c_str(), features_of(isa).c_str(),
+      LLVMCreateTargetMachine(target, kTriple, taken(LLVMGetHostCPUName()).c_str(), features_of(cpu).c_str(),
                               LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall));
   const Owned<LLVMTargetDataRef, LLVMDisposeTargetData> layout(LLVMCreateTargetDataLayout(machine.get()));
   LLVMSetTarget(parsed, kTriple);

@@ -1,4 +1,4 @@
-// A Scalar is an i64, and a Variable is a stack slot until sroa has run. With AVX-512 a Mask is a vector of i1.
+// A Scalar is an i64, and a Variable is a stack slot until sroa has run. With mask registers a Mask is a vector of i1.
 // Without, it is a vector of whole lanes, as the CPU holds it: LLVM would pack and unpack an i1 vector at each block.
 #pragma once
 
@@ -8,8 +8,8 @@
 #include <set>
 #include <string>
 
-#include "jit/kernel_ir.h"
-#include "jit/target.h"
+#include "jit/kernel/kernel_ir.h"
+#include "jit/kernel/target.h"
 
 namespace tiercel::llvm {
 
@@ -17,8 +17,8 @@ constexpr std::string_view kReferenceName = "tiercel_reference";
 
 class Writer {
  public:
-  Writer(const KernelIr& kernel, Isa isa)
-      : kernel_(kernel), avx512_(isa == Isa::Avx512), values_(kernel.instructions.size()) {}
+  Writer(const KernelIr& kernel, const CpuTarget& cpu)
+      : kernel_(kernel), cpu_(cpu), values_(kernel.instructions.size()) {}
 
   std::string write() &&;
 
@@ -92,7 +92,7 @@ class Writer {
   Value call_reference(const Instruction& x);
 
   const KernelIr& kernel_;
-  bool avx512_;
+  CpuTarget cpu_;
   Values values_;
   std::string entry_, body_;
   std::set<std::string> declarations_;

@@ -2,8 +2,8 @@
 
 #include <cstdio>
 
-#include "ir/error.h"
-#include "ir/short_lock.h"
+#include "ir/support/error.h"
+#include "ir/support/short_lock.h"
 #include "jit/x86/emitter.h"
 
 // Debian's libasmjit.a is not position-independent, and its one reference to stderr cannot be linked into a shared

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "jit/machine_code.h"
-#include "jit/target.h"
+#include "jit/kernel/machine_code.h"
+#include "jit/kernel/target.h"
 
 namespace tiercel::x86 {
 

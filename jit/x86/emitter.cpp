@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace tiercel::x86 {
 namespace {

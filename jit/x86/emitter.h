@@ -14,7 +14,7 @@
 #include <optional>
 #include <vector>
 
-#include "jit/kernel_ir.h"
+#include "jit/kernel/kernel_ir.h"
 
 namespace tiercel::x86 {
 

@@ -1,5 +1,5 @@
 // Comparisons, and the masks that they give.
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "jit/x86/emitter.h"
 
 namespace tiercel::x86 {

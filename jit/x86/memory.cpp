@@ -7,7 +7,7 @@ namespace tiercel::x86 {
 namespace {
 
 uint32_t shift_for(int bytes) { return std::countr_zero(static_cast<unsigned>(bytes)); }
-bool is_narrow(const Instruction& x) { return size_of(x.element) < 4; }
+bool is_under_32_bits(const Instruction& x) { return size_of(x.element) < 4; }
 
 Gp low_part(const Gp& reg, int bytes) {
   if (bytes == 1) return reg.r8();
@@ -26,7 +26,7 @@ Mem Emitter::address(const Instruction& x, int bytes) {
 }
 
 Vec Emitter::load(const Instruction& x) {
-  if (!avx512_ && x.c != kNoReg && is_narrow(x)) return move_lane_by_lane(x);
+  if (!avx512_ && x.c != kNoReg && is_under_32_bits(x)) return move_lane_by_lane(x);
   const Mem from = address(x, lanes_ * size_of(x.element));
   InstId id = is_wide(x.type) ? Inst::kIdVmovupd : Inst::kIdVmovups;
   if (x.element == DType::UInt8) id = Inst::kIdVpmovzxbd;
@@ -84,7 +84,7 @@ void Emitter::store_apart(const Instruction& x) {
 }
 
 Vec Emitter::gather(const Instruction& x) {
-  if (is_narrow(x)) return move_lane_by_lane(x);
+  if (is_under_32_bits(x)) return move_lane_by_lane(x);
   const InstId by_narrow = is_wide(x.type) ? Inst::kIdVgatherdpd : Inst::kIdVgatherdps;
   const InstId by_wide = is_wide(x.type) ? Inst::kIdVgatherqpd : Inst::kIdVgatherqps;
   const InstId id = is_wide(at(x.b).type) ? by_wide : by_narrow;
@@ -114,21 +114,21 @@ Vec Emitter::packed(const Vec& lanes, int element_bytes) {
 }
 
 void Emitter::store(const Instruction& x) {
-  if (!avx512_ && x.c != kNoReg && is_narrow(x)) return void(move_lane_by_lane(x));
+  if (!avx512_ && x.c != kNoReg && is_under_32_bits(x)) return void(move_lane_by_lane(x));
   const int size = size_of(x.element);
   const int bytes = lanes_ * size;
   const Mem to = address(x, bytes);
   const Vec value = vec(x.d);
   if (avx512_) {
     InstId id = is_wide(x.type) ? Inst::kIdVmovupd : Inst::kIdVmovups;
-    if (is_narrow(x)) id = size == 1 ? Inst::kIdVpmovdb : Inst::kIdVpmovdw;
+    if (is_under_32_bits(x)) id = size == 1 ? Inst::kIdVpmovdb : Inst::kIdVpmovdw;
     if (x.c != kNoReg) cc_.k(k(x.c));
     cc_.emit(id, to, value);
   } else if (x.c != kNoReg) {
     cc_.emit(Inst::kIdVmaskmovps, to, mask_for(x.c, x.type), value);
   } else {
     const InstId id = bytes >= 16 ? Inst::kIdVmovups : bytes == 8 ? Inst::kIdVmovq : Inst::kIdVmovd;
-    cc_.emit(id, to, is_narrow(x) ? packed(value, size) : value);
+    cc_.emit(id, to, is_under_32_bits(x) ? packed(value, size) : value);
   }
 }
 
@@ -140,7 +140,7 @@ void Emitter::store_one(const Instruction& x) {
 }
 
 void Emitter::scatter(const Instruction& x) {
-  if (!avx512_ || is_narrow(x)) return void(move_lane_by_lane(x));
+  if (!avx512_ || is_under_32_bits(x)) return void(move_lane_by_lane(x));
   const InstId by_narrow = is_wide(x.type) ? Inst::kIdVscatterdpd : Inst::kIdVscatterdps;
   const InstId by_wide = is_wide(x.type) ? Inst::kIdVscatterqpd : Inst::kIdVscatterqps;
   const Mem to = address(x, 0);

@@ -4,10 +4,10 @@
 #include <charconv>
 #include <ranges>
 
-#include "ir/limits.h"
-#include "runtime/compiler_thread.h"
-#include "runtime/dlpack.h"
-#include "runtime/standalone.h"
+#include "ir/support/limits.h"
+#include "runtime/shell/standalone.h"
+#include "runtime/system/compiler_thread.h"
+#include "runtime/values/dlpack.h"
 
 namespace tiercel::api {
 namespace {

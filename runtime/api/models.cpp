@@ -1,6 +1,6 @@
 // Loading, describing and calling.
 #include "runtime/api/boundary.h"
-#include "runtime/dlpack.h"
+#include "runtime/values/dlpack.h"
 
 using namespace tiercel;
 using namespace tiercel::api;

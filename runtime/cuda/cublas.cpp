@@ -1,6 +1,6 @@
 #include "jit/cuda/library.h"
 #include "runtime/cuda/libraries.h"
-#include "runtime/matrices.h"
+#include "runtime/interpreter/matrices.h"
 
 namespace tiercel::cuda {
 namespace {

@@ -1,7 +1,8 @@
 #include <algorithm>
 
-#include "ir/fingerprint.h"
+#include "ir/support/fingerprint.h"
 #include "jit/cuda/library.h"
+#include "jit/policy.h"
 #include "runtime/cuda/libraries.h"
 
 namespace tiercel::cuda {
@@ -10,7 +11,6 @@ namespace {
 // From cudnn.h. The tests' stand-in is compiled against it.
 constexpr int kHostAllocationFailed = 4003, kDeviceAllocationFailed = 4004;
 constexpr int kChannelsFirst = 0, kCrossCorrelation = 1, kTensorCores = 1, kNoTensorCores = 3;
-constexpr size_t kMostChoices = 4096;
 
 struct Advice {
   int algorithm, status;
@@ -72,14 +72,14 @@ Cudnn& cudnn_for(const Gpu& gpu) {
 }
 
 // Sets the descriptors, and gives a fingerprint of them.
-Fingerprint describe(const Cudnn& cudnn, const Routine& routine, const TensorData& input, const TensorData& filter,
-                     const TensorData& output, bool allows_tf32) {
+Fingerprint describe(const Cudnn& cudnn, const routine::Convolution& how, const TensorData& input,
+                     const TensorData& filter, const TensorData& output, bool allows_tf32) {
   Hasher hasher;
   // cuDNN has no convolution of one dimension, so that gets a second, of size 1.
   const auto ints = [&](const auto& values, int further) {
     std::vector<int> result;
     for (const int64_t value : values) hasher.add(result.emplace_back(narrowed(value, "cuDNN")));
-    if (routine.stride.size() == 1) result.push_back(further);
+    if (how.stride.size() == 1) result.push_back(further);
     return result;
   };
   const int type = code_of(input.dtype), rank = std::max(static_cast<int>(input.sizes.size()), 4);
@@ -88,14 +88,14 @@ Fingerprint describe(const Cudnn& cudnn, const Routine& routine, const TensorDat
     cudnn.check(cudnn.set_tensor(descriptor, type, rank, sizes.data(), strides.data()));
   }
   cudnn.check(cudnn.set_filter(cudnn.filter, type, kChannelsFirst, rank, ints(filter.sizes, 1).data()));
-  const std::array settings = {ints(routine.padding, 0), ints(routine.stride, 1), ints(routine.dilation, 1)};
+  const std::array settings = {ints(how.padding, 0), ints(how.stride, 1), ints(how.dilation, 1)};
   cudnn.check(cudnn.set_how(cudnn.how, rank - 2, settings[0].data(), settings[1].data(), settings[2].data(),
                             kCrossCorrelation, code_of(compute_type(input.dtype))));
-  cudnn.check(cudnn.set_groups(cudnn.how, narrowed(routine.groups, "cuDNN")));
+  cudnn.check(cudnn.set_groups(cudnn.how, narrowed(how.groups, "cuDNN")));
   // Its default would allow TF32.
   const int math = is_half(input.dtype) || allows_tf32 ? kTensorCores : kNoTensorCores;
   cudnn.check(cudnn.set_math(cudnn.how, math));
-  return hasher.add(routine.kind).add(routine.groups).add(type).add(math).finish();
+  return hasher.add(how.is_filter_gradient).add(how.groups).add(type).add(math).finish();
 }
 
 // The first that cuDNN advises which works with these descriptors, in this much memory.
@@ -117,21 +117,20 @@ int choose(const Cudnn& cudnn, const Direction& direction, void* y, void* out, s
 
 void open_cudnn(const Gpu& gpu) { cudnn_for(gpu); }
 
-void convolve(const Routine& routine, const LibraryCall& call) {
+void convolve(const routine::Convolution& how, const LibraryCall& call) {
   const auto& [x, y, out] = call.tensors;
-  const bool is_forward = routine.kind == Routine::Kind::Convolution;
+  const bool is_forward = !how.is_filter_gradient;
   Cudnn& cudnn = cudnn_for(call.gpu);
   const Gpu::Entered entered(call.gpu);
   const std::lock_guard lock(cudnn.mutex);
-  const Fingerprint described =
-      describe(cudnn, routine, x, is_forward ? y : out, is_forward ? out : y, call.allows_tf32);
+  const Fingerprint described = describe(cudnn, how, x, is_forward ? y : out, is_forward ? out : y, call.allows_tf32);
   const Direction& direction = is_forward ? cudnn.forward : cudnn.gradient;
   void* const of_y = is_forward ? cudnn.filter : cudnn.output;
   void* const of_out = is_forward ? cudnn.output : cudnn.filter;
   cudnn.check(cudnn.set_stream(cudnn.handle, call.stream));
 
   const Fingerprint key = Hasher().add(described).add(call.workspace.size()).finish();
-  if (cudnn.choices.size() > kMostChoices) cudnn.choices.clear();
+  if (cudnn.choices.size() > policy::kMostCudnnChoices) cudnn.choices.clear();
   if (!cudnn.choices.contains(key)) cudnn.choices[key] = choose(cudnn, direction, of_y, of_out, call.workspace.size());
   cudnn.check(direction.run(cudnn.handle, factor(1, x.dtype), cudnn.input, x.data, of_y, y.data, cudnn.how,
                             cudnn.choices[key], call.workspace.data(), call.workspace.size(), factor(0, x.dtype),

@@ -1,9 +1,9 @@
 // The only doors to cuBLAS and cuDNN, each of which is opened when a program first needs it.
 #pragma once
 
-#include "ir/trace.h"
-#include "runtime/cuda/driver.h"
-#include "runtime/value.h"
+#include "ir/trace/trace.h"
+#include "runtime/system/cuda_driver.h"
+#include "runtime/values/value.h"
 
 namespace tiercel::cuda {
 
@@ -20,8 +20,7 @@ void open_cublas(const Gpu& gpu);
 void open_cudnn(const Gpu& gpu);
 
 void multiply(const LibraryCall& call);
-// A Convolution or a FilterGradient.
-void convolve(const Routine& routine, const LibraryCall& call);
+void convolve(const routine::Convolution& how, const LibraryCall& call);
 
 inline int narrowed(int64_t size, std::string_view library) {
   if (size > INT32_MAX) fail("{} takes no size or stride above {}, but got {}", library, INT32_MAX, size);

@@ -1,6 +1,6 @@
 #include "runtime/cuda/module.h"
 
-#include "ir/weak_table.h"
+#include "ir/support/weak_table.h"
 #include "jit/cuda/nvrtc.h"
 
 namespace tiercel::cuda {

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "runtime/cuda/driver.h"
+#include "runtime/system/cuda_driver.h"
 
 namespace tiercel::cuda {
 

@@ -2,25 +2,26 @@
 
 #include <algorithm>
 
+#include "ir/support/cases.h"
 #include "jit/cuda/schedule.h"
 #include "jit/cuda/sort.h"
 #include "jit/policy.h"
 #include "runtime/cuda/libraries.h"
-#include "runtime/interpreter.h"
-#include "runtime/matrices.h"
-#include "runtime/transfer.h"
+#include "runtime/interpreter/checks.h"
+#include "runtime/interpreter/interpreter.h"
+#include "runtime/interpreter/matrices.h"
+#include "runtime/target/placement.h"
+#include "runtime/values/transfer.h"
 
 namespace tiercel::cuda {
 namespace {
-
-bool is_sort(const Routine& routine) { return routine.kind >= Routine::Kind::Sort; }
 
 int64_t address(const std::byte* memory) { return reinterpret_cast<int64_t>(memory); }
 
 }  // namespace
 
-Plan::Plan(const Trace& trace, bool allows_tf32)
-    : gpu_(Gpu::at(trace.device)), allows_tf32_(allows_tf32), compiled_(compile(trace, evaluate_constant)) {
+Plan::Plan(const Trace& trace, bool allows_tf32, const StageDump& dump)
+    : gpu_(Gpu::at(trace.device)), allows_tf32_(allows_tf32), compiled_(compile(trace, evaluate_constant, dump)) {
   const auto module_of = [&](const Kernel& kernel) {
     const std::shared_ptr<Module> module = Module::shared(gpu_, kernel.name, kernel.source);
     if (std::ranges::count(modules_, module) == 0) modules_.push_back(module);
@@ -32,9 +33,9 @@ Plan::Plan(const Trace& trace, bool allows_tf32)
     if (const auto* kernel = std::get_if<Kernel>(&step)) {
       module = module_of(*kernel);
     } else if (const auto* call = std::get_if<RoutineStep>(&step)) {
-      const Routine& routine = compiled_.trace.nodes[call->node].routine;
-      if (is_sort(routine)) module = module_of(merge_kernel(call->windows.front().dtype, routine.descending));
-      stretches_.back().needs_library |= !is_sort(routine);
+      const auto* sort = compiled_.trace.nodes[call->node].calls<routine::Sort>();
+      if (sort) module = module_of(merge_kernel(call->windows.front().dtype, sort->descending));
+      stretches_.back().needs_library |= sort == nullptr;
     } else {
       waits_ = waits_ || !is_constant(compiled_.trace.nodes[std::get<CheckStep>(step).node].body);
       stretches_.emplace_back().begin = step_modules_.size();
@@ -56,8 +57,10 @@ void Plan::load(Host& host) {
     if (node.kind == TraceNode::Kind::Constant) {
       const TensorData bytes{node.contents->data(), DType::UInt8, {std::ssize(*node.contents)}, {1}};
       constants_[id] = copied(bytes, gpu_.device(), host);
-    } else if (node.kind == TraceNode::Kind::Call && !is_sort(node.routine)) {
-      node.routine.kind == Routine::Kind::MatMul ? open_cublas(gpu_) : open_cudnn(gpu_);
+    } else if (node.kind == TraceNode::Kind::Call) {
+      std::visit(Cases{[&](const routine::MatMul&) { open_cublas(gpu_); },
+                       [&](const routine::Convolution&) { open_cudnn(gpu_); }, [](const routine::Sort&) {}},
+                 node.routine);
     }
   }
   functions_ = std::move(functions);
@@ -76,14 +79,16 @@ size_t Plan::scratch_bytes(size_t step, const Launch& launch) const {
   }
   const auto* call = std::get_if<RoutineStep>(&compiled_.steps[step]);
   if (!call) return 0;
-  const Routine& routine = compiled_.trace.nodes[call->node].routine;
-  if (routine.kind == Routine::Kind::MatMul) return policy::kLibraryWorkspace;
-  const auto bytes = [&](const StridedWindow& each) {
-    return product(each.sizes).evaluate(launch.symbols) * size_of(each.dtype);
+  const auto bytes = [&](size_t place) {
+    const StridedWindow& window = call->windows[place];
+    return product(window.sizes).evaluate(launch.symbols) * size_of(window.dtype);
   };
-  if (is_sort(routine)) return 2 * bytes(call->windows.front());
-  // cuDNN's faster algorithms work on copies in another layout.
-  return policy::kLibraryWorkspace + bytes(call->windows[0]) + bytes(call->windows[1]) + bytes(call->windows[2]);
+  return std::visit(
+      Cases{[](const routine::MatMul&) { return policy::kLibraryWorkspace; },
+            // cuDNN's faster algorithms work on copies in another layout.
+            [&](const routine::Convolution&) { return policy::kLibraryWorkspace + bytes(0) + bytes(1) + bytes(2); },
+            [&](const routine::Sort&) { return 2 * bytes(0); }},
+      compiled_.trace.nodes[call->node].routine);
 }
 
 Plan::Run Plan::prepare(const Launch& launch, Host& host) const {
@@ -145,8 +150,10 @@ void Plan::enqueue(size_t step, const Launch& launch, const Run& run, Stream str
   LibraryCall call{gpu_, {}, run.scratch.first(scratch_bytes(step, launch)), allows_tf32_, stream};
   for (size_t place = 0; place < call.tensors.size(); ++place)
     call.tensors[place] = bound(windows[place], run.memory, launch.symbols);
-  const Routine& routine = compiled_.trace.nodes[node].routine;
-  routine.kind == Routine::Kind::MatMul ? multiply(call) : convolve(routine, call);
+  std::visit(Cases{[&](const routine::MatMul&) { multiply(call); },
+                   [&](const routine::Convolution& how) { convolve(how, call); },
+                   [](const routine::Sort&) { bug("a sort has kernels of its own"); }},
+             compiled_.trace.nodes[node].routine);
 }
 
 bool Plan::replay(const Stretch& stretch, const Launch& launch, const Run& run) const {

@@ -6,8 +6,8 @@
 #include "jit/cuda/pipeline.h"
 #include "runtime/cuda/module.h"
 #include "runtime/cuda/replays.h"
-#include "runtime/host.h"
-#include "runtime/launch.h"
+#include "runtime/interpreter/launch.h"
+#include "runtime/values/host.h"
 
 namespace tiercel::cuda {
 
@@ -23,7 +23,7 @@ class Plan {
   };
 
   // Its modules are yet to be compiled, unless another plan shares them.
-  Plan(const Trace& trace, bool allows_tf32);
+  Plan(const Trace& trace, bool allows_tf32, const StageDump& dump);
   // It waits for the device, which may still be running its kernels.
   ~Plan();
   Plan(const Plan&) = delete;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "jit/policy.h"
 
 namespace tiercel::cuda {

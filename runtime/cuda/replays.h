@@ -4,7 +4,7 @@
 
 #include <list>
 
-#include "runtime/cuda/driver.h"
+#include "runtime/system/cuda_driver.h"
 
 namespace tiercel::cuda {
 

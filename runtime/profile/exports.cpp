@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "ir/file_bytes.h"
+#include "ir/support/file_bytes.h"
 #include "runtime/profile/page.h"
 #include "runtime/profile/tables.h"
 
@@ -46,7 +46,7 @@ std::string chrome_trace(const ProfileData& profile) {
                      profile.dropped_spans, events);
 }
 
-std::string html_page(const ProfileData& profile, const Limits& limits) {
+std::string html_page(const ProfileData& profile, const Roofline& limits) {
   Json data = {{"machine", to_string(limits)},     {"gigaflops", limits.gigaflops}, {"gigabytes", limits.gigabytes},
                {"dropped", profile.dropped_spans}, {"texts", profile.texts},        {"tables", Json::array()},
                {"kernels", Json::array()},         {"spans", Json::array()}};
@@ -76,7 +76,7 @@ void save_profile(const ProfileData& profile, int threads, const std::string& pa
   const bool is_page = path.ends_with(".html") || path.ends_with(".htm");
   if (!is_page && !path.ends_with(".json"))
     fail(ErrorKind::Value, "{} must end in .json, for a trace, or in .html, for a page", path);
-  write_file(path, is_page ? html_page(profile, machine_limits(threads)) : chrome_trace(profile));
+  write_file(path, is_page ? html_page(profile, measured_roofline(threads)) : chrome_trace(profile));
 }
 
 }  // namespace tiercel

@@ -1,8 +1,8 @@
 // A profile as a file.
 #pragma once
 
-#include "runtime/profile/limits.h"
 #include "runtime/profile/profile.h"
+#include "runtime/profile/roofline.h"
 
 namespace tiercel {
 
@@ -10,7 +10,7 @@ namespace tiercel {
 std::string chrome_trace(const ProfileData& profile);
 
 // One page that needs no other file.
-std::string html_page(const ProfileData& profile, const Limits& limits);
+std::string html_page(const ProfileData& profile, const Roofline& limits);
 
 // As one or the other, by the path's ending.
 void save_profile(const ProfileData& profile, int threads, const std::string& path);

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "ir/short_lock.h"
-#include "runtime/log.h"
+#include "ir/support/short_lock.h"
+#include "runtime/events/log.h"
 
 namespace tiercel {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <unordered_map>
 
-#include "jit/step_summary.h"
-#include "runtime/events.h"
-#include "runtime/stopwatch.h"
+#include "ir/support/stopwatch.h"
+#include "jit/loops/step_summary.h"
+#include "runtime/events/events.h"
 
 namespace tiercel {
 

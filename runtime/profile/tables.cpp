@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/join.h"
+#include "ir/support/join.h"
 
 namespace tiercel {
 namespace {
@@ -24,7 +24,7 @@ std::string short_place(const StepSummary& step) {
   return place.erase(place.size() - source.size(), source.substr(0, source.find(':')).rfind('/') + 1);
 }
 
-Table steps_table(const ProfileData& profile, const Limits& limits, bool interpreted) {
+Table steps_table(const ProfileData& profile, const Roofline& limits, bool interpreted) {
   constexpr size_t kOfLimit = 6;
   Table table{interpreted ? "Ops on the interpreter" : "Kernels",
               // An op may take the interpreter several passes over its data.
@@ -119,19 +119,19 @@ std::string to_string(const Table& table) {
 
 }  // namespace
 
-std::vector<Table> tables_of(const ProfileData& profile, const Limits& limits) {
+std::vector<Table> tables_of(const ProfileData& profile, const Roofline& limits) {
   std::vector tables = {steps_table(profile, limits, false), steps_table(profile, limits, true),
                         host_ops_table(profile), incidents_table(profile), functions_table(profile)};
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
   return tables;
 }
 
-std::string to_string(const Limits& limits) {
+std::string to_string(const Roofline& limits) {
   return fmt::format("This machine, with {}: {:.0f} GFLOP/s in float32, and {:.0f} GB/s from main memory.",
                      counted(limits.threads, "thread"), limits.gigaflops, limits.gigabytes);
 }
 
-std::string to_string(const ProfileData& profile, const Limits& limits) {
+std::string to_string(const ProfileData& profile, const Roofline& limits) {
   const std::vector<Table> tables = tables_of(profile, limits);
   if (tables.empty()) return "Nothing ran in Tiercel.\n";
   return printable(

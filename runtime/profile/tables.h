@@ -1,8 +1,8 @@
 // A profile's totals, as tables of text. The terminal and the HTML page show the same ones.
 #pragma once
 
-#include "runtime/profile/limits.h"
 #include "runtime/profile/profile.h"
+#include "runtime/profile/roofline.h"
 
 namespace tiercel {
 
@@ -14,11 +14,11 @@ struct Table {
 };
 
 // Empty ones are left out.
-std::vector<Table> tables_of(const ProfileData& profile, const Limits& limits);
+std::vector<Table> tables_of(const ProfileData& profile, const Roofline& limits);
 
-std::string to_string(const Limits& limits);
+std::string to_string(const Roofline& limits);
 // For a terminal.
-std::string to_string(const ProfileData& profile, const Limits& limits);
+std::string to_string(const ProfileData& profile, const Roofline& limits);
 
 // Only the ops run in PyTorch, and the events.
 std::string incidents_of(const ProfileData& profile);

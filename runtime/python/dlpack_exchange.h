@@ -1,7 +1,7 @@
 // The start of DLPack 1.3's exchange table, which Debian's header predates.
 #pragma once
 
-#include "runtime/dlpack.h"
+#include "runtime/values/dlpack.h"
 
 namespace tiercel {
 

@@ -8,7 +8,8 @@
 
 #include <algorithm>
 
-#include "ir/flow.h"
+#include "ir/graph/flow.h"
+#include "ir/ops/op_nodes.h"
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
 
@@ -91,16 +92,16 @@ void bind_graph(nb::module_& m) {
                       .module = std::move(module)};
             for (const auto [key, value] : kwargs)
               node.kwargs.emplace_back(nb::cast<std::string>(key), operand_of(value));
-            return self.add(std::move(node));
+            return add_op(self, std::move(node));
           },
           nb::arg("name"), nb::arg("args"), nb::arg("kwargs"), nb::arg("source") = "",
           nb::arg("result").none() = nb::none(), nb::arg("module") = "")
       .def("add_call",
            [](Graph& self, const Callee& callee, const nb::list& args, std::string source) {
-             return self.add({.name = callee.graph->name,
-                              .args = std::get<std::vector<Operand>>(operand_of(args).value),
-                              .source = std::move(source),
-                              .callee = callee.graph});
+             return add_op(self, {.name = callee.graph->name,
+                                  .args = std::get<std::vector<Operand>>(operand_of(args).value),
+                                  .source = std::move(source),
+                                  .callee = callee.graph});
            })
       .def("leave_last_to_host", [](Graph& self) { self.nodes.back().op = nullptr; })
       .def("add_control",

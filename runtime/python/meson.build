@@ -13,10 +13,10 @@ nanobind = static_library(
 core = python.extension_module(
   '_core',
   'graph_bindings.cpp',
-  'helper.cpp',
   'model_bindings.cpp',
   'module.cpp',
   'python_object.cpp',
+  'shutdown.cpp',
   'tool_bindings.cpp',
   'torch_host.cpp',
   implicit_include_directories: false,

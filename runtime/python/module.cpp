@@ -9,14 +9,14 @@
 
 #include <algorithm>
 
-#include "ir/op.h"
-#include "runtime/compiler_thread.h"
+#include "ir/ops/op.h"
 #include "runtime/function.h"
-#include "runtime/guards.h"
 #include "runtime/python/graph_bindings.h"
-#include "runtime/python/helper.h"
 #include "runtime/python/model_bindings.h"
+#include "runtime/python/shutdown.h"
 #include "runtime/python/tool_bindings.h"
+#include "runtime/recorder/guards.h"
+#include "runtime/system/compiler_thread.h"
 
 namespace tiercel::python {
 namespace {

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "runtime/profile/exports.h"
+#include "runtime/profile/report.h"
 #include "runtime/profile/tables.h"
 #include "runtime/python/graph_bindings.h"
 #include "runtime/python/python_object.h"
@@ -33,7 +34,7 @@ nb::list reports_during(const nb::callable& work) {
           std::ranges::find(reports, event.function, [](const auto& each) -> std::string_view { return each.first; });
       (found == reports.end() ? reports.emplace_back(event.function, "") : *found).second = event.detail;
     };
-    const Subscription subscription(receive, Extra::Reports);
+    const Subscription subscription(receive, explanation_of);
     work();
   }
   nb::list pairs;
@@ -50,7 +51,7 @@ void bind_profile(nb::module_& m) {
       .def("now", &Profile::now)
       .def("note", &Profile::note)
       .def("text",
-           [](const Profile& self) { return lenient_str(to_string(self.data(), machine_limits(host().threads()))); })
+           [](const Profile& self) { return lenient_str(to_string(self.data(), measured_roofline(host().threads()))); })
       .def("incidents", [](const Profile& self) { return lenient_str(incidents_of(self.data())); })
       .def("save", [](const Profile& self, const nb::bytes& path) {
         save_profile(self.data(), host().threads(), path_of(path));

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "ir/limits.h"
+#include "ir/support/limits.h"
 #include "runtime/python/python_object.h"
-#include "runtime/threads.h"
+#include "runtime/system/threads.h"
 
 namespace tiercel::python {
 namespace {
@@ -93,8 +93,7 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   named_range_ = torch_.attr("_C").attr("_profiler").attr("_RecordFunctionFast");
   profiler_globals_ = nb::module_::import_("torch.autograd.profiler").attr("__dict__");
   profiler_flag_ = nb::steal(PyUnicode_InternFromString("_is_profiler_enabled"));
-  for (size_t i = 0; i < dtypes_.size(); ++i)
-    dtypes_[i] = torch_.attr(std::string(name_of(static_cast<DType>(i))).c_str());
+  for (size_t i = 0; i < dtypes_.size(); ++i) dtypes_[i] = torch_.attr(std::string(kDTypes[i].name).c_str());
   const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
   exchange_ = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   PyErr_Clear();
@@ -170,7 +169,7 @@ std::optional<Literal> TorchHost::literal_from_python(nb::handle object) const {
   if (is(PyFloat_Type)) return PyFloat_AS_DOUBLE(object.ptr());
   if (is(PyUnicode_Type)) return nb::cast<std::string>(object);
   const auto* dtype = std::ranges::find_if(dtypes_, [&](const nb::object& known) { return known.is(object); });
-  if (dtype != dtypes_.end()) return static_cast<DType>(dtype - dtypes_.begin());
+  if (dtype != dtypes_.end()) return kDTypes[dtype - dtypes_.begin()].dtype;
   if (const nb::object keyword = keyword_of_(object); !keyword.is_none())
     return Keyword{nb::cast<std::string>(keyword)};
   return std::nullopt;

@@ -5,9 +5,9 @@
 
 #include <array>
 
-#include "runtime/host.h"
 #include "runtime/python/dlpack_exchange.h"
-#include "runtime/python/helper.h"
+#include "runtime/python/shutdown.h"
+#include "runtime/values/host.h"
 
 namespace tiercel::python {
 
@@ -61,7 +61,7 @@ class TorchHost : public Host {
   nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, bump_versions_, thread_count_;
   Helper empty_on_gpu_, view_, restride_, run_op_, has_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_,
       is_opaque_;
-  std::array<nb::object, static_cast<size_t>(DType::Float64) + 1> dtypes_;
+  std::array<nb::object, kDTypes.size()> dtypes_;
   nb::object from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
   const ExchangeTable* exchange_;
 };

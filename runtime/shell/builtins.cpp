@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/join.h"
-#include "ir/limits.h"
+#include "ir/support/join.h"
+#include "ir/support/limits.h"
 #include "runtime/shell/printing.h"
 #include "runtime/shell/tensor_files.h"
 

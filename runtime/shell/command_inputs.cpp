@@ -4,7 +4,7 @@
 #include <charconv>
 #include <filesystem>
 
-#include "ir/join.h"
+#include "ir/support/join.h"
 #include "runtime/profile/tables.h"
 #include "runtime/shell/random_tensors.h"
 #include "runtime/shell/tasks.h"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "ir/op.h"
+#include "ir/ops/op.h"
 #include "runtime/shell/builtins.h"
-#include "runtime/shell/commands.h"
+#include "runtime/shell/colon_commands.h"
 
 namespace tiercel {
 namespace {
@@ -90,8 +90,7 @@ Completions complete(const Session& session, const std::string& line) {
       words = ops_in({"aten", "builtins"});
       words.merge(keys_of(session.variables()));
       for (const auto& [name, builtin] : builtins()) words.insert(name);
-      for (int dtype = 0; dtype <= static_cast<int>(DType::Float64); ++dtype)
-        words.emplace(name_of(static_cast<DType>(dtype)));
+      for (const DTypeFacts& row : kDTypes) words.emplace(row.name);
     }
     for (const auto& [name, model] : session.functions()) words.insert(name);
   }

@@ -1,3 +1,3 @@
-#include "runtime/shell/command.h"
+#include "runtime/shell/command_line.h"
 
 int main(int argc, char** argv) { return tiercel_private_command(argc, argv); }

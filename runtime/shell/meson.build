@@ -1,7 +1,7 @@
 shell_core = static_library(
   'tiercel_shell',
   'builtins.cpp',
-  'commands.cpp',
+  'colon_commands.cpp',
   'completion.cpp',
   'printing.cpp',
   'random_tensors.cpp',
@@ -19,8 +19,8 @@ libedit = dependency('libedit', include_type: 'system')
 
 command_core = static_library(
   'tiercel_command',
-  'command.cpp',
   'command_inputs.cpp',
+  'command_line.cpp',
   'tasks.cpp',
   'terminal.cpp',
   cpp_args: '-DTIERCEL_VERSION="@0@"'.format(meson.project_version()),

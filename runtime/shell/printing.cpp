@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/join.h"
-#include "runtime/object.h"
-#include "runtime/transfer.h"
+#include "ir/support/join.h"
+#include "runtime/values/object.h"
+#include "runtime/values/transfer.h"
 
 namespace tiercel {
 namespace {

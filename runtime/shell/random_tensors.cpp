@@ -1,9 +1,9 @@
 #include "runtime/shell/random_tensors.h"
 
-#include "ir/sym.h"
-#include "runtime/elements.h"
+#include "ir/scalar/sym.h"
 #include "runtime/inputs.h"
-#include "runtime/interruption.h"
+#include "runtime/system/interruption.h"
+#include "runtime/values/elements.h"
 
 namespace tiercel {
 namespace {

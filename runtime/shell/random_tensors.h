@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "ir/program.h"
-#include "runtime/host.h"
+#include "ir/exported/program.h"
+#include "runtime/values/host.h"
 
 namespace tiercel {
 

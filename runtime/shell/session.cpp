@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "ir/limits.h"
+#include "ir/support/limits.h"
 #include "ir/text/parser.h"
 #include "runtime/shell/builtins.h"
-#include "runtime/transfer.h"
+#include "runtime/values/transfer.h"
 
 namespace tiercel {
 namespace {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/model.h"
-#include "runtime/object.h"
 #include "runtime/shell/random_tensors.h"
+#include "runtime/values/object.h"
 
 namespace tiercel {
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "ir/text/lexer.h"
-#include "runtime/interruption.h"
 #include "runtime/profile/tables.h"
 #include "runtime/shell/printing.h"
+#include "runtime/system/interruption.h"
 
 namespace tiercel {
 namespace {

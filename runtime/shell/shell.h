@@ -1,7 +1,7 @@
 // The shell, apart from any terminal: it takes lines, and gives text.
 #pragma once
 
-#include "runtime/shell/commands.h"
+#include "runtime/shell/colon_commands.h"
 
 namespace tiercel {
 

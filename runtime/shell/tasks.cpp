@@ -4,16 +4,16 @@
 #include <filesystem>
 
 #include "ir/text/printer.h"
-#include "jit/disk_cache.h"
+#include "jit/code/disk_cache.h"
 #include "runtime/profile/exports.h"
+#include "runtime/profile/report.h"
 #include "runtime/profile/tables.h"
-#include "runtime/report.h"
 #include "runtime/shell/command_inputs.h"
 #include "runtime/shell/printing.h"
+#include "runtime/shell/standalone.h"
 #include "runtime/shell/tensor_files.h"
 #include "runtime/shell/terminal.h"
-#include "runtime/standalone.h"
-#include "runtime/transfer.h"
+#include "runtime/values/transfer.h"
 
 namespace tiercel {
 namespace {
@@ -118,7 +118,7 @@ void profile_task(const Request& request) {
   for (int64_t call = 0; call < request.repeat; ++call) loaded.run();
   profile.stop();
   const ProfileData data = profile.data();
-  const Limits limits = machine_limits(loaded.host.threads());
+  const Roofline limits = measured_roofline(loaded.host.threads());
   show(to_string(data, limits));
   if (!request.trace.empty()) write_file(request.trace, chrome_trace(data));
   if (!request.html.empty()) write_file(request.html, html_page(data, limits));

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/report.h"
+#include "runtime/profile/report.h"
 
 namespace tiercel {
 

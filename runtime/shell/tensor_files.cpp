@@ -1,23 +1,19 @@
 #include "runtime/shell/tensor_files.h"
 
-#include "ir/join.h"
-#include "ir/json.h"
+#include "ir/support/join.h"
+#include "ir/support/json.h"
 #include "ir/text/expressions.h"
-#include "runtime/transfer.h"
+#include "runtime/values/transfer.h"
 
 namespace tiercel {
 namespace {
 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
-// By dtype.
-constexpr auto kNpyCodes = std::to_array<std::string_view>({"b1", "u1", "i1", "i2", "i4", "i8", "f2", "", "f4", "f8"});
-constexpr auto kSafetensorsCodes =
-    std::to_array<std::string_view>({"BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"});
 
-DType dtype_coded(std::span<const std::string_view> codes, std::string_view code) {
-  const auto found = std::ranges::find(codes, code);
-  if (found == codes.end() || code.empty()) fail("its dtype, '{}', is not one that Tiercel has", code);
-  return static_cast<DType>(found - codes.begin());
+DType dtype_coded(std::string_view DTypeFacts::* column, std::string_view code) {
+  const std::optional<DType> dtype = dtype_named(code, column);
+  if (!dtype) fail("its dtype, '{}', is not one that Tiercel has", code);
+  return *dtype;
 }
 
 // The part of a file that is still to be read.
@@ -85,7 +81,7 @@ Tensor read_npy(Rest rest, Host& host) {
   });
   if (code.empty() || !sizes) fail("its header lacks a dtype or a shape");
   if (code.ends_with('O')) fail("it holds Python objects as a pickle, which Tiercel never runs");
-  const DType dtype = dtype_coded(kNpyCodes, code.substr(1));
+  const DType dtype = dtype_coded(&DTypeFacts::npy, code.substr(1));
   const Tensor tensor = take_tensor(rest, dtype, *sizes, is_column_major, host);
   for (std::byte* element = tensor->data; code.front() == '>' && element < tensor->end(); element += size_of(dtype))
     std::reverse(element, element + size_of(dtype));
@@ -103,7 +99,7 @@ NamedTensors read_safetensors(Rest rest, Host& host) {
     Rest data = rest;
     data.take(begin);
     Rest own = data.take(end - begin);
-    const DType dtype = dtype_coded(kSafetensorsCodes, entry.at("dtype").get<std::string>());
+    const DType dtype = dtype_coded(&DTypeFacts::safetensors, entry.at("dtype").get<std::string>());
     tensors.emplace_back(name, take_tensor(own, dtype, sizes, false, host));
     if (own.size > 0) fail("the sizes of {} do not match its bytes", name);
   }
@@ -150,7 +146,7 @@ NamedTensors read_tensors(const InputFile& file, Host& host) {
 void write_npy(const std::string& path, const TensorData& tensor) {
   const bool widens = tensor.dtype == DType::BFloat16;
   std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}",
-                                   kNpyCodes[static_cast<size_t>(widens ? DType::Float32 : tensor.dtype)],
+                                   facts_of(widens ? DType::Float32 : tensor.dtype).npy,
                                    join(tensor.sizes, [](int64_t size) { return fmt::format("{},", size); }, " "));
   constexpr size_t kPreamble = 10, kAlignment = 64;
   header.append(kAlignment - 1 - (kPreamble + header.size()) % kAlignment, ' ') += '\n';
@@ -169,7 +165,7 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors) {
     while (header.contains(name) || name == "__metadata__") name += '_';
     const size_t begin = data.size();
     append_elements(*tensor, 0, data);
-    header[name] = {{"dtype", kSafetensorsCodes[static_cast<size_t>(tensor->dtype)]},
+    header[name] = {{"dtype", facts_of(tensor->dtype).safetensors},
                     {"shape", std::vector(tensor->sizes.begin(), tensor->sizes.end())},
                     {"data_offsets", {begin, data.size()}}};
   }

@@ -5,9 +5,9 @@
 
 #include <iostream>
 
-#include "runtime/interruption.h"
 #include "runtime/shell/completion.h"
 #include "runtime/shell/history_file.h"
+#include "runtime/system/interruption.h"
 
 namespace tiercel {
 namespace {

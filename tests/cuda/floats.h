@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "ir/dtype.h"
+#include "ir/scalar/dtype.h"
 #include "tests/cuda/device.h"
 
 namespace stand_in {

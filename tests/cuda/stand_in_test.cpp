@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "jit/cuda/nvrtc.h"
-#include "runtime/cuda/driver.h"
+#include "runtime/system/cuda_driver.h"
 #include "tests/support.h"
 
 namespace tiercel::cuda {

@@ -4,8 +4,8 @@
 #include <iostream>
 
 #include "runtime/shell/shell.h"
-#include "runtime/standalone.h"
-#include "runtime/transfer.h"
+#include "runtime/shell/standalone.h"
+#include "runtime/values/transfer.h"
 
 namespace tiercel {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
-#include "runtime/launch.h"
+#include "runtime/interpreter/launch.h"
 #include "runtime/model.h"
 #include "runtime/shell/random_tensors.h"
 

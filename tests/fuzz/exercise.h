@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "ir/program.h"
+#include "ir/exported/program.h"
 
 namespace tiercel::fuzz {
 

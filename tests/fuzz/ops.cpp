@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "ir/join.h"
-#include "ir/op.h"
+#include "ir/ops/op.h"
+#include "ir/support/join.h"
 #include "ir/text/parser.h"
 #include "tests/fuzz/exercise.h"
 

@@ -2,7 +2,7 @@
 // JSON, and it is changed a value at a time so that it stays JSON.
 #include <random>
 
-#include "ir/json.h"
+#include "ir/support/json.h"
 #include "tests/fuzz/exercise.h"
 #include "tests/zip_writer.h"
 

@@ -1,5 +1,5 @@
 // The linker sends the program's own calls of `operator new` through here.
-#include "runtime/compiler_thread.h"
+#include "runtime/system/compiler_thread.h"
 #include "tests/support.h"
 
 namespace {

@@ -1,11 +1,11 @@
-#include "runtime/threads.h"
+#include "runtime/system/threads.h"
 
 #include <filesystem>
 #include <fstream>
 #include <thread>
 
-#include "runtime/compiler_thread.h"
-#include "runtime/report.h"
+#include "runtime/profile/report.h"
+#include "runtime/system/compiler_thread.h"
 #include "tests/support.h"
 
 namespace tiercel {

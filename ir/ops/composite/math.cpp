@@ -1,9 +1,9 @@
 // Composite arithmetic, statistics and distances.
 #include <cmath>
 
+#include "ir/builder/refusals.h"
 #include "ir/ops/composite/terms.h"
 #include "ir/ops/elementwise.h"
-#include "ir/refusals.h"
 
 namespace tiercel {
 namespace {

@@ -1,8 +1,8 @@
 // Recurrent layers, unrolled over their sequence.
 #include <algorithm>
 
+#include "ir/builder/refusals.h"
 #include "ir/ops/composite/terms.h"
-#include "ir/refusals.h"
 
 namespace tiercel {
 namespace {

@@ -1,8 +1,8 @@
 // Composite ops that only select and rearrange elements.
 #include <algorithm>
 
+#include "ir/builder/refusals.h"
 #include "ir/ops/composite/terms.h"
-#include "ir/refusals.h"
 
 namespace tiercel {
 namespace {

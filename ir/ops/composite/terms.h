@@ -1,8 +1,8 @@
 // Shorthand for the ops that are written in terms of others. An exported program keeps such ops whole.
 #pragma once
 
-#include "ir/op.h"
 #include "ir/ops/families.h"
+#include "ir/ops/op.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {

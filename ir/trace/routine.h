@@ -1,0 +1,50 @@
+// Work that is handed to a C++ function. The CPU's compiled tiers generate their own products and convolutions.
+// On a GPU those take any floats, in the layouts that cuBLAS and cuDNN need.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ir/support/fingerprint.h"
+
+namespace tiercel {
+
+// A float32 holds every integer below this, and the quotient of two exactly enough to round it down.
+constexpr int64_t kSmallIndex = 1 << 23;
+
+namespace routine {
+
+// [batch..., M, K] x [batch..., K, N], in float32.
+struct MatMul {};
+
+// [N, C, spatial...] with [O, C / groups, window...], in float32.
+struct Convolution {
+  std::vector<int64_t> stride, padding, dilation;
+  int64_t groups = 1;
+  bool has_small_planes = false;    // a channel has fewer places than kSmallIndex, and offsets within it fit in int32
+  bool is_filter_gradient = false;  // then the second operand is the gradient of the result, and it gives the filter's
+};
+
+// Gives int64 places along the last dimension of an int64 or float64 operand. NaN is the greatest.
+struct Sort {
+  enum class Part : uint8_t {
+    All,
+    First,  // as many as the result has
+    Last,   // the same, of which only the last is in its place
+  };
+
+  Part part = Part::All;
+  bool descending = false, sorted = true, stable = true;
+};
+
+}  // namespace routine
+
+// Code that treats each kind visits it, and so stops compiling when there is a new one.
+using Routine = std::variant<routine::MatMul, routine::Convolution, routine::Sort>;
+
+std::string_view name_of(const Routine& routine);
+Fingerprint fingerprint_of(const Routine& routine);
+
+}  // namespace tiercel

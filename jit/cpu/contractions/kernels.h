@@ -1,0 +1,21 @@
+// CPU kernels for contractions. docs/architecture.md explains the choice between their forms.
+#pragma once
+
+#include "jit/cpu/lanes/lane_group.h"
+#include "jit/kernel/target.h"
+#include "jit/loops/loop_ir.h"
+
+namespace tiercel {
+
+// A task is an item of the batch, and further digits in these bases.
+void for_each_item(KernelContext& context, const Contraction& c, const Sizes& bases,
+                   const std::function<void(const LaneGroup& item, std::span<const Reg> digits)>& body);
+
+LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target);
+LoweredKernel lower_attention(const Attention& attention, int lanes, const CpuTarget& target);
+
+LoweredKernel lower_depthwise(const Contraction& contraction, int lanes);
+// Nothing unless one side is a few vectors, and the other a matrix that is consecutive along one of its axes.
+std::optional<LoweredKernel> lower_matrix_vector(const Contraction& contraction, int lanes, const CpuTarget& target);
+
+}  // namespace tiercel

@@ -1,0 +1,51 @@
+#include "jit/cpu/contractions/orientation.h"
+
+#include <cmath>
+
+#include "jit/loops/matching.h"
+
+namespace tiercel {
+namespace {
+
+double typical(const Axis& axis) {
+  return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent);
+}
+
+// In cycles for each of the batch, roughly.
+double cost_of(const Contraction& c, const Orientation& way, int lanes) {
+  const Expr& x = way.broadcast;
+  if (x->op != ScalarOp::Load || x->storage != DType::Float32 || !x->operands.empty()) return HUGE_VAL;
+  for (const Axis* axis : {&way.rows, c.taps.extent.is(1) ? &c.depth : &c.taps}) {
+    const std::optional<Sym> step = coefficient_of(x->coords.front(), axis->id);
+    if (!step || step->vars() != 0) return HUGE_VAL;
+  }
+  const double rows = typical(way.rows), depth = typical(c.depth), width = typical(way.lanes);
+  const double per_packed = steps_by(way.packed, way.lanes, 1) ? policy::kCopyCycles
+                            : steps_by(way.packed, c.depth, 1) ? policy::kTransposingCopyCycles
+                                                               : policy::kGatherCycles;
+  const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
+  return rows * depth * std::ceil(width / lanes) * (strays ? policy::kStrayFmaCycles : policy::kFmaCycles) +
+         width * depth * per_packed + rows * width * (is_transposed(c, way) ? policy::kTransposedResultCycles : 0);
+}
+
+}  // namespace
+
+bool is_transposed(const Contraction& c, const Orientation& way) {
+  return !steps_by(c.destination, way.lanes, 1) && steps_by(c.destination, way.rows, 1);
+}
+
+bool packs_rows(const Contraction& c, const Orientation& way) {
+  return c.taps.extent.is(1) && !steps_by(way.broadcast, c.depth, 1) && steps_by(way.broadcast, way.rows, 1) &&
+         typical(way.rows) * typical(c.depth) > policy::kLeastPrefetchedFloats;
+}
+
+Orientation orient(const Contraction& c, int lanes) {
+  const Orientation columns_in_lanes{c.row, c.column, c.left, c.right};
+  const Orientation rows_in_lanes{c.column, c.row, c.right, c.left};
+  const double straight = cost_of(c, columns_in_lanes, lanes);
+  const double turned = c.taps.extent.is(1) ? cost_of(c, rows_in_lanes, lanes) : HUGE_VAL;
+  if (std::isinf(straight) && std::isinf(turned)) bug("neither operand of a product can be broadcast");
+  return turned < straight ? rows_in_lanes : columns_in_lanes;
+}
+
+}  // namespace tiercel

@@ -1,0 +1,19 @@
+// Which of a contraction's two axes is in lanes, and so which operand is packed.
+#pragma once
+
+#include "jit/loops/loop_ir.h"
+
+namespace tiercel {
+
+struct Orientation {
+  Axis rows, lanes;
+  Expr broadcast, packed;
+};
+
+Orientation orient(const Contraction& c, int lanes);
+// Whether the destination is consecutive along the rows, and not along the lanes.
+bool is_transposed(const Contraction& c, const Orientation& way);
+// A large operand that is read across its rows would keep missing the cache, so its tiles are copied first.
+bool packs_rows(const Contraction& c, const Orientation& way);
+
+}  // namespace tiercel

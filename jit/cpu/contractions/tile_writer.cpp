@@ -1,0 +1,295 @@
+#include "jit/cpu/contractions/tile_writer.h"
+
+#include "jit/loops/matching.h"
+#include "jit/policy.h"
+
+namespace tiercel {
+namespace {
+
+// No axis of a contraction has this id.
+constexpr int kSpareVar = kMaxVars - 3;
+constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
+// Larger distances do not fit an instruction.
+constexpr int64_t kFurthestOffset = 1 << 24;
+
+Instruction access(Code code, Reg pointer, Reg index, int64_t further) {
+  return {.code = code, .type = Type::F32, .a = pointer, .b = index, .imm = further, .element = DType::Float32};
+}
+
+bool is_near(const Sym& step) { return step.is_constant() && std::abs(step.constant_term()) < kFurthestOffset; }
+
+}  // namespace
+
+Reg TileWriter::load(Reg pointer, Reg index, int64_t further) {
+  return k_.here(access(Code::Load, pointer, index, further));
+}
+
+void TileWriter::store(Reg pointer, Reg index, int64_t further, Reg value) {
+  Instruction instruction = access(Code::Store, pointer, index, further);
+  instruction.d = value;
+  k_.here(instruction);
+}
+
+void TileWriter::for_each_vector(Range range, bool is_whole, const std::function<void(Reg, Reg)>& body) {
+  const int lanes = k_.lanes();
+  const Reg spare =
+      is_whole ? k_.scalar(0) : k_.apply(ScalarOp::And, k_.subtract(range.end, range.begin), k_.scalar(lanes - 1));
+  const Reg tail = k_.greater(k_.subtract(range.end, spare), range.begin);
+  k_.loop(range.begin, tail, lanes, [&](Reg first) { body(first, kNoReg); });
+  if (!is_whole) k_.loop(tail, range.end, lanes, [&](Reg) { body(tail, k_.lanes_below(spare)); });
+}
+
+void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels) {
+  LaneGroup group = outer;
+  if (operand.has_small_indices) group.assume_small_indices();
+  Expr source;
+  for_each_load({&operand.element, 1}, [&](const Expr& load) { source = load; });
+  const bool transposes = source && operand.taps.extent.is(1) && source->operands.empty() &&
+                          steps_by(source, operand.depth, 1) && !steps_by(source, operand.lanes, 1);
+  k_.isolated([&] {
+    transposes ? pack_along_depth(operand, group, lanes, depth, panels)
+               : pack_along_lanes(operand, group, lanes, depth, panels);
+  });
+}
+
+void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth,
+                                  const Scratch& panels) {
+  const Reg taps = context_.invariant(operand.taps.extent);
+  // Where a row of an image is whole vectors, this takes the division out of the lanes, and so the gather.
+  const Axis vector{kSpareVar, ceil_div(operand.lanes.extent, k_.lanes())};
+  Rewriter split;
+  split.vars[operand.lanes.id] = var_of(vector) * k_.lanes() + Sym::var(operand.lanes.id, k_.lanes());
+  const bool is_split =
+      !coefficient_of(operand.element->coords.empty() ? 0 : operand.element->coords.front(), operand.lanes.id) &&
+      divides(k_.lanes(), operand.lanes.extent);
+  const Expr element = is_split ? split(operand.element) : operand.element;
+  const auto copy = [&](Reg panel, Reg tap, Reg level, bool is_masked) {
+    const Reg first = k_.add(lanes.begin, k_.times(panel, width()));
+    const LaneGroup group = outer.at(operand.taps.id, tap).at(operand.depth.id, level);
+    const Reg to = at(row_of(panels, panel), k_.times(k_.subtract(tap, k_.multiply(depth.begin, taps)), width()));
+    for (int number = 0; number < kVectors; ++number) {
+      const Reg left = k_.greater(k_.plus(k_.subtract(lanes.end, first), -int64_t{number} * k_.lanes()), k_.scalar(0));
+      const Reg mask = is_masked ? k_.lanes_below(left) : kNoReg;
+      LaneGroup part = is_split ? group.at(vector.id, k_.floor_divide(first, k_.scalar(k_.lanes())), number)
+                                      .along(operand.lanes.id, k_.scalar(0), 0, mask)
+                                : group.along(operand.lanes.id, first, number, mask);
+      store(to, k_.multiply(level, k_.times(taps, width())), int64_t{number} * k_.lanes(), part.vector(element));
+    }
+  };
+  // Plain rows are read as they lie. Otherwise the depth goes inside, since masks and offsets do not vary with it.
+  const Expr& x = operand.element;
+  const bool by_rows =
+      x->op == ScalarOp::Load && x->operands.empty() && operand.taps.extent.is(1) && steps_by(x, operand.lanes, 1);
+  const auto copy_panels = [&](Reg begin, Reg end, bool is_masked) {
+    if (by_rows && !is_masked) {
+      return k_.loop(depth.begin, depth.end, 1, [&](Reg level) {
+        k_.loop(begin, end, 1, [&](Reg panel) { copy(panel, k_.scalar(0), level, false); });
+      });
+    }
+    k_.loop(begin, end, 1, [&](Reg panel) {
+      k_.loop(k_.scalar(0), taps, 1, [&](Reg tap) {
+        k_.loop(depth.begin, depth.end, 1, [&](Reg level) { copy(panel, tap, level, is_masked); });
+      });
+    });
+  };
+  const Reg count = k_.subtract(lanes.end, lanes.begin);
+  const Reg whole = k_.floor_divide(count, k_.scalar(width()));
+  copy_panels(k_.scalar(0), whole, false);
+  if (!divides(width(), operand.lanes.extent))
+    copy_panels(whole, k_.floor_divide(k_.plus(count, width() - 1), k_.scalar(width())), true);
+}
+
+void TileWriter::pack_along_depth(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth,
+                                  const Scratch& panels) {
+  const bool is_whole = divides(width(), operand.lanes.extent);
+  const Reg count =
+      k_.apply(ScalarOp::And, k_.plus(k_.subtract(lanes.end, lanes.begin), width() - 1), k_.scalar(-width()));
+  k_.loop(k_.scalar(0), count, k_.lanes(), [&](Reg place) {
+    const Reg first = k_.add(lanes.begin, place);
+    const Reg panel = row_of(panels, k_.floor_divide(place, k_.scalar(width())));
+    const Reg to =
+        at(panel, k_.subtract(k_.apply(ScalarOp::And, place, k_.scalar(width() - 1)), k_.times(depth.begin, width())));
+    for_each_vector(depth, divides(k_.lanes(), operand.depth.extent), [&](Reg level, Reg mask) {
+      std::vector<Reg> square;
+      for (int i = 0; i < k_.lanes(); ++i) {
+        const LaneGroup row = is_whole
+                                  ? outer.at(operand.lanes.id, first, i)
+                                  : outer.at(operand.lanes.id, k_.lesser(k_.plus(first, i), k_.plus(lanes.end, -1)));
+        square.push_back(row.along(operand.depth.id, level, 0, mask).vector(operand.element));
+      }
+      k_.transpose(square);
+      for (int i = 0; i < k_.lanes(); ++i) store(to, k_.times(level, width()), int64_t{i} * width(), square[i]);
+    });
+  });
+}
+
+void TileWriter::for_each_tile(const Axis& axis, Range rows, int height,
+                               const std::function<void(Reg, int, bool)>& body) {
+  const Sym spare = axis.extent % height;
+  const Reg tail = context_.invariant(axis.extent - spare);
+  k_.loop(rows.begin, k_.lesser(rows.end, tail), height, [&](Reg row) { body(row, height, false); });
+  if (spare.is(0)) return;
+  k_.loop(k_.greater(rows.begin, tail), rows.end, height, [&](Reg row) {
+    body(row, spare.is_constant() ? static_cast<int>(spare.constant_term()) : height, !spare.is_constant());
+  });
+}
+
+void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg row, bool repeats, const Tile& tile) {
+  const Sym row_step = coefficient_of(operand.element->coords.front(), operand.rows.id).value();
+  const auto start_of = [&](Reg which) { return outer.at(operand.rows.id, which).pointer(operand.element); };
+  Rows rows;
+  for (int i = 0; i < tile.height; ++i) {
+    if (is_near(row_step) && !repeats) {
+      rows.emplace_back(start_of(row), i * row_step.constant_term());
+    } else {
+      const Reg which = k_.plus(row, i);
+      rows.emplace_back(start_of(repeats ? k_.lesser(which, context_.invariant(operand.rows.extent - 1)) : which), 0);
+    }
+  }
+  // Further along than this tile is: rows a page apart share a set of the cache, which holds too few for both tiles.
+  const Sym next_tile = row_step * tile.height + policy::kPrefetchSkew;
+  multiply_rows(rows, operand.depth_step, operand.is_prefetched ? std::optional(next_tile) : std::nullopt, tile);
+}
+
+void TileWriter::pack_rows(const Broadcast& operand, const LaneGroup& outer, Range rows, int height, const Axis& axis,
+                           Range depth, const Scratch& to) {
+  k_.isolated([&] {
+    k_.loop(depth.begin, depth.end, 1, [&](Reg level) {
+      for (int tile = 0; tile < policy::kTransposedRows / height; ++tile) {
+        const Reg first = k_.plus(rows.begin, int64_t{tile} * height);
+        const Reg mask = k_.lanes_below(k_.greater(k_.subtract(rows.end, first), k_.scalar(0)));
+        Instruction source =
+            access(Code::Load, outer.at(axis.id, level).at(operand.rows.id, rows.begin).pointer(operand.element),
+                   kNoReg, int64_t{tile} * height);
+        source.c = mask;
+        store(row_of(to, k_.scalar(tile)), k_.times(k_.subtract(level, depth.begin), k_.lanes()), 0, k_.here(source));
+      }
+    });
+  });
+}
+
+void TileWriter::multiply_packed(Reg rows, const Tile& tile) {
+  Rows places;
+  for (int i = 0; i < tile.height; ++i) places.emplace_back(rows, i);
+  multiply_rows(places, k_.lanes(), std::nullopt, tile);
+}
+
+void TileWriter::multiply_rows(const Rows& rows, const Sym& depth_step, const std::optional<Sym>& prefetched,
+                               const Tile& tile) {
+  k_.isolated([&] {
+    std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
+    for (Reg& sum : sums) sum = k_.variable(k_.constant(Type::F32, 0));
+    const Reg step = context_.invariant(depth_step);
+    const auto run_levels = [&](Reg first, int count) {
+      for (int level = 0; level < count; ++level) {
+        std::vector<Reg> vectors(tile.vectors);
+        for (int v = 0; v < tile.vectors; ++v)
+          vectors[v] = load(tile.panel, k_.times(first, width()), level * width() + v * k_.lanes());
+        const bool near = is_near(depth_step);
+        const Reg index = k_.multiply(near ? first : k_.plus(first, level), step);
+        for (int i = 0; i < tile.height; ++i) {
+          const int64_t further = rows[i].second + (near ? level * depth_step.constant_term() : 0);
+          const Reg factor = k_.here(access(Code::LoadOne, rows[i].first, index, further));
+          for (int v = 0; v < tile.vectors; ++v) k_.accumulate(sums[i * tile.vectors + v], factor, vectors[v]);
+        }
+      }
+    };
+    const int unroll = policy::kDepthUnroll;
+    const Reg even = k_.apply(ScalarOp::And, tile.depth, k_.scalar(-unroll));
+    const auto run_range = [&](Reg begin, Reg end) {
+      k_.loop(begin, end, unroll, [&](Reg level) { run_levels(level, unroll); });
+    };
+    if (prefetched) {
+      const Reg next_tile = context_.invariant(*prefetched);
+      k_.loop(k_.scalar(0), even, kLineFloats, [&](Reg line) {
+        for (const auto& [start, further] : rows)
+          k_.here(access(Code::Prefetch, start, k_.add(line, next_tile), further));
+        run_range(line, k_.lesser(k_.plus(line, kLineFloats), even));
+      });
+    } else {
+      run_range(k_.scalar(0), even);
+    }
+    k_.loop(even, tile.depth, 1, [&](Reg level) { run_levels(level, 1); });
+    const auto for_each_sum = [&](const std::function<void(Reg sum, Reg pointer, int64_t further)>& body) {
+      const std::optional<int64_t> pitch = k_.constant_value(tile.sums.pitch);
+      for (int i = 0; i < tile.height; ++i) {
+        const Reg pointer = pitch ? tile.sums.start : row_of(tile.sums, k_.scalar(i));
+        for (int v = 0; v < tile.vectors; ++v)
+          body(sums[i * tile.vectors + v], pointer, i * pitch.value_or(0) + int64_t{v} * k_.lanes());
+      }
+    };
+    k_.when(tile.adds, [&] {
+      for_each_sum(
+          [&](Reg sum, Reg pointer, int64_t further) { k_.assign(sum, k_.add(sum, load(pointer, kNoReg, further))); });
+    });
+    for_each_sum([&](Reg sum, Reg pointer, int64_t further) { store(pointer, kNoReg, further, sum); });
+  });
+}
+
+void TileWriter::unpack_lane(Reg panel, Reg lane, Reg depth, Reg to) {
+  k_.loop(k_.scalar(0), depth, 1, [&](Reg level) {
+    Instruction copy = access(Code::StoreOne, to, level, 0);
+    copy.d = k_.here(access(Code::LoadOne, at(panel, lane), k_.times(level, width()), 0));
+    k_.here(copy);
+  });
+}
+
+void TileWriter::multiply_lane(const Broadcast& operand, const LaneGroup& outer, Reg row, const Tile& tile) {
+  k_.isolated([&] {
+    std::vector<Reg> sums(tile.height);
+    for (Reg& sum : sums) sum = k_.variable(k_.constant(Type::F32, 0));
+    for_each_vector({k_.scalar(0), tile.depth}, false, [&](Reg level, Reg mask) {
+      const auto masked_load = [&](Reg pointer) {
+        Instruction instruction = access(Code::Load, pointer, level, 0);
+        instruction.c = mask;
+        return k_.here(instruction);
+      };
+      const Reg factor = masked_load(tile.panel);
+      for (int i = 0; i < tile.height; ++i)
+        k_.accumulate(sums[i], factor, masked_load(outer.at(operand.rows.id, row, i).pointer(operand.element)));
+    });
+    const Reg adds = k_.broadcast(Type::Mask, tile.adds);
+    for (int i = 0; i < tile.height; ++i) {
+      Instruction result = access(Code::StoreOne, row_of(tile.sums, k_.scalar(i)), kNoReg, 0);
+      const Reg total = k_.across_lanes(ScalarOp::Add, sums[i]);
+      result.d =
+          k_.apply(ScalarOp::Select, adds, k_.add(total, k_.here(access(Code::LoadOne, result.a, kNoReg, 0))), total);
+      k_.here(result);
+    }
+  });
+}
+
+void TileWriter::transpose(const Scratch& from, Reg rows, Reg columns, const Scratch& to) {
+  const auto place = [&](const Scratch& scratch, Reg row, int i) {
+    const std::optional<int64_t> pitch = k_.constant_value(scratch.pitch);
+    return std::pair(row_of(scratch, pitch ? row : k_.plus(row, i)), i * pitch.value_or(0));
+  };
+  k_.isolated([&] {
+    k_.loop(k_.scalar(0), rows, k_.lanes(), [&](Reg row) {
+      k_.loop(k_.scalar(0), columns, k_.lanes(), [&](Reg column) {
+        std::vector<Reg> square(k_.lanes());
+        for (int i = 0; i < k_.lanes(); ++i)
+          square[i] = load(place(from, row, i).first, column, place(from, row, i).second);
+        k_.transpose(square);
+        for (int i = 0; i < k_.lanes(); ++i)
+          store(place(to, column, i).first, row, place(to, column, i).second, square[i]);
+      });
+    });
+  });
+}
+
+void TileWriter::finish(const Contraction& c, const LaneGroup& outer, const Axis& across, Range rows, const Axis& along,
+                        Range lanes, bool is_whole, const Scratch& sums) {
+  k_.isolated([&] {
+    k_.loop(rows.begin, rows.end, 1, [&](Reg row) {
+      const Reg from = at(row_of(sums, k_.subtract(row, rows.begin)), k_.subtract(k_.scalar(0), lanes.begin));
+      for_each_vector(lanes, is_whole, [&](Reg first, Reg mask) {
+        LaneGroup group = outer.at(across.id, row).along(along.id, first, 0, mask);
+        group.set_row_value(c.node, load(from, first));
+        group.store(c.destination, group.vector(c.epilogue));
+      });
+    });
+  });
+}
+
+}  // namespace tiercel

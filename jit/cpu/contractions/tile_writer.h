@@ -1,0 +1,100 @@
+// The parts of a register-tiled product. One operand is packed into panels two vectors wide. The other is broadcast an
+// element at a time from wherever it lies, so weights need no packed copy. Sums go to scratch, and the epilogue reads
+// them from there along whichever axis its destination is consecutive in.
+#pragma once
+
+#include "jit/cpu/lanes/lane_group.h"
+#include "jit/kernel/target.h"
+#include "jit/loops/loop_ir.h"
+#include "jit/policy.h"
+
+namespace tiercel {
+
+struct Range {
+  Reg begin, end;
+};
+
+// float32 rows in a thread's scratch.
+struct Scratch {
+  Reg start, pitch;
+};
+
+class TileWriter {
+ public:
+  static constexpr int kVectors = 2;
+  // The sums fill the registers that the vectors of a panel and one broadcast leave.
+  static int height_for(const CpuTarget& target) {
+    return std::min((target.vector_registers - kVectors - 1) / kVectors, policy::kTallestTile);
+  }
+
+  struct Packed {
+    Expr element;
+    Axis lanes, depth, taps;
+    bool has_small_indices = false;
+  };
+
+  struct Broadcast {
+    Expr element;  // a float32 load
+    Axis rows;
+    Sym depth_step;
+    bool is_prefetched = false;
+  };
+
+  struct Tile {
+    int height, vectors;
+    Reg panel, depth;
+    Scratch sums;
+    Reg adds;  // whether the sums already hold an earlier part of the depth
+  };
+
+  explicit TileWriter(KernelContext& context) : context_(context), k_(context.k) {}
+
+  int width() const { return k_.lanes() * kVectors; }
+  Reg row_of(const Scratch& scratch, Reg row) { return at(scratch.start, k_.multiply(row, scratch.pitch)); }
+  Reg at(Reg pointer, Reg floats) { return k_.offset(pointer, floats, DType::Float32); }
+  Reg load(Reg pointer, Reg index, int64_t further = 0);
+  void store(Reg pointer, Reg index, int64_t further, Reg value);
+
+  // Each row of `panels` is a panel, with room for a depth rounded up to whole vectors. `lanes` starts on a panel.
+  void pack(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
+  // Calls `body` for each tile's first row and height. `rows` starts on a tile. The last tile of a symbolic extent
+  // repeats the last row to fill its height.
+  void for_each_tile(const Axis& axis, Range rows, int height,
+                     const std::function<void(Reg row, int height, bool repeats)>& body);
+  // `outer` is at the first of the depth.
+  void multiply(const Broadcast& operand, const LaneGroup& outer, Reg row, bool repeats, const Tile& tile);
+  // The same, for a tile that `pack_rows` has copied.
+  void multiply_packed(Reg rows, const Tile& tile);
+  // For an operand that is consecutive along its rows. Each row of `to` gets a tile, with a vector for each level.
+  void pack_rows(const Broadcast& operand, const LaneGroup& outer, Range rows, int height, const Axis& axis,
+                 Range depth, const Scratch& to);
+  // Copies one lane of a panel, so that it is consecutive.
+  void unpack_lane(Reg panel, Reg lane, Reg depth, Reg to);
+  // A tile of one lane, as dot products with what `unpack_lane` gave. The operand is consecutive along the depth.
+  void multiply_lane(const Broadcast& operand, const LaneGroup& outer, Reg row, const Tile& tile);
+  // Both have room for whole vectors each way.
+  void transpose(const Scratch& from, Reg rows, Reg columns, const Scratch& to);
+  // Applies the epilogue to sums whose rows run along `across`, with vectors along `along`. Unless `is_whole`, the last
+  // vector of a row is masked.
+  void finish(const Contraction& c, const LaneGroup& outer, const Axis& across, Range rows, const Axis& along,
+              Range lanes, bool is_whole, const Scratch& sums);
+  void for_each_vector(Range range, bool is_whole, const std::function<void(Reg first, Reg mask)>& body);
+
+  bool divides(int64_t step, const Sym& extent) const { return exact_quotient(extent, step).has_value(); }
+
+ private:
+  // A pointer, and floats past it.
+  using Rows = std::vector<std::pair<Reg, int64_t>>;
+
+  // `prefetched` is how far ahead, or absent.
+  void multiply_rows(const Rows& rows, const Sym& depth_step, const std::optional<Sym>& prefetched, const Tile& tile);
+  void pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
+  void pack_along_depth(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
+
+  KernelContext& context_;
+  KernelBuilder& k_;
+};
+
+inline Sym round_up(const Sym& x, const Sym& step) { return ceil_div(x, step) * step; }
+
+}  // namespace tiercel

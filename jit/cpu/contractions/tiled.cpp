@@ -1,0 +1,290 @@
+// A product or a convolution in register tiles.
+//
+//   for each task:               a batch item, a block of rows and a block of lanes
+//     for each block of depth:   pack it, to stay in the second-level cache
+//       for each group of rows:
+//         for each tile of rows, for each panel:  multiply
+//         after the last of the depth:            the epilogue
+#include <algorithm>
+#include <numeric>
+
+#include "jit/cpu/contractions/kernels.h"
+#include "jit/cpu/contractions/orientation.h"
+#include "jit/cpu/contractions/tile_writer.h"
+#include "jit/loops/matching.h"
+#include "jit/policy.h"
+
+namespace tiercel {
+namespace {
+
+class TiledKernel {
+ public:
+  TiledKernel(const Contraction& c, int lanes, const CpuTarget& target)
+      : c_(c),
+        way_(orient(c, lanes)),
+        context_(lanes, 1, {c.destination->id}),
+        k_(context_.k),
+        tiles_(context_),
+        height_(TileWriter::height_for(target)),
+        transposed_(is_transposed(c, way_)),
+        packs_rows_(height_ <= lanes && packs_rows(c, way_)),  // a vector must hold a level of a tile
+        group_(transposed_ || packs_rows_ ? policy::kTransposedRows : height_) {
+    choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts
+                      ? 1
+                      : target.threads);
+    const Sym levels = round_up(depth_block_ * c.taps.extent, lanes);
+    // An odd number of lines apart, so that panels do not meet in the cache.
+    panel_pitch_ = (levels + 1) * tiles_.width();
+    sums_pitch_ = lane_block_ + (lane_block_.is_constant() && lane_block_.hint() % 128 == 0 ? tiles_.width() : 0);
+    const auto floats = [&](const Sym& count) { return context_.add_scratch(count * size_of(DType::Float32)); };
+    panels_at_ = floats(panel_pitch_ * (lane_block_ / tiles_.width()));
+    sums_at_ = floats(sums_pitch_ * ((is_split() ? row_block_ : 0) + group_));
+    rows_pitch_ = (levels + 2) * lanes;
+    rows_at_ = floats(packs_rows_ ? rows_pitch_ * (group_ / height_) : 0);
+    stragglers_at_ = floats(levels * stragglers());
+    turned_at_ = floats(transposed_ ? lane_block_ * group_ : 0);
+  }
+
+  LoweredKernel write() && {
+    for_each_item(context_, c_, {row_blocks_, lane_blocks_}, [&](const LaneGroup& item, std::span<const Reg> digits) {
+      const Range rows = share(digits.front(), row_blocks_, way_.rows, row_grain());
+      const Range lanes = share(digits.back(), lane_blocks_, way_.lanes, tiles_.width());
+      const Reg all = context_.invariant(c_.depth.extent);
+      const Reg blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
+      k_.loop(k_.scalar(0), blocks, 1, [&](Reg block) {
+        const Reg begin = k_.multiply(block, context_.invariant(depth_block_));
+        const Reg end = k_.add(begin, context_.invariant(depth_block_));
+        run_block(item, rows, lanes, {begin, k_.lesser(end, all)});
+      });
+    });
+    return std::move(context_).finish(c_.multiplications());
+  }
+
+ private:
+  bool is_split() const { return !same(depth_block_, c_.depth.extent); }
+  int64_t row_grain() const { return transposed_ ? std::lcm(height_, k_.lanes()) : height_; }
+
+  Sym depth_step() const {
+    return coefficient_of(way_.broadcast->coords.front(), c_.taps.extent.is(1) ? c_.depth.id : c_.taps.id).value();
+  }
+
+  // A few lanes past the last whole vector, as a 7 x 7 image has, are quicker one by one than as a vector.
+  int64_t stragglers() const {
+    const Sym spare = way_.lanes.extent % k_.lanes();
+    const bool may = spare.is_constant() && way_.rows.extent.is_constant() && depth_step().is(1) &&
+                     (depth_block_ * c_.taps.extent).hint() >= policy::kLeastDepthPerStraggler * spare.hint();
+    return may && spare.hint() <= k_.lanes() / 2 ? spare.hint() : 0;
+  }
+
+  // Calls `body` with each one's place among the block's lanes, and its consecutive copy.
+  void for_each_straggler(Range lanes, const std::function<void(Reg place, Reg copy)>& body) {
+    if (stragglers() == 0) return;
+    const Reg first = context_.invariant(way_.lanes.extent - stragglers());
+    const Scratch copies{context_.scratch_at(stragglers_at_),
+                         context_.invariant(round_up(depth_block_ * c_.taps.extent, k_.lanes()))};
+    k_.loop(first, lanes.end, 1,
+            [&](Reg lane) { body(k_.subtract(lane, lanes.begin), tiles_.row_of(copies, k_.subtract(lane, first))); });
+  }
+
+  Reg levels_in(Range depth) {
+    return k_.multiply(k_.subtract(depth.end, depth.begin), context_.invariant(c_.taps.extent));
+  }
+
+  // The packed operand is the weights, read along their rows: each block is fetched while the one before is in use.
+  bool streams_panels() const {
+    return c_.taps.extent.is(1) && steps_by(way_.packed, way_.lanes, 1) &&
+           way_.lanes.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
+  }
+
+  void choose_blocks(int threads) {
+    const int width = tiles_.width();
+    const Sym& rows = way_.rows.extent;
+    const Sym panels = ceil_div(way_.lanes.extent, width);
+    const Sym& taps = c_.taps.extent;
+    const Sym most = max((streams_panels() ? policy::kStreamedDepth : policy::kMostDepth) / taps, 1);
+    const Sym parts = ceil_div(c_.depth.extent, most);
+    depth_block_ = parts.is(1)            ? c_.depth.extent
+                   : !parts.is_constant() ? most
+                                          : round_up(ceil_div(c_.depth.extent, parts), taps.is(1) ? 16 : 1);
+    const Sym most_panels =
+        max(min(policy::kPackedFloats / (depth_block_ * taps),
+                transposed_ || streams_panels() ? policy::kMostTransposedLanes : policy::kMostLanes) /
+                width,
+            1);
+
+    // Threads divide the larger operand between them. Each packs all of the lanes that it uses.
+    const Sym wanted = ceil_div(threads, c_.items());
+    const bool divides_rows = way_.lanes.extent.is_constant()
+                                  ? rows.hint() > way_.lanes.extent.hint() && rows.is_constant()
+                                  : rows.is_constant() && rows.hint() >= policy::kTypicalExtent;
+    row_blocks_ = divides_rows ? min(wanted, ceil_div(rows, policy::kLeastTaskRows))
+                               : min(ceil_div(wanted, panels), ceil_div(rows, row_grain()));
+    // Which is the larger may be known only in the call.
+    if (divides_rows && !way_.lanes.extent.is_constant())
+      row_blocks_ = min(row_blocks_, ceil_div(rows, way_.lanes.extent));
+    if (is_split()) row_blocks_ = round_up(ceil_div(rows, policy::kMostTaskRows), row_blocks_);
+    lane_blocks_ = min(round_up(ceil_div(panels, most_panels), ceil_div(wanted, row_blocks_)), panels);
+    lane_block_ =
+        (panels.is_constant() && lane_blocks_.is_constant() ? ceil_div(panels, lane_blocks_) : most_panels) * width;
+    row_block_ = ceil_div(ceil_div(rows, row_grain()), row_blocks_) * row_grain();
+  }
+
+  // One of `parts` even shares of an axis, in whole grains.
+  Range share(Reg part, const Sym& parts, const Axis& axis, int64_t grain) {
+    const auto edge = [&](Reg number) {
+      const Reg grains = k_.floor_divide(k_.multiply(number, context_.invariant(ceil_div(axis.extent, grain))),
+                                         context_.invariant(parts));
+      return k_.times(grains, grain);
+    };
+    return {edge(part), k_.lesser(edge(k_.plus(part, 1)), context_.invariant(axis.extent))};
+  }
+
+  void run_block(const LaneGroup& item, Range rows, Range lanes, Range depth) {
+    const Scratch panels{context_.scratch_at(panels_at_), context_.invariant(panel_pitch_)};
+    tiles_.pack({way_.packed, way_.lanes, c_.depth, c_.taps, c_.has_small_indices}, item, lanes, depth, panels);
+    for_each_straggler(lanes, [&](Reg place, Reg copy) {
+      const Reg panel = tiles_.row_of(panels, k_.floor_divide(place, k_.scalar(tiles_.width())));
+      tiles_.unpack_lane(panel, k_.apply(ScalarOp::And, place, k_.scalar(tiles_.width() - 1)), levels_in(depth), copy);
+    });
+    const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
+    k_.loop(rows.begin, rows.end, group_, [&](Reg first) {
+      const Range group{first, k_.lesser(k_.plus(first, group_), rows.end)};
+      Scratch sums{context_.scratch_at(sums_at_), context_.invariant(sums_pitch_)};
+      if (is_split()) sums.start = tiles_.row_of(sums, k_.subtract(first, rows.begin));
+      const Scratch copies{context_.scratch_at(rows_at_), context_.invariant(rows_pitch_)};
+      if (packs_rows_) tiles_.pack_rows({way_.broadcast, way_.rows}, item, group, height_, c_.depth, depth, copies);
+      tiles_.for_each_tile(way_.rows, group, height_, [&](Reg row, int height, bool repeats) {
+        const Reg within = k_.subtract(row, first);
+        const Reg copy = packs_rows_ ? tiles_.row_of(copies, k_.floor_divide(within, k_.scalar(height_))) : kNoReg;
+        run_tiles(item, rows, {row, height, repeats, copy}, lanes, depth, panels,
+                  {tiles_.row_of(sums, within), sums.pitch});
+      });
+      k_.when(is_last, [&] { finish(item, group, lanes, sums); });
+    });
+  }
+
+  struct TileRows {
+    Reg first;
+    int height;
+    bool repeats;
+    Reg copy;  // if they were packed
+  };
+
+  void run_tiles(const LaneGroup& item, Range rows, const TileRows& own, Range lanes, Range depth,
+                 const Scratch& panels, const Scratch& sums) {
+    const Reg row = own.first;
+    const int height = own.height;
+    const Sym step = depth_step();
+    const bool is_large =
+        way_.rows.extent.hint() * c_.depth.extent.hint() * c_.taps.extent.hint() >= policy::kLeastPrefetchedFloats;
+    const TileWriter::Broadcast operand{way_.broadcast, way_.rows, step, is_large && step.is(1) && height == height_};
+    const LaneGroup start = item.at(c_.depth.id, depth.begin).at(c_.taps.id, k_.scalar(0));
+    const Reg levels = levels_in(depth);
+    const Reg adds = k_.apply(ScalarOp::Less, k_.scalar(0), depth.begin);
+    const int64_t rounding = stragglers() > 0 ? 0 : k_.lanes() - 1;
+    const Reg vectors = k_.floor_divide(k_.plus(k_.subtract(lanes.end, lanes.begin), rounding), k_.scalar(k_.lanes()));
+    const Reg whole = k_.floor_divide(vectors, k_.scalar(TileWriter::kVectors));
+    const auto run = [&](Reg panel, int count) {
+      const Scratch place{tiles_.at(sums.start, k_.times(panel, tiles_.width())), sums.pitch};
+      const TileWriter::Tile tile{height, count, tiles_.row_of(panels, panel), levels, place, adds};
+      packs_rows_ ? tiles_.multiply_packed(own.copy, tile) : tiles_.multiply(operand, start, row, own.repeats, tile);
+    };
+    k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {
+      if (streams_panels())
+        prefetch_next_block(
+            item, k_.add(k_.multiply(k_.floor_divide(k_.subtract(row, rows.begin), k_.scalar(height_)), whole), panel),
+            lanes, depth);
+      if (!transposed_ && c_.depth.extent.hint() * c_.taps.extent.hint() <= policy::kMostDepthBoundByStores) {
+        prefetch_epilogue(item.at(way_.lanes.id, k_.add(lanes.begin, k_.times(panel, tiles_.width()))), row, height);
+      }
+      run(panel, TileWriter::kVectors);
+    });
+    for_each_straggler(lanes, [&](Reg place, Reg copy) {
+      tiles_.multiply_lane(operand, start, row,
+                           {height, 0, copy, levels, {tiles_.at(sums.start, place), sums.pitch}, adds});
+    });
+    if (tiles_.divides(TileWriter::kVectors, (way_.lanes.extent + rounding) / k_.lanes())) return;
+    k_.when(k_.apply(ScalarOp::And, vectors, k_.scalar(1)), [&] { run(whole, 1); });
+  }
+
+  // The epilogue would otherwise meet all of its misses together, with no arithmetic to hide them.
+  void prefetch_epilogue(const LaneGroup& panel, Reg row, int height) {
+    std::vector<Expr> streams = {c_.destination};
+    for_each_load({&c_.epilogue, 1}, [&](const Expr& load) {
+      if (steps_by(load, way_.lanes, 1) && (load->vars & var_bit(way_.rows.id))) streams.push_back(load);
+    });
+    for (const Expr& stream : streams) {
+      const std::optional<Sym> step = coefficient_of(stream->coords.front(), way_.rows.id);
+      if (!step || step->vars() != 0 || (stream->coords.front().vars() & kReadsData)) continue;
+      const Reg start = panel.at(way_.rows.id, row).pointer(stream);
+      for (int i = 0; i < height; ++i) {
+        for (int64_t lane = 0; lane < tiles_.width(); lane += kCacheLine / size_of(stream->storage))
+          k_.here({.code = Code::Prefetch,
+                   .a = k_.offset(start, context_.invariant(*step * i), stream->storage),
+                   .imm = lane,
+                   .element = stream->storage});
+      }
+    }
+  }
+
+  // Each tile fetches its share of the rows.
+  void prefetch_next_block(const LaneGroup& item, Reg tile, Range lanes, Range depth) {
+    const Reg share =
+        context_.invariant(ceil_div(depth_block_, ceil_div(row_block_, height_) * (lane_block_ / tiles_.width())));
+    const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
+    const Reg first_level = k_.apply(ScalarOp::Select, is_last, k_.scalar(0), depth.end);
+    const Reg first_lane = k_.apply(ScalarOp::Select, is_last, lanes.end, lanes.begin);
+    const Reg begin = k_.multiply(tile, share);
+    const DType dtype = way_.packed->storage;
+    k_.loop(begin, k_.lesser(k_.add(begin, share), context_.invariant(depth_block_)), 1, [&](Reg level) {
+      const Reg start =
+          item.at(c_.depth.id, k_.add(first_level, level)).at(way_.lanes.id, first_lane).pointer(way_.packed);
+      k_.loop(k_.scalar(0), k_.subtract(lanes.end, lanes.begin), kCacheLine / size_of(dtype),
+              [&](Reg lane) { k_.here({.code = Code::Prefetch, .a = start, .b = lane, .element = dtype}); });
+    });
+  }
+
+  void finish(const LaneGroup& item, Range rows, Range lanes, const Scratch& sums) {
+    if (!transposed_)
+      return tiles_.finish(c_, item, way_.rows, rows, way_.lanes, lanes, tiles_.divides(k_.lanes(), way_.lanes.extent),
+                           sums);
+    const Scratch turned{context_.scratch_at(turned_at_), k_.scalar(group_)};
+    tiles_.transpose(sums, k_.subtract(rows.end, rows.begin), k_.subtract(lanes.end, lanes.begin), turned);
+    tiles_.finish(c_, item, way_.lanes, lanes, way_.rows, rows, tiles_.divides(k_.lanes(), way_.rows.extent), turned);
+  }
+
+  const Contraction& c_;
+  Orientation way_;
+  KernelContext context_;
+  KernelBuilder& k_;
+  TileWriter tiles_;
+  int height_;
+  bool transposed_, packs_rows_;
+  int64_t group_;                             // rows between epilogues
+  Sym depth_block_, row_block_, lane_block_;  // at most
+  Sym row_blocks_, lane_blocks_;
+  Sym panel_pitch_, rows_pitch_, sums_pitch_;
+  Sym panels_at_, rows_at_, sums_at_, stragglers_at_, turned_at_;
+};
+
+}  // namespace
+
+void for_each_item(KernelContext& context, const Contraction& c, const Sizes& bases,
+                   const std::function<void(const LaneGroup&, std::span<const Reg>)>& body) {
+  Sizes all;
+  for (const Axis& axis : c.batch) all.push_back(axis.extent);
+  all.insert(all.end(), bases.begin(), bases.end());
+  context.for_each_task(all, [&](const std::vector<Reg>& digits) {
+    LaneGroup item(context);
+    for (size_t i = 0; i < c.batch.size(); ++i) item = item.at(c.batch[i].id, digits[i]);
+    body(item, std::span(digits).subspan(c.batch.size()));
+  });
+}
+
+LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target) {
+  if (contraction.is_depthwise) return lower_depthwise(contraction, lanes);
+  if (std::optional<LoweredKernel> kernel = lower_matrix_vector(contraction, lanes, target)) return *std::move(kernel);
+  return TiledKernel(contraction, lanes, target).write();
+}
+
+}  // namespace tiercel

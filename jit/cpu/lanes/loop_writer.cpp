@@ -1,0 +1,187 @@
+#include "jit/cpu/lanes/loop_writer.h"
+
+#include <algorithm>
+
+#include "jit/policy.h"
+
+namespace tiercel {
+namespace {
+
+// One Reduce or Scan statement's running values: a part for each lane group. Truths are carried as int32.
+class Accumulator {
+ public:
+  // A compensated sum moves its parts into totals now and then, and keeps what those additions round away.
+  Accumulator(KernelBuilder& k, const Statement& statement, LaneGroup& row, size_t parts, size_t results,
+              bool compensated)
+      : k_(k),
+        statement_(statement),
+        value_(statement.value->type == DType::Bool ? cast(statement.value, DType::Int32) : statement.value),
+        op_(op_of(statement.combine, statement.value->type)),
+        identity_(row.vector(cast(identity_of(statement.combine, statement.value->type), value_->type))) {
+    for (size_t i = 0; i < parts; ++i) parts_.push_back(k.variable(identity_));
+    for (size_t i = 0; i < results && compensated; ++i)
+      totals_.push_back({k.variable(identity_), k.variable(identity_)});
+  }
+
+  const Statement& statement() const { return statement_; }
+  const Expr& value() const { return value_; }
+
+  Reg add(size_t part, Reg value, Reg mask) {
+    const Reg next = k_.apply(op_, value, parts_[part]);
+    k_.assign(parts_[part], mask == kNoReg ? next : k_.apply(ScalarOp::Select, mask, next, parts_[part]));
+    return next;
+  }
+
+  void flush() {
+    using enum ScalarOp;
+    for (size_t i = 0; i < totals_.size(); ++i) {
+      const auto [sum, error] = totals_[i];
+      const Reg part = totals_.size() == parts_.size() ? parts_[i] : all_parts();
+      const Reg next = k_.add(sum, part);
+      const Reg taken = k_.apply(Sub, next, sum);
+      k_.assign(error,
+                k_.add(error, k_.add(k_.apply(Sub, sum, k_.apply(Sub, next, taken)), k_.apply(Sub, part, taken))));
+      k_.assign(sum, next);
+    }
+    for (size_t i = 0; i < parts_.size() && !totals_.empty(); ++i) k_.assign(parts_[i], identity_);
+  }
+
+  Reg result(size_t row, bool across_lanes) {
+    Reg value = across_lanes ? all_parts() : parts_[row];
+    if (!totals_.empty()) {
+      // After an infinity the error is NaN, and means nothing.
+      const auto [sum, error] = totals_[row];
+      value = k_.apply(ScalarOp::Select, k_.apply(ScalarOp::Equal, error, error), k_.add(sum, error), sum);
+    }
+    return as_stated(across_lanes ? k_.across_lanes(op_, value) : value);
+  }
+
+  Reg as_stated(Reg value) {
+    return statement_.value->type == DType::Bool ? k_.apply(ScalarOp::NotEqual, value, k_.constant(Type::I32, 0))
+                                                 : value;
+  }
+
+ private:
+  struct Total {
+    Reg sum, error;
+  };
+
+  Reg all_parts() {
+    std::vector<Reg> level = parts_;
+    for (size_t width = level.size() / 2; width > 0; width /= 2) {
+      for (size_t i = 0; i < width; ++i) level[i] = k_.apply(op_, level[i], level[i + width]);
+    }
+    return level.front();
+  }
+
+  KernelBuilder& k_;
+  const Statement& statement_;
+  Expr value_;
+  ScalarOp op_;
+  Reg identity_;
+  std::vector<Reg> parts_;
+  std::vector<Total> totals_;
+};
+
+void put(const Nest& nest, const Statement& statement, LaneGroup& group, Reg value) {
+  if (nest.row_values.contains(statement.destination->id)) group.set_row_value(statement.destination->id, value);
+  if (statement.is_stored) group.store(statement.destination, value);
+}
+
+void run_statements(const Nest& nest, const Loop& loop, std::vector<Accumulator>& accumulators, Groups& groups,
+                    bool has_lanes) {
+  for (size_t i = 0; i < groups.size(); ++i) {
+    LaneGroup& group = groups[i];
+    std::vector<std::pair<const Statement*, Reg>> stores;
+    for (const Statement& s : loop.statements) {
+      if (s.kind != Statement::Kind::Store) continue;
+      const bool replaces = s.combine == Combine::Replace;
+      stores.emplace_back(
+          &s, group.vector(replaces ? s.value : apply(op_of(s.combine, s.value->type), s.destination, s.value)));
+    }
+    for (Accumulator& accumulator : accumulators) {
+      const Reg so_far = accumulator.add(i, group.vector(accumulator.value()), has_lanes ? group.mask() : kNoReg);
+      const Statement& s = accumulator.statement();
+      if (s.kind == Statement::Kind::Scan) stores.emplace_back(&s, accumulator.as_stated(so_far));
+    }
+    for (const auto& [statement, value] : stores) put(nest, *statement, group, value);
+  }
+}
+
+}  // namespace
+
+void LoopWriter::step_through(int var, Reg begin, Reg end, const Groups& groups, const Body& body) {
+  k_.loop(begin, end, 1, [&](Reg index) {
+    Groups inner;
+    for (const LaneGroup& group : groups) inner.push_back(group.at(var, index));
+    body(inner);
+  });
+}
+
+void LoopWriter::one_at_a_time(std::span<const Axis> axes, Groups& groups, const Body& body) {
+  if (axes.empty()) return body(groups);
+  step_through(axes.front().id, k_.scalar(0), groups.front().scalar(axes.front().extent), groups,
+               [&](Groups& inner) { one_at_a_time(axes.subspan(1), inner, body); });
+}
+
+void LoopWriter::by_vectors(int var, Reg begin, Reg end, int unroll, bool whole_steps, const LaneGroup& outer,
+                            const Body& body) {
+  const int64_t step = int64_t{k_.lanes()} * unroll;
+  const Reg tail = whole_steps ? end : k_.apply(ScalarOp::And, end, k_.scalar(-step));
+  k_.loop(begin, tail, step, [&](Reg index) {
+    Groups groups;
+    for (int number = 0; number < unroll; ++number) groups.push_back(outer.along(var, index, number, kNoReg));
+    body(groups);
+  });
+  const bool whole_vectors = k_.constant_value(end).value_or(1) % k_.lanes() == 0;
+  k_.loop(tail, end, k_.lanes(), [&](Reg index) {
+    Groups groups = {
+        outer.along(var, index, 0, whole_vectors ? kNoReg : k_.lanes_below(k_.apply(ScalarOp::Sub, end, index)))};
+    body(groups);
+  });
+}
+
+void LoopWriter::run_loop(const Nest& nest, const Loop& loop, int unroll, bool lanes_are_rows, Groups& rows) {
+  const bool has_lanes = unroll > 0;
+  const int64_t step = has_lanes ? int64_t{k_.lanes()} * unroll : 1;
+  const bool is_long = trips_of(loop.axes) > policy::kLongestPlainSum * step ||
+                       std::ranges::any_of(loop.axes, [](const Axis& axis) { return !axis.extent.is_constant(); });
+  std::vector<Accumulator> accumulators;
+  bool compensates = false;
+  for (const Statement& s : loop.statements) {
+    if (s.kind == Statement::Kind::Store) continue;
+    const bool compensated =
+        is_long && s.kind == Statement::Kind::Reduce && s.combine == Combine::Sum && is_float(s.value->type);
+    accumulators.emplace_back(k_, s, rows.front(), has_lanes ? unroll : rows.size(), rows.size(), compensated);
+    compensates = compensates || compensated;
+  }
+  const Body body = [&](Groups& groups) { run_statements(nest, loop, accumulators, groups, has_lanes); };
+  if (loop.axes.empty()) {
+    body(rows);
+  } else {
+    one_at_a_time(std::span(loop.axes).first(loop.axes.size() - 1), rows, [&](Groups& groups) {
+      const Axis& last = loop.axes.back();
+      const Reg extent = groups.front().scalar(last.extent);
+      const auto run_range = [&](Reg begin, Reg end) {
+        if (!has_lanes) return step_through(last.id, begin, end, groups, body);
+        by_vectors(last.id, begin, end, unroll, exact_quotient(last.extent, step).has_value(), groups.front(), body);
+      };
+      if (!compensates) return run_range(k_.scalar(0), extent);
+      const int64_t stretch = policy::kLongestPlainSum / 4 * step;
+      k_.loop(k_.scalar(0), extent, stretch, [&](Reg begin) {
+        run_range(begin, k_.apply(ScalarOp::Min, k_.add(begin, k_.scalar(stretch)), extent));
+        for (Accumulator& accumulator : accumulators) accumulator.flush();
+      });
+    });
+  }
+  for (Accumulator& accumulator : accumulators) {
+    const Statement& statement = accumulator.statement();
+    for (size_t i = 0; i < rows.size() && statement.kind == Statement::Kind::Reduce; ++i) {
+      const Reg result = rows[i].narrow(accumulator.result(i, has_lanes), statement.destination->storage);
+      if (!lanes_are_rows) k_.declare_uniform(result);
+      put(nest, statement, rows[i], result);
+    }
+  }
+}
+
+}  // namespace tiercel

@@ -1,0 +1,28 @@
+// The loops of a kernel: masked tails, and accumulators.
+#pragma once
+
+#include "jit/cpu/lanes/lane_group.h"
+#include "jit/loops/loop_ir.h"
+
+namespace tiercel {
+
+using Groups = std::vector<LaneGroup>;
+
+class LoopWriter {
+ public:
+  using Body = std::function<void(Groups&)>;
+
+  explicit LoopWriter(KernelBuilder& k) : k_(k) {}
+
+  void step_through(int var, Reg begin, Reg end, const Groups& groups, const Body& body);
+  void one_at_a_time(std::span<const Axis> axes, Groups& groups, const Body& body);
+  // `begin` is a whole number of steps. What is left after the last whole step goes a vector at a time, under a mask.
+  void by_vectors(int var, Reg begin, Reg end, int unroll, bool whole_steps, const LaneGroup& outer, const Body& body);
+  // One of a nest's loops. With an `unroll` of 0 it goes an element at a time.
+  void run_loop(const Nest& nest, const Loop& loop, int unroll, bool lanes_are_rows, Groups& rows);
+
+ private:
+  KernelBuilder& k_;
+};
+
+}  // namespace tiercel

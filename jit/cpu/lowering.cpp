@@ -1,0 +1,65 @@
+#include "jit/cpu/lowering.h"
+
+#include <algorithm>
+
+#include "jit/cpu/contractions/kernels.h"
+#include "jit/cpu/lanes/loop_writer.h"
+#include "jit/cpu/schedule.h"
+
+namespace tiercel {
+namespace {
+
+LoweredKernel lower_nest(const Nest& unscheduled, int lanes) {
+  const CpuSchedule schedule = schedule_for_cpu(unscheduled, lanes);
+  const Nest& nest = schedule.nest;
+  KernelContext context(lanes, schedule.lanes_are_rows ? lanes * schedule.row_unroll : 1, nest.writes());
+  for (const auto& [id, bytes] : nest.row_buffers) context.add_row_buffer(id, bytes);
+  KernelBuilder& k = context.k;
+  LoopWriter loops(k);
+  const LoopWriter::Body row = [&](Groups& rows) {
+    for (size_t i = 0; i < nest.loops.size(); ++i)
+      loops.run_loop(nest, nest.loops[i], schedule.loop_unrolls[i], schedule.lanes_are_rows, rows);
+  };
+  const std::span<const Axis> outer = nest.outer;
+  Sizes bases;
+  for (const Axis& axis : outer.first(schedule.task_axes)) bases.push_back(axis.extent);
+  if (schedule.block != 0) bases.push_back(ceil_div(outer.back().extent, schedule.block));
+  context.for_each_task(bases, [&](const std::vector<Reg>& digits) {
+    Groups start = {LaneGroup(context)};
+    for (size_t i = 0; i < schedule.task_axes; ++i) start = {start.front().at(outer[i].id, digits[i])};
+    const std::span<const Axis> rest = outer.subspan(schedule.task_axes);
+    if (!schedule.lanes_are_rows) return loops.one_at_a_time(rest, start, row);
+    Reg begin = k.scalar(0);
+    Reg end = context.invariant(outer.back().extent);
+    if (schedule.block != 0) {
+      begin = k.times(digits.back(), schedule.block);
+      end = k.lesser(k.plus(begin, schedule.block), end);
+    }
+    const bool whole_steps = exact_quotient(outer.back().extent, int64_t{lanes} * schedule.row_unroll).has_value();
+    loops.one_at_a_time(rest.first(rest.size() - 1), start, [&](Groups& groups) {
+      loops.by_vectors(outer.back().id, begin, end, schedule.row_unroll, whole_steps, groups.front(), row);
+    });
+  });
+  return std::move(context).finish(schedule.cost);
+}
+
+bool has_wide_lanes(const KernelIr& kernel) {
+  return std::ranges::any_of(kernel.blocks, [&](const std::vector<Reg>& block) {
+    return std::ranges::any_of(block, [&](Reg reg) { return is_wide(kernel.instructions[reg].type); });
+  });
+}
+
+}  // namespace
+
+LoweredKernel lower_for_cpu(const Step& step, const CpuTarget& target) {
+  const auto lower = [&](int lanes) {
+    if (const auto* nest = std::get_if<Nest>(&step)) return lower_nest(*nest, lanes);
+    if (const auto* attention = std::get_if<Attention>(&step)) return lower_attention(*attention, lanes, target);
+    return lower_contraction(std::get<Contraction>(step), lanes, target);
+  };
+  // Every value has one register, so a kernel with any 64-bit vector has half as many lanes throughout.
+  LoweredKernel kernel = lower(target.vector_bytes / 4);
+  return has_wide_lanes(kernel.ir) ? lower(target.vector_bytes / 8) : kernel;
+}
+
+}  // namespace tiercel

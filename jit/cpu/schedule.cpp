@@ -1,0 +1,168 @@
+#include "jit/cpu/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/scalar/bounds.h"
+#include "jit/policy.h"
+
+namespace tiercel {
+namespace {
+
+bool has_reduction(const Loop& loop) {
+  return std::ranges::count(loop.statements, Statement::Kind::Reduce, &Statement::kind) > 0;
+}
+
+int cost_of(const Loop& loop) {
+  int cost = 0;
+  for_each_node(loop.roots(), [&](const Expr& x) { cost += x->vars ? cost_of(x->op) : 0; });
+  return std::max(cost, 1);
+}
+
+class CostModel {
+ public:
+  CostModel(const Nest& nest, int lanes) : nest_(nest), lanes_(lanes) {}
+
+  // With lanes along an outer axis, an axis of the loop, or none.
+  double of(const Loop& loop, const Axis* along) const {
+    const VarSet lane = along ? var_bit(along->id) : 0;
+    const auto trips = [&](const std::vector<Axis>& axes) {
+      double total = 1;
+      for (const Axis& axis : axes)
+        total *= std::ceil(static_cast<double>(trips_of(axis)) / (lane & var_bit(axis.id) ? lanes_ : 1));
+      return total;
+    };
+    VarSet inner = 0;
+    for (const Axis& axis : loop.axes) inner |= var_bit(axis.id);
+    const double steps = trips(loop.axes);
+    double per_row = loop.axes.empty()
+                         ? 0
+                         : policy::kLoopEntry * steps /
+                               std::ceil(static_cast<double>(trips_of(loop.axes.back())) / (lane & inner ? lanes_ : 1));
+    if (has_reduction(loop) && (lane & inner)) per_row += policy::kSumOfLanes;
+    for_each_node(loop.roots(), [&](const Expr& x) {
+      if (x->vars == 0) return;
+      double cost = cost_of(x->op);
+      if (x->op == ScalarOp::Load && along && !is_contiguous_or_uniform(x, *along)) {
+        const bool written =
+            std::ranges::any_of(loop.statements, [&](const Statement& s) { return same(s.destination, x); });
+        cost = lanes_ * (written ? policy::kScatterPerLane : policy::kGatherPerLane);
+        if (!written && size_of(x->storage) <= 4 && coefficient_of(x->coords.front(), along->id).value_or(0).is(2))
+          cost = policy::kEveryOther;
+      }
+      per_row += x->vars & inner ? cost * steps : cost;  // the rest is hoisted
+    });
+    return per_row * trips(nest_.outer);
+  }
+
+  static bool is_contiguous_or_uniform(const Expr& load, const Axis& axis) {
+    const std::optional<Sym> step = coefficient_of(load->coords.front(), axis.id);
+    return step && (step->is(0) || step->is(1));
+  }
+
+ private:
+  const Nest& nest_;
+  int lanes_;
+};
+
+bool can_hold_lanes(const Nest& nest, const Axis& axis) {
+  for (const Loop& loop : nest.loops) {
+    if (std::ranges::any_of(loop.axes, [&](const Axis& inner) { return inner.extent.vars() & var_bit(axis.id); }))
+      return false;
+  }
+  if (!nest.ordered) return true;
+  // Lanes store in order, but to combine with what is there they must have places of their own.
+  const Statement& statement = nest.loops.front().statements.front();
+  const std::optional<Sym> step = coefficient_of(statement.destination->coords.front(), axis.id);
+  return &axis == &nest.outer.back() && (statement.combine == Combine::Replace || (step && step->is(1)));
+}
+
+void move_last(std::vector<Axis>& axes, const Axis* axis) {
+  const auto place = axes.begin() + (axis - axes.data());
+  std::rotate(place, place + 1, axes.end());
+}
+
+// Several vectors at once hide the latency of an accumulator, and the overhead of a short body.
+int unroll_for(int cost, bool accumulates, int64_t trips, int lanes) {
+  int unroll = accumulates ? (cost <= policy::kBriefAccumulation ? 4 : 2) : (cost <= policy::kBriefBody ? 2 : 1);
+  while (unroll > 1 && trips < int64_t{unroll} * lanes) unroll /= 2;
+  return unroll;
+}
+
+void choose_lanes(CpuSchedule& schedule, int lanes) {
+  Nest& nest = schedule.nest;
+  const CostModel model(nest, lanes);
+  std::vector<const Axis*> within;
+  double best = 0;
+  for (const Loop& loop : nest.loops) {
+    const Axis* choice = nullptr;
+    double least = model.of(loop, nullptr);
+    for (auto axis = loop.axes.rbegin(); axis != loop.axes.rend() && !loop.is_scan(); ++axis) {
+      if (const double cost = model.of(loop, &*axis); cost < least) least = cost, choice = &*axis;
+    }
+    within.push_back(choice);
+    best += least;
+  }
+  const Axis* across = nullptr;
+  for (auto axis = nest.outer.rbegin(); axis != nest.outer.rend(); ++axis) {
+    if (!can_hold_lanes(nest, *axis)) continue;
+    // Any but the innermost axis in memory costs cache lines that the model does not count.
+    double cost = 0;
+    for (const Loop& loop : nest.loops)
+      cost += model.of(loop, &*axis) * (axis == nest.outer.rbegin() ? 1 : policy::kOuterLanesPenalty);
+    if (cost < best) best = cost, across = &*axis;
+  }
+  schedule.lanes_are_rows = across != nullptr;
+  schedule.loop_unrolls.assign(nest.loops.size(), 0);
+  if (across) {
+    int cost = 0;
+    for (const Loop& loop : nest.loops) cost += cost_of(loop);
+    schedule.row_unroll = unroll_for(cost, std::ranges::any_of(nest.loops, has_reduction), trips_of(*across), lanes);
+    move_last(nest.outer, across);
+    return;
+  }
+  for (size_t i = 0; i < nest.loops.size(); ++i) {
+    if (!within[i]) continue;
+    Loop& loop = nest.loops[i];
+    schedule.loop_unrolls[i] = unroll_for(cost_of(loop), has_reduction(loop), trips_of(*within[i]), lanes);
+    move_last(loop.axes, within[i]);
+  }
+}
+
+void divide_into_tasks(CpuSchedule& schedule, int lanes) {
+  const Nest& nest = schedule.nest;
+  for (const Loop& loop : nest.loops) {
+    Sym cost = cost_of(loop);
+    for (const auto* axes : {&nest.outer, &loop.axes}) {
+      for (const Axis& axis : *axes) cost = cost * upper_bound(axis.extent).value();
+    }
+    schedule.cost = schedule.cost + cost;
+  }
+  if (nest.ordered || (schedule.cost.is_constant() && schedule.cost.hint() < policy::kLeastParallelCost)) return;
+  int64_t surely = 1;  // a symbolic extent may be as small as 2 in the next call
+  while (surely < policy::kWantedTasks &&
+         schedule.task_axes + static_cast<size_t>(schedule.lanes_are_rows) < nest.outer.size()) {
+    const Sym& extent = nest.outer[schedule.task_axes++].extent;
+    surely *= extent.is_constant() ? extent.hint() : 2;
+  }
+  if (surely >= policy::kWantedTasks || !schedule.lanes_are_rows) return;
+  const Sym& extent = nest.outer.back().extent;
+  const bool has_inner_loop = std::ranges::any_of(nest.loops, [](const Loop& loop) { return !loop.axes.empty(); });
+  const int64_t step = int64_t{lanes} * schedule.row_unroll;
+  const int64_t wanted = std::clamp<int64_t>(extent.hint() * surely / policy::kWantedTasks,
+                                             has_inner_loop ? step : policy::kLeastTaskLanes, policy::kMostTaskLanes);
+  if (extent.is_constant() && extent.hint() <= wanted) return;
+  schedule.block = wanted / step * step;
+}
+
+}  // namespace
+
+CpuSchedule schedule_for_cpu(Nest nest, int lanes) {
+  simplify_axes(nest);
+  CpuSchedule schedule{std::move(nest)};
+  choose_lanes(schedule, lanes);
+  divide_into_tasks(schedule, lanes);
+  return schedule;
+}
+
+}  // namespace tiercel

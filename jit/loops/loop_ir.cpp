@@ -1,0 +1,163 @@
+#include "jit/loops/loop_ir.h"
+
+#include <algorithm>
+
+#include "ir/support/join.h"
+
+namespace tiercel {
+namespace {
+
+std::string header(const std::vector<Axis>& axes) {
+  const auto range = [](const Axis& axis) { return fmt::format("i{} < {}", axis.id, to_string(axis.extent)); };
+  return axes.empty() ? "once:" : "for " + join(axes, range) + ":";
+}
+
+std::string to_string(const Statement& statement) {
+  const std::string how =
+      statement.combine == Combine::Replace
+          ? "="
+          : fmt::format("{}{}=", statement.kind == Statement::Kind::Scan ? "running " : "", name_of(statement.combine));
+  const std::string place =
+      statement.is_stored ? to_string(statement.destination) : fmt::format("v{}", statement.destination->id);
+  return fmt::format("{} {} {}", place, how, to_string(statement.value));
+}
+
+std::string text_of(const Nest& nest) {
+  std::string text = header(nest.outer) + (nest.ordered ? "  # in order\n" : "\n");
+  for (const auto& [id, bytes] : nest.row_buffers) text += fmt::format("  v{} = bytes({})\n", id, to_string(bytes));
+  for (const Loop& loop : nest.loops) {
+    if (!loop.axes.empty()) text += "  " + header(loop.axes) + "\n";
+    for (const Statement& statement : loop.statements)
+      text += (loop.axes.empty() ? "  " : "    ") + to_string(statement) + "\n";
+  }
+  return text;
+}
+
+std::string text_of(const Contraction& c) {
+  std::vector<Axis> outer = c.batch;
+  outer.insert(outer.end(), {c.row, c.column});
+  const std::vector<Axis> inner = c.taps.extent.is(1) ? std::vector{c.depth} : std::vector{c.depth, c.taps};
+  return fmt::format("{}\n  {}\n    v{}[0] sum= {} * {}\n  {} = {}\n", header(outer), header(inner), c.node,
+                     to_string(c.left), to_string(c.right), to_string(c.destination), to_string(c.epilogue));
+}
+
+std::string text_of(const Attention& a) {
+  return "attention:\n" + text_of(a.scores) + text_of(a.softmax) + text_of(a.mixture);
+}
+std::string text_of(LoneNode node) { return fmt::format("v{}\n", node.id); }
+
+std::set<int> reads_of(const Contraction& c) {
+  std::set<int> nodes;
+  for_each_load(std::array{c.left, c.right, c.epilogue}, [&](const Expr& load) { nodes.insert(load->id); });
+  nodes.erase(c.node);
+  return nodes;
+}
+
+void put_back(Loop& loop, std::vector<Expr>::const_iterator& root) {
+  for (Statement& statement : loop.statements) {
+    statement.destination = *root++;
+    statement.value = *root++;
+  }
+}
+
+}  // namespace
+
+std::vector<Expr> Loop::roots() const {
+  std::vector<Expr> roots;
+  for (const Statement& statement : statements) roots.insert(roots.end(), {statement.destination, statement.value});
+  return roots;
+}
+
+std::vector<Expr> Nest::roots() const {
+  std::vector<Expr> roots;
+  for (const Loop& loop : loops) std::ranges::copy(loop.roots(), std::back_inserter(roots));
+  return roots;
+}
+
+std::set<int> Nest::reads() const {
+  std::vector<Expr> read;
+  for (const Loop& loop : loops) {
+    for (const Statement& statement : loop.statements) {
+      read.insert(read.end(), {statement.value, position(statement.destination->coords.front())});
+    }
+  }
+  std::set<int> nodes;
+  for_each_load(read, [&](const Expr& load) {
+    if (!row_values.contains(load->id) && !row_buffers.contains(load->id)) nodes.insert(load->id);
+  });
+  return nodes;
+}
+
+std::set<int> Nest::writes() const {
+  std::set<int> nodes;
+  for (const Loop& loop : loops) {
+    for (const Statement& statement : loop.statements) {
+      if (statement.is_stored && !row_buffers.contains(statement.destination->id))
+        nodes.insert(statement.destination->id);
+    }
+  }
+  return nodes;
+}
+
+void simplify_axes(Nest& nest) {
+  int next_id = static_cast<int>(nest.outer.size());
+  for (const Loop& loop : nest.loops) next_id = std::max(next_id, loop.axes.empty() ? 0 : loop.axes.back().id + 1);
+  for (Loop& loop : nest.loops) {
+    if (loop.axes.empty() || loop.is_scan()) continue;
+    std::vector<Expr> roots = loop.roots();
+    const bool ragged = std::ranges::any_of(loop.axes, [](const Axis& axis) { return axis.extent.vars() != 0; });
+    if (!ragged) split_divided_axes(loop.axes, roots, next_id);
+    order_axes(loop.axes, roots);
+    merge_axes(loop.axes, roots);
+    auto root = roots.cbegin();
+    put_back(loop, root);
+  }
+  std::vector<Expr> roots = nest.roots();
+  // An extent that varies with an outer axis keeps that axis as it is.
+  for (const Loop& loop : nest.loops) {
+    for (const Axis& axis : loop.axes) roots.push_back(position(axis.extent));
+  }
+  split_divided_axes(nest.outer, roots, next_id);
+  if (!nest.ordered) order_axes(nest.outer, roots);
+  merge_axes(nest.outer, roots);
+  auto root = roots.cbegin();
+  for (Loop& loop : nest.loops) put_back(loop, root);
+}
+
+Sym Contraction::items() const {
+  Sym count = 1;
+  for (const Axis& axis : batch) count = count * axis.extent;
+  return count;
+}
+
+std::set<int> reads_of(const Trace& trace, const Step& step) {
+  if (const auto* nest = std::get_if<Nest>(&step)) return nest->reads();
+  if (const auto* contraction = std::get_if<Contraction>(&step)) return reads_of(*contraction);
+  if (const auto* attention = std::get_if<Attention>(&step)) {
+    std::set<int> nodes = attention->softmax.reads();
+    nodes.merge(reads_of(attention->scores));
+    nodes.merge(reads_of(attention->mixture));
+    nodes.erase(attention->mixture.left->id);
+    return nodes;
+  }
+  const std::vector<int> nodes = trace.nodes[std::get<LoneNode>(step).id].reads();
+  return {nodes.begin(), nodes.end()};
+}
+
+std::set<int> writes_of(const Trace& trace, const Step& step) {
+  if (const auto* nest = std::get_if<Nest>(&step)) return nest->writes();
+  if (const auto* contraction = std::get_if<Contraction>(&step)) return {contraction->destination->id};
+  if (const auto* attention = std::get_if<Attention>(&step)) {
+    std::set<int> nodes = attention->softmax.writes();
+    nodes.insert(attention->mixture.destination->id);
+    return nodes;
+  }
+  const int id = std::get<LoneNode>(step).id;
+  return trace.nodes[id].kind == TraceNode::Kind::Check ? std::set<int>() : std::set{id};
+}
+
+std::string to_string(const Step& step) {
+  return std::visit([](const auto& held) { return text_of(held); }, step);
+}
+
+}  // namespace tiercel

@@ -1,0 +1,109 @@
+// Loop IR: fused loops that are symbolic, unscheduled and the same for every target.
+//
+//   for outer axes:        independent iterations, called rows
+//     for each loop:       in order
+//       for its axes:      none, for what is computed once per row
+//         statements       all of an iteration's loads come before its stores
+//
+// A softmax is one nest of three loops: the maximum, the exponentials and their sum, and the quotients.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/trace/loops.h"
+#include "jit/passes/pass_list.h"
+
+namespace tiercel {
+
+struct Statement {
+  enum class Kind : uint8_t {
+    Store,   // destination = value, or combined with what is there
+    Reduce,  // destination = value combined over the loop
+    Scan,    // destination = value combined over the loop so far
+  };
+
+  Kind kind;
+  Expr destination;  // a load of the place
+  Expr value;
+  Combine combine = Combine::Replace;
+  bool is_stored = true;  // false for a row value that only this nest reads
+};
+
+struct Loop {
+  std::vector<Axis> axes;
+  std::vector<Statement> statements;
+
+  std::vector<Expr> roots() const;
+  bool is_scan() const { return !statements.empty() && statements.front().kind == Statement::Kind::Scan; }
+};
+
+// Every load is addressed.
+struct Nest {
+  std::vector<Axis> outer;
+  std::vector<Loop> loops;
+  bool ordered = false;  // rows may write to one place, so they are not independent after all
+
+  // Nodes of which the nest computes one value per row. Its loads of them mean that value, whatever their address.
+  std::set<int> row_values;
+  // Nodes that only this nest reads, within the row that wrote them, with the bytes that a row has.
+  std::map<int, Sym> row_buffers;
+  std::vector<int> members;  // the nodes whose work it does
+
+  std::vector<Expr> roots() const;
+  // The nodes in memory that outlives the nest.
+  std::set<int> reads() const;
+  std::set<int> writes() const;
+};
+
+// Orders, splits and merges the axes, for the shortest steps through memory and the fewest divisions.
+void simplify_axes(Nest& nest);
+
+// A matrix product or a convolution, with the elementwise work that follows it. Every load is addressed.
+//
+//   for batch, row, column:
+//     destination = epilogue(sum over depth of left * right)
+struct Contraction {
+  int node;  // the epilogue's loads of it mean the sum
+  std::vector<Axis> batch;
+  Axis row, column, depth;
+  Expr left, right;  // loads, which do not vary with the column and with the row
+  // A convolution's depth is channel * taps + tap. Its `right` reads with `depth` as the channel, and with this.
+  Axis taps;
+  bool has_small_indices = false;  // see LaneGroup::assume_small_indices
+  Expr destination, epilogue;
+  // Then the row and the column are the image's, `left` varies with neither and `right` with both.
+  bool is_depthwise = false;
+
+  Sym items() const;
+  Sym multiplications() const { return items() * row.extent * column.extent * depth.extent * taps.extent; }
+};
+
+// Two products, and a nest between them that turns each row of the first into a row of the second's left operand. All
+// three have the same batch and row axes, and neither of those rows reaches memory.
+struct Attention {
+  Contraction scores;
+  Nest softmax;
+  Contraction mixture;
+};
+
+// A node that is in none of those. In a plan it is a Call or a Check.
+struct LoneNode {
+  int id;
+};
+
+using Step = std::variant<Nest, Contraction, Attention, LoneNode>;
+
+// The nodes in memory that outlives a step.
+std::set<int> reads_of(const Trace& trace, const Step& step);
+std::set<int> writes_of(const Trace& trace, const Step& step);
+
+// Groups neighbouring nodes into steps.
+std::vector<Step> fuse(const Trace& trace, Contractions contractions = Contractions::Generated);
+
+std::string to_string(const Step& step);
+
+}  // namespace tiercel

@@ -1,0 +1,174 @@
+// Writes each product and convolution as a Contraction, with the Map that follows it if that can be its epilogue.
+#include "jit/loops/matching.h"
+
+#include <algorithm>
+
+#include "ir/ops/shapes.h"
+#include "jit/passes/writes.h"
+
+namespace tiercel {
+namespace {
+
+using Kind = TraceNode::Kind;
+
+// Loads are not yet addressed. `result` is the index of the node's element.
+struct Draft {
+  Contraction contraction;
+  Index result;
+};
+
+Draft draft_product(const TraceNode& node) {
+  const int row = static_cast<int>(node.sizes.size()) - 2;
+  const int column = row + 1;
+  const Contraction c{.batch = axes_of(node.sizes, 0, row),
+                      .row = Axis{row, node.sizes[row]},
+                      .column = Axis{column, node.sizes[column]},
+                      .depth = Axis{column + 1, node.windows[0].sizes[column]},
+                      .taps = Axis{column + 2, 1}};
+  Draft draft{c, loop_vars(node.sizes)};
+  draft.contraction.left = element_of(node.windows[0], with(draft.result, column, var_of(c.depth)));
+  draft.contraction.right = element_of(node.windows[1], with(draft.result, row, var_of(c.depth)));
+  return draft;
+}
+
+Draft draft_depthwise(const TraceNode& node) {
+  const int rank = static_cast<int>(node.sizes.size());
+  const Sizes filter = subrange(node.windows[1].sizes, 2, rank);
+  const int batch = std::max(rank - 2, 2);
+  Contraction c{.batch = axes_of(node.sizes, 0, batch),
+                .row = rank == 3 ? Axis{rank + 2, 1} : Axis{batch, node.sizes[batch]},
+                .column = Axis{rank - 1, node.sizes.back()},
+                .depth = Axis{rank, 1},
+                .taps = Axis{rank + 1, product(filter)},
+                .is_depthwise = true};
+  const Index result = loop_vars(node.sizes);
+  const Index tap = unflatten(var_of(c.taps), filter);
+  c.left = element_of(node.windows[1], concatenated({result[1], 0}, tap));
+  c.right = convolved_element(node, result, 0, tap);
+  return {std::move(c), result};
+}
+
+Draft draft_convolution(const TraceNode& node) {
+  if (is_depthwise(node)) return draft_depthwise(node);
+  const Window& weight = node.windows[1];
+  const int rank = static_cast<int>(node.sizes.size());
+  const Sizes plane = subrange(node.sizes, 2, rank);
+  const Sizes filter = subrange(weight.sizes, 2, rank);
+  const Sizes batch = {node.sizes[0], sliding_of(node).groups};
+  Contraction c{.batch = axes_of(batch, 0, 2),
+                .row = Axis{2, node.sizes[1] / sliding_of(node).groups},
+                .column = Axis{3, product(plane)},
+                .depth = Axis{4, weight.sizes[1]},
+                .taps = Axis{5, product(filter)},
+                .has_small_indices = sliding_of(node).has_small_planes};
+  const Index item = loop_vars(batch);
+  const Index result =
+      concatenated({item[0], item[1] * c.row.extent + var_of(c.row)}, unflatten(var_of(c.column), plane));
+  const Index tap = unflatten(var_of(c.taps), filter);
+  c.left = element_of(weight, concatenated({result[1], var_of(c.depth)}, tap));
+  c.right = convolved_element(node, result, var_of(c.depth), tap);
+  return {std::move(c), result};
+}
+
+// The reader's element that reads the given one, if each of its elements reads one of its own.
+std::optional<Index> index_of_reader(const TraceNode& reader, int id, const TraceNode& node, const Index& given) {
+  std::vector<Expr> loads;
+  for_each_load({&reader.body, 1}, [&](const Expr& load) {
+    if (load->id == id) loads.push_back(load);
+  });
+  if (loads.size() != 1 || !loads.front()->operands.empty() || !same(reader.numel(), node.numel())) return std::nullopt;
+  const Index& coords = loads.front()->coords;
+  Index index(reader.sizes.size());
+  size_t matched = 0;
+  for (size_t dim = 0; dim < coords.size(); ++dim) {
+    const std::optional<int> var = coords[dim].as_var();
+    if (var && same(reader.sizes[*var], node.sizes[dim]) && index[*var].is(0)) index[*var] = given[dim], ++matched;
+  }
+  if (matched == axes_of(reader.sizes, 0, reader.sizes.size()).size()) return index;
+  const Sizes strides = contiguous_strides(node.sizes);
+  if (!same(dot(coords, strides), dot(loop_vars(reader.sizes), contiguous_strides(reader.sizes)))) return std::nullopt;
+  return unflatten(dot(given, strides), reader.sizes);
+}
+
+bool suits_vectors(const Contraction& c) {
+  const Axis& along = c.is_depthwise || steps_by(c.destination, c.column, 1) ? c.column : c.row;
+  bool suits = fits_32_bit_lanes(c.epilogue) && compute_type(c.destination->storage) == DType::Float32 &&
+               steps_by(c.destination, along, 1);
+  for_each_load({&c.epilogue, 1},
+                [&](const Expr& load) { suits = suits && (steps_by(load, along, 0) || steps_by(load, along, 1)); });
+  return suits;
+}
+
+// Batch axes that only one operand varies with lengthen its side of the product.
+void fold_batch_into(Contraction& c, Axis& side, const Expr& other) {
+  std::vector<Axis> axes = c.batch;
+  if (!side.extent.is(1)) axes.push_back(side);
+  std::vector<Expr> roots = {c.left, c.right, c.destination, c.epilogue};
+  merge_axes(axes, roots);
+  if (axes.empty() || (other->vars & var_bit(axes.back().id))) return;
+  const std::optional<Sym> step = coefficient_of(roots[0]->coords.front(), axes.back().id);
+  if (!step || step->vars() != 0) return;
+  side = axes.back();
+  c.batch.assign(axes.begin(), axes.end() - 1);
+  c.left = roots[0], c.right = roots[1], c.destination = roots[2], c.epilogue = roots[3];
+}
+
+// `last` is the node itself, or the Map that reads it.
+std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) {
+  const TraceNode& node = trace.nodes[id];
+  const bool is_product = node.calls<routine::MatMul>() != nullptr;
+  auto [c, result] = is_product ? draft_product(node) : draft_convolution(node);
+  const Expr sum = load(id, node.dtype, {0});
+  Rewriter in_memory = addressing(trace);
+  c.node = id;
+  c.left = in_memory(c.left);
+  c.right = in_memory(c.right);
+  c.epilogue = sum;
+  if (last != id) {
+    const std::optional<Index> index = index_of_reader(trace.nodes[last], id, node, result);
+    if (!index) return std::nullopt;
+    Rewriter with_sum;
+    with_sum.loads = [&](const ExprNode& old, const Index& coords, const Expr& mask) {
+      return old.id == id ? sum : in_memory.loads(old, coords, mask);
+    };
+    result = *index;
+    c.epilogue = with_sum(at_index(result)(trace.nodes[last].body));
+  }
+  c.destination = in_memory(load(last, trace.nodes[last].dtype, result));
+  if (is_product) fold_batch_into(c, c.row, c.right);
+  if (c.column.extent.is(1) && c.taps.extent.is(1) && !c.is_depthwise) fold_batch_into(c, c.column, c.left);
+  return last == id || suits_vectors(c) ? std::optional(std::move(c)) : std::nullopt;
+}
+
+}  // namespace
+
+bool fits_32_bit_lanes(const Expr& x) {
+  bool narrow = true;
+  for_each_node({&x, 1}, [&](const Expr& node) {
+    const bool is_wide = size_of(node->type) == 8 || (node->op == ScalarOp::Pow && is_float(node->type));
+    narrow = narrow && (node->vars == 0 || !is_wide);
+  });
+  return narrow;
+}
+
+std::map<int, Contraction> find_contractions(const Trace& trace) {
+  const std::vector<bool> pinned = trace.pinned();
+  const Writes writes(trace);
+  std::vector<std::vector<int>> readers(trace.nodes.size());
+  for (const int id : trace.sequence) {
+    for (const int read : trace.nodes[id].reads()) readers[read].push_back(id);
+  }
+  std::map<int, Contraction> found;
+  // Backwards, so that a Map which reads two of them joins the later.
+  for (auto id = trace.sequence.rbegin(); id != trace.sequence.rend(); ++id) {
+    if (!is_contraction(trace.nodes[*id]) || trace.nodes[*id].has_no_work()) continue;
+    const int reader = readers[*id].size() == 1 && !pinned[*id] ? readers[*id].front() : *id;
+    const bool may_join =
+        trace.nodes[reader].kind == Kind::Map && !found.contains(reader) && writes.allow_moving(*id, reader);
+    std::optional<Contraction> joined = may_join ? contraction_of(trace, *id, reader) : std::nullopt;
+    found.emplace(joined ? reader : *id, joined ? *std::move(joined) : contraction_of(trace, *id, *id).value());
+  }
+  return found;
+}
+
+}  // namespace tiercel

@@ -1,0 +1,101 @@
+#include "jit/passes/contractions.h"
+
+#include <algorithm>
+
+#include "ir/ops/shapes.h"
+
+namespace tiercel {
+
+using Kind = TraceNode::Kind;
+
+bool is_contraction(const TraceNode& node) {
+  const auto* convolution = node.calls<routine::Convolution>();
+  return convolution ? !convolution->is_filter_gradient : node.calls<routine::MatMul>() != nullptr;
+}
+
+bool is_depthwise(const TraceNode& convolution) {
+  return convolution.windows[1].sizes[1].is(1) && sliding_of(convolution).groups > 1;
+}
+
+bool steps_by(const Expr& load, const Axis& axis, int64_t step) {
+  if (load->op != ScalarOp::Load) return false;  // a window that lies wholly in the padding
+  const std::optional<Sym> found = coefficient_of(load->coords.front(), axis.id);
+  return found && found->is(step);
+}
+
+Expr element_of(const Window& window, const Index& index) { return at_index(index)(window.element); }
+
+Expr element_or_zero(const Window& image, Index place) {
+  Expr inside = boolean(true);
+  for (size_t dim = 2; dim < place.size(); ++dim) {
+    inside = inside & in_range(place[dim], image.sizes[dim]);
+    place[dim] = max(min(place[dim], image.sizes[dim] - 1), 0);
+  }
+  return select(inside, element_of(image, place), 0);
+}
+
+Expr padded_element(const Window& image, Index place, const std::vector<int64_t>& padding) {
+  Expr inside = boolean(true);
+  for (size_t d = 0; d < padding.size(); ++d) {
+    place[d + 2] = place[d + 2] - padding[d];
+    if (padding[d] > 0) inside = inside & in_range(place[d + 2], image.sizes[d + 2]);
+  }
+  const Expr element = element_of(image, place);
+  return load(element->id, element->storage, element->coords, inside);
+}
+
+Expr convolved_element(const TraceNode& convolution, const Index& result, const Sym& channel, const Index& tap) {
+  const routine::Convolution& how = sliding_of(convolution);
+  const Sym group = result[1] / (convolution.sizes[1] / how.groups);
+  Index source = {result[0], group * convolution.windows[1].sizes[1] + channel};
+  for (size_t d = 0; d < tap.size(); ++d) source.push_back(result[d + 2] * how.stride[d] + tap[d] * how.dilation[d]);
+  return padded_element(convolution.windows[0], source, how.padding);
+}
+
+void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors) {
+  const Sym count = product(window);
+  const int rank = static_cast<int>(node.sizes.size());
+  if (is_at_most(count, policy::kMostUnrolledWindow)) {
+    Expr sum = constant(node.dtype, 0);
+    for (int64_t step = 0; step < count.constant_term(); ++step) {
+      const auto [x, y] = factors(loop_vars(node.sizes), unflatten(step, window));
+      sum = fma(x, y, sum);
+    }
+    node.kind = Kind::Map;
+    node.body = sum;
+  } else {
+    node.extents = concatenated(node.sizes, window);
+    const Index vars = loop_vars(node.extents);
+    const auto [x, y] = factors(subrange(vars, 0, rank), subrange(vars, rank, static_cast<int>(vars.size())));
+    node.kind = Kind::Reduce;
+    node.combine = Combine::Sum;
+    node.body = x * y;
+  }
+  node.windows.clear();
+}
+
+TraceNode dense_node(Kind kind, const Sizes& sizes, const Sites& origin) {
+  return {.kind = kind,
+          .dtype = DType::Float32,
+          .sizes = sizes,
+          .order = row_major_order(static_cast<int>(sizes.size())),
+          .origin = origin,
+          .extents = sizes};
+}
+
+Window add_copy(Trace& trace, const Window& window, const Sites& origin) {
+  TraceNode copy = dense_node(Kind::Map, window.sizes, origin);
+  copy.body = window.element;
+  return {window.sizes, load(trace.add(std::move(copy)), DType::Float32, loop_vars(window.sizes))};
+}
+
+bool is_strided(const Trace& trace, const Window& window) {
+  const Expr addressed = addressing(trace)(window.element);
+  return std::ranges::all_of(axes_of(window.sizes, window.sizes.size() - 2, window.sizes.size()),
+                             [&](const Axis& axis) {
+                               const std::optional<Sym> step = coefficient_of(addressed->coords.front(), axis.id);
+                               return step && step->vars() == 0;
+                             });
+}
+
+}  // namespace tiercel

@@ -1,0 +1,130 @@
+#include <algorithm>
+
+#include "ir/trace/loops.h"
+#include "jit/passes/index_growth.h"
+#include "jit/passes/simplifying.h"
+#include "jit/passes/trace_passes.h"
+#include "jit/passes/writes.h"
+#include "jit/policy.h"
+
+namespace tiercel {
+namespace {
+
+using Kind = TraceNode::Kind;
+
+Expr masked(const Expr& outer, const Expr& inner) { return outer && inner ? outer & inner : outer ? outer : inner; }
+
+Expr body_at(const TraceNode& node, const Index& coords, const Expr& mask) {
+  if (!mask && same(coords, loop_vars(node.sizes))) return node.body;
+  Rewriter substitute = at_index(coords);
+  if (!mask) return substitute(node.body);
+  substitute.loads = [&](const ExprNode& old, const Index& at, const Expr& own) {
+    return load(old.id, old.storage, at, masked(mask, own));
+  };
+  return select(mask, substitute(node.body), 0);
+}
+
+void unroll(TraceNode& node) {
+  const size_t rank = node.sizes.size();
+  const Sym window = product(std::span(node.extents).subspan(rank));
+  if (!window.is_constant() || window.hint() > policy::kMostUnrolledWindow ||
+      window.hint() * cost_of(node.body) > policy::kMostInlinedCost) {
+    return;
+  }
+  const DType type = node.body->type;
+  Expr total = node.combine == Combine::Sum ? identity_of(node.combine, type) : Expr();
+  for (int64_t step = 0; step < window.hint(); ++step) {
+    Rewriter at_step;
+    int64_t rest = step;
+    for (size_t var = node.extents.size(); var-- > rank; rest /= node.extents[var].hint()) {
+      at_step.vars[static_cast<int>(var)] = rest % node.extents[var].hint();
+    }
+    total = total ? apply(op_of(node.combine, type), total, at_step(node.body)) : at_step(node.body);
+  }
+  node.kind = Kind::Map;
+  node.combine = Combine::Replace;
+  node.extents = node.sizes;
+  node.body = cast(total, node.dtype);
+}
+
+class Inliner {
+ public:
+  explicit Inliner(Trace& trace)
+      : trace_(trace), uses_(trace.nodes.size()), reads_(trace.nodes.size()), stored_(trace.pinned()), writes_(trace) {
+    for (int place = 0; place < std::ssize(trace.sequence); ++place)
+      note_uses(trace.nodes[trace.sequence[place]], place);
+  }
+
+  void run() {
+    std::vector<bool> inlined(trace_.nodes.size());
+    Rewriter expand;
+    expand.loads = [&](const ExprNode& old, const Index& coords, const Expr& mask) {
+      return inlined[old.id] ? body_at(trace_.nodes[old.id], coords, mask) : Expr();
+    };
+    for (int place = 0; place < std::ssize(trace_.sequence); ++place) {
+      const int id = trace_.sequence[place];
+      TraceNode& node = trace_.nodes[id];
+      rewrite_node(node, expand);
+      for (const int read : reads_[id]) {
+        if (inlined[read]) absorb(node.origin, trace_.nodes[read].origin);
+      }
+      if (node.kind == Kind::Reduce) unroll(node);
+      inlined[id] = node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) &&
+                    writes_.allow_moving(id, trace_.sequence[uses_[id].last]);
+    }
+  }
+
+ private:
+  struct Uses {
+    double evaluations = 0;
+    int last = 0;
+    IndexGrowth indices;
+  };
+
+  void note_uses(const TraceNode& node, int place) {
+    const auto iterations = static_cast<double>(product(node.extents).hint());
+
+    for_each_load(node.roots(), [&](const Expr& load) {
+      uses_[load->id].evaluations += iterations;
+      uses_[load->id].last = place;
+      uses_[load->id].indices.add(load->coords);
+      reads_[trace_.sequence[place]].push_back(load->id);
+      if (node.kind == Kind::Call || node.kind == Kind::Check) stored_[load->id] = true;
+    });
+  }
+
+  static bool pays(const TraceNode& node, const Uses& uses) {
+    IndexGrowth own;
+    own.add(node.body);
+    if (!own.admits(uses.indices)) return false;
+    const double times = uses.evaluations / static_cast<double>(std::max<int64_t>(node.numel().hint(), 1));
+    const int cost = cost_of(node.body);
+    if (times <= 1) return cost <= policy::kMostInlinedCost;
+    if (!(node.body->vars & kReadsData)) return cost <= policy::kMostRecomputedCost;
+    if (times <= 2 && cost <= policy::kMostTwiceComputedCost) return true;
+    const Expr& copied = node.body->op == ScalarOp::Cast ? node.body->operands.front() : node.body;
+    // A copy that broadcasts would be larger than its source, which is no harder to read.
+    const auto repeats = [&](const Axis& axis) { return !(node.body->vars & var_bit(axis.id)); };
+    return copied->op == ScalarOp::Load && cost <= 2 &&
+           (times <= policy::kMostRecomputations ||
+            std::ranges::any_of(axes_of(node.sizes, 0, node.sizes.size()), repeats));
+  }
+
+  Trace& trace_;
+  std::vector<Uses> uses_;
+  std::vector<std::vector<int>> reads_;
+  std::vector<bool> stored_;
+  Writes writes_;
+};
+
+}  // namespace
+
+void inline_maps(Trace& trace) {
+  // Twice, since the readers of a Map may have become one.
+  for (int round = 0; round < 2; ++round) {
+    Inliner(trace).run();
+    eliminate_dead_code(trace);
+  }
+}
+
+}  // namespace tiercel

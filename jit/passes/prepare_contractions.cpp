@@ -1,0 +1,180 @@
+#include <algorithm>
+#include <utility>
+
+#include "ir/ops/shapes.h"
+#include "jit/passes/contractions.h"
+#include "jit/passes/simplifying.h"
+#include "jit/passes/writes.h"
+#include "jit/policy.h"
+
+namespace tiercel {
+namespace {
+
+using Kind = TraceNode::Kind;
+
+// Whether the dimensions from `first` on are one run in memory.
+bool is_one_run(const StridedWindow& window, int first) {
+  std::optional<Sym> reach;
+  for (int dim = static_cast<int>(window.sizes.size()) - 1; dim >= first; --dim) {
+    if (window.sizes[dim].is(1)) continue;
+    if (reach && !same(*reach, window.strides[dim])) return false;
+    reach = window.strides[dim] * window.sizes[dim];
+  }
+  return true;
+}
+
+class Preparer {
+ public:
+  explicit Preparer(Trace& trace) : trace_(trace), pinned_(trace.pinned()), writes_(trace) {}
+
+  void run() {
+    for (const int id : std::exchange(trace_.sequence, {})) {
+      const TraceNode& node = trace_.nodes[id];
+      if (is_contraction(node) && !node.has_no_work()) {
+        node.calls<routine::MatMul>() ? prepare_product(id) : prepare_convolution(id);
+      } else if (const auto* how = node.calls<routine::Convolution>(); how && how->is_filter_gradient) {
+        make_product_of_filter_gradient(trace_, id);
+      }
+      trace_.sequence.push_back(id);
+    }
+  }
+
+ private:
+  void prepare_product(int id) {
+    TraceNode& node = trace_.nodes[id];
+    const int row = static_cast<int>(node.sizes.size()) - 2;
+    const int column = row + 1;
+    const Sym depth = node.windows[0].sizes[column];
+    if (is_at_most(depth, policy::kShallowProduct) ||
+        is_at_most(node.sizes[row] * node.sizes[column], policy::kTinyProduct)) {
+      return make_sum_of_products(node, {depth}, [&](const Index& i, const Index& k) {
+        return std::pair(element_of(node.windows[0], with(i, column, k[0])),
+                         element_of(node.windows[1], with(i, row, k[0])));
+      });
+    }
+    // A batch dimension that one operand lacks will lengthen the other's side.
+    const auto side = [&](int dim, const Window& other) {
+      Sym extent = node.sizes[dim];
+      for (int item = 0; item < row; ++item)
+        extent = other.element->vars & var_bit(item) ? extent : extent * node.sizes[item];
+      return extent;
+    };
+    const bool streams = is_few(side(row, node.windows[1])) || is_few(side(column, node.windows[0]));
+    const VarSet batch = var_bit(row) - 1;
+    // A tile broadcasts one operand from float32, so only the other can stay narrow. That is the weights.
+    read_through_copy(id, 0, streams);
+    read_through_copy(id, 1, streams || (node.windows[1].element->vars & batch) == 0);
+    split_depth(id);
+  }
+
+  // Threads that shared the columns of a large row-major matrix would each read short runs of it. They share its rows,
+  // in a fixed number of parts.
+  void split_depth(int id) {
+    TraceNode partial = trace_.nodes[id];
+    const int row = static_cast<int>(partial.sizes.size()) - 2;
+    const Sizes matrix = subrange(partial.windows[1].sizes, row, row + 2);
+    const int64_t parts = policy::kDepthParts;
+    if (!is_few(product(subrange(partial.sizes, 0, row + 1))) || !product(matrix).is_constant() ||
+        product(matrix).hint() < policy::kLeastStreamedFloats || !exact_quotient(matrix[0], parts) ||
+        !steps_by(addressing(trace_)(partial.windows[1].element), {row + 1, matrix[1]}, 1)) {
+      return;
+    }
+    const Sym length = matrix[0] / parts;
+    for (const int operand : {0, 1}) {
+      Window& window = partial.windows[operand];
+      const int depth = row + 1 - operand;
+      const Sizes sizes = inserted(with(window.sizes, depth, length), 0, parts);
+      const Index i = loop_vars(sizes);
+      window = {sizes, element_of(window, with(without(i, 0), depth, i[0] * length + i[depth + 1]))};
+    }
+    partial.extents = partial.sizes = inserted(partial.sizes, 0, parts);
+    partial.order = row_major_order(row + 3);
+    const int sums = trace_.add(std::move(partial));
+    make_sum_of_products(trace_.nodes[id], {parts}, [&](const Index& i, const Index& part) {
+      return std::pair(load(sums, DType::Float32, inserted(i, 0, part[0])), constant(DType::Float32, 1));
+    });
+  }
+
+  void read_through_copy(int id, int operand, bool may_be_narrow) {
+    Window& window = trace_.nodes[id].windows[operand];
+    const int rank = static_cast<int>(window.sizes.size());
+    const std::vector<Axis> matrix = axes_of(window.sizes, rank - 2, rank);
+    for (int copy = window.element->id; trace_.nodes[copy].kind == Kind::Map && !pinned_[copy];
+         copy = window.element->id) {
+      const Expr& body = trace_.nodes[copy].body;
+      if (body->op != ScalarOp::Load || !body->operands.empty() || !writes_.allow_moving(copy, id)) return;
+      const Expr source = at_index(window.element->coords)(body);
+      const Expr addressed = addressing(trace_)(source);
+      const Sym& address = addressed->coords.front();
+
+      const bool keeps_batch =
+          (source->vars & (var_bit(rank - 2) - 1)) == (window.element->vars & (var_bit(rank - 2) - 1));
+      if ((source->storage != DType::Float32 && !(may_be_narrow && keeps_batch)) || (address.vars() & kReadsData) ||
+          !is_strided(trace_, {window.sizes, source}) ||
+          std::ranges::none_of(matrix, [&](const Axis& axis) { return steps_by(addressed, axis, 1); })) {
+        return;
+      }
+      window.element = source;
+    }
+  }
+
+  // An image whose rows are not consecutive would be gathered once for each tap. One that is a whole intermediate gets
+  // the right layout later, for nothing.
+  void lay_out_by_planes(int id) {
+    const Window image = trace_.nodes[id].windows[0];
+    const Sizes& filter = trace_.nodes[id].windows[1].sizes;
+    const int source = image.element->id;
+    const bool is_free = !pinned_[source] && same(image.element->coords, loop_vars(trace_.nodes[source].sizes));
+    if (is_free || product(std::span(filter).subspan(2)).is(1) || image.sizes.back().is(1) ||
+        strided_windows(trace_, id)[0].strides.back().is(1))
+      return;
+    replace_operand(id, 0, image.sizes, image.element);
+  }
+
+  void prepare_convolution(int id) {
+    const Window weight = trace_.nodes[id].windows[1];
+    const int rank = static_cast<int>(weight.sizes.size());
+    lay_out_by_planes(id);
+    if (is_depthwise(trace_.nodes[id])) {
+      TraceNode& node = trace_.nodes[id];
+      if (is_at_most(product(subrange(weight.sizes, 2, rank)), policy::kMostDepthwiseTaps)) return;
+      return make_sum_of_products(node, subrange(weight.sizes, 2, rank), [&](const Index& i, const Index& tap) {
+        return std::pair(convolved_element(node, i, 0, tap), element_of(weight, concatenated({i[1], 0}, tap)));
+      });
+    }
+    if (!is_one_run(strided_windows(trace_, id)[1], 1)) replace_operand(id, 1, weight.sizes, weight.element);
+    pad_image(id);
+  }
+
+  // With few channels, packing a strided image would spend more on its masks than on its elements.
+  void pad_image(int id) {
+    const TraceNode& node = trace_.nodes[id];
+    const Window image = node.windows[0];
+    const std::vector<int64_t> padding = sliding_of(node).padding;
+    if (!is_at_most(image.sizes[1], policy::kMostChannelsToPad) || sliding_of(node).stride.back() == 1 ||
+        std::ranges::max(padding) == 0)
+      return;
+    Sizes sizes = image.sizes;
+    for (size_t d = 0; d < padding.size(); ++d) sizes[d + 2] = sizes[d + 2] + 2 * padding[d];
+    replace_operand(id, 0, sizes, padded_element(image, loop_vars(sizes), padding));
+    std::ranges::fill(std::get<routine::Convolution>(trace_.nodes[id].routine).padding, 0);
+  }
+
+  void replace_operand(int id, int operand, const Sizes& sizes, const Expr& element) {
+    Window copy = add_copy(trace_, {sizes, element}, trace_.nodes[id].origin);
+    trace_.nodes[id].windows[operand] = std::move(copy);
+  }
+
+  Trace& trace_;
+  std::vector<bool> pinned_;
+  Writes writes_;
+};
+
+}  // namespace
+
+void prepare_contractions(Trace& trace) {
+  Preparer(trace).run();
+  eliminate_dead_code(trace);
+}
+
+}  // namespace tiercel

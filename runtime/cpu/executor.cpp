@@ -1,0 +1,176 @@
+#include "runtime/cpu/executor.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "runtime/cpu/frozen_weights.h"
+#include "runtime/cpu/promotion.h"
+#include "runtime/interpreter/interpreter.h"
+#include "runtime/system/compiler_thread.h"
+#include "runtime/system/threads.h"
+
+namespace tiercel {
+namespace {
+
+bool is_out_of_memory(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  return own ? own->kind() == ErrorKind::Memory : dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+}
+
+// One thread now may be several later.
+CpuTarget target_for(int threads) {
+  return host_target(threads > 1 ? threads : std::min(omp_get_num_procs(), policy::kAssumedThreads));
+}
+
+Sym iterations_of(const Trace& trace) {
+  Sym work;
+  for (const int id : trace.sequence) {
+    const TraceNode& node = trace.nodes[id];
+    if (!node.has_no_work()) work = work + product(node.extents);
+    for (const Window& window : node.windows) work = work + product(window.sizes);
+  }
+  return work;
+}
+
+struct Compiled {
+  Compiled(const Trace& trace, const CpuTarget& target, const std::vector<bool>& frozen, std::string_view function)
+      : plan(trace, target, frozen, function), promotion(plan, function), weights(plan.preparation()) {}
+
+  Plan plan;
+  Promotion promotion;
+  FrozenWeights weights;
+};
+
+class CpuExecutor final : public Executor {
+ public:
+  explicit CpuExecutor(const Subject& subject) : Executor(subject), iterations_(iterations_of(recording_.trace)) {}
+  ~CpuExecutor() override { delete compiled_.load(); }
+
+  // It compiles once. Other threads go on interpreting meanwhile, and so does everyone if compilation fails.
+  bool advance(Host& host, bool is_hot) override {
+    if (is_hot && !compiled_.load(std::memory_order_relaxed) && interpreted_ >= retry_at_ &&
+        promoter_.exchange(fork_depth()) != fork_depth())
+      promote(host);
+    return true;
+  }
+
+  Tier run(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, bool is_hot) override {
+    Compiled* const compiled = is_hot ? usable_code(host) : nullptr;
+    Operands operands(bindings, outputs);
+    std::shared_ptr<const FrozenWeights::Prepared> prepared;
+    if (compiled && !compiled->plan.preparation().outputs.empty()) {
+      prepared = compiled->weights.get(bindings, recording_.guards, function_, host);
+      for (const Buffer& result : prepared->results) operands.inputs.push_back(result.get());
+    }
+    Launch launch = operands.launch(bindings);
+    launch.stop = StopSignal::of_this_thread();
+    return compiled ? run_plan(*compiled, launch, host) : run_interpreter(launch, host);
+  }
+
+  int precedence() const override { return 0; }
+
+  std::string kernel_count() const override {
+    const Compiled* compiled = compiled_.load(std::memory_order_acquire);
+    if (!compiled) return {};
+    const auto is_optimized = [](const KernelStep* step) { return step->kernel->function(Compiler::Llvm) != nullptr; };
+    return fmt::format("{}, of which {} optimized", compiled->plan.kernels().size(),
+                       std::ranges::count_if(compiled->plan.kernels(), is_optimized));
+  }
+
+  Summaries summaries(Host& host) const override {
+    const Compiled* compiled = compiled_.load(std::memory_order_acquire);
+    return compiled ? compiled->plan.compiled().summaries : preview(host, no_dump).summaries;
+  }
+
+  std::string stage_text(std::string_view stage, Host& host) const override {
+    std::string text;
+    preview(host, collected_stage(stage, text));
+    return text;
+  }
+
+ private:
+  std::vector<bool> frozen_slots() const {
+    const Guards& guards = recording_.guards;
+    if (options_.frozen.empty() || recording_.trace.inputs_overlap) return {};
+    std::vector<bool> frozen(guards.slot_paths.size());
+    for (const auto& [slot, id] : guards.slot_registers) frozen[slot] = options_.frozen.contains(id);
+    for (const Guards::Overlap& written : guards.overlaps) frozen[written.slot] = false;
+    return frozen;
+  }
+
+  CompiledTrace preview(Host& host, const StageDump& dump) const {
+    return compile(recording_.trace, target_for(usable_threads(host.threads())), frozen_slots(), evaluate_constant,
+                   dump);
+  }
+
+  void promote(Host& host) {
+    const Stopwatch stopwatch;
+    const int threads = usable_threads(host.threads());
+    std::string failure;
+    bool lacked_memory = false;
+    host.run_detached([&] {
+      const Compiling compiling;
+      try {
+        const CpuTarget target = target_for(threads);
+        auto compiled = std::make_unique<Compiled>(recording_.trace, target, frozen_slots(), function_);
+        failure = compiled->promotion.begin(options_.tier, target, threads, stopwatch);
+        compiled_.store(compiled.release(), std::memory_order_release);
+        release_unused_memory();
+      } catch (const std::exception& error) {
+        lacked_memory = is_out_of_memory(error);
+        failure = lacked_memory ? "out of memory" : error.what();
+      }
+    });
+    if (lacked_memory) {
+      const bool has_warned = retry_at_.exchange(2 * interpreted_ + policy::kCallsBeforeRetry) > 0;
+      promoter_ = -1;
+      if (has_warned) return;
+    }
+    if (failure.empty()) return;
+    emit({.kind = Event::Kind::CompileFailed, .function = function_, .detail = failure});
+    host.warn(stays_on(compiled_ ? Tier::Baseline : Tier::Interpreter, function_, failure));
+  }
+
+  Compiled* usable_code(Host& host) const {
+    Compiled* compiled = compiled_.load(std::memory_order_acquire);
+    if (!compiled) return nullptr;
+    if (const auto failure = compiled->promotion.take_failure())
+      host.warn(stays_on(std::min(compiled->promotion.highest(), Tier::Baseline), function_, *failure));
+    return compiled->promotion.highest() == Tier::Interpreter ? nullptr : compiled;
+  }
+
+  Tier run_interpreter(Launch& launch, Host& host) {
+    const bool is_brief = iterations_.evaluate(launch.symbols) < policy::kLeastDetachedWork;
+    if (!is_brief) launch.threads = usable_threads(host.threads());
+    perform(launch, host, is_brief, [&] { interpret(recording_.trace, launch); });
+    interpreted_.fetch_add(1, std::memory_order_relaxed);
+    return Tier::Interpreter;
+  }
+
+  Tier run_plan(Compiled& compiled, Launch& launch, Host& host) const {
+    Tier tier = compiled.promotion.highest();
+    const bool is_brief = compiled.plan.cost().evaluate(launch.symbols) < policy::kLeastParallelCost;
+    if (!is_brief) launch.threads = usable_threads(host.threads());
+    perform(launch, host, is_brief, [&] {
+      const int weight = compiled.promotion.begin_call();
+      std::vector<Plan::Timing> timings(weight > 0 ? compiled.plan.kernels().size() : 0);
+      tier = compiled.plan.run(launch, tier, timings);
+      if (weight > 0) compiled.promotion.learn(timings, weight);
+    });
+    return tier;
+  }
+
+  Sym iterations_;
+  // The fork depth of the process that has taken its promotion on. A child cannot count on its parent's threads.
+  std::atomic<int> promoter_ = -1;
+  std::atomic<int64_t> interpreted_ = 0, retry_at_ = 0;  // in runs
+  std::atomic<Compiled*> compiled_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_cpu_executor(const Executor::Subject& subject) {
+  return std::make_unique<CpuExecutor>(subject);
+}
+
+}  // namespace tiercel

@@ -1,0 +1,149 @@
+#include "runtime/system/allocator.h"
+
+#include <dlfcn.h>
+#include <mimalloc.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <array>
+#include <cstdlib>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "ir/support/error.h"
+#include "ir/support/short_lock.h"
+#include "jit/policy.h"
+
+#ifndef __has_feature
+#define __has_feature(feature) 0  // NOLINT(bugprone-reserved-identifier): GCC 12 lacks it
+#endif
+
+namespace tiercel {
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+
+// Debian's mimalloc also defines malloc and operator new. Opened privately, it cannot capture the host's.
+struct Mimalloc {
+  Mimalloc() {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || __has_feature(address_sanitizer) || \
+    __has_feature(thread_sanitizer)
+    // A sanitizer sees only the system's allocator.
+    malloc_aligned = [](size_t bytes, size_t alignment) noexcept {
+      void* memory = nullptr;
+      return posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
+    };
+    free = std::free;
+    collect = [](bool) noexcept {};
+    return;
+#endif
+    // A wheel has its own copy, whose names tools/build_wheel.py has changed.
+    void* library = dlopen("libmimalloc-tiercel.so", RTLD_NOW | RTLD_LOCAL);
+    const std::string prefix = library ? "tiercel_bundled_" : "";
+    if (!library) library = dlopen("libmimalloc.so.2", RTLD_NOW | RTLD_LOCAL);
+    if (!library) fail("Tiercel needs mimalloc 2 (Debian's libmimalloc2.0): {}", dlerror());
+    const auto find = [&](const char* name) { return dlsym(library, (prefix + name).c_str()); };
+    malloc_aligned = reinterpret_cast<decltype(malloc_aligned)>(find("mi_malloc_aligned"));
+    free = reinterpret_cast<decltype(free)>(find("mi_free"));
+    collect = reinterpret_cast<decltype(collect)>(find("mi_collect"));
+  }
+
+  decltype(&mi_malloc_aligned) malloc_aligned;
+  decltype(&mi_free) free;
+  decltype(&mi_collect) collect;
+};
+
+std::atomic<bool> is_open = false;
+
+const Mimalloc& mimalloc() {
+  static const Mimalloc instance;
+  if (!is_open.load(std::memory_order_relaxed)) is_open = true;
+  return instance;
+}
+
+// mimalloc reserves no swap, so the system would grant it any size, and kill the process when that was used.
+size_t all_memory() {
+  static const size_t bytes = [] {
+    struct sysinfo info{};
+    return sysinfo(&info) == 0 ? (info.totalram + info.totalswap) * info.mem_unit : SIZE_MAX;
+  }();
+  return bytes;
+}
+
+// A thread's idle blocks, by purpose. Any thread may take them away.
+using KeptBlocks = std::array<std::atomic<Workspace::Block*>, 2>;
+
+std::set<KeptBlocks*>& of_all_threads() {
+  static auto* const all = new std::set<KeptBlocks*>;
+  return *all;
+}
+
+// They are on the heap, since a forked child reuses the storage of the threads that it does not have.
+class OwnBlocks {
+ public:
+  OwnBlocks() {
+    const ShortLock lock;
+    of_all_threads().insert(blocks_.get());
+  }
+  ~OwnBlocks() {
+    const ShortLock lock;
+    of_all_threads().erase(blocks_.get());
+    for (const Workspace::Block* block : *blocks_) delete block;
+  }
+  OwnBlocks(const OwnBlocks&) = delete;
+  OwnBlocks& operator=(const OwnBlocks&) = delete;
+
+  std::atomic<Workspace::Block*>& operator[](Workspace::Purpose purpose) {
+    return (*blocks_)[static_cast<size_t>(purpose)];
+  }
+
+ private:
+  std::unique_ptr<KeptBlocks> blocks_ = std::make_unique<KeptBlocks>();
+};
+
+OwnBlocks& own_blocks() {
+  thread_local OwnBlocks blocks;
+  return blocks;
+}
+
+}  // namespace
+
+void FreeBuffer::operator()(std::byte* memory) const { mimalloc().free(memory); }
+
+Buffer allocate(size_t bytes) {
+  void* memory = bytes <= all_memory() ? mimalloc().malloc_aligned(bytes, kAlignment) : nullptr;
+  if (!memory) fail(ErrorKind::Memory, "out of memory: could not allocate {} bytes", bytes);
+  return Buffer(static_cast<std::byte*>(memory));
+}
+
+void release_unused_memory() {
+  delete own_blocks()[Workspace::Purpose::Routine].exchange(nullptr);
+  mimalloc().collect(true);
+}
+
+void release_all_unused_memory() {
+  {
+    const ShortLock lock;
+    for (KeptBlocks* blocks : of_all_threads()) {
+      for (std::atomic<Workspace::Block*>& kept : *blocks) delete kept.exchange(nullptr);
+    }
+  }
+  if (is_open) mimalloc().collect(true);
+}
+
+Workspace::Workspace(Purpose purpose, size_t bytes) : kept_(own_blocks()[purpose]), block_(kept_.exchange(nullptr)) {
+  if (block_ && block_->bytes >= bytes) return;
+  block_ = nullptr;
+  if (bytes > kHugePage) mimalloc().collect(true);
+  block_ = std::make_unique<Block>(allocate(bytes), bytes);
+  // Kernels stride through the arena, and a miss in the TLB is slow, above all in a virtual machine.
+  void* start = data();
+  if (std::align(kHugePage, kHugePage, start, bytes)) madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+Workspace::~Workspace() {
+  if (block_->bytes <= policy::kMostKeptArenaBytes) delete kept_.exchange(block_.release());
+}
+
+}  // namespace tiercel
