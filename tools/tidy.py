@@ -1,5 +1,7 @@
 """Runs clang-tidy on the project's sources, or on those named. A file whose inputs passed before is not run again."""
 
+import argparse
+import functools
 import hashlib
 import json
 import os
@@ -24,9 +26,18 @@ def flags_of(command: str) -> list[str]:
     return flags
 
 
-def tidy(source: str, flags: list[str]) -> bool:
+def changed_since(commit: str) -> set[Path]:
+    """With what is not committed yet."""
+    listings = ["diff", "--name-only", commit, "--"], ["ls-files", "--others", "--exclude-standard"]
+    outputs = (subprocess.check_output(["git", *words], cwd=ROOT, text=True) for words in listings)
+    return {ROOT / name for output in outputs for name in output.splitlines()}
+
+
+def tidy(changed: set[Path] | None, source: str, flags: list[str]) -> bool:
     included = subprocess.run(["g++", "-MM", *flags, source], cwd=BUILD, capture_output=True, text=True, check=True)
     inputs = [ROOT / ".clang-tidy", *(BUILD / name for name in included.stdout.replace("\\", "").split()[1:])]
+    if changed is not None and changed.isdisjoint(path.resolve() for path in inputs):
+        return True
     stamp = PASSED / hashlib.sha256(b"".join(path.read_bytes() for path in inputs) + repr(flags).encode()).hexdigest()
     if stamp.exists():
         return True
@@ -41,15 +52,19 @@ def tidy(source: str, flags: list[str]) -> bool:
 
 def main() -> None:
     PASSED.mkdir(exist_ok=True)
-    names = sys.argv[1:] or ["ir", "jit", "runtime", "tests"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["ir", "jit", "runtime", "tests"], help="files or folders")
+    parser.add_argument("--since", metavar="COMMIT", help="only sources that include something changed since then")
+    options = parser.parse_args()
+    changed = changed_since(options.since) if options.since else None
     jobs = {
         entry["file"]: flags_of(entry["command"])
         for entry in json.loads((BUILD / "compile_commands.json").read_text())
         if entry["file"].endswith(".cpp")
-        and any((BUILD / entry["file"]).resolve().is_relative_to(ROOT / name) for name in names)
+        and any((BUILD / entry["file"]).resolve().is_relative_to(ROOT / name) for name in options.names)
     }
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        sys.exit(not all(list(pool.map(tidy, jobs, jobs.values()))))
+        sys.exit(not all(list(pool.map(functools.partial(tidy, changed), jobs, jobs.values()))))
 
 
 if __name__ == "__main__":

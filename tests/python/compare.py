@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import tiercel
+from tiercel import _core
 
 ON_GPU = "pretend_gpu" in sys.modules
 # The tier of a call that has just been compiled.
@@ -81,18 +83,52 @@ def assert_same(compiled, fn, args, exact=False, **tolerance):
     assert got_facts == want_facts
 
 
+@contextlib.contextmanager
+def one_capture():
+    """Yields a function that picks a target. Each graph that is captured for "auto" then runs as a Function for that."""
+    make, picked = _core.Function, []
+
+    class ByTarget:
+        def __init__(self, graph, tier, *settings):
+            @functools.cache
+            def made_for(target):
+                def own(tier):
+                    return target[1] if tier == "auto" else tier
+
+                *others, regions = settings
+                regions = {name: (own(its_tier), cap) for name, (its_tier, cap) in regions.items()}
+                return make(graph, own(tier), *others, regions)
+
+            self._function = lambda: made_for(picked[-1])
+
+        def entry(self):
+            return lambda *args: self._function().entry()(*args)
+
+        def consume(self, args):
+            return self._function().consume(args)
+
+    def pick(isa, tier):
+        picked.append((isa, tier))
+        os.environ["TIERCEL_ISA"] = isa
+
+    torch._dynamo.reset()
+    with mock.patch.object(_core, "Function", ByTarget), mock.patch.dict(os.environ):
+        yield pick
+
+
 def check(fn, *args, hosted=(), dynamic=False, **comparison):
     """Compares every tier, in each instruction set. Only `hosted` ops may run in PyTorch."""
-    for isa, highest in TARGETS:
-        torch._dynamo.reset()
-        # With no fallback a GPU has one tier, which leaves nothing to PyTorch's libraries.
-        options = {"tier": highest, "fallback": bool(hosted) or not ON_GPU}
-        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic, options=options)
-        for tier in ("interpreter" if options["fallback"] else "cuda", "cuda" if ON_GPU else highest):
-            with mock.patch.dict(os.environ, TIERCEL_ISA=isa), counting() as gained:
-                assert_same(compiled, fn, args, **comparison)
-            assert gained.calls == {tier: 1}
-            assert set(gained.host_ops) == set(hosted)
+    # With no fallback a GPU has one tier, which leaves nothing to PyTorch's libraries.
+    fallback = bool(hosted) or not ON_GPU
+    with one_capture() as pick:
+        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic, options={"fallback": fallback})
+        for isa, highest in TARGETS:
+            pick(isa, highest)
+            for tier in ("interpreter" if fallback else "cuda", "cuda" if ON_GPU else highest):
+                with counting() as gained:
+                    assert_same(compiled, fn, args, **comparison)
+                assert gained.calls == {tier: 1}
+                assert set(gained.host_ops) == set(hosted)
 
 
 def leaves_of(fn, args):
@@ -123,14 +159,15 @@ def assert_near(got, want, tolerance):
 def check_gradients(fn, *args, hosted=(), dynamic=False, tolerance=1e-5, targets=TARGETS):
     """Compares the forward and the backward graph on every tier."""
     want = gradients(fn, fn, args)
-    for isa, highest in targets:
-        torch._dynamo.reset()
-        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic, options={"tier": highest})
-        for tier in ("interpreter", highest):
-            with mock.patch.dict(os.environ, TIERCEL_ISA=isa), counting() as gained:
-                assert_near(gradients(compiled, fn, args), want, tolerance)
-            assert gained.calls == {tier: 2}
-            assert set(gained.host_ops) == set(hosted)
+    with one_capture() as pick:
+        compiled = torch.compile(fn, backend="tiercel", fullgraph=True, dynamic=dynamic)
+        for isa, highest in targets:
+            pick(isa, highest)
+            for tier in ("interpreter", highest):
+                with counting() as gained:
+                    assert_near(gradients(compiled, fn, args), want, tolerance)
+                assert gained.calls == {tier: 2}
+                assert set(gained.host_ops) == set(hosted)
 
 
 def executable_bytes():

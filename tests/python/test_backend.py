@@ -202,6 +202,7 @@ assert "libmimalloc" in open("/proc/self/maps").read()
 """
 
 
+@pytest.mark.full
 def test_a_new_process_needs_no_import_and_no_compiler_and_keeps_its_allocator():
     environment = {"PATH": "", "TIERCEL_LOG": "tiers,loops,nonsense"}
     done = subprocess.run([sys.executable, "-c", NEW_PROCESS], env=environment, capture_output=True, text=True)

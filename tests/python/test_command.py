@@ -41,12 +41,21 @@ def test_it_links_neither_python_nor_pytorch():
     assert not any(name in line.split()[0] for line in libraries.splitlines() for name in ("python", "torch"))
 
 
+def test_a_small_random_gpt2_at_another_length():
+    config = transformers.GPT2Config(n_embd=32, n_layer=1, n_head=2, vocab_size=500, use_cache=False)
+    model, ids = transformers.GPT2LMHeadModel(config).eval(), torch.randint(500, (1, 8))
+    path = save("gpt2.pt2", model, ids, dynamic=({1: Dim("length", max=1024)},))
+    assert_runs_like(path, model, input_ids=ids.repeat(1, 3))
+
+
+@pytest.mark.full
 @both_forms
 def test_resnet50(decomposed):
     model, x = timm.create_model("hf-hub:timm/resnet50.a1_in1k", pretrained=True).eval(), torch.randn(1, 3, 224, 224)
     assert_runs_like(save("resnet.pt2", model, x, decomposed=decomposed), model, x=x)
 
 
+@pytest.mark.full
 @both_forms
 def test_minilm_at_other_sizes(decomposed):
     def request(batch, length):
@@ -60,6 +69,7 @@ def test_minilm_at_other_sizes(decomposed):
         assert_runs_like(path, model, **request(*sizes))
 
 
+@pytest.mark.full
 @both_forms
 def test_gpt2(decomposed):
     model = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2", use_cache=False)

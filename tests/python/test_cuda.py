@@ -27,6 +27,7 @@ def calls(parameters, body, *arguments, result="y"):
     return f"def f({parameters}):\n    return {body}\n" + "".join(f"{result} = f({each})\n" for each in arguments)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("script", "signs"),
     [
@@ -101,6 +102,7 @@ def test_each_schedule(tmp_path, script, signs):
     assert_agrees(tmp_path, script, *signs)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_each_dtype(tmp_path, dtype):
     script = f"x = randint(2, (5, 48), dtype={dtype})\ni = randint(5, (5, 48))\n"
@@ -111,6 +113,7 @@ def test_a_bad_index_raises_before_it_is_used(tmp_path):
     assert "index 900 is out of range" in emulate(tmp_path, "x = zeros(9)\nx[tensor([1, 900])] = 1\n")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("dtype", DTYPES[-4:])
 def test_products_go_to_cublas_in_any_layout(tmp_path, dtype):
     script = f"x = randint(-3, 4, (2, 3, 5, 8), dtype={dtype})\nw = randint(-3, 4, (8, 8), dtype={dtype})\n"
@@ -120,6 +123,7 @@ def test_products_go_to_cublas_in_any_layout(tmp_path, dtype):
     assert take_log(tmp_path)[f"product of {dtype}"] == len(products) + 1
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("dtype", DTYPES[-4:])
 def test_convolutions_go_to_cudnn_in_any_layout(tmp_path, dtype):
     script = f"x = randint(-2, 3, (2, 4, 6, 7), dtype={dtype})\nw = randint(-2, 3, (4, 2, 3, 2), dtype={dtype})\n"
@@ -135,6 +139,7 @@ def test_convolutions_go_to_cudnn_in_any_layout(tmp_path, dtype):
     assert any(line.startswith("filter gradient") for line in log)
 
 
+@pytest.mark.full
 def test_sorting(tmp_path):
     script = "x = randn(3, 333).round()\nx[0, ::7] = nan\nz = randn(5, 70)\n"
     script += "y = x.sort(stable=True), x.sort(stable=True, dim=0, descending=True), x[1].long().sort(stable=True)\n"
@@ -142,6 +147,7 @@ def test_sorting(tmp_path):
     assert_agrees(tmp_path, script, "tiercel_merge")
 
 
+@pytest.mark.full
 def test_data_decides(tmp_path):
     script = "def f(x):\n    while x.sum() < 99:\n        x = x[x > 0] * 2\n    return x, x.max().item()\n"
     assert_agrees(tmp_path, script + "y = f(randint(-3, 4, (40,)))\n")
@@ -172,6 +178,7 @@ def test_small_models(tmp_path, make, sizes):
     assert take_log(tmp_path)["graph"] > 0
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("first", [0, 5])
 def test_random_programs(tmp_path, first):
     assert fuzz(range(first, first + 5), tmp_path) > 10

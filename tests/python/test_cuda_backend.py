@@ -16,6 +16,7 @@ from tiercel._tracer import translate
 from triton_kernels import add_in_place, double_and_add
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("tests", ["on_pretended_gpu.py", "test_mutation.py"])
 def test_on_the_stand_in_under_address_sanitizer(tmp_path, tests):
     libraries = (

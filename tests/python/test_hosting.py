@@ -60,8 +60,12 @@ def test_vmap():
 def test_vmap_around_a_compiled_function():
     x = torch.randn(4, 3)
     compiled = torch.compile(lambda row: row.softmax(0), backend="tiercel")
-    for _ in range(3):
-        torch.testing.assert_close(torch.vmap(compiled)(x), x.softmax(1))
+    with pytest.warns(RuntimeWarning, match="runs in PyTorch.*vmap"), counting() as gained:
+        torch.testing.assert_close([torch.vmap(compiled)(x) for _ in range(3)], [x.softmax(1)] * 3)
+    assert gained.host_ops
+    with counting() as gained:
+        torch.testing.assert_close(compiled(x[0]), x[0].softmax(0))
+    assert (gained.calls, gained.host_ops) == ({"interpreter": 1}, {})
 
 
 @pytest.mark.parametrize(
@@ -83,7 +87,16 @@ def test_a_lazily_negated_input():
     ],
 )
 def test_sparse_and_quantised_tensors(fn, make):
-    """Dynamo itself keeps these out of its graphs."""
-    args, compiled = (make(torch.randn(4, 4)), torch.randn(4, 4)), torch.compile(fn, backend="tiercel")
-    for _ in range(3):
-        torch.testing.assert_close(compiled(*args), fn(*args))
+    """Dynamo itself keeps these out of its graphs, so Tiercel gets the function that their result goes to."""
+
+    def tail(y):
+        return y.sin() * 2
+
+    def whole(*args):
+        return tail(fn(*args))
+
+    args, compiled = (make(torch.randn(4, 4)), torch.randn(4, 4)), torch.compile(whole, backend="tiercel")
+    with counting() as gained:
+        for _ in range(3):
+            torch.testing.assert_close(compiled(*args), whole(*args))
+    assert gained.calls["baseline"] >= 2

@@ -1,4 +1,4 @@
-"""Real models with their real weights, and no op in PyTorch."""
+"""Real models, with no op in PyTorch. MiniLM is the one that the quick tests download."""
 
 import copy
 import functools
@@ -40,6 +40,16 @@ def test_minilm(tier):
     assert_matches(transformers.AutoModel.from_pretrained(MINILM), highest=tier, **inputs)
 
 
+def test_a_small_random_gpt2():
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=48, n_layer=1, n_head=2, vocab_size=500))
+    assert_matches(model.eval(), torch.randint(500, (2, 9)))
+
+
+def test_a_small_random_resnet():
+    assert_matches(timm.create_model("test_resnet").eval(), torch.randn(1, 3, 48, 48))
+
+
+@pytest.mark.full
 @both_compilers
 def test_distilgpt2(tier):
     name = "distilbert/distilgpt2"
@@ -47,6 +57,7 @@ def test_distilgpt2(tier):
     assert_matches(transformers.AutoModelForCausalLM.from_pretrained(name), highest=tier, **inputs)
 
 
+@pytest.mark.full
 @both_compilers
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_resnet18(layout, tier):
@@ -54,6 +65,7 @@ def test_resnet18(layout, tier):
     assert_matches(model, torch.randn(1, 3, 224, 224).to(memory_format=layout), highest=tier)
 
 
+@pytest.mark.full
 def test_minilm_at_twenty_lengths_compiles_at_most_two_variants():
     model = transformers.AutoModel.from_pretrained(MINILM)
     compiled = torch.compile(model, backend="tiercel", dynamic=True)
@@ -67,6 +79,7 @@ def test_minilm_at_twenty_lengths_compiles_at_most_two_variants():
     assert not gained.host_ops
 
 
+@pytest.mark.full
 def test_a_detector_whose_heads_cache_their_grids():
     model = Detector(width=4, depths=(1, 1, 1, 1, 1), classes=3).calibrated()
     compiled = torch.compile(copy.deepcopy(model), backend="tiercel", options={"fallback": False})
@@ -77,6 +90,7 @@ def test_a_detector_whose_heads_cache_their_grids():
     assert compiled_calls(gained) >= 2
 
 
+@pytest.mark.full
 def test_generation_is_compiled_from_the_fifth_token():
     name = "distilbert/distilgpt2"
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
@@ -103,6 +117,7 @@ def text_and_mask():
     return {"input_ids": ids, "attention_mask": (torch.arange(17) < torch.tensor([[17], [12]])).long()}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "task", "make_inputs"),
     [
@@ -124,6 +139,7 @@ def test_other_architectures(name, task, make_inputs):
     assert_matches(getattr(transformers, f"AutoModelFor{task}").from_pretrained(name), **make_inputs())
 
 
+@pytest.mark.full
 def test_three_encoders_serve_padded_requests_within_the_recompile_limit():
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
     configs = [transformers.AutoConfig.for_model(kind, **sizes) for kind in ("bert", "roberta", "electra")]

@@ -95,6 +95,7 @@ def test_ops_that_cannot_be_overridden(name, message):
         pass
 
 
+@pytest.mark.full
 def test_a_second_process_reads_the_kernels_from_the_cache(tmp_path):
     program = """
 import json, torch, tiercel

@@ -40,6 +40,7 @@ def show(browser, profile, path):
     return lambda selector: browser.find_elements(By.CSS_SELECTOR, selector)
 
 
+@pytest.mark.full
 def test_the_page_draws_a_profile_and_keeps_names_as_text(browser, tmp_path):
     class Named(nn.Module):
         def __init__(self):
@@ -86,6 +87,7 @@ def test_the_page_draws_a_profile_and_keeps_names_as_text(browser, tmp_path):
     ]
 
 
+@pytest.mark.full
 def test_an_empty_profile_still_draws(browser, tmp_path):
     with tiercel.profile() as profile:
         pass

@@ -25,6 +25,7 @@ def outcome_of(scenario, folder):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -45,11 +46,13 @@ def test_scenario(scenario, tmp_path):
     assert outcome_of(scenario, tmp_path) == (0, "")
 
 
+@pytest.mark.full
 def test_ctrl_c_ends_the_process_during_a_compilation(tmp_path):
     code, output = outcome_of("ctrl_c_ends_the_process_during_a_compilation", tmp_path)
     assert (code, output.splitlines()[-1]) == (-signal.SIGINT, "KeyboardInterrupt")
 
 
+@pytest.mark.full
 def test_a_real_fault_during_the_exit_still_aborts(tmp_path):
     script = "import atexit, ctypes; atexit.register(ctypes.CDLL('libstdc++.so.6')._ZSt9terminatev); import tiercel"
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, timeout=300, check=False)

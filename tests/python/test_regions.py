@@ -64,6 +64,7 @@ def compile_stack(kind, depth):
     return [(each.kernels_compiled, each.variants_compiled) for each in (forward, backward)]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("kind", "depth"), [(Marked, 48), (Layer, 12)])
 def test_more_layers_compile_no_more_kernels(kind, depth):
     for (few, _), (many, _) in zip(compile_stack(kind, 4), compile_stack(kind, depth), strict=True):
@@ -239,6 +240,7 @@ def test_bad_options(options, message):
         tiercel.region(**options)
 
 
+@pytest.mark.full
 def test_the_log_says_why_a_second_backward_was_needed():
     program = """
 import torch

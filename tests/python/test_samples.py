@@ -18,6 +18,7 @@ def run_suites(**arguments):
     return [(way, int(count)) for way, count in re.findall(r"^(\w+): .*?(\d+) native", done.stdout, re.MULTILINE)]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "flags",
     [
@@ -31,6 +32,7 @@ def test_each_op_agrees_with_eager(flags):
     assert native > 600
 
 
+@pytest.mark.full
 def test_each_suite_runs_on_the_compiled_tiers():
     one = "--samples=1 --dtype=float32"
     counts = run_suites(

@@ -52,6 +52,7 @@ def open_terminal(request, tmp_path):
         terminal.child.close(force=True)
 
 
+@pytest.mark.full
 def test_editing_completion_and_history(open_terminal, tmp_path):
     (tmp_path / "double.tir").write_text("def twice(x):\n    return x * 2\n")
     terminal = open_terminal()
@@ -72,6 +73,7 @@ def test_editing_completion_and_history(open_terminal, tmp_path):
     open_terminal().type(UP + UP, ">>> f(20)")
 
 
+@pytest.mark.full
 def test_ctrl_c_stops_a_call_and_keeps_the_state(open_terminal):
     def interrupt(statement):
         terminal.type(statement + "\r", "started")

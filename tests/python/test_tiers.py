@@ -121,6 +121,7 @@ print(json.dumps([stats["kernels_compiled"], stats["cache_hits"], stats["calls"]
 """
 
 
+@pytest.mark.full
 def test_a_second_process_reads_the_cache_and_rebuilds_what_is_damaged(run, tmp_path):
     kernels, hits, calls, result = run(OPTIMIZED)
     entries = sorted((tmp_path / "cache/kernels").iterdir())
@@ -147,5 +148,6 @@ pending = [started(n) for n in range(20, 40)]
 """
 
 
+@pytest.mark.full
 def test_a_fork_and_an_exit_during_a_compilation(run):
     assert run(FORK_AND_EXIT) == 0

@@ -115,6 +115,7 @@ def error_of(slopes, want):
     return relative_error(*(torch.cat([g.flatten() for g in side]) for side in (slopes, want)))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "make", [resnet18_with_damped_branches, detector, gpt2, gpt2_with_lora_accumulation_and_varying_lengths]
 )
@@ -131,8 +132,22 @@ def test_fifty_steps(make):
     assert (got / want - 1).abs().max() <= 0.01
 
 
-def test_each_step_of_a_chaotic_run_matches_eager_from_the_same_weights():
+def smooth(model):
+    """Leaves no corner for rounding to take the other side of."""
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, torch.nn.ReLU):
+                setattr(parent, name, torch.nn.SiLU())
+            elif isinstance(child, torch.nn.MaxPool2d):
+                setattr(parent, name, torch.nn.AvgPool2d(child.kernel_size, child.stride, child.padding))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_smooth", [False, True])
+def test_each_step_of_a_chaotic_run_matches_eager_from_the_same_weights(is_smooth):
     model, loss_of, batch, make_optimizer, _ = resnet18()
+    if is_smooth:
+        smooth(model)
     optimizer, compiled, errors = make_optimizer(model.parameters()), torch.compile(loss_of, backend="tiercel"), []
     with torch.enable_grad(), counting() as gained:
         for step in range(STEPS):
@@ -147,10 +162,11 @@ def test_each_step_of_a_chaotic_run_matches_eager_from_the_same_weights():
     assert not gained.host_ops
     assert gained.calls.get("baseline", 0) + gained.calls.get("optimized", 0) >= 2 * (STEPS - 1)
     # At about half of the steps, rounding puts a ReLU's input on the other side of zero. A fault shows at all of them.
-    assert sum(error < 1e-4 for error in errors) >= STEPS // 5
+    assert sum(error < 1e-4 for error in errors) >= (STEPS if is_smooth else STEPS // 5)
     assert max(errors) < 0.1
 
 
+@pytest.mark.full
 def test_two_ranks_end_with_the_weights_that_eager_gives():
     example = Path(__file__).parents[2] / "examples" / "ddp.py"
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--nnodes=1", "--rdzv-backend=c10d"]
