@@ -74,7 +74,7 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   const nb::object helpers = nb::module_::import_("tiercel._host");
   tensor_type_ = torch_.attr("Tensor");
   parameter_type_ = torch_.attr("nn").attr("Parameter");
-  bump_versions_ = torch_.attr("_C").attr("_increment_version");
+  bump_versions_ = helpers.attr("count_writes");
   thread_count_ = torch_.attr("get_num_threads");
   first_thread_count_ = nb::cast<int>(thread_count_());
   empty_strided_ = helpers.attr("empty_strided");
@@ -90,8 +90,8 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   from_keyword_.function = helpers.attr("from_keyword");
   has_op_.function = helpers.attr("has_op");
   from_dlpack_ = torch_.attr("from_dlpack");
-  named_range_ = torch_.attr("_C").attr("_profiler").attr("_RecordFunctionFast");
-  profiler_globals_ = nb::module_::import_("torch.autograd.profiler").attr("__dict__");
+  named_range_ = helpers.attr("named_range");
+  profiler_globals_ = helpers.attr("profiler_globals");
   profiler_flag_ = nb::steal(PyUnicode_InternFromString("_is_profiler_enabled"));
   for (size_t i = 0; i < dtypes_.size(); ++i) dtypes_[i] = torch_.attr(std::string(kDTypes[i].name).c_str());
   const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());

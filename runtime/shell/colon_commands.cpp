@@ -178,7 +178,7 @@ void Commands::profile() {
   run_repeatedly(session_, *expression());
   profile.stop();
   last_profile_ = profile.data();
-  session_.print(to_string(*last_profile_, measured_roofline(session_.host().threads())));
+  session_.print(to_string(*last_profile_, known_roofline(session_.host().threads())));
 }
 
 void Commands::save() {

@@ -118,7 +118,7 @@ void profile_task(const Request& request) {
   for (int64_t call = 0; call < request.repeat; ++call) loaded.run();
   profile.stop();
   const ProfileData data = profile.data();
-  const Roofline limits = measured_roofline(loaded.host.threads());
+  const Roofline limits = known_roofline(loaded.host.threads());
   show(to_string(data, limits));
   if (!request.trace.empty()) write_file(request.trace, chrome_trace(data));
   if (!request.html.empty()) write_file(request.html, html_page(data, limits));

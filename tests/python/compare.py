@@ -85,7 +85,7 @@ def assert_same(compiled, fn, args, exact=False, **tolerance):
 
 @contextlib.contextmanager
 def one_capture():
-    """Yields a function that picks a target. Each graph that is captured for "auto" then runs as a Function for that."""
+    """Yields a function that picks a target. Each graph captured for "auto" then runs as a Function for that."""
     make, picked = _core.Function, []
 
     class ByTarget:

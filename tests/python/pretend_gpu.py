@@ -70,7 +70,7 @@ _real = _pointer_in(torch.Tensor.__dlpack_c_exchange_api__, _NAME)[:_TABLE_WORDS
 _real_describe = _Describe(_real[-2])
 _table = (c_void_p * _TABLE_WORDS)(*_real[:-2], ctypes.cast(_describe, c_void_p), ctypes.cast(_stream, c_void_p))
 torch.Tensor.__dlpack_c_exchange_api__ = _capsule_of(_table, _NAME, None)
-torch._C._cuda_getDevice = lambda: 0
+torch.cuda.current_device = lambda: 0
 torch._C._dynamo.guards._empty_strided_cuda = _empty_on_gpu
 torch._C._dynamo.guards._empty_strided_cpu = lambda *args: on_cpu(_empty(*args))
 

@@ -62,7 +62,7 @@ def test_vmap_around_a_compiled_function():
     compiled = torch.compile(lambda row: row.softmax(0), backend="tiercel")
     with pytest.warns(RuntimeWarning, match="runs in PyTorch.*vmap"), counting() as gained:
         torch.testing.assert_close([torch.vmap(compiled)(x) for _ in range(3)], [x.softmax(1)] * 3)
-    assert gained.host_ops
+    assert (gained.calls, gained.host_ops) == ({}, {"transformed_call": 3})
     with counting() as gained:
         torch.testing.assert_close(compiled(x[0]), x[0].softmax(0))
     assert (gained.calls, gained.host_ops) == ({"interpreter": 1}, {})

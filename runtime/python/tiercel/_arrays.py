@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+
+from tiercel._private import tree_map_only
 
 _MOST_OVERLAP_WORK = 10_000
 

@@ -8,17 +8,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch._guards import detect_fake_mode
 from torch.fx import GraphModule, Interpreter
 from torch.overrides import enable_reentrant_dispatch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from tiercel._devices import DEVICE_TYPES, Autocast, autocast_state, autocasting, restoring_modes
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._fakes import fake_of
 from tiercel._ops import COMPOSITE, has_kernel, run_kernel
+from tiercel._private import (
+    DispatchKey,
+    OpOverload,
+    TorchDispatchMode,
+    _AutoDispatchBelowAutograd,
+    _DisableAutocast,
+    _dispatch_kernel_for_dispatch_key_is_fallthrough,
+    _enter_autocast,
+    _is_any_autocast_enabled,
+    detect_fake_mode,
+    tree_leaves,
+)
 
 # These call products, though autograd has a formula for the whole. Not every such kernel is safe on fake tensors, so
 # they cannot be searched for.
@@ -28,7 +36,7 @@ _EXPLICIT = (DispatchKey.CompositeExplicitAutograd, DispatchKey.CompositeExplici
 
 def has_rule(func: Any, kind: str) -> bool:
     key = f"Autocast{kind.upper()}"
-    return has_kernel(func, key) and not torch._C._dispatch_kernel_for_dispatch_key_is_fallthrough(func.name(), key)
+    return has_kernel(func, key) and not _dispatch_kernel_for_dispatch_key_is_fallthrough(func.name(), key)
 
 
 def _kinds_on(state: Autocast) -> set[str]:
@@ -38,7 +46,7 @@ def _kinds_on(state: Autocast) -> set[str]:
 def state_inside(func: Any, args: Any, kwargs: dict[str, Any]) -> Autocast | None:
     """For an op that is being dispatched to a mode: what its kernel would run under, or None if that is nothing."""
     with enable_reentrant_dispatch():
-        if not torch._C._is_any_autocast_enabled():
+        if not _is_any_autocast_enabled():
             return None
         outside = autocast_state()
     tensors = (x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor))
@@ -53,7 +61,7 @@ def state_inside(func: Any, args: Any, kwargs: dict[str, Any]) -> Autocast | Non
 @contextlib.contextmanager
 def inside(state: Autocast | None) -> Iterator[None]:
     """Runs a kernel from within a mode, under the state that `state_inside` gave."""
-    with enable_reentrant_dispatch(), autocasting(state) if state else torch._C._DisableAutocast():
+    with enable_reentrant_dispatch(), autocasting(state) if state else _DisableAutocast():
         yield
 
 
@@ -117,7 +125,7 @@ def require_no_hidden_conversions(func: Any) -> None:
 class _Audit(_Mode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        is_op = isinstance(func, torch._ops.OpOverload) and func.namespace != "prim"
+        is_op = isinstance(func, OpOverload) and func.namespace != "prim"
         state = state_inside(func, args, kwargs) if is_op else None
         if state and not func.is_view and has_kernel(func, COMPOSITE):
             with inside(state), self:
@@ -142,18 +150,18 @@ class _BodiesInLine(Interpreter):
 
 def uses_autocast(module: GraphModule) -> bool:
     graphs = (each.graph for each in module.modules() if isinstance(each, GraphModule))
-    return any(graph.find_nodes(op="call_function", target=torch.amp.autocast_mode._enter_autocast) for graph in graphs)
+    return any(graph.find_nodes(op="call_function", target=_enter_autocast) for graph in graphs)
 
 
 def require_visible_conversions(module: GraphModule, examples: Sequence[Any]) -> None:
     """AOTAutograd sees autocast's conversions down to the ops that have gradients of their own, and no further."""
-    if not (torch._C._is_any_autocast_enabled() or uses_autocast(module)):
+    if not (_is_any_autocast_enabled() or uses_autocast(module)):
         return
     fake_mode: Any = detect_fake_mode(examples)
     sizes = fake_mode.shape_env
     fakes = [fake_of(x, fake_mode) for x in examples]
     try:
-        with restoring_modes(), torch._C._AutoDispatchBelowAutograd(), fake_mode:
+        with restoring_modes(), _AutoDispatchBelowAutograd(), fake_mode:
             inputs = [x.detach() if isinstance(x, torch.Tensor) else x for x in fakes]  # AOTAutograd gets them next.
             with sizes.ignore_fresh_unbacked_symbols(), sizes.suppress_guards(), _Audit():
                 _BodiesInLine(module).run(*inputs)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._C._functorch import is_legacy_batchedtensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack, temporarily_restore_interpreter_stack
 from torch.fx import GraphModule
 
 from tiercel._custom_functions import a_backward_sets_autocast, restore_custom_functions
@@ -15,6 +13,15 @@ from tiercel._devices import Autocast, autocast_state
 from tiercel._eligibility import NeedsPyTorch, active_transform
 from tiercel._native import Fallback
 from tiercel._options import Options
+from tiercel._private import (
+    DispatchKey,
+    _dispatch_keys,
+    _get_current_graph_task_keep_graph,
+    _is_any_autocast_enabled,
+    is_legacy_batchedtensor,
+    temporarily_clear_interpreter_stack,
+    temporarily_restore_interpreter_stack,
+)
 from tiercel._replay import Replay
 
 
@@ -44,9 +51,11 @@ class Node(threading.local):
 
 
 def find_function(metadata: Any) -> Any:
-    """The class that AOTAutograd has just made, or None if no output needed one."""
-    classes = reversed(torch.autograd.Function.__subclasses__())
-    return next((each for each in classes if getattr(each, "metadata", None) is metadata), None)
+    """The class that AOTAutograd has just made."""
+    for each in reversed(torch.autograd.Function.__subclasses__()):
+        if getattr(each, "metadata", None) is metadata:
+            return each
+    raise NeedsPyTorch("AOTAutograd's node was not found, and on its own it takes a missing gradient for zeros")
 
 
 def _obstacle(tangents: Sequence[Any]) -> str | None:
@@ -60,7 +69,7 @@ def _obstacle(tangents: Sequence[Any]) -> str | None:
             return "it got a sparse gradient"
         if is_legacy_batchedtensor(tangent):
             return "it got a batch of gradients"
-        if type(tangent) is not torch.Tensor and torch._C._dispatch_keys(tangent).has(torch._C.DispatchKey.Python):
+        if type(tangent) is not torch.Tensor and _dispatch_keys(tangent).has(DispatchKey.Python):
             return f"it got a {type(tangent).__name__} for a gradient"
     return None
 
@@ -97,13 +106,13 @@ def match_eager(
     def choosing_backward(ctx: Any, *given: Any) -> Any:
         tangents = given[0] if is_boxed else list(given)
         replay = ctx.replay
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
+        if not _get_current_graph_task_keep_graph():
             ctx.replay = None
         unused = [number for number, place in enumerate(ctx.tangents) if tangents[place] is None]
         if len(unused) == len(ctx.tangents):
             return (None,) * len(ctx.needs_input_grad)
         obstacle = _obstacle(tangents)
-        autocast = autocast_state() if torch._C._is_any_autocast_enabled() else None
+        autocast = autocast_state() if _is_any_autocast_enabled() else None
         if replay is not None:
             if torch.is_grad_enabled():
                 fallback("create_graph", "its own gradient was asked for").note_run()

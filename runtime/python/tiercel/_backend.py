@@ -10,9 +10,10 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
 
+from tiercel import _private
 from tiercel._custom_functions import remember_custom_functions
 from tiercel._dynamo_history import remember_origin
-from tiercel._eligibility import NeedsPyTorch, has_tangent, needs_gradients, require_eligible
+from tiercel._eligibility import NeedsPyTorch, has_tangent, needs_gradients, require_eligible, require_names
 from tiercel._guards import guard_dual_level, guard_empty_hooks
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options, parse_options
@@ -24,9 +25,12 @@ from tiercel._writes import keeping_versions, returning_data_aliases
 _graph_numbers = itertools.count()
 
 # PyTorch imports this module when it is given the backend's name, which is before it traces anything.
-remember_custom_functions()
-report_transformed_calls()
-restrict_region_reuse()
+_CAN_TRACE = _private.has(_private.ENGINE) and _private.has(_private.TRACING)
+# Unless Dynamo is amended, its graph of one of these ops may not be the program's, wherever it runs.
+_IS_TRUSTED: dict[str, bool] = {}
+if _CAN_TRACE:
+    _IS_TRUSTED |= {"autograd_function_apply": remember_custom_functions(), "invoke_subgraph": restrict_region_reuse()}
+    report_transformed_calls()
 
 
 def backend(
@@ -37,6 +41,11 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Compiled:
     settings = parse_options(mode, options)
+    if not (_CAN_TRACE and _is_trusted(module)):
+        reason = "this version of PyTorch lacks a name that Tiercel needs"
+        if not settings.fallback:
+            raise RuntimeError(f"this function would run in eager, because {reason} (fallback is off)")
+        raise _private.SkipFrame(reason)
     name = f"graph_{next(_graph_numbers)}"
     guard_empty_hooks()
     guard_dual_level()
@@ -44,6 +53,7 @@ def backend(
     try:
         require_eligible(module, example_inputs)
         if needs_gradients(module):
+            require_names(_private.TRAINING)
             from tiercel._training import compile_for_training  # Inference need not wait for this import.
 
             compiled = compile_for_training(name, module, example_inputs, settings)
@@ -63,6 +73,11 @@ def backend(
         return compiled(*args)
 
     return run
+
+
+def _is_trusted(module: GraphModule) -> bool:
+    nodes = (node for each in module.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
+    return all(_IS_TRUSTED.values()) or all(_IS_TRUSTED.get(getattr(n.target, "__name__", ""), True) for n in nodes)
 
 
 def _compile_for_inference(

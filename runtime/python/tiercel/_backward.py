@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_map
 
 from tiercel._autocast import has_rule
 from tiercel._devices import DEVICE_TYPES, Autocast, autocasting
+from tiercel._private import OpOverload, tree_map
 
 aten = torch.ops.aten
 
@@ -67,7 +67,7 @@ def under_autocast(module: GraphModule, state: Autocast) -> GraphModule:
         if gradients.isdisjoint(node.all_input_nodes):
             continue
         gradients.add(node)
-        if isinstance(node.target, torch._ops.OpOverload) and any(has_rule(node.target, kind) for kind in kinds):
+        if isinstance(node.target, OpOverload) and any(has_rule(node.target, kind) for kind in kinds):
             node.target = _converting(node.target, state, node.meta["val"])
     converted = GraphModule(module, graph)
     converted.meta = module.meta

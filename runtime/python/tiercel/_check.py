@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from tiercel import _core
 from tiercel._devices import Generators
+from tiercel._private import tree_leaves
 from tiercel._tracer import Translation
 
 # Relative to the whole tensor's norm, since sums in another order differ most in their smallest elements.

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
 
+from tiercel._private import tree_leaves
 from tiercel._program import Program, Value
 
 # Traces a subgraph on the given inputs.

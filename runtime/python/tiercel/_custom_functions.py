@@ -13,13 +13,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
-from torch._dynamo.variables.misc import AutogradFunctionVariable
-from torch._functorch.autograd_function import autograd_function_apply
 from torch.fx import GraphModule, Node, Proxy
 
+from tiercel import _private
 from tiercel._autocast import uses_autocast
 from tiercel._dynamo_patches import amend
+from tiercel._private import AutogradFunctionApplyVariable, AutogradFunctionVariable, autograd_function_apply
 
 _KEY = "tiercel_custom_function"
 _class: contextvars.ContextVar[Any] = contextvars.ContextVar("function")
@@ -107,10 +106,14 @@ def _trace(original: Callable[..., Any], variable: Any, tx: Any, args: Any, kwar
     return result
 
 
-def remember_custom_functions() -> None:
+def remember_custom_functions() -> bool:
+    """Return whether it could."""
+    if not _private.has(_private.CUSTOM_FUNCTIONS):
+        return False
     amend(AutogradFunctionVariable, "call_apply", _apply)
     amend(AutogradFunctionApplyVariable, "trace_forward_graph", _trace_forward)
     amend(AutogradFunctionApplyVariable, "call_function", _trace)
+    return True
 
 
 def _calls_in(module: GraphModule) -> list[tuple[GraphModule, Node]]:

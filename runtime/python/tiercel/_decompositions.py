@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule
 
 from tiercel._ops import COMPOSITE, has_kernel, is_resizing, resize
+from tiercel._private import DispatchKey, OpOverloadPacket, get_decompositions, meta_table, suggest_memory_format
 from tiercel._region_options import marked_bodies
 
 aten = torch.ops.aten
@@ -73,7 +72,7 @@ _OWN: dict[Any, Kernel] = {
 
 def decompositions(module: GraphModule) -> dict[Any, Kernel]:
     whole = {op for _, options in marked_bodies(module) for op in options.keep_whole}
-    table = torch._decomp.get_decompositions([getattr(aten, name) for name in _DECOMPOSED])
+    table = get_decompositions([getattr(aten, name) for name in _DECOMPOSED])
     return {op: decomposition for op, decomposition in (table | _OWN).items() if str(op) not in whole}
 
 
@@ -85,7 +84,7 @@ def _resizing_gradient_shape(g: torch.Tensor, output_sizes: Any, input_sizes: An
 def _allow_symbolic_gradient(name: str) -> torch.library.Library:
     """PyTorch finds most of these shapes only from constant sizes. The cache keeps the kernel registered."""
     library, op = torch.library.Library("aten", "IMPL"), getattr(aten, f"{name}_backward", None)
-    if op is not None and op.default not in torch._decomp.meta_table:
+    if op is not None and op.default not in meta_table:
         library.impl(op.default, _resizing_gradient_shape, "Meta")
     return library
 
@@ -97,7 +96,7 @@ def _resize(op: Any, *args: Any) -> Any:
 
 def _replacements() -> Iterator[tuple[Any, Kernel | None]]:
     """Each op whose Python kernel must go, and what takes its place if that is not eager's kernel."""
-    packets = [each for each in vars(aten).values() if isinstance(each, torch._ops.OpOverloadPacket)]
+    packets = [each for each in vars(aten).values() if isinstance(each, OpOverloadPacket)]
     for op in (getattr(packet, overload) for packet in packets for overload in packet):
         if op.py_kernels.keys().isdisjoint(_BEFORE_AUTOGRAD):
             continue

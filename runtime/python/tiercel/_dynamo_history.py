@@ -9,11 +9,9 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from torch._dynamo import config, eval_frame, utils
-from torch._guards import TracingContext
 from torch.fx import GraphModule
 
-from tiercel import _core
+from tiercel import _core, _private
 from tiercel._places import is_pytorchs
 
 _LOGGER = logging.getLogger("torch._dynamo.convert_frame")
@@ -40,7 +38,7 @@ def _describe_break(cause: Any) -> str:
 
 
 def remember_origin(name: str, module: GraphModule) -> None:
-    context, cause = TracingContext.try_get(), getattr(module, "compile_subgraph_reason", None)
+    context, cause = _private.TracingContext.try_get(), getattr(module, "compile_subgraph_reason", None)
     code = next(iter(getattr(context, "traced_code", ())), None)
     _origins[name] = code and weakref.ref(code), _describe_break(cause) if cause and cause.graph_break else ""
     if len(_origins) > _MOST_REMEMBERED:
@@ -48,9 +46,11 @@ def remember_origin(name: str, module: GraphModule) -> None:
 
 
 def recompilations_of(code: CodeType) -> Iterator[str]:
-    for reason in dict.fromkeys(map(_gist, utils.guard_failures.get(code, ()))):
+    if not _private.has(_private.HISTORY):
+        return
+    for reason in dict.fromkeys(map(_gist, _private.utils.guard_failures.get(code, ()))):
         yield f"Dynamo compiled {code.co_name} again, because this guard failed: {reason}"
-    if len(eval_frame._debug_get_cache_entry_list(code)) >= config.recompile_limit:
+    if len(_private._debug_get_cache_entry_list(code)) >= _private.config.recompile_limit:
         yield f"{code.co_name} has reached Dynamo's recompile limit, and runs in eager when no graph of it fits"
 
 
@@ -78,7 +78,7 @@ class DynamoWatch:
     """Gives a profile what Dynamo does from its making until `finish`."""
 
     def __init__(self, profile: _core.Profile) -> None:
-        self._profile = profile
+        utils, self._profile = _private.utils, profile
         self._zero = time.time() * 1e3 - profile.now()
         # These hold on to the earlier ones, so that their ids stay their own.
         self._earlier = {id(each): each for each in (*utils.graph_break_reasons, *utils.get_compilation_metrics())}
@@ -94,6 +94,7 @@ class DynamoWatch:
         return True
 
     def finish(self) -> None:
+        utils = _private.utils
         compilations = [each for each in utils.get_compilation_metrics() if id(each) not in self._earlier]
         utils.set_compilation_metrics_limit(self._limit)
         _LOGGER.removeFilter(self._see_warning)

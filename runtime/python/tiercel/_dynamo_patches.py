@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch._dynamo.symbolic_convert import InstructionTranslator
+from tiercel._private import InstructionTranslator
 
 # The attributes by which Dynamo, torch.compile and DistributedDataParallel hold a backend.
 _WRAPPINGS = ("_torchdynamo_orig_backend", "compiler_fn", "backend_compile_fn")
@@ -19,10 +19,8 @@ def _is_tiercel(compiler: Any) -> bool:
 
 
 def amend(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """`replacement` gets the original before its arguments. What this version of PyTorch lacks is left alone."""
-    original = getattr(owner, name, None)
-    if original is None:
-        return
+    """`replacement` gets the original before its arguments."""
+    original = getattr(owner, name)
 
     @functools.wraps(original)
     def amended(*args: Any, **kwargs: Any) -> Any:

@@ -4,12 +4,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from tiercel import _private
 from tiercel._devices import DEVICE_TYPES
+from tiercel._private import (
+    FakeTensor,
+    _are_functorch_transforms_active,
+    _set_grad_enabled,
+    is_traceable_wrapper_subclass,
+)
 
 _TRANSFORM_MODULES = ("torch._functorch", "torch._C._functorch", "torch.autograd.forward_ad")
 
@@ -18,8 +23,19 @@ class NeedsPyTorch(Exception):
     """Its message completes the sentence "The graph runs in PyTorch because ..."."""
 
 
+class LacksName(NeedsPyTorch):
+    """The user has had the one warning about it."""
+
+
+def require_names(feature: _private.Feature) -> None:
+    try:
+        _private.require(feature)
+    except _private.Missing as error:
+        raise LacksName(str(error)) from None
+
+
 def active_transform() -> str | None:
-    if torch._C._are_functorch_transforms_active():
+    if _are_functorch_transforms_active():
         return "vmap or another function transform"
     return "forward-mode differentiation" if torch.autograd.forward_ad._current_level >= 0 else None
 
@@ -68,7 +84,7 @@ def needs_gradients(module: GraphModule) -> bool:
     inputs = [t for node in nodes if not node.op.startswith("call_") for t in _tensors_of(node)]
     input_ids = {id(t) for t in inputs}
     input_storages = {StorageWeakRef(t.untyped_storage()) for t in inputs}
-    enables = any(node.target is torch._C._set_grad_enabled and node.args[0] for node in nodes)
+    enables = any(node.target is _set_grad_enabled and node.args[0] for node in nodes)
     returned = {id(t) for node in nodes[-1].all_input_nodes for t in _tensors_of(node)}
 
     def needs_autograd(tensor: torch.Tensor) -> bool:

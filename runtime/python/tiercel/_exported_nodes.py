@@ -5,15 +5,16 @@ PyTorch's deserializer would evaluate the file's text. Here a file can name ops 
 
 import contextlib
 import functools
-import importlib
 import json
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
-import torch._higher_order_ops
+
+from tiercel import _private
+from tiercel._private import HigherOrderOperator, OpOverload
 
 _PREDISPATCH = "torch._functorch.predispatch"
 _LEAVERS = {
@@ -39,28 +40,36 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
+def find_op(name: str) -> Any:
+    """What `torch.ops` has under a name such as "aten.add.Tensor", or None."""
+    path = name.split(".")
+    if len(path) > 3:
+        return None
+    with contextlib.suppress(AttributeError):
+        return functools.reduce(getattr, path, torch.ops)
+    _private.register_all_ops()
+    return functools.reduce(lambda owner, part: getattr(owner, part, None), path, cast(Any, torch.ops))
+
+
 def _function_named(target: str) -> Any:
     module, _, name = target.rpartition(".")
     if module == _PREDISPATCH and name in _TRANSFORM_STEPS:
-        return getattr(importlib.import_module(_PREDISPATCH), name)
+        _private.require(_private.EXPORTED_NODES)
+        return getattr(_private.predispatch, name)
     if target in _ARITHMETIC:
         return _ARITHMETIC[target]
-    found = None
-    if target.startswith("torch.ops.") and target.count(".") <= 4:
-        with contextlib.suppress(AttributeError):
-            found = functools.reduce(getattr, target.split(".")[2:], torch.ops)
-    if not isinstance(found, torch._ops.OpOverload | torch._ops.HigherOrderOperator):
+    found = find_op(target.removeprefix("torch.ops.")) if target.startswith("torch.ops.") else None
+    if not isinstance(found, OpOverload | HigherOrderOperator):
         raise RuntimeError(f"{target} is not an op that PyTorch has; a custom op must be imported first")
     return found
 
 
 def _enumerated(kind: str, code: int) -> Any:
-    from torch._export.serde import serialize  # It is slow to import.
-
+    _private.require(_private.EXPORTED_NODES)
     tables: dict[str, Any] = {
-        "as_scalar_type": serialize._SERIALIZE_TO_TORCH_DTYPE,
-        "as_layout": serialize._SERIALIZE_TO_TORCH_LAYOUT,
-        "as_memory_format": serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT,
+        "as_scalar_type": _private._SERIALIZE_TO_TORCH_DTYPE,
+        "as_layout": _private._SERIALIZE_TO_TORCH_LAYOUT,
+        "as_memory_format": _private._SERIALIZE_TO_TORCH_MEMORY_FORMAT,
     }
     return tables[kind][code]
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-from torch._guards import TracingContext
-from torch._subclasses.fake_tensor import FakeTensor
+
+from tiercel._private import FakeTensor, TracingContext
 
 
 def fake_of(example: Any, fake_mode: Any) -> Any:

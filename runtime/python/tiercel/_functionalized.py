@@ -4,11 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._higher_order_ops.auto_functionalize import auto_functionalized_dense, auto_functionalized_v2_dense
-from torch._prims_common import clone_preserve_strides, is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tiercel._devices import CPU
+from tiercel._private import (
+    auto_functionalized_dense,
+    auto_functionalized_v2_dense,
+    clone_preserve_strides,
+    is_non_overlapping_and_dense_or_false,
+)
 from tiercel._program import Program
 
 _RNG_STATE_BYTES = torch.get_rng_state().numel()

@@ -1,9 +1,8 @@
 """Guards that Dynamo leaves out, though what they check changes a result."""
 
 import torch
-from torch._dynamo.guards import GuardBuilder
-from torch._dynamo.source import GlobalStateSource
-from torch._guards import TracingContext
+
+from tiercel._private import GlobalStateSource, GuardBuilder, TracingContext
 
 # A hook that takes keywords is in these tables too. Each guard costs time on every call.
 _FORWARD = ("_forward_hooks", "_forward_pre_hooks")

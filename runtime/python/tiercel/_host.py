@@ -7,16 +7,32 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import torch
-import torch._dynamo  # Defines the allocator below.
 
+from tiercel import _private
 from tiercel._arrays import from_numpy as from_numpy  # The engine looks it up here.
 from tiercel._arrays import is_numpy
 from tiercel._devices import CPU, autocasting, get_rng_state, set_rng_state
-from tiercel._exported_nodes import run_nodes
+from tiercel._exported_nodes import find_op, run_nodes
+from tiercel._private import (
+    OpOverload,
+    _AutoDispatchBelowAutograd,
+    _DisableAutocast,
+    _is_any_autocast_enabled,
+)
 
-# These skip the dispatcher, as Inductor's generated code does.
-empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
-_empty_on_current_gpu = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+
+def _empty_strided(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(sizes, strides, dtype=dtype, device=CPU)
+
+
+# The private ones skip the dispatcher, as Inductor's generated code does.
+_IS_QUICK = _private.has(_private.QUICK_CALLS)
+empty_strided = _private._empty_strided_cpu if _IS_QUICK else _empty_strided
+count_writes = _private._increment_version if _IS_QUICK else torch.autograd.graph.increment_version
+
+named_range = _private._RecordFunctionFast
+# The engine reads the flag from these on each call.
+profiler_globals = vars(torch.autograd.profiler) if _private.has(_private.NAMED_RANGES) else {}
 
 # A keyword that the tracer adds to an op whose kernel, in eager, runs under autocast. Its value is the state.
 AUTOCAST = "_autocast"
@@ -33,8 +49,8 @@ _KEYWORDS: dict[str, object] = {
 
 
 def empty_on_gpu(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, ordinal: int) -> Any:
-    if ordinal == torch._C._cuda_getDevice():
-        return _empty_on_current_gpu(sizes, strides, dtype)
+    if _IS_QUICK and ordinal == torch.cuda.current_device():
+        return _private._empty_strided_cuda(sizes, strides, dtype)
     return torch.empty_strided(sizes, strides, dtype=dtype, device=torch.device("cuda", ordinal))
 
 
@@ -117,12 +133,7 @@ def _resolve(name: str, any_overload: bool) -> Callable[..., Any]:
 
 def has_op(name: str) -> bool:
     """Whether it is in `torch.ops`. A file must not be able to name any other Python function."""
-    if name.count(".") != 2:
-        return False
-    try:
-        return isinstance(_resolve(name, False), torch._ops.OpOverload)
-    except AttributeError:
-        return False
+    return isinstance(find_op(name), OpOverload)
 
 
 def _name_in(error: Exception, name: str, source: str) -> None:
@@ -136,12 +147,12 @@ def run_captured_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[
     """Autocast's conversions are already in the graph, and no gradient is needed."""
     try:
         if kwargs and AUTOCAST in kwargs:
-            with torch._C._AutoDispatchBelowAutograd(), autocasting(kwargs.pop(AUTOCAST)):
+            with _AutoDispatchBelowAutograd(), autocasting(kwargs.pop(AUTOCAST)):
                 return _resolve(name, False)(*args, **kwargs)
         # The two guards cost more than a small op, and on a GPU every product comes this way.
-        if not (torch.is_grad_enabled() or torch._C._is_any_autocast_enabled()):
+        if not (torch.is_grad_enabled() or _is_any_autocast_enabled()):
             return _resolve(name, False)(*args, **kwargs)
-        with torch._C._AutoDispatchBelowAutograd(), torch._C._DisableAutocast():
+        with _AutoDispatchBelowAutograd(), _DisableAutocast():
             return _resolve(name, False)(*args, **kwargs)
     except Exception as error:
         _name_in(error, name, source)
@@ -151,7 +162,7 @@ def run_captured_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[
 def run_direct_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The parser chose an overload without knowing the arguments' types, so PyTorch chooses again."""
     try:
-        with torch._C._DisableAutocast():
+        with _DisableAutocast():
             return _resolve(name, True)(*args, **kwargs)
     except Exception as error:
         _name_in(error, name, source)

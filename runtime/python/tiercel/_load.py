@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
-from tiercel import _core
+from tiercel import _core, _private
 from tiercel._arrays import SharedArrays
+from tiercel._hiding import hidden_from_dynamo
 from tiercel._nesting import builder_of, plain
 from tiercel._options import Options, parse_options
+from tiercel._private import tree_leaves
 
 
 class Loaded:
@@ -31,7 +32,7 @@ class _TextFunction(Loaded):
     def __repr__(self) -> str:
         return f"<Tiercel function {self.__name__}{self.__signature__}>"
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @hidden_from_dynamo
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
             args = self.__signature__.bind(*args, **kwargs).args
@@ -54,7 +55,7 @@ class _ExportedProgram(Loaded):
     def __repr__(self) -> str:
         return f"<Tiercel model {self._model.signature()}>"
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @hidden_from_dynamo
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = plain(args), plain(kwargs)
         model = (
@@ -76,6 +77,7 @@ def load(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None)
     It takes tensors, NumPy arrays, numbers and containers of them. ``options`` takes ``tier`` and ``fallback``, as
     ``torch.compile`` does, and ``freeze``, which is on unless it says otherwise.
     """
+    _private.require(_private.ENGINE)
     settings = parse_options(None, {"freeze": True, **(options or {})})
     if settings.check:
         raise ValueError("check compares with the eager program, and a file has none")

@@ -12,7 +12,7 @@ from tiercel import _core
 from tiercel._check import checked
 from tiercel._custom_functions import restore_custom_functions
 from tiercel._dynamo_history import titled
-from tiercel._eligibility import NeedsPyTorch
+from tiercel._eligibility import LacksName, NeedsPyTorch
 from tiercel._options import Options
 from tiercel._tracer import Stage, Translation
 
@@ -50,7 +50,7 @@ class Fallback:
         if not settings.fallback:
             raise RuntimeError(f"this graph would run in PyTorch, because {reason} (fallback is off)") from reason
         self._name, self._ops, self._why = name, ops, str(reason)
-        self._has_warned = False
+        self._has_warned = isinstance(reason, LacksName)
 
     def note_run(self) -> None:
         if not self._has_warned:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from torch.utils import _pytree
+from tiercel._private import SERIALIZED_TYPE_TO_PYTHON_TYPE
 
 # Takes its leaves from the outputs.
 Builder = Callable[[Iterator[Any]], Any]
@@ -23,7 +23,7 @@ def _container(kind: str, keys: list[Any], items: list[Any]) -> Any:
     """A class that is registered with PyTorch is used, but none is imported for a file's sake."""
     if kind == "collections.namedtuple" and keys:
         return _named_tuple(tuple(keys))(*items)
-    known = _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(kind)
+    known = SERIALIZED_TYPE_TO_PYTHON_TYPE.get(kind)
     if known and issubclass(known, list | tuple | collections.deque):
         return known(items)
     if known and keys and not kind.startswith(("builtins.", "collections.")):

@@ -5,10 +5,16 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch._decomp.decompositions import upsample_compute_output_size
 
 from tiercel import _core
+from tiercel._private import (
+    DispatchKey,
+    OpOverload,
+    OpOverloadPacket,
+    _dispatch_has_kernel,
+    _dispatch_has_kernel_for_dispatch_key,
+    upsample_compute_output_size,
+)
 
 # PyTorch expands the composite ones itself, in every form that they have.
 NATIVE = frozenset(_core.op_signatures()) - frozenset(_core.composite_ops())
@@ -17,7 +23,7 @@ COMPOSITE = DispatchKey.CompositeImplicitAutograd
 
 def has_kernel(func: Any, key: DispatchKey | str) -> bool:
     name = func.name()  # The dispatcher does not know the ops that ask for metadata.
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+    return bool(_dispatch_has_kernel(name) and _dispatch_has_kernel_for_dispatch_key(name, key))
 
 
 def run_kernel(func: Any, key: DispatchKey, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -52,11 +58,11 @@ def overloads_named(ops: Iterable[Any], with_inplace: bool = False) -> list[Any]
     """Each of `ops` is a name such as "add", "aten.add" or "add.Tensor", or that from `torch.ops`."""
     found = []
     for op in [ops] if isinstance(ops, str) else ops:
-        if not isinstance(op, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        if not isinstance(op, str | OpOverload | OpOverloadPacket):
             raise TypeError(f"an op must be a name, such as 'clamp', or be from torch.ops.aten, but is {op!r}")
         name, _, overload = str(op).replace("::", ".").removeprefix("aten.").partition(".")
         packet = getattr(torch.ops.aten, name, None)
-        if not isinstance(packet, torch._ops.OpOverloadPacket) or (overload and overload not in packet.overloads()):
+        if not isinstance(packet, OpOverloadPacket) or (overload and overload not in packet.overloads()):
             raise ValueError(f"ATen has no op named {str(op)!r}")
         packets = [packet, getattr(torch.ops.aten, f"{name}_", None) if with_inplace and not overload else None]
         found += [

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import torch
+from tiercel import _private
 
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _TIERS = ("auto", "interpreter", "baseline", "optimized")
@@ -33,7 +33,8 @@ def _warn_once_of_ignored(names: tuple[str, ...]) -> None:
 
 
 def _is_inductor_option(name: object) -> bool:
-    return isinstance(name, str) and name.replace("-", "_") in torch._inductor.list_options()
+    known = _private.list_options() if _private.has(_private.INDUCTOR_OPTIONS) else ()
+    return isinstance(name, str) and name.replace("-", "_") in known
 
 
 def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Options:

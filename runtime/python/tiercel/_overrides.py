@@ -10,9 +10,12 @@ from typing import Any
 
 import torch
 
-from tiercel import _core
+from tiercel import _core, _private
 from tiercel._devices import DEVICE_TYPES
-from tiercel._ops import NATIVE, functional_form, overloads_named
+from tiercel._ops import NATIVE, functional_form, has_kernel, overloads_named
+from tiercel._private import (
+    _dispatch_has_computed_kernel_for_dispatch_key,
+)
 
 # Those of the devices that this build of PyTorch has.
 _DISPATCH_KEYS = [kind.upper() for kind in DEVICE_TYPES if kind == "cpu" or torch.backends.cuda.is_built()]
@@ -29,6 +32,8 @@ def override_ops(ops: Iterable[Any]) -> Iterator[None]:
     A name such as ``"clamp"`` stands for the op's functional, in-place and ``out=`` forms. A call that Tiercel has no
     kernel for runs PyTorch's own, and is counted in ``stats()["host_ops"]``.
     """
+    if not (_private.has(_private.ENGINE) and _private.has(_private.OVERRIDES)):
+        ops = ()
     chosen = set()
     for name in [ops] if isinstance(ops, str) else ops:
         forms = [op for op in overloads_named([name], with_inplace=True) if _can_override(op)]
@@ -42,16 +47,12 @@ def override_ops(ops: Iterable[Any]) -> Iterator[None]:
 
 
 def _can_override(op: Any) -> bool:
-    def has_kernel(key: str) -> bool:
-        return torch._C._dispatch_has_kernel(op.name()) and torch._C._dispatch_has_kernel_for_dispatch_key(
-            op.name(), key
-        )
-
     is_view = op.is_view or torch.Tag.inplace_view in op.tags
     is_native = str(op) in NATIVE or functional_form(op)[0] is not None
     takes_tensors = any("Tensor" in str(formal.type) and not formal.is_out for formal in op._schema.arguments)
-    has_own = any(map(has_kernel, ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")))
-    return is_native and takes_tensors and has_own and not is_view and not has_kernel("CompositeImplicitAutograd")
+    own_keys = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    has_own = any(has_kernel(op, key) for key in own_keys)
+    return is_native and takes_tensors and has_own and not is_view and not has_kernel(op, "CompositeImplicitAutograd")
 
 
 @contextlib.contextmanager
@@ -60,7 +61,7 @@ def _overriding(op: Any) -> Iterator[None]:
         if op not in _libraries:
             library = torch.library.Library("aten", "IMPL")
             for key in filter(
-                functools.partial(torch._C._dispatch_has_computed_kernel_for_dispatch_key, op.name()), _DISPATCH_KEYS
+                functools.partial(_dispatch_has_computed_kernel_for_dispatch_key, op.name()), _DISPATCH_KEYS
             ):
                 kernel = torch.compiler.disable(functools.partial(_run, op, torch.library.get_kernel(op, key)))
                 library.impl(op, kernel, key, with_keyset=True)

@@ -4,11 +4,11 @@ import operator
 from typing import Any
 
 import torch
-from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tiercel._backward import tangents_of
+from tiercel._private import OpOverload, default_partition, min_cut_rematerialization_partition
 from tiercel._region_options import partitioner_of
 
 aten = torch.ops.aten
@@ -48,7 +48,7 @@ def _read_exposed_tensors_once(joint: GraphModule, output_count: int) -> None:
             continue
         elif read and _is_view(node):
             exposed.add(node)
-        elif read and isinstance(node.target, torch._ops.OpOverload) and "recompute" not in node.meta:
+        elif read and isinstance(node.target, OpOverload) and "recompute" not in node.meta:
             _shield(node, read)  # Inside a checkpoint, eager computes it again too.
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import torch
 
-from tiercel import _core
+from tiercel import _core, _private
 from tiercel._dynamo_history import DynamoWatch, origin_of, recompilations_of
 from tiercel._load import Loaded
 
@@ -16,16 +16,19 @@ class _Profile:
     def __init__(self) -> None:
         self._core = _core.Profile()
         self._watch: DynamoWatch | None = None
+        self._is_running = False
 
     def __enter__(self) -> Self:
-        if self._watch:
+        if self._is_running:
             raise RuntimeError("this profile is already running")
-        self._watch = DynamoWatch(self._core)
+        self._watch = DynamoWatch(self._core) if _private.has(_private.HISTORY) else None
+        self._is_running = True
         self._core.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._core.stop()
+        self._is_running = False
         watch, self._watch = self._watch, None
         if watch:
             watch.finish()
@@ -56,7 +59,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     It also lists the ops that ran in PyTorch, and Dynamo's graph breaks and recompilations. ``f`` is compiled first,
     unless it is from ``torch.compile`` or ``tiercel.load``.
     """
-    is_compiled = isinstance(f, Loaded | torch._dynamo.OptimizedModule) or hasattr(f, "_torchdynamo_orig_callable")
+    is_compiled = isinstance(f, Loaded | _private.OptimizedModule) or hasattr(f, "_torchdynamo_orig_callable")
     compiled = f if is_compiled or getattr(f, "_compiled_call_impl", None) else torch.compile(f, backend="tiercel")
     with profile() as seen:
         reports = _core.reports_during(lambda: compiled(*args, **kwargs))

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
 
 from tiercel import _core
 from tiercel._devices import numbered
 from tiercel._eligibility import NeedsPyTorch
+from tiercel._private import FakeTensor
 from tiercel._symbols import SYMBOLIC, Symbols
 
 _CONTROLS = ("if", "else", "loop", "end", "break")

@@ -101,7 +101,7 @@ def _stands_for_no_gradient(operand: Any) -> bool:
     if not isinstance(operand, Node) or "source_fn_stack" in operand.meta:
         return False
     is_zeros = operand.target is aten.zeros.default or (operand.target is aten.full.default and operand.args[1] == 0)
-    return is_zeros and operand.meta.get("partitioner_tag") == "is_backward"
+    return bool(is_zeros) and operand.meta.get("partitioner_tag") == "is_backward"
 
 
 def _read_zeros_instead(node: Node, dead: Node) -> None:

@@ -8,8 +8,10 @@ from typing import Any, NoReturn
 import torch
 from torch.fx import GraphModule, Node
 
+from tiercel import _private
 from tiercel._ops import overloads_named
 from tiercel._options import Options
+from tiercel._private import OpOverload
 
 PARTITIONERS = ("min_cut", "default")
 _KEY = "tiercel_region"
@@ -52,12 +54,9 @@ def region(
     recomputes cheap ops in the backward, or ``"default"``, which saves what eager saves. ``max_variants`` caps the
     region's variants. The ops in ``keep_whole`` are neither taken apart nor fused: they run in PyTorch.
     """
-    from torch._higher_order_ops.invoke_subgraph import NestedCompileRegionOptions
-
     whole = frozenset(str(op) for op in overloads_named(keep_whole))
-    options = NestedCompileRegionOptions(
-        fw_compiler=RegionOptions(tier, backward_tier, partitioner, max_variants, whole)
-    )
+    own = RegionOptions(tier, backward_tier, partitioner, max_variants, whole)
+    options = _private.NestedCompileRegionOptions(fw_compiler=own) if _private.has(_private.REGION_OPTIONS) else None
 
     def mark(function: Callable[..., Any]) -> Any:
         if not callable(function):
@@ -104,6 +103,6 @@ def tag_bodies(module: GraphModule, are_regions: bool) -> None:
 
 
 def partitioner_of(joint: GraphModule) -> str:
-    nodes = [node for node in joint.graph.nodes if isinstance(node.target, torch._ops.OpOverload)]
+    nodes = [node for node in joint.graph.nodes if isinstance(node.target, OpOverload)]
     tags = (node.meta.get("custom", {}).get(_KEY) for node in nodes)
     return next(filter(None, tags), PARTITIONERS[0])

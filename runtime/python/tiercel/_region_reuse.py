@@ -6,17 +6,16 @@ Dynamo files each body under its code object, and takes any two things that were
 import contextlib
 import contextvars
 import dataclasses
-import importlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 from unittest import mock
 
 import torch
-from torch._dynamo.source import LocalCellSource, is_from_source
-from torch._dynamo.variables.lazy import LazyVariableTracker
 
+from tiercel import _private
 from tiercel._dynamo_patches import amend
+from tiercel._private import LazyVariableTracker, LocalCellSource, is_from_source
 
 
 @dataclasses.dataclass
@@ -89,11 +88,13 @@ def _noting_reads(read: set[Any]) -> Iterator[None]:
         yield
 
 
-def restrict_region_reuse() -> None:
-    try:
-        dynamo: Any = importlib.import_module("torch._dynamo.variables.invoke_subgraph")
-    except ImportError:
-        return  # This version traces every call.
+def restrict_region_reuse() -> bool:
+    """Return whether regions can now be trusted."""
+    if torch.__version__ < "2.16" and not _private.exists("torch._dynamo.variables:invoke_subgraph"):
+        return True  # This version traces every call.
+    if not _private.has(_private.REGION_REUSE):
+        return False
+    dynamo = _private.invoke_subgraph
 
     def call_region(original: Callable[..., Any], variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
         # Closures share a code object, and so do the layers of one class.
@@ -125,3 +126,4 @@ def restrict_region_reuse() -> None:
     # Bodies with equal ops are merged within each such state.
     amend(dynamo, "_autocast_state", lambda original: (original(), torch.is_grad_enabled()))
     amend(dynamo, "is_reuse_eligible", is_eligible)
+    return True

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
-from torch.utils._python_dispatch import _disable_current_modes
 
 from tiercel import _core
 from tiercel._devices import autocast_state
+from tiercel._private import _disable_current_modes
 from tiercel._program import Program
 from tiercel._region_options import RegionOptions
 from tiercel._writes import Access

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.fx import GraphModule
 
 from tiercel._devices import Generators, autocast_state, autocasting
+from tiercel._private import (
+    _vmapmode_decrement_nesting,
+    _vmapmode_increment_nesting,
+    temporarily_clear_interpreter_stack,
+)
 
 
 class Replay:
@@ -68,12 +72,12 @@ def _held(x: Any, is_written: bool) -> Any:
 @contextlib.contextmanager
 def _outside_transforms() -> Iterator[None]:
     """The forward ran under neither kind of vmap, and both refuse random draws."""
-    depth = torch._C._vmapmode_increment_nesting()
+    depth = _vmapmode_increment_nesting()
     for _ in range(depth):
-        torch._C._vmapmode_decrement_nesting()
+        _vmapmode_decrement_nesting()
     try:
         with temporarily_clear_interpreter_stack():
             yield
     finally:
         for _ in range(depth - 1):
-            torch._C._vmapmode_increment_nesting()
+            _vmapmode_increment_nesting()

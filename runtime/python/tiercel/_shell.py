@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from tiercel import _core
+from tiercel import _core, _private
 from tiercel._arrays import SharedArrays
+from tiercel._hiding import hidden_from_dynamo
 from tiercel._load import Loaded
 
 _HISTORY_LINES = 1000
@@ -70,13 +71,14 @@ def _converse(inner: _core.Shell, is_interactive: bool) -> None:
             inner.cancel()
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@hidden_from_dynamo
 def shell(path: str | os.PathLike[str] | None = None, /, **names: Any) -> dict[str, Any]:
     """Run the shell on standard input, and return its variables once it ends.
 
     ``path`` is a ``.pt2`` or ``.tir`` file to load first. Each of ``names`` becomes a variable, which is the same
     object and no copy, or if it is from ``tiercel.load``, a function.
     """
+    _private.require(_private.ENGINE)
     variables = {name: value for name, value in names.items() if not isinstance(value, Loaded)}
     inner = _core.Shell(
         variables,

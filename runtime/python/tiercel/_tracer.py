@@ -9,23 +9,28 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._guards import detect_fake_mode
-from torch._higher_order_ops.effects import has_effects
-from torch._prims_common import is_non_overlapping_and_dense_or_false
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import rebind_unbacked, statically_known_true, sym_eq
 from torch.fx.node import map_arg
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
-from tiercel import _autocast, _control_flow, _core, _functionalized, _triton
+from tiercel import _autocast, _control_flow, _core, _functionalized, _private, _triton
 from tiercel._devices import DEVICE_TYPES, Autocast, restoring_modes
-from tiercel._eligibility import NeedsPyTorch
+from tiercel._eligibility import NeedsPyTorch, require_names
 from tiercel._fakes import fake_of
 from tiercel._host import AUTOCAST
 from tiercel._ops import COMPOSITE, NATIVE, functional_form, has_kernel, run_kernel
 from tiercel._places import module_of, source_of
+from tiercel._private import (
+    FakeTensorMode,
+    HigherOrderOperator,
+    TorchDispatchMode,
+    _AutoDispatchBelowAutograd,
+    _disable_current_modes,
+    detect_fake_mode,
+    has_effects,
+    is_non_overlapping_and_dense_or_false,
+    tree_leaves,
+)
 from tiercel._program import Program
 from tiercel._region_options import RegionOptions, options_of_call
 from tiercel._regions import Regions
@@ -97,7 +102,7 @@ def translate(
     placeholders = module.graph.find_nodes(op="placeholder")
     try:
         inputs = [tracer.add_input(node, value) for node, value in zip(placeholders, example_inputs, strict=True)]
-        with restoring_modes(), torch._C._AutoDispatchBelowAutograd(), fake_mode, tracer:
+        with restoring_modes(), _AutoDispatchBelowAutograd(), fake_mode, tracer:
             for kind in () if stage is Stage.INFERENCE else DEVICE_TYPES:
                 torch.set_autocast_enabled(kind, False)  # Its conversions are in the graph already.
             result = tracer.run(module, inputs)
@@ -180,7 +185,7 @@ class _Tracer(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, program = kwargs or {}, self._program
         self._dispatches += 1
-        if isinstance(func, torch._ops.HigherOrderOperator):
+        if isinstance(func, HigherOrderOperator):
             with self:
                 return self._call_higher_order(func, func.name(), args, kwargs)
         if func.namespace == "prim" or (func.namespace == "aten" and func._opname in _METADATA):
@@ -256,7 +261,7 @@ class _Tracer(TorchDispatchMode):
 
     def _call(self, node: Node, args: Any, kwargs: Any) -> Any:
         name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
-        if isinstance(node.target, torch._ops.HigherOrderOperator):
+        if isinstance(node.target, HigherOrderOperator):
             return self._call_higher_order(node.target, name, args, kwargs)
         dispatches = self._dispatches
         if isinstance(node.target, str):
@@ -278,6 +283,7 @@ class _Tracer(TorchDispatchMode):
         if name in _functionalized.TRACERS:
             return _functionalized.TRACERS[name](self._program, *args, **kwargs)
         if name in _triton.TRACERS:
+            require_names(_private.TRITON)
             self.writes.note(kwargs, Access(True))
             return _triton.TRACERS[name](self._program, **kwargs)
         if name != "invoke_subgraph" and name not in _control_flow.TRACERS:

@@ -5,12 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.exc import RestartAnalysis
-from torch._guards import TracingContext
 from torch.fx import GraphModule
 
-from tiercel import _core
+from tiercel import _core, _private
 from tiercel._autocast import require_visible_conversions
 from tiercel._autograd import Node, Request, find_function, match_eager
 from tiercel._backward import release_points, tangents_of, under_autocast
@@ -19,6 +16,7 @@ from tiercel._eligibility import NeedsPyTorch
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options
 from tiercel._partition import partition
+from tiercel._private import RestartAnalysis, TracingContext, aot_autograd
 from tiercel._pruning import pruned
 from tiercel._region_options import tag_bodies
 from tiercel._regions import inline_regions
@@ -54,12 +52,12 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
     backend = aot_autograd(
         fw_compiler=graphs.forward,
         bw_compiler=graphs.backward,
-        partition_fn=partition,
+        partition_fn=graphs.partition,
         decompositions=decompositions(module),
         keep_inference_input_mutations=True,
     )
     try:
-        with torch._functorch.config.patch(_CONFIG), with_eagers_kernels(), watching_versions(module) as graphs.counted:
+        with _private.patch(_CONFIG), with_eagers_kernels(), watching_versions(module) as graphs.counted:
             compiled: Compiled = backend(module, example_inputs)
     except (NeedsPyTorch, RestartAnalysis):
         raise
@@ -69,7 +67,8 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
     if len(inputs) != len(example_inputs):
         raise NeedsPyTorch(_OVERLAPS)  # AOTAutograd has merged them, at offsets that nothing guards.
     inline_regions(module)  # From here on it runs only in eager.
-    if function := find_function(graphs.metadata):
+    if graphs.has_backward:
+        function = find_function(graphs.metadata)
         match_eager(name, function, graphs.node, None if graphs.has_effects else module, graphs.drawn_on, settings)
     written = [place for place, info in enumerate(inputs) if info.mutates_data]
     if not written:
@@ -94,9 +93,13 @@ class _Graphs:
         self.node = Node()
         self.metadata: Any = None
         self.counted: set[int] = set()  # The inputs whose versions go up in eager.
-        self.has_effects = False
+        self.has_backward = self.has_effects = False
         self.drawn_on: set[torch.device] = set()
         self._name, self._settings = name, settings
+
+    def partition(self, *args: Any, **kwargs: Any) -> Any:
+        self.has_backward = True
+        return partition(*args, **kwargs)
 
     def forward(self, module: GraphModule, example_inputs: Sequence[Any]) -> Boxed:
         self.metadata = TracingContext.get().fw_metadata

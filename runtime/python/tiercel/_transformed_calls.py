@@ -9,14 +9,13 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy
-from torch._dynamo.exc import Unsupported
-from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.autograd import forward_ad
 
+from tiercel import _core, _private
 from tiercel._dynamo_history import describe
 from tiercel._dynamo_patches import amend
 from tiercel._eligibility import active_transform
+from tiercel._private import InstructionTranslator, Unsupported, _FrameAction, _FrameExecStrategy
 
 _warned: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
@@ -24,6 +23,7 @@ _warned: weakref.WeakSet[CodeType] = weakref.WeakSet()
 def _for_this_call_alone(refusal: Unsupported, code: CodeType) -> Unsupported:
     refusal.frame_exec_strategy = _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
     refusal.apply_to_code = False
+    _core.count_hosted_graph(code.co_name, {"transformed_call": 1}, f"it is called under {active_transform()}")
     if code not in _warned:
         _warned.add(code)
         message = f"Tiercel: {describe(code)}, runs in PyTorch when it is called under {active_transform()}"
@@ -46,5 +46,7 @@ def _run(original: Callable[..., None], tx: Any) -> None:
 
 
 def report_transformed_calls() -> None:
+    if not _private.has(_private.TRANSFORMED_CALLS):
+        return
     amend(InstructionTranslator, "_throw_if_in_functorch", _check_transforms)
     amend(InstructionTranslator, "run", _run)

@@ -3,12 +3,13 @@
 from typing import Any
 
 import torch
-from torch._higher_order_ops.triton_kernel_wrap import (
+
+from tiercel._private import (
+    tree_flatten,
+    tree_unflatten,
     triton_kernel_wrapper_functional_dense,
     triton_kernel_wrapper_mutation_dense,
 )
-from torch.utils._pytree import tree_flatten, tree_unflatten
-
 from tiercel._program import Program
 from tiercel._symbols import SYMBOLIC
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
+
+from tiercel._private import _unsafe_set_version_counter, tree_leaves
 
 
 def _tensors(given: Any) -> list[torch.Tensor]:
@@ -70,7 +71,7 @@ def keeping_versions(function: Callable[..., Any], kept: Sequence[int], counted:
         try:
             return function(*args)
         finally:
-            torch._C._autograd._unsafe_set_version_counter(tensors, versions)
+            _unsafe_set_version_counter(tensors, versions)
             if counted:  # One of them may share its counter with one that was kept.
                 torch.autograd.graph.increment_version([args[place] for place in counted])
 
