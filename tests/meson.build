@@ -11,6 +11,7 @@ tests = executable(
   'jit/cpu/verify_test.cpp',
   'jit/loops/fusion_test.cpp',
   'jit/passes/passes_test.cpp',
+  'runtime/cpu/promotion_test.cpp',
   'runtime/faults_test.cpp',
   'runtime/function_test.cpp',
   'runtime/interpreter/interpreter_test.cpp',

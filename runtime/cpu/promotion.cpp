@@ -4,16 +4,11 @@
 #include <map>
 
 #include "ir/support/short_lock.h"
-#include "jit/policy.h"
 #include "runtime/system/compiler_thread.h"
 #include "runtime/system/threads.h"
 
 namespace tiercel {
 namespace {
-
-// What this process has measured. Each measurement moves an estimate part of the way.
-std::atomic<double> seconds_per_instruction = policy::kAssumedSecondsPerInstruction;
-std::atomic<double> saved_share = policy::kAssumedSaving;
 
 void update(std::atomic<double>& estimate, double measured) {
   estimate = estimate + (measured - estimate) * policy::kLearningRate;
@@ -25,7 +20,13 @@ double instructions_of(const Kernel& kernel) {
 
 }  // namespace
 
+Promotion::Estimates& Promotion::Estimates::of_process() {
+  static Estimates estimates;
+  return estimates;
+}
+
 struct Promotion::Progress {
+  Estimates* estimates = nullptr;
   std::string function;
   std::atomic<bool> has_failed = false, is_failure_taken = false;
   std::string failure;
@@ -36,7 +37,7 @@ struct Promotion::Progress {
       const Stopwatch stopwatch;
       const Kernel::Origin origin = kernel.compile(Compiler::Llvm);
       if (origin == Kernel::Origin::Shared) return;
-      update(seconds_per_instruction, stopwatch.milliseconds() / 1e3 / instructions_of(kernel));
+      update(estimates->seconds_per_instruction, stopwatch.milliseconds() / 1e3 / instructions_of(kernel));
       const bool is_new = origin == Kernel::Origin::Compiled;
       emit({.kind = Event::Kind::KernelOptimized,
             .function = function,
@@ -52,7 +53,9 @@ struct Promotion::Progress {
   }
 };
 
-Promotion::Promotion(const Plan& plan, std::string_view function) : progress_(std::make_shared<Progress>()) {
+Promotion::Promotion(const Plan& plan, std::string_view function, Estimates& estimates)
+    : progress_(std::make_shared<Progress>()) {
+  progress_->estimates = &estimates;
   progress_->function = function;
   std::map<const Kernel*, size_t> places;
   for (const KernelStep* step : plan.kernels()) {
@@ -138,7 +141,8 @@ void Promotion::learn(std::span<const Plan::Timing> timings, int weight) {
       total += seconds;
     }
     is_brief_ = total < policy::kBriefCall;
-    credit_ += total * weight * policy::kExpectedFuture * std::max(saved_share.load(), policy::kLeastSaving);
+    credit_ += total * weight * policy::kExpectedFuture *
+               std::max(progress_->estimates->saved_share.load(), policy::kLeastSaving);
     bought = buy_kernels();
     optimized_runs_ += static_cast<int>(std::ranges::count(timings, Tier::Baseline, &Plan::Timing::tier) == 0);
     settles = (optimized_runs_ >= policy::kSettlingRuns || progress_->has_failed) && !is_settled_.exchange(true);
@@ -154,7 +158,7 @@ std::vector<Promotion::Entry> Promotion::buy_kernels() {
                                                [](const Entry& entry) { return entry.is_queued ? -1 : entry.seconds; });
     // One that another plan has bought is free, but not as the first: no plan skips the baseline tier by luck.
     const bool is_free = highest_ == Tier::Optimized && hottest.kernel->function(Compiler::Llvm);
-    const double price = is_free ? 0 : instructions_of(*hottest.kernel) * seconds_per_instruction;
+    const double price = is_free ? 0 : instructions_of(*hottest.kernel) * progress_->estimates->seconds_per_instruction;
     if (hottest.is_queued || price > credit_) break;
     credit_ -= price;
     hottest.is_queued = true;
@@ -178,7 +182,7 @@ void Promotion::report_saving() {
     before += seconds;
     after += seconds * best[1] / best[0];
   }
-  if (before > 0) update(saved_share, std::clamp(1 - after / before, 0.0, 1.0));
+  if (before > 0) update(progress_->estimates->saved_share, std::clamp(1 - after / before, 0.0, 1.0));
 }
 
 std::optional<std::string> Promotion::take_failure() {

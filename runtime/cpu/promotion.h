@@ -9,13 +9,23 @@
 #include <optional>
 
 #include "ir/support/stopwatch.h"
+#include "jit/policy.h"
 #include "runtime/cpu/plan.h"
 
 namespace tiercel {
 
 class Promotion {
  public:
-  Promotion(const Plan& plan, std::string_view function);
+  // What earlier compilations have shown. Each measurement moves an estimate part of the way.
+  struct Estimates {
+    std::atomic<double> seconds_per_instruction = policy::kAssumedSecondsPerInstruction;
+    std::atomic<double> saved_share = policy::kAssumedSaving;
+
+    static Estimates& of_process();
+  };
+
+  // The estimates must outlive the compilations that it starts.
+  Promotion(const Plan& plan, std::string_view function, Estimates& estimates = Estimates::of_process());
 
   // Gives the kernels their first code: that of the named tier, or else the quickest to make. If it had to take the
   // tier below, it returns why.

@@ -34,7 +34,7 @@ def fresh_state():
         yield
 
 
-@pytest.fixture(params=["avx2", "avx512"])
+@pytest.fixture(params=["avx2", "avx512" if torch.backends.cpu.get_cpu_capability() == "AVX512" else "wide"])
 def isa(request, monkeypatch):
-    """On a CPU without AVX-512, both runs use AVX2."""
+    """A CPU without AVX-512 still runs its schedules, through LLVM."""
     monkeypatch.setenv("TIERCEL_ISA", request.param)

@@ -33,7 +33,8 @@ class Comparing(TorchDispatchMode):
     def __init__(self, tier):
         super().__init__()
         self.tier = tier
-        self.fault, self.has_raised, self.native_ops, self.host_ops = None, False, set(), set()
+        self.fault, self.has_raised = None, False
+        self.native_ops, self.host_ops, self.declined_ops = set(), set(), set()
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, str(op)
@@ -51,7 +52,8 @@ class Comparing(TorchDispatchMode):
                     outcome = compare_op(op, *given, self.tier)
                 except Exception as error:  # It must not pass for the op's own.
                     outcome = Outcome(WRONG, repr(error))
-            (self.host_ops if outcome.kind == HOSTED else self.native_ops).add(name)
+            for ops in (self.host_ops, self.declined_ops) if outcome.kind == HOSTED else (self.native_ops,):
+                ops.add(name)
             self.has_raised = outcome.kind == RAISED
             if outcome.kind == WRONG:
                 self.fault = f"{name}{describe((*args, *kwargs.items()))}: {outcome.detail}"
@@ -71,5 +73,5 @@ def compare_ops(fn, args, tier, backward=False):
         kind = HOSTED if comparing.host_ops or not comparing.native_ops else NATIVE
     except Exception:
         kind = RAISED if comparing.has_raised else RAISED_BY_HOST
-    ops = frozenset(comparing.native_ops), frozenset(comparing.host_ops)
-    return Outcome(WRONG if comparing.fault else kind, comparing.fault or "", *ops)
+    ops = {name: frozenset(getattr(comparing, name)) for name in ("native_ops", "host_ops", "declined_ops")}
+    return Outcome(WRONG if comparing.fault else kind, comparing.fault or "", **ops)

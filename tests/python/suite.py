@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
     detail: str = ""
     native_ops: frozenset = frozenset()
     host_ops: frozenset = frozenset()
+    declined_ops: frozenset = frozenset()  # Those of the host ops that are native for other arguments.
     seconds: float = 0  # Of CPU time.
 
 
@@ -120,13 +121,14 @@ class _Tally:
         self.verbose = verbose
         self.counts = collections.defaultdict(collections.Counter)
         self.seconds = collections.Counter()
-        self.native_ops, self.host_ops = set(), set()
+        self.native_ops, self.host_ops, self.declined_ops = set(), set(), set()
 
     def add(self, name, case, outcome):
         self.counts[case.way][outcome.kind] += 1
         self.seconds[case.way] += outcome.seconds
         self.native_ops |= outcome.native_ops
         self.host_ops |= outcome.host_ops
+        self.declined_ops |= outcome.declined_ops
         if self.verbose or outcome.kind in (*FAULTS, DYNAMOS, UNSTEADY):
             print(
                 f"{outcome.kind}: {name}, {case.way}, {case.label} ({outcome.seconds:.2f} s): {outcome.detail}",
@@ -138,6 +140,7 @@ class _Tally:
             kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(counts.items()))
             print(f"{way}: {kinds} ({self.seconds[way]:.0f} s)")
         print(f"{len(self.native_ops)} native overloads compared alone; {len(self.host_ops)} ops ran in PyTorch")
+        print("Native ops that declined a call:", *sorted(self.declined_ops))
         if self.verbose:
             print(*sorted(self.host_ops))
         faults = sum(counts[kind] for counts in self.counts.values() for kind in FAULTS)

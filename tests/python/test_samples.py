@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+# Each lacks some valid use, which then runs in PyTorch. Any other op that declines a call has stopped being native.
+MAY_DECLINE = set()
+
 
 def run_suites(**arguments):
     """Returns how many cases of each way ran natively."""
@@ -15,6 +18,7 @@ def run_suites(**arguments):
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert set(" ".join(re.findall(r"declined a call:(.*)", done.stdout)).split()) <= MAY_DECLINE
     return [(way, int(count)) for way, count in re.findall(r"^(\w+): .*?(\d+) native", done.stdout, re.MULTILINE)]
 
 

@@ -18,22 +18,15 @@ def block(x, w):
     return F.layer_norm(F.gelu(x @ w).softmax(-1) @ w.t() + x, x.shape[-1:])
 
 
-def test_a_hot_function_climbs_every_tier_and_no_call_waits():
+def test_a_hot_function_climbs_every_tier():
+    """How soon is tested in tests/runtime/cpu, with given times."""
     compiled, args = torch.compile(block, backend="tiercel"), (torch.randn(300, 200), torch.randn(200, 260))
-    results = [compiled(*args), compiled(*args)]
+    with counting() as gained:
+        results = [compiled(*args), compiled(*args)]
+    assert gained.calls == {"interpreter": 1, "baseline": 1}
     tiers = climb(compiled, *args)
     assert tiers == ["baseline"] * (len(tiers) - 1) + ["optimized"]
-    assert len(tiers) > 2
     assert torch.equal(compiled(*args), results[1])
-
-
-def test_a_cold_function_is_not_worth_optimizing():
-    compiled = torch.compile(lambda x: x * 3 - 1, backend="tiercel")
-    with counting() as gained:
-        for _ in range(20):
-            compiled(torch.ones(4))
-            tiercel.wait()
-    assert gained.calls == {"interpreter": 1, "baseline": 19}
 
 
 def test_a_named_tier_runs_every_call_after_the_first():
