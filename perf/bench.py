@@ -3,26 +3,40 @@
 import argparse
 import importlib
 import sys
+from collections.abc import Sequence
+
+import settled
+from measuring import ENGINES
+from workloads import GROUPS
 
 # The module of each. They are imported late, since every measuring process imports this file too.
-BENCHMARKS = {
-    **dict.fromkeys(("small", "fused", "model", "batch", "one_thread"), "settled"),
+OTHERS = {
     "start": "start",
     "train": "training",
     **dict.fromkeys(("exported", "profiler"), "deployed"),
     "scaling": "scaling",
     "soak": "soak",
-    **dict.fromkeys(("stream", "decode"), "serving"),
+    **dict.fromkeys(("stream", "decode", "generate"), "serving"),
 }
+BENCHMARKS = [*GROUPS, *OTHERS]
+GROUP_OF = {workload: group for group, workloads in GROUPS.items() for workload in workloads}
+
+
+def run(name: str, engines: Sequence[str]) -> bool:
+    if name in OTHERS:
+        return getattr(importlib.import_module(OTHERS[name]), name)()
+    return settled.run(name, (), engines) if name in GROUPS else settled.run(GROUP_OF[name], [name], engines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)} (default: all)")
-    names = parser.parse_args().names or list(BENCHMARKS)
-    if unknown := [name for name in names if name not in BENCHMARKS]:
-        parser.error(f"there is no benchmark named {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
-    results = [getattr(importlib.import_module(BENCHMARKS[name]), name)() for name in names]
+    choices = f"{', '.join(BENCHMARKS)}, or one workload, such as resnet50"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{choices} (default: all)")
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=(), help="whose settled calls to time")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in (*BENCHMARKS, *GROUP_OF)]:
+        parser.error(f"there is no benchmark named {unknown[0]}; choose from {choices}")
+    results = [run(name, options.engines) for name in options.names or BENCHMARKS]
     sys.exit(not all(results))
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cases import resnet50
 from measuring import Row, first_call, in_new_process, meets, milliseconds, settle, table
+from workloads.models import resnet50
 
 COMMAND = Path(sys.prefix) / "bin/tiercel"
 STARTS, ROUNDS, CALLS = 9, 7, 120

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from cases import GROUPS, Case
-from measuring import Engine, Row, first_call, meets, outruns, require_agreement, table
+from measuring import Case, Engine, Row, first_call, meets, outruns, require_agreement, table
+from workloads import GROUPS
 
 ENGINES = ("eager", "inductor", "tiercel")
 ROUNDS, SECONDS_PER_ROUND = 7, 0.05
@@ -67,7 +67,9 @@ def measure(case: Case, with_bandwidth: bool) -> Row:
 
 
 def rows_of(group: str, build: Callable[[Any], Case]) -> dict[str, Row]:
-    return table(f"{group}, ms", ((make.__name__, measure(build(make), group == "fused")) for make in GROUPS[group]))
+    return table(
+        f"{group}, ms", ((name, measure(build(make), group == "layers")) for name, make in GROUPS[group].items())
+    )
 
 
 def main() -> None:
@@ -75,7 +77,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    fused = rows_of("fused", lambda make: make(SCALE))
+    fused = rows_of("layers", lambda make: make(SCALE))
     results = [meets("% of copy bandwidth, worst", min(row["% of copy"] for row in fused.values()), 85)]
     results.append(outruns(fused, ["inductor"], 1, 0.95))
     has_models = all(map(importlib.util.find_spec, ("torchvision", "transformers")))

@@ -1,21 +1,21 @@
 """Engines, clocks, new processes and tables: what every benchmark needs."""
 
 import copy
-import functools
 import multiprocessing
 import os
 import statistics
-import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 Engine = Callable[..., Any]
+Case = tuple[Engine, tuple[torch.Tensor, ...]]
 Row = dict[str, float]
 
 
@@ -38,27 +38,58 @@ def onnx_session(module: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> Eng
     return lambda *xs: torch.from_numpy(session.run(None, {n: x.numpy() for n, x in zip(names, xs, strict=True)})[0])
 
 
+def openvino_request(module: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> Engine:
+    sys.modules["openvino_telemetry"] = None  # It would report its use over the network.
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_CPU_PINNING": False,  # It would pin the thread that the other engines run on.
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        torch.onnx.export(module, args, f"{folder}/model.onnx", dynamo=True, verbose=False)
+        request = openvino.Core().compile_model(f"{folder}/model.onnx", "CPU", settings).create_infer_request()
+    return lambda *xs: torch.from_numpy(
+        request.infer([x.numpy() for x in xs], share_inputs=True, share_outputs=True)[0]
+    )
+
+
+# These take only modules, and have threads of their own.
+RUNTIMES = {"onnx": onnx_session, "openvino": openvino_request}
+_BACKENDS = {
+    "capture": "eager",
+    "inductor": "inductor",
+    "frozen": "inductor",
+    "tiercel": "tiercel",
+    "tiercel_frozen": "tiercel",
+}
+ENGINES = ("eager", *_BACKENDS, *RUNTIMES)
+
+
 def first_call(name: str, fn: Engine, args: tuple[torch.Tensor, ...], dynamic: bool = False) -> Engine:
     """Make an engine and call it once. `capture` is Dynamo alone, and `frozen` is Inductor with frozen weights."""
-    engine = onnx_session(fn, args) if name == "onnx" else fn
-    if name not in ("eager", "onnx"):
+    engine = RUNTIMES[name](fn, args) if name in RUNTIMES else fn
+    if name in _BACKENDS:
 
         def entry(*inputs: Any) -> Any:
             return fn(*inputs)
 
         entry.__code__ = entry.__code__.replace(co_name=name)  # Dynamo caches by code object.
-        backend = {"capture": "eager", "frozen": "inductor"}.get(name, name)
-        engine = torch.compile(entry, backend=backend, dynamic=dynamic)
+        options = {"freeze": True} if name == "tiercel_frozen" else None
+        engine = torch.compile(entry, backend=_BACKENDS[name], dynamic=dynamic, options=options)
     if name == "frozen":
         with torch._inductor.config.patch(freezing=True):
             engine(*args)
     else:
         engine(*args)
+    if _BACKENDS.get(name) == "inductor" and not torch._inductor.cpu_vec_isa.pick_vec_isa():
+        raise RuntimeError("Inductor found no vector instructions, so it would be an unfairly slow peer")
     return engine
 
 
-def settle(work: Callable[[], Any], hosted: Sequence[str] = ()) -> None:
-    """Run Tiercel until it has had the time to climb its tiers, and check that only `hosted` ran in PyTorch."""
+def settle(work: Callable[[], Any], hosted: Sequence[str] | None = ()) -> None:
+    """Run Tiercel until it has climbed its tiers, and check that only `hosted`, if given, ran in PyTorch."""
     import tiercel
 
     for _ in range(3):
@@ -66,14 +97,16 @@ def settle(work: Callable[[], Any], hosted: Sequence[str] = ()) -> None:
         while time.perf_counter() < deadline:
             work()
         tiercel.wait()
-    if others := set(tiercel.stats()["host_ops"]) - set(hosted):
+    if hosted is not None and (others := set(tiercel.stats()["host_ops"]) - set(hosted)):
         raise RuntimeError(f"ops ran in PyTorch: {others}")
 
 
 def require_agreement(name: str, engine: Engine, eager: Engine, args: tuple[torch.Tensor, ...]) -> None:
     got, want = engine(*copy.deepcopy(args)), eager(*copy.deepcopy(args))
-    if not (got - want).norm() < 1e-3 * want.norm():
-        raise RuntimeError(f"{name} disagrees with eager")
+    for ours, theirs in zip(tree_leaves(got), tree_leaves(want), strict=True):
+        bound = 5e-2 if ours.dtype in (torch.bfloat16, torch.float16) else 1e-3
+        if not (ours.double() - theirs.double()).norm() <= bound * theirs.double().norm():
+            raise RuntimeError(f"{name} disagrees with eager")
 
 
 def _without_gradients(measure: Callable[..., Any], *args: Any) -> Any:
@@ -95,20 +128,11 @@ def in_new_process(measure: Callable[..., Any], *args: Any, keeps_memory: bool =
         os.environ.update(before)
 
 
-@functools.cache
-def _limits_program() -> Path:
-    source = Path(__file__).with_name("limits.cpp")
-    program = source.parent.parent / "build" / "measure-limits"  # As "limits", it would hide the standard header.
-    subprocess.run(["g++", "-std=gnu++20", "-O2", "-march=native", "-fopenmp", source, "-o", program], check=True)
-    return program
-
-
 def limits(threads: int) -> tuple[float, float]:
-    """GFLOP/s and GB/s, as they are now."""
-    flops, bandwidth = map(
-        float, subprocess.check_output(_limits_program(), env={"OMP_NUM_THREADS": str(threads)}).split()
-    )
-    return flops, bandwidth
+    """GFLOP/s and GB/s, as they are now. The profiler holds kernels against the same two."""
+    from tiercel import _core
+
+    return _core.measure_roofline(threads)
 
 
 def table(title: str, rows: Iterable[tuple[str, Row]]) -> dict[str, Row]:

@@ -1,71 +1,99 @@
 """The time of a call once every engine is at full speed."""
 
+import copy
+import dataclasses
+import functools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
+from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from cases import GROUPS, Case
-from measuring import Row, first_call, in_new_process, limits, milliseconds, outruns, require_agreement, settle, table
+from measuring import (
+    RUNTIMES,
+    Case,
+    Row,
+    first_call,
+    in_new_process,
+    limits,
+    milliseconds,
+    outruns,
+    require_agreement,
+    settle,
+    table,
+)
+from workloads import GROUPS
+from workloads.models import in_float32
 
 ROUNDS, SECONDS_PER_ROUND = 11, 0.06
-COMPILERS = ("eager", "inductor", "frozen", "tiercel")
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Tiercel's speed over the quickest of these peers."""
+
+    peers: tuple[str, ...]
+    mean: float
+    worst: float
+
+
+TARGETS = {
+    "small": [Target(("inductor",), 2, 1)],
+    "fused": [Target(("eager", "inductor"), 1.8, 0.95)],
+    "layers": [Target(("eager", "inductor"), 1.8, 0.95)],
+    "everyday": [Target(("eager",), 2, 0.95)],
+    "model": [Target(("frozen",), 1.5, 1.1), Target(("onnx", "openvino"), 1.1, 0.9)],
+    "batch": [Target(("eager", "frozen"), 1, 0.9)],
+    "one_thread": [Target(("eager", "frozen"), 1, 0.9)],
+    "half": [Target(("eager",), 1, 0.9)],
+}
 
 
 def least_milliseconds(case: Case, flops: float, bandwidth: float) -> float:
     """The roofline: products at the peak rate, or weights, arguments and result moved once, whichever is slower."""
     fn, args = case
     with FlopCounterMode(display=False) as counter:
-        moved = [fn(*args), *args]
+        moved = [*tree_leaves(fn(*args)), *args]
     for module in fn.modules() if isinstance(fn, torch.nn.Module) else ():
         moved += [] if isinstance(module, torch.nn.Embedding) else module.parameters(recurse=False)
     return max(counter.get_total_flops() / flops, sum(x.nbytes for x in set(moved)) / bandwidth) / 1e6
 
 
-def measure(make: Callable[[], Case], names: Sequence[str], threads: int, machine: tuple[float, float]) -> Row:
+def measure(group: str, workload: str, names: Sequence[str], threads: int, machine: tuple[float, float]) -> Row:
     """The engines take turns, so that all of them meet the same noise."""
     torch.set_num_threads(threads)
-    fn, args = make()
-    engines = {name: first_call(name, fn, args) for name in names}
-    settle(lambda: engines["tiercel"](*args))
+    fn, args = GROUPS[group][workload]()
+    eager = in_float32(copy.deepcopy(fn)) if group == "half" else fn
+    engines = {name: first_call(name, eager if name == "eager" else fn, args) for name in names}
     for name, engine in engines.items():
-        require_agreement(name, engine, fn, args)
+        if name.startswith("tiercel"):
+            settle(functools.partial(engine, *args), hosted=None if group == "everyday" else ())
+        require_agreement(name, engine, eager, args)
     samples: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(ROUNDS):
         for name, engine in engines.items():
-            time.sleep(0.2 * ("onnx" in names))  # It has a pool of its own, which goes on spinning.
+            time.sleep(0.15 * any(each in RUNTIMES for each in names))  # Their threads go on spinning.
             calls = 1 + int(SECONDS_PER_ROUND * 1e3 / min(milliseconds(engine, args) for _ in range(2)))
             samples[name].append(milliseconds(engine, args, calls))
     row = {name: statistics.median(times) for name, times in samples.items()}
-    return row | {"roofline %": 100 * least_milliseconds((fn, args), *machine) / row["tiercel"]}
+    if "tiercel" in row:
+        row["roofline %"] = 100 * least_milliseconds((eager, args), *machine) / row["tiercel"]
+    return row
 
 
-def rows_of(group: str, names: Sequence[str], threads: int = 0) -> dict[str, Row]:
-    threads = threads or torch.get_num_threads()
+def run(group: str, workloads: Sequence[str] = (), engines: Sequence[str] = ()) -> bool:
+    """Targets are for a whole group, and are checked if their engines ran."""
+    targets = TARGETS[group]
+    names = engines or list(dict.fromkeys(["eager", *(peer for each in targets for peer in each.peers), "tiercel"]))
+    threads = 1 if group == "one_thread" else torch.get_num_threads()
     machine = limits(threads)
-    print(f"\nLimits on {threads} threads: {machine[0]} GFLOP/s, {machine[1]} GB/s")
-    rows = ((make.__name__, in_new_process(measure, make, names, threads, machine)) for make in GROUPS[group])
-    return table(f"{group}, {threads} threads, ms", rows)
-
-
-def small() -> bool:
-    return outruns(rows_of("small", COMPILERS), ["inductor", "frozen"], 2, 1)
-
-
-def fused() -> bool:
-    return outruns(rows_of("fused", COMPILERS), ["eager", "inductor", "frozen"], 1.8, 0.95)
-
-
-def model() -> bool:
-    rows = rows_of("model", [*COMPILERS, "onnx"])
-    return outruns(rows, ["frozen"], 1.5, 1.1) & outruns(rows, ["onnx"], 1.1, 0.9)
-
-
-def batch() -> bool:
-    return outruns(rows_of("batch", [*COMPILERS, "onnx"]), ["eager", "inductor", "frozen"], 1, 0.9)
-
-
-def one_thread() -> bool:
-    return outruns(rows_of("model", [*COMPILERS, "onnx"], threads=1), ["eager", "inductor", "frozen"], 1, 0.9)
+    print(f"\nLimits on {threads} threads: {machine[0]:.0f} GFLOP/s, {machine[1]:.1f} GB/s")
+    timed = (
+        (each, in_new_process(measure, group, each, names, threads, machine)) for each in workloads or GROUPS[group]
+    )
+    rows = table(f"{group}, {threads} threads, ms", timed)
+    checked = [each for each in targets if not workloads and {"tiercel", *each.peers} <= set(names)]
+    results = [outruns(rows, each.peers, each.mean, each.worst) for each in checked]
+    return all(results)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from cases import resnet50
 from measuring import Row, first_call, in_new_process, meets, milliseconds, table
+from workloads.models import resnet50
 
 SECONDS, WINDOW = 10, 5
 PLOT = Path(__file__).parent.parent / "build" / "latency.svg"
@@ -68,7 +68,7 @@ def plot(timelines: dict[str, Timeline]) -> None:
 
 def start() -> bool:
     runs = {}
-    for name in ("eager", "capture", "inductor", "frozen", "onnx", "tiercel"):
+    for name in ("eager", "capture", "inductor", "frozen", "onnx", "openvino", "tiercel"):
         with tempfile.TemporaryDirectory() as cache:
             caches = {"TORCHINDUCTOR_CACHE_DIR": cache, "TIERCEL_CACHE_DIR": cache, "TMPDIR": cache}
             runs[name] = in_new_process(follow, name, **caches)

@@ -76,7 +76,7 @@ void save_profile(const ProfileData& profile, int threads, const std::string& pa
   const bool is_page = path.ends_with(".html") || path.ends_with(".htm");
   if (!is_page && !path.ends_with(".json"))
     fail(ErrorKind::Value, "{} must end in .json, for a trace, or in .html, for a page", path);
-  write_file(path, is_page ? html_page(profile, measured_roofline(threads)) : chrome_trace(profile));
+  write_file(path, is_page ? html_page(profile, known_roofline(threads)) : chrome_trace(profile));
 }
 
 }  // namespace tiercel

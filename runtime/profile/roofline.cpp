@@ -82,12 +82,17 @@ Roofline measure(int threads) {
 
 }  // namespace
 
-Roofline measured_roofline(int threads) {
+Roofline measure_roofline(int threads) {
+  const Roofline limits = measure(usable_threads(threads));
+  release_unused_memory();
+  return limits;
+}
+
+Roofline known_roofline(int threads) {
   static auto* const known = new std::map<int, Roofline>;
   threads = usable_threads(threads);
   if (const ShortLock lock; known->contains(threads)) return known->at(threads);
-  const Roofline limits = measure(threads);
-  release_unused_memory();
+  const Roofline limits = measure_roofline(threads);
   const ShortLock lock;
   return (*known)[threads] = limits;
 }

@@ -9,7 +9,9 @@ struct Roofline {
   double gigabytes;  // read from main memory in a second
 };
 
-// Measured at the first call for each thread count, in about a third of a second.
-Roofline measured_roofline(int threads);
+// It takes about a third of a second.
+Roofline measure_roofline(int threads);
+// Measured at the first call for each thread count.
+Roofline known_roofline(int threads);
 
 }  // namespace tiercel

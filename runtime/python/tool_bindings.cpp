@@ -51,12 +51,16 @@ void bind_profile(nb::module_& m) {
       .def("now", &Profile::now)
       .def("note", &Profile::note)
       .def("text",
-           [](const Profile& self) { return lenient_str(to_string(self.data(), measured_roofline(host().threads()))); })
+           [](const Profile& self) { return lenient_str(to_string(self.data(), known_roofline(host().threads()))); })
       .def("incidents", [](const Profile& self) { return lenient_str(incidents_of(self.data())); })
       .def("save", [](const Profile& self, const nb::bytes& path) {
         save_profile(self.data(), host().threads(), path_of(path));
       });
   m.def("reports_during", &reports_during);
+  m.def("measure_roofline", [](int threads) {
+    const Roofline limits = measure_roofline(threads);
+    return nb::make_tuple(limits.gigaflops, limits.gigabytes);
+  });
 }
 
 void construct_shell(Shell* self, const nb::dict& variables, nb::handle default_float, const nb::callable& result,
