@@ -1,6 +1,8 @@
 // Softmax and the norm layers.
 #include "ir/ops/normalization.h"
 
+#include <cmath>
+
 #include "ir/ops/families.h"
 #include "ir/ops/moments.h"
 #include "ir/ops/shapes.h"

@@ -54,8 +54,8 @@ class StepLowering {
       dump_("asm", [&] { return fmt::format("; {}\n{}", name, x86::assembly_of(kernel.ir, target_.isa)); });
     dump_("llvm", [&] { return fmt::format("; {}\n{}", name, llvm::module_text(kernel.ir, target_)); });
     return {nodes,
-            {Kernel::shared(std::move(kernel.ir), target_, name), std::move(kernel.arguments), kernel.tasks,
-             kernel.cost, kernel.scratch_bytes},
+            KernelStep{Kernel::shared(std::move(kernel.ir), target_, name), std::move(kernel.arguments), kernel.tasks,
+                       kernel.cost, kernel.scratch_bytes},
             std::move(to_verify)};
   }
 

@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 #include "jit/loops/kernel_argument.h"
 
 namespace tiercel::cuda {
