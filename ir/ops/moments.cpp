@@ -10,6 +10,7 @@ namespace {
 
 // What a sum of equal values can be off by, in units of the last place.
 constexpr int kSumError = 256;
+constexpr double kHuge = 0x1p64;
 
 Expr is_finite(const Expr& x) { return abs(x) < HUGE_VAL; }
 
@@ -30,17 +31,22 @@ Moments moments_of(Builder& b, const Reducer& rows, const TensorRef& x, DType ty
     return select(is_finite(mean) & (abs(mean - first) > abs(first) * (kSumError * epsilon)), mean, first);
   });
   const auto deviation = [&](const Index& i) { return value(i) - rows.at(pivot, i); };
-  const TensorRef drift = rows.reduce(Combine::Sum, type, deviation);
+  // Huge deviations are added in a larger unit, so that their sum is finite wherever their mean is.
+  const TensorRef scale = b.map(type, kept, [&](const Index& i) {
+    return select(abs(b.load(rough, i)) < kHuge, constant(type, 1), constant(type, 1 / kHuge));
+  });
+  const TensorRef drift =
+      rows.reduce(Combine::Sum, type, [&](const Index& i) { return deviation(i) * rows.at(scale, i); });
   const TensorRef squares =
       rows.reduce(Combine::Sum, type, [&](const Index& i) { return deviation(i) * deviation(i); });
-  const auto shift = [&](const Index& i) { return b.load(drift, i) / count; };
+  const auto shift = [&](const Index& i) { return b.load(drift, i) / count / b.load(scale, i); };
   return {
       b.map(type, kept,
             [&](const Index& i) { return select(is_finite(shift(i)), b.load(pivot, i) + shift(i), b.load(rough, i)); }),
       b.map(type, kept, [&](const Index& i) {
         const Expr total = b.load(squares, i);
         const Expr has_overflowed = eq(total, HUGE_VAL) & is_finite(shift(i));
-        return select(has_overflowed, total, maximum(total - b.load(drift, i) * shift(i), 0));
+        return select(has_overflowed, total, maximum(total - b.load(drift, i) / b.load(scale, i) * shift(i), 0));
       })};
 }
 

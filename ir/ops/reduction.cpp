@@ -61,7 +61,8 @@ OpBody variance(bool take_root, bool with_mean) {
   return [=](Builder& b, const Args& a) -> Arg {
     const TensorRef& x = a.self();
     require_float(x);
-    const DType type = wide_statistics_type(x);
+    // The squares of bfloat16 leave float32's range, as float32's own do.
+    const DType type = x.dtype == DType::BFloat16 && !x.device.is_gpu() ? DType::Float64 : wide_statistics_type(x);
     const Reducer reducer(b, x.sizes, a["dim"]);
     const Moments moments = moments_of(b, reducer, x, type);
     const Expr correction = a["correction"].is_none() ? constant(type, 1) : cast(a["correction"].number(), type);

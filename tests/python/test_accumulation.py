@@ -85,6 +85,19 @@ def test_norms_beside_a_large_offset(scale, offset):
     check_accuracy(norms, torch.randn(5, 4, 200) * scale + offset, ulps=4)
 
 
+@pytest.mark.parametrize("scale", [1e20, 4e18, 1e-25])
+def test_bfloat16_variances_of_any_magnitude(scale):
+    x = (torch.randn(5, 100) * scale).bfloat16()
+    check_accuracy(lambda x: (x.std(1), x.std(0), x.std()), x)
+    check(lambda x: x.var().isfinite(), x)
+
+
+@pytest.mark.parametrize(("dtype", "top"), [(torch.float32, 3e38), (torch.float64, 1e308)])
+def test_a_norm_whose_sum_overflows_is_finite_as_in_eager(dtype, top):
+    x = torch.rand(2, 4, 35, dtype=dtype) * top
+    check(lambda x: (F.layer_norm(x, (35,)), F.group_norm(x, 2)), x)
+
+
 def test_a_spread_that_is_not_finite_is_eagers():
     x = torch.randn(4, 9, dtype=torch.float64)
     x[0, 0], x[1, 5], x[2, 3], x[3] = torch.inf, -torch.inf, torch.nan, x[3] * 1e200

@@ -1,5 +1,7 @@
 """Derivatives that a compiled graph cannot take itself: forward mode, batches, sparse ones, and a Function's second."""
 
+import types
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.autograd.function import once_differentiable
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from compare import counting, seed_generators
 
@@ -199,3 +202,79 @@ def test_a_function_that_cannot_run_twice_refuses_a_second_derivative():
     with pytest.raises(RuntimeError, match="create_graph cannot pass through"):
         penalty(torch.compile(lambda x: Logged.apply(x, 3) + x.sin(), backend="tiercel", fullgraph=True))
     assert CALLS == [3]
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+@pytest.mark.parametrize(("kind", "create_graph"), [(torch.Tensor, True), (Marked, False)])
+def test_a_checkpoint_that_runs_in_pytorch_draws_the_same_in_its_backward(kind, create_graph):
+    def use(f):
+        x = torch.ones(64).as_subclass(kind).requires_grad_()
+        y = f(x)
+        return y.tolist(), torch.autograd.grad(y.sum(), x, create_graph=create_graph)[0].tolist()
+
+    assert_agrees(use, lambda x: checkpoint(lambda a: F.dropout(a, 0.5) * a, x, use_reentrant=False))
+
+
+def test_a_call_runs_again_under_its_own_autocast():
+    def use(f):
+        x, w = leaf(4, 30), torch.randn(30, 30)
+        with torch.autocast("cpu"):
+            y = f(x, w)
+        return torch.autograd.grad(y.float().sum(), x, create_graph=True)
+
+    assert_agrees(use, lambda x, w: (x @ w).tanh())
+
+
+def after_an_uncounted_write(f, size, **how):
+    x, w = leaf(size), torch.randn(size)
+    y = f(x, w)
+    w.data.mul_(-2)
+    return torch.autograd.grad(y, x, torch.ones(2, size) if "is_grads_batched" in how else torch.ones(size), **how)
+
+
+@pytest.mark.parametrize("how", ["create_graph", "is_grads_batched"])
+def test_a_call_runs_again_on_the_values_that_it_had(how):
+    # Eager saves w itself for one product, and not for the other.
+    assert_agrees(lambda f: after_an_uncounted_write(f, 5, **{how: True}), lambda x, w: x * (w + 1) + x.sin() * w)
+
+
+def test_a_large_input_is_sampled_until_its_graph_has_had_to_run_again():
+    def fn(x, w):
+        return x.sin() * (w + 1)
+
+    assert_agrees(lambda f: after_an_uncounted_write(f, 9000, is_grads_batched=True), fn)
+    assert_agrees(lambda f: after_an_uncounted_write(f, 9000, create_graph=True), fn)
+    torch._dynamo.reset()
+    with pytest.raises(RuntimeError, match="modified in place"):
+        after_an_uncounted_write(compiled(fn), 9000, create_graph=True)
+
+
+def test_a_function_runs_again_with_the_variables_that_it_read():
+    def use(compile_):
+        factor, settings = 2.0, types.SimpleNamespace(table={"gain": 3.0})
+
+        def gain():
+            return settings.table["gain"]
+
+        class Scale(torch.autograd.Function):
+            power = 5.0
+
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                ctx.slope = factor * gain() * Scale.power
+                return x.sin()
+
+            @staticmethod
+            def backward(ctx, g):
+                return g * ctx.saved_tensors[0].cos() * ctx.slope
+
+        x = torch.zeros(2, requires_grad=True)
+        y = compile_(lambda x: Scale.apply(x))(x)
+        factor = settings.table["gain"] = Scale.power = 7.0
+        return torch.autograd.grad(y.sum(), x, create_graph=True)[0].tolist(), factor, gain(), Scale.power
+
+    assert use(compiled) == use(lambda fn: fn) == ([30, 30], 7, 7, 7)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import GraphModule
 
-from tiercel._custom_functions import a_backward_sets_autocast, restore_custom_functions
+from tiercel._custom_functions import a_backward_sets_autocast
 from tiercel._devices import Autocast, autocast_state
 from tiercel._eligibility import NeedsPyTorch, active_transform
-from tiercel._native import Fallback
+from tiercel._native import Fallback, restore_for_eager
 from tiercel._options import Options
 from tiercel._private import (
     DispatchKey,
@@ -22,7 +22,7 @@ from tiercel._private import (
     temporarily_clear_interpreter_stack,
     temporarily_restore_interpreter_stack,
 )
-from tiercel._replay import Replay
+from tiercel._replay import Forward, Replay
 
 
 class Request(NamedTuple):
@@ -83,16 +83,17 @@ def match_eager(
     written = {place for place, info in enumerate(metadata.input_info) if info.mutates_data or info.mutates_metadata}
     if any(metadata.input_info[place].requires_grad for place in written):
         module = None
+    replayed = None if module is None else Forward(module, metadata, written, drawn_on)
     sets_autocast = module is not None and a_backward_sets_autocast(module)
 
     @functools.cache
     def fallback(op: str, reason: str) -> Fallback:
         assert module is not None
-        restore_custom_functions(module)
+        restore_for_eager(module)
         return Fallback(f"{name}_backward", {op: 1}, NeedsPyTorch(reason), settings)
 
     def recording_forward(ctx: Any, *args: Any) -> Any:
-        ctx.replay = None if module is None else Replay(module, metadata, args, written, drawn_on)
+        ctx.replay = None if replayed is None else Replay(replayed, args)
         results = forward(ctx, *args)
         constant = set(map(id, ctx.non_differentiable or ()))
         ctx.tangents = {

@@ -19,6 +19,7 @@ from tiercel import _private
 from tiercel._autocast import uses_autocast
 from tiercel._dynamo_patches import amend
 from tiercel._private import AutogradFunctionApplyVariable, AutogradFunctionVariable, autograd_function_apply
+from tiercel._python_state import Variable, variables_named_by
 
 _KEY = "tiercel_custom_function"
 _class: contextvars.ContextVar[Any] = contextvars.ContextVar("function")
@@ -121,6 +122,11 @@ def _calls_in(module: GraphModule) -> list[tuple[GraphModule, Node]]:
     return [
         (each, n) for each in graphs for n in each.graph.find_nodes(op="call_function", target=autograd_function_apply)
     ]
+
+
+def variables_of_forwards(module: GraphModule) -> list[Variable]:
+    classes = [node.meta[_KEY].function for _, node in _calls_in(module) if _KEY in node.meta]
+    return variables_named_by(method for each in classes for method in (each.forward, each.setup_context))
 
 
 def _backward_of(owner: GraphModule, node: Any) -> Any:

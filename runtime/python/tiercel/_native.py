@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 
 from tiercel import _core
 from tiercel._check import checked
+from tiercel._checkpoints import restore_checkpoints
 from tiercel._custom_functions import restore_custom_functions
 from tiercel._dynamo_history import titled
 from tiercel._eligibility import LacksName, NeedsPyTorch
@@ -62,12 +63,18 @@ class Fallback:
         _core.count_hosted_graph(self._name, self._ops, self._why)
 
 
+def restore_for_eager(module: GraphModule) -> None:
+    """Some of Dynamo's ops are right only when they are traced."""
+    restore_custom_functions(module)
+    restore_checkpoints(module)
+
+
 def hosted(name: str, module: GraphModule, reason: NeedsPyTorch, settings: Options) -> Compiled:
     """Run the whole graph eagerly, and count its ops under the names that the program called them by."""
     calls = (node.target for node in module.graph.nodes if node.op.startswith("call_"))
     ops = dict(collections.Counter(getattr(target, "__name__", str(target)) for target in calls))
     fallback = Fallback(name, ops, reason, settings)
-    restore_custom_functions(module)
+    restore_for_eager(module)
 
     def run(*args: Any) -> Any:
         fallback.note_run()
