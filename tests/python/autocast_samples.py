@@ -10,9 +10,14 @@ aten = torch.ops.aten
 
 
 def listed_ops(device):
+    """Without the overloads for named tensors, which Dynamo does not trace."""
     key, found = f"Autocast{device.upper()}", []
     for name in sorted(torch._C._dispatch_get_all_op_names()):
-        if name.startswith("aten::") and torch._C._dispatch_has_kernel_for_dispatch_key(name, key):
+        if (
+            name.startswith("aten::")
+            and "name" not in name.partition(".")[2]
+            and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+        ):
             packet, _, overload = name.removeprefix("aten::").partition(".")
             found.append(getattr(getattr(aten, packet), overload or "default"))
     return found

@@ -3,7 +3,15 @@ import signal
 import pytest
 import torch
 
+from oldest_torch import EXPECTED_FAILURES
+
 pytest.register_assert_rewrite("compare", "exporting")
+
+
+def pytest_collection_modifyitems(items):
+    for reason, names in EXPECTED_FAILURES.items() if torch.__version__ < "2.12" else ():
+        for item in (item for item in items if item.name.startswith(tuple(names))):
+            item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -11,6 +11,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.fx import GraphModule, Node, Proxy
@@ -18,7 +19,13 @@ from torch.fx import GraphModule, Node, Proxy
 from tiercel import _private
 from tiercel._autocast import uses_autocast
 from tiercel._dynamo_patches import amend
-from tiercel._private import AutogradFunctionApplyVariable, AutogradFunctionVariable, autograd_function_apply
+from tiercel._private import (
+    AutogradFunctionApplyVariable,
+    AutogradFunctionVariable,
+    SideEffects,
+    autograd_function_apply,
+    is_side_effect_safe,
+)
 from tiercel._python_state import Variable, variables_named_by
 
 _KEY = "tiercel_custom_function"
@@ -86,9 +93,15 @@ def _apply(original: Callable[..., Any], variable: Any, *args: Any, **kwargs: An
 
 
 def _trace_forward(original: Callable[..., Any], variable: Any, tx: Any, ctx: Any, tracer: Any, *rest: Any) -> Any:
-    result = original(variable, tx, ctx, tracer, *rest)
-    variable.changes_python_state = getattr(tracer, "side_effect_stack", None) is not None
-    return result
+    check = SideEffects.check_allowed_side_effect
+
+    def noting(effects: Any, item: Any) -> Any:
+        if item is not ctx and item.mutation_type is not None and not is_side_effect_safe(item.mutation_type):
+            variable.changes_python_state = True
+        return check(effects, item)
+
+    with mock.patch.object(SideEffects, "check_allowed_side_effect", noting):
+        return original(variable, tx, ctx, tracer, *rest)
 
 
 def _trace(original: Callable[..., Any], variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:

@@ -70,6 +70,7 @@ TRAINING = Feature(
 CUSTOM_FUNCTIONS = Feature(
     "functions that call a custom autograd.Function run in eager",
     {
+        "torch._dynamo.side_effects": "SideEffects SideEffects.check_allowed_side_effect is_side_effect_safe",
         "torch._dynamo.symbolic_convert": "InstructionTranslator.current_tx",
         "torch._dynamo.variables.higher_order_ops": """AutogradFunctionApplyVariable
             AutogradFunctionApplyVariable.trace_forward_graph AutogradFunctionApplyVariable.call_function""",

@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule
 
 from tiercel import _core, _private
-from tiercel._autocast import require_visible_conversions
+from tiercel._autocast import require_visible_conversions, uses_autocast
 from tiercel._autograd import Node, Request, find_function, match_eager
 from tiercel._backward import release_points, tangents_of, under_autocast
 from tiercel._decompositions import decompositions, with_eagers_kernels
@@ -35,7 +35,9 @@ _CONFIG = {
 
 def compile_for_training(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
     require_visible_conversions(module, example_inputs)
-    tag_bodies(module, are_regions=True)
+    # Older versions round a region's gradients as if the autocast blocks inside it were not there.
+    is_inlined = torch.__version__ < "2.16" and uses_autocast(module) and inline_regions(module)
+    tag_bodies(module, are_regions=not is_inlined)
     try:
         return _compile(name, module, example_inputs, settings)
     except NeedsPyTorch as reason:
