@@ -3,6 +3,7 @@
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
+#include "ir/ops/mutation.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
@@ -43,6 +44,11 @@ Arg masked_fill(Builder& b, const Args& a) {
   const Expr fill = value.is_tensor() ? cast(b.load(value.tensor(), {}), x.dtype) : checked_scalar(b, value, x.dtype);
   return b.map(x.dtype, {broadcast_sizes(x.sizes, a["mask"].tensor().sizes)},
                [&](const Index& i) { return select(value_at(b, a["mask"], i), fill, load_broadcast(b, x, i)); });
+}
+
+Arg masked_fill_in_place(Builder& b, const Args& a) {
+  decline_expanded(a.self());
+  return masked_fill(b, a);
 }
 
 Arg clamp(Builder& b, const Args& a) {
@@ -113,8 +119,10 @@ void define_logic_ops(OpTable& table) {
   table.define("where.ScalarOther(Tensor condition, Tensor self, Scalar other)", where);
   table.define("where.ScalarSelf(Tensor condition, Scalar self, Tensor other)", where);
   table.define("where.Scalar(Tensor condition, Scalar self, Scalar other)", where);
-  table.define_with_inplace("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value)", masked_fill);
-  table.define_with_inplace("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value)", masked_fill);
+  table.define("masked_fill.Tensor(Tensor self, Tensor mask, Tensor value)", masked_fill);
+  table.define_inplace("masked_fill_.Tensor(Tensor(a!) self, Tensor mask, Tensor value)", masked_fill_in_place);
+  table.define("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value)", masked_fill);
+  table.define_inplace("masked_fill_.Scalar(Tensor(a!) self, Tensor mask, Scalar value)", masked_fill_in_place);
   // Of two zeros eager keeps the first, and the scalar ops keep their second operand.
   for (const ScalarOp op : {ScalarOp::Max, ScalarOp::Min}) {
     table.define(fmt::format("{}imum(Tensor self, Tensor other)", name_of(op)), [op](Builder& b, const Args& a) -> Arg {

@@ -16,6 +16,10 @@ void reject_partial_overlap(Builder& b, const TensorRef& written, const TensorRe
   fail("some elements of the input and of the written-to tensor refer to a single memory location; clone one first");
 }
 
+void decline_expanded(const TensorRef& written) {
+  if (!written.empty() && !has_no_overlap(written)) throw Unsupported("writing to a tensor whose elements may overlap");
+}
+
 TensorRef write_result(Builder& b, const Args& args, const TensorRef& result) {
   const TensorRef& self = args.self();
   if (!equal(self.sizes, result.sizes)) {

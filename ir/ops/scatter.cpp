@@ -5,6 +5,7 @@
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/indices.h"
+#include "ir/ops/mutation.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
@@ -57,6 +58,7 @@ bool put_under_mask(Builder& b, const TensorRef& x, const Arg::List& indices, co
 }
 
 void index_put(Builder& b, const TensorRef& x, const Args& a) {
+  decline_expanded(x);
   const bool accumulate = a["accumulate"].flag();
   if (!accumulate && put_under_mask(b, x, a["indices"].list(), a["values"].tensor())) return;
   require_same_dtype(x, a["values"].tensor());
@@ -116,6 +118,7 @@ Writer along_index(Combine combine) {
 }
 
 void index_fill(Builder& b, const TensorRef& destination, const Args& a) {
+  decline_expanded(destination);
   const TensorRef x = at_least_1d(b, destination);
   const TensorRef index = at_least_1d(b, a["index"].tensor());
   const int dim = wrap_dim(a["dim"], x.rank());

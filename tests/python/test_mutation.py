@@ -58,6 +58,22 @@ def test_one_op_on_partly_overlapping_inputs_raises_as_in_eager():
     assert pool.tolist() == [22] * 4 + [1] * 8
 
 
+@pytest.mark.filterwarnings("ignore:Use of .* on expanded tensors is deprecated")
+@pytest.mark.parametrize(
+    ("write", "op"),
+    [
+        (lambda x, i: aten.masked_fill_.Scalar(x, x < 0, 1), "aten.masked_fill_.Scalar"),
+        (lambda x, i: aten.index_fill_.int_Scalar(x, 1, i, 2), "aten.index_fill_.int_Scalar"),
+        (lambda x, i: aten.index_put_.default(x, [i, i], i.float()), "aten.index_put_.default"),
+    ],
+)
+def test_a_graph_is_compiled_around_a_write_to_an_expanded_tensor_that_eager_allows(write, op):
+    def fn(x, i):
+        return write(x.expand(3, 4), i) * 2
+
+    calls_of(fn, (torch.tensor([[-1.0, 2, -3, 4]]), torch.tensor([1])), hosted=[op])
+
+
 @pytest.mark.parametrize(
     "change",
     [aten.t_, lambda x: aten.transpose_(x, 1, 0), lambda x: aten.as_strided_(x, [2, 2], [1, 3])],
