@@ -43,6 +43,7 @@ def fresh_state():
 
 
 @pytest.fixture(params=["avx2", "avx512" if torch.backends.cpu.get_cpu_capability() == "AVX512" else "wide"])
-def isa(request, monkeypatch):
-    """A CPU without AVX-512 still runs its schedules, through LLVM."""
+def first_tier(request, monkeypatch):
+    """The first that compiles, in each instruction set. A CPU without AVX-512 runs its schedules only through LLVM."""
     monkeypatch.setenv("TIERCEL_ISA", request.param)
+    return "optimized" if request.param == "wide" else "baseline"

@@ -30,12 +30,12 @@ def stated_ulps(name, dtype):
     return float(row[1 if dtype == torch.float32 else 2])
 
 
-def on_baseline(fn, *args):
-    compiled = torch.compile(lambda *a: fn(*a), backend="tiercel", dynamic=False)
+def on_tier(tier, fn, *args):
+    compiled = torch.compile(lambda *a: fn(*a), backend="tiercel", dynamic=False, options={"tier": tier})
     compiled(*args)
     with counting() as gained:
         result = compiled(*args)
-    assert (gained.calls, gained.host_ops) == ({"baseline": 1}, {})
+    assert (gained.calls, gained.host_ops) == ({tier: 1}, {})
     return result
 
 
@@ -51,21 +51,23 @@ def samples(name, dtype, count):
 
 
 @pytest.mark.parametrize("name", RANGES)
-def test_float32_error(name, isa):
+def test_float32_error(name, first_tier):
     x = samples(name, torch.float32, 500_000)
-    error = ulps(on_baseline(getattr(torch, name), x), getattr(torch, name)(x.double()))
+    error = ulps(on_tier(first_tier, getattr(torch, name), x), getattr(torch, name)(x.double()))
     assert error.max() <= stated_ulps(name, torch.float32)
 
 
-def test_float32_pow_error(isa):
+def test_float32_pow_error(first_tier):
     x, y = torch.rand(500_000) * 20, torch.randn(500_000) * 6
-    assert ulps(on_baseline(torch.pow, x, y), x.double() ** y.double()).max() <= stated_ulps("pow", torch.float32)
+    assert ulps(on_tier(first_tier, torch.pow, x, y), x.double() ** y.double()).max() <= stated_ulps(
+        "pow", torch.float32
+    )
 
 
 @pytest.mark.parametrize("name", RANGES)
-def test_float64_error(name, isa):
+def test_float64_error(name, first_tier):
     x = samples(name, torch.float64, 1500)
-    pairs = zip(x.tolist(), on_baseline(getattr(torch, name), x).tolist(), strict=True)
+    pairs = zip(x.tolist(), on_tier(first_tier, getattr(torch, name), x).tolist(), strict=True)
     with mpmath.workprec(120):
         worst = max(abs(getattr(mpmath, name)(at) - got) / math.ulp(got) for at, got in pairs)
     assert worst <= stated_ulps(name, torch.float64)
@@ -84,11 +86,11 @@ def test_special_values(dtype):
     check(fn, torch.tensor(SPECIAL, dtype=dtype))
 
 
-def test_remainders_are_exact_for_any_quotient(isa):
+def test_remainders_are_exact_for_any_quotient(first_tier):
     """Eager's own vector loop gives NaN once the quotient overflows, so the C library is the reference."""
     x = torch.tensor([1e30, 1.0, -7.5, 3e38, 1e-42] * 7)
     y = torch.tensor([1e-42, 7.0, math.inf, -0.3, 1e-30, 2.5, -1e20] * 5)
-    assert on_baseline(torch.fmod, x, y).tolist() == list(map(math.fmod, x.tolist(), y.tolist()))
+    assert on_tier(first_tier, torch.fmod, x, y).tolist() == list(map(math.fmod, x.tolist(), y.tolist()))
 
 
 def test_two_ops_round_twice():
@@ -107,9 +109,9 @@ def test_integers_wrap_in_their_own_type(dtype):
 
 
 @pytest.mark.parametrize("shape", [(1 << 22,), (1 << 18, 20), (3, 1 << 20)])
-def test_long_sums_do_not_drift(shape, isa):
+def test_long_sums_do_not_drift(shape, first_tier):
     x, dim = torch.rand(shape) * 1e-3 + 0.7, shape.index(max(shape))
-    torch.testing.assert_close(on_baseline(torch.sum, x, dim).double(), x.double().sum(dim), rtol=1e-6, atol=0)
+    torch.testing.assert_close(on_tier(first_tier, torch.sum, x, dim).double(), x.double().sum(dim), rtol=1e-6, atol=0)
 
 
 def test_a_sum_does_not_depend_on_the_thread_count():
@@ -117,7 +119,7 @@ def test_a_sum_does_not_depend_on_the_thread_count():
     try:
         for threads in (1, 2, 5):
             torch.set_num_threads(threads)
-            sums.add(on_baseline(torch.sum, x).item())
+            sums.add(on_tier("baseline", torch.sum, x).item())
     finally:
         torch.set_num_threads(before)
     assert len(sums) == 1

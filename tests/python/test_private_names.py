@@ -74,11 +74,17 @@ def test_dynamo_stays_out_of_a_loaded_function(tmp_path):
     assert (len(graphs), gained.calls) == (2, {"interpreter": 1})
 
 
+def features_with(path):
+    return {name for name, feature in FEATURES.items() if path in _private.paths_of(feature)}
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", FEATURES)
-def test_a_missing_name_costs_one_warning_and_no_result(name):
-    said = json.loads(run_python("lacking.py", *_private.paths_of(FEATURES[name])[-1:]))
-    is_needed = name not in ("SKIPPING", "TRITON", "EXPORTED_NODES")
-    is_needed &= name != "REGION_REUSE" or _private.exists("torch._dynamo.variables:invoke_subgraph")
-    assert [FEATURES[name].cost in warning for warning in said["warnings"]] == [True] * is_needed
+def test_a_missing_name_costs_one_warning_for_each_feature_and_no_result(name):
+    path = min(reversed(_private.paths_of(FEATURES[name])), key=lambda path: len(features_with(path)))
+    said = json.loads(run_python("lacking.py", path))
+    unused = {"SKIPPING", "TRITON", "EXPORTED_NODES"}
+    unused |= set() if _private.exists("torch._dynamo.variables:invoke_subgraph") else {"REGION_REUSE"}
+    costs = sorted(warning.partition(", so ")[2] for warning in said["warnings"])
+    assert costs == sorted(FEATURES[lost].cost for lost in features_with(path) - unused)
     assert said["is_native"] == (name not in ("ENGINE", "TRACING"))

@@ -39,9 +39,8 @@ def test_a_named_tier_runs_every_call_after_the_first():
         assert (gained.calls, gained.variants_compiled) == ({"interpreter": 1, tier: 3}, 1)
 
 
-@pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
-def test_the_compiled_tiers_give_the_same_bits_on_any_number_of_threads(dtype):
+def test_the_compiled_tiers_give_the_same_bits_on_any_number_of_threads(dtype, first_tier):
     def fn(x, w, image, filters):
         functions = torch.exp, torch.expm1, torch.log, torch.tanh, torch.erf, torch.sin, torch.tan, torch.Tensor.int
         math = [f(x * scale) for f in functions for scale in (1, -110, 1e6)]
@@ -50,7 +49,7 @@ def test_the_compiled_tiers_give_the_same_bits_on_any_number_of_threads(dtype):
     args, results = [torch.randn(s).to(dtype) for s in ((200, 900), (900, 70), (1, 20, 30, 30), (24, 20, 3, 3))], []
     before = torch.get_num_threads()
     try:
-        for tier, threads in (("baseline", 1), ("optimized", 3)):
+        for tier, threads in ((first_tier, 1), ("optimized", 3)):
             torch.set_num_threads(threads)
             compiled = torch.compile(fn, backend="tiercel", options={"tier": tier})
             with counting() as gained:
