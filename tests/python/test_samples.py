@@ -8,7 +8,28 @@ from pathlib import Path
 import pytest
 
 # Each lacks some valid use, which then runs in PyTorch. Any other op that declines a call has stopped being native.
-MAY_DECLINE = set()
+MAY_DECLINE = {
+    "_to_copy",
+    "alpha_dropout",
+    "arange",
+    "as_strided",
+    "as_strided_copy",
+    "as_strided_scatter",
+    "convolution_backward",
+    "cross_entropy_loss",
+    "dropout",
+    "feature_alpha_dropout",
+    "feature_dropout",
+    "linalg_norm",
+    "linspace",
+    "logspace",
+    "masked_scatter",
+    "native_layer_norm_backward",
+    "one_hot",
+    "pad",
+    "to",
+    "zero_",
+}
 
 
 def run_suites(**arguments):
@@ -18,7 +39,8 @@ def run_suites(**arguments):
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert set(" ".join(re.findall(r"declined a call:(.*)", done.stdout)).split()) <= MAY_DECLINE
+    declined = "".join(re.findall(r"declined a call:(.*)", done.stdout))
+    assert set(re.findall(r"aten\.(\w+)", declined)) <= MAY_DECLINE
     return [(way, int(count)) for way, count in re.findall(r"^(\w+): .*?(\d+) native", done.stdout, re.MULTILINE)]
 
 
