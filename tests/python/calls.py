@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import warnings
 
 import torch
 from torch._dynamo.exc import TorchDynamoException
@@ -16,6 +17,8 @@ from suite import DYNAMOS, HOSTED, NATIVE, RAISED, RAISED_BY_HOST, UNSTEADY, WRO
 from tiercel._backend import backend
 
 INTERNAL = "internal error in Tiercel"
+# A valid call may defeat the tracer only by needing its tensors' data.
+FAILED_TO_TRACE = "Tiercel.* failed with (?!.*(DataDependent|DynamicOutputShape|data is not allocated))"
 ERROR_TYPES = (IndexError, ValueError, TypeError, AssertionError, RuntimeError, Exception)
 
 
@@ -126,7 +129,8 @@ def compare_call(compiled, fn, args, tier, backward=False, is_one_op=False):
         return _compare_errors(compiled, args, backward, wanted)
     for expected in ("interpreter", tier):
         try:
-            with counting() as gained:
+            with counting() as gained, warnings.catch_warnings():
+                warnings.filterwarnings("error", FAILED_TO_TRACE)
                 seen = observe(compiled, args, backward)
         except Exception as error:
             return Outcome(HOSTED) if is_declined(error) else Outcome(WRONG, f"{expected}: {_gist(error)}")

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_map_only
 
 from autocast_samples import listed_ops, real, sample_for
-from compare import TARGETS, counting, relative_error, tensors
+from compare import TARGETS, check, check_gradients, counting, relative_error, tensors
 from tiercel._backend import backend
 from tiercel._devices import autocasting
 from tiercel._tracer import translate
@@ -218,3 +218,14 @@ def test_a_backward_follows_the_state_that_it_is_called_under(fn, dtype, is_nati
         for is_inside in (False, True, False, True):
             assert relative_error(gradient(compiled, is_inside), gradient(fn, is_inside)) < 1e-5
     assert (sum(gained.calls.values()), gained.host_ops) == ((8, {}) if is_native else (6, {"backward": 2}))
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_views_that_are_made_of_other_views_stay_native(is_on):
+    def parts(x, w):
+        with torch.autocast("cpu", enabled=is_on):
+            return w.narrow(0, 1, 2) * 2, w.chunk(2)[1] + 1, x.diff(prepend=w), x.narrow(1, 0, 3).cumsum(0)
+
+    args = torch.randn(4, 4), torch.randn(4, 4, requires_grad=True)
+    check(parts, *args)
+    check_gradients(parts, *args)

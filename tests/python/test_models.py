@@ -40,9 +40,10 @@ def test_minilm(tier):
     assert_matches(transformers.AutoModel.from_pretrained(MINILM), highest=tier, **inputs)
 
 
-def test_a_small_random_gpt2():
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=48, n_layer=1, n_head=2, vocab_size=500))
-    assert_matches(model.eval(), torch.randint(500, (2, 9)))
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_a_small_random_gpt2(use_cache):
+    config = transformers.GPT2Config(n_embd=48, n_layer=1, n_head=2, vocab_size=500, use_cache=use_cache)
+    assert_matches(transformers.GPT2LMHeadModel(config).eval(), torch.randint(500, (2, 9)))
 
 
 def test_a_small_random_resnet():

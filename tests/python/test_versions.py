@@ -55,6 +55,7 @@ def test_a_write_through_data_is_native_and_uncounted():
     check(through_data, torch.randn(3, 3), torch.randn(3, 3))
 
 
+@pytest.mark.filterwarnings("ignore:Tiercel.*by_operator.*Encountered a set_")  # It assigns to `.data`.
 @pytest.mark.parametrize("trains", [False, True])
 @pytest.mark.parametrize(
     "fn", [through_data, through_both, by_item, by_operator, by_assignment, of_a_saved_result, after_its_use]

@@ -19,6 +19,7 @@ from tiercel._private import (
     DispatchKey,
     OpOverload,
     TorchDispatchMode,
+    _AutoDispatchBelowADInplaceOrView,
     _AutoDispatchBelowAutograd,
     _DisableAutocast,
     _dispatch_kernel_for_dispatch_key_is_fallthrough,
@@ -61,7 +62,9 @@ def state_inside(func: Any, args: Any, kwargs: dict[str, Any]) -> Autocast | Non
 @contextlib.contextmanager
 def inside(state: Autocast | None) -> Iterator[None]:
     """Runs a kernel from within a mode, under the state that `state_inside` gave."""
-    with enable_reentrant_dispatch(), autocasting(state) if state else _DisableAutocast():
+    casting = autocasting(state) if state else _DisableAutocast()
+    # The op's caller marks its result as a view, which the kernel's own ops must not have done.
+    with enable_reentrant_dispatch(), _AutoDispatchBelowADInplaceOrView(), casting:
         yield
 
 

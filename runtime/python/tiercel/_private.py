@@ -35,7 +35,7 @@ TRACING = Feature(
     {
         "torch._C": """_are_functorch_transforms_active _dispatch_kernel_for_dispatch_key_is_fallthrough
             _set_grad_enabled _autograd._unsafe_set_version_counter StorageBase._cdata
-            TensorBase._has_symbolic_sizes_strides""",
+            _AutoDispatchBelowADInplaceOrView TensorBase._has_symbolic_sizes_strides""",
         "torch._decomp.decompositions": "upsample_compute_output_size",
         "torch._dynamo.guards": """GuardBuilder GuardBuilder.DUAL_LEVEL GuardBuilder.SEQUENCE_LENGTH
             GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT""",
