@@ -76,10 +76,12 @@ struct Norm {
     return gradient - rows.at(sums[0], i) * share - normal * (rows.at(sums[1], i) * share);
   }
 
-  Arg results(const TensorRef& of_input, const std::array<TensorRef, 2>& sums, const Sizes& sizes) const {
+  // With no weight, the parameters' dtype is that of `witness`.
+  Arg results(const TensorRef& of_input, const std::array<TensorRef, 2>& sums, const Sizes& sizes,
+              std::string_view witness = "input") const {
     const Arg::List& wanted = a["output_mask"].list();
     if (wanted.size() != 3) fail("output_mask must be three bools");
-    const DType dtype = a["weight"].is_none() ? x.dtype : a["weight"].tensor().dtype;
+    const DType dtype = a[a["weight"].is_none() ? witness : "weight"].tensor().dtype;
     const auto of_parameter = [&](int which) { return reshape(b, convert(b, sums[which], dtype), sizes); };
     return Arg::List{wanted[0].flag() ? of_input : Arg(), wanted[1].flag() ? of_parameter(1) : Arg(),
                      wanted[2].flag() ? of_parameter(0) : Arg()};
@@ -148,7 +150,7 @@ Arg batch_norm_backward(Builder& b, const Args& a) {
     const Expr g = b.load(norm.g, i);
     return (training ? norm.projected(rows, sums, g, normal(i), i) : g) * (inverse_std(i) * weight({i[1]}));
   });
-  return norm.results(of_input, sums, {x.sizes[1]});
+  return norm.results(of_input, sums, {x.sizes[1]}, training ? "save_mean" : "running_mean");
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ from fuzz_exact import fault_of
 from fuzz_layers import random_layers
 from fuzz_programs import random_program
 from fuzz_routes import ROUTES, fault_on_route
-from fuzz_workers import outcomes
+from fuzz_workers import outcomes, watch
 
 FAMILY_SHARES = {"mixed": 12, "attention": 11, "convolution": 10, "product": 15, "norm": 24, "scatter": 15, "views": 13}
 # The last three cost ten times as much as the others, or more.
@@ -36,6 +36,8 @@ FEATURES = {
     "exported": (0, 0.3, 0),
     "decomposed": (0, 0.3, 0),
 }
+# Dynamo alone takes ten seconds over eight nested slices of a symbolic size, and a program is captured for each tier.
+PATIENCE_WITH_DYNAMO = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,7 +168,13 @@ def main():
     gc.freeze()  # Or each full collection would walk all of PyTorch.
     seeds, failed, totals = range(options.first, options.first + options.count), [], Counter()
     with tempfile.TemporaryDirectory() as scratch:
-        for seed, answer, death in outcomes(lambda s: run(case_of(s), scratch), seeds, options.jobs, options.patience):
+
+        def work(seed):
+            if (case := case_of(seed)).route == "compiled":
+                watch(options.patience * PATIENCE_WITH_DYNAMO)
+            return run(case, scratch)
+
+        for seed, answer, death in outcomes(work, seeds, options.jobs, options.patience):
             report, tally = answer or (case_of(seed).reproducer(case_of(seed).program(), death), {})
             totals.update(tally)
             if report:

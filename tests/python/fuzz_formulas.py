@@ -174,12 +174,26 @@ def convolution_backward(g, x, weight, _bias_sizes, *rest):
         return aten.convolution_backward(g, x.value, weight, None, *settings, [True, False, False])[0]
 
     def of_filter(g, x):
-        return aten.convolution_backward(g, x, weight.value, None, *settings, [False, True, False])[1]
+        operands = (t.contiguous() for t in (g, x, weight.value))  # float64's kernel rejects some layouts.
+        return aten.convolution_backward(*operands, None, *settings, [False, True, False])[1]
+
+    def with_either_padding(ball):
+        """Some of eager's kernels multiply a NaN or an infinity by the padding's zeros, and others skip them."""
+        wild = [~(each.value + each.radius).isfinite() for each in (g, x)]
+        if not any(each.any() for each in wild):
+            return ball
+        ones, marks = [each.new_ones(each.shape).double() for each in wild], [each.double() for each in wild]
+        is_reached = of_filter(marks[0], ones[1]) + of_filter(ones[0], marks[1]) > 0
+        infinite = [each.masked_fill(each > 0, math.inf) for each in marks]
+        meets_padding = (of_filter(infinite[0], ones[1]) + of_filter(ones[0], infinite[1])).isnan()
+        skipped = of_filter(g.value.masked_fill(wild[0], 0), x.value.masked_fill(wild[1], 0))
+        value = torch.where(meets_padding & ~is_reached, skipped, ball.value)
+        return ball.like(value, ball.spread().masked_fill(meets_padding, math.inf))
 
     pixels = max(math.prod(g.shape[2:]), math.prod(x.shape[2:]))
     return (
         bilinear(of_image, g, weight, math.prod(weight.shape[2:]) * g.shape[1] // settings[5]) if wanted[0] else None,
-        bilinear(of_filter, g, x, g.shape[0] * pixels) if wanted[1] else None,
+        with_either_padding(bilinear(of_filter, g, x, g.shape[0] * pixels)) if wanted[1] else None,
         reshaped(g.sum([0, *range(2, len(g.shape))]), -1) if wanted[2] else None,
     )
 
@@ -265,8 +279,12 @@ def attention(query, key, value, dropout=0.0, is_causal=False, attn_mask=None, s
 def attention_backward(g, query, key, value, out, log_total, dropout, is_causal, attn_mask=None, scale=None):
     parts = Attention(query, key, value, is_causal, attn_mask, scale)
     weights = parts.where_seen((parts.scores - log_total.moved(lambda t: t[..., None])).exp(), 0)
-    of_scores = parts.where_seen(weights * (g @ turned(parts.value) - (g * out).sum([-1])) * parts.scale, 0)
+    means = (g * out).sum([-1])
+    of_scores = parts.where_seen(weights * (g @ turned(parts.value) - means) * parts.scale, 0)
     of_key, of_value = parts.mix(of_scores, query, by_key=True), parts.mix(weights, g, by_key=True)
+    # A row that may be NaN reaches hidden keys too, as 0 * NaN. On some CPUs eager turns such a row into zeros.
+    is_spoilt = ~(out.value + out.radius).isfinite().all((-2, -1), keepdim=True)
+    of_key, of_value = (x.like(x.value, x.spread().masked_fill(is_spoilt, math.inf)) for x in (of_key, of_value))
     return parts.mix(of_scores, parts.key), parts.of_shared_heads(of_key), parts.of_shared_heads(of_value)
 
 

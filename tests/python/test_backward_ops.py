@@ -149,3 +149,16 @@ def test_a_large_transposed_operand_in_a_kernel_with_few_lanes():
     """A symbolic stride is gathered with 64-bit indices, which halves the lanes."""
     x, y = nn.Parameter(torch.randn(300, 250)), torch.randn(300, 40, 3)
     check_gradients(lambda x, y: x.t() @ y[..., 0], x, y, dynamic=True)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_float32_bias_of_a_16_bit_batch_norm_with_no_weight(training):
+    def normalize(x, bias):
+        return F.batch_norm(x, mean.clone(), variance.clone(), None, bias, training)
+
+    mean, variance = torch.randn(3), torch.rand(3) + 1
+    x, bias = torch.randn(5, 3, 7).bfloat16(), leaf(3)
+    compiled = torch.compile(normalize, backend="tiercel", fullgraph=True, options={"fallback": False})
+    for _ in range(2):
+        (_, got), (_, want) = (gradients(fn, normalize, (x, bias)) for fn in (compiled, normalize))
+        assert_near(got, want, 1e-5)
