@@ -168,14 +168,14 @@ Arg attention_forward(Builder& b, const Args& a) {
   std::vector<TensorRef> mixtures, log_totals;
   for (const Block& block : x.blocks()) {
     const Softmax rows = softmax(b, x.scores(block), 3, x.type, true);
-    log_totals.push_back(b.map(x.type, {rows.peak.sizes}, [&](const Index& i) {
+    log_totals.push_back(b.map(x.type, {rows.peak.sizes, by_place(rows.peak.sizes)}, [&](const Index& i) {
       return select(eq(b.load(rows.peak, i), -HUGE_VAL), 0, b.load(rows.peak, i) + log(b.load(rows.total, i)));
     }));
     mixtures.push_back(matmul_unrounded(b, rows.shares, x.at_keys(x.value, block)));
   }
   const Sizes rows = subrange(x.query.sizes, 0, 3);
   return Arg::List{joined(b, mixtures, a.self().dtype, {x.query.sizes, preserved_strides(a.self())}),
-                   joined(b, log_totals, x.type, {rows, by_place(rows)})};
+                   log_totals.size() == 1 ? log_totals.front() : joined(b, log_totals, x.type, {rows, by_place(rows)})};
 }
 
 // A gradient for the first keys or values, as one for `places` of them.

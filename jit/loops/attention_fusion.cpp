@@ -117,11 +117,17 @@ void fuse_attention(const Trace& trace, std::vector<Step>& steps) {
   }
   const auto only_reader = [&](const Step& step) -> Step* {
     std::set<int> written = writes_of(trace, step);
-    // A nest may also keep a number for each row, as training does.
-    if (const auto* nest = std::get_if<Nest>(&step))
-      std::erase_if(written, [&](int id) { return nest->row_values.contains(id) && readers[id].empty(); });
-    const bool has_one = written.size() == 1 && !pinned[*written.begin()] && readers[*written.begin()].size() == 1;
-    return has_one ? &steps[readers[*written.begin()].front()] : nullptr;
+    // A nest may also keep numbers for each row, as training does. Fusion delays them until that reader has run.
+    const auto* nest = std::get_if<Nest>(&step);
+    std::optional<size_t> earliest;
+    std::erase_if(written, [&](int id) {
+      if (!nest || !nest->row_values.contains(id)) return false;
+      for (const size_t place : readers[id]) earliest = std::min(earliest.value_or(place), place);
+      return true;
+    });
+    if (written.size() != 1 || pinned[*written.begin()] || readers[*written.begin()].size() != 1) return nullptr;
+    const size_t reader = readers[*written.begin()].front();
+    return earliest && *earliest <= reader ? nullptr : &steps[reader];
   };
   std::vector<bool> gone(steps.size());
   for (Step& step : steps) {

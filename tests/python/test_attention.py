@@ -53,3 +53,15 @@ def test_lengths_within_one_run_of_keys_share_a_variant():
             x = operands(2, length, length)
             torch.testing.assert_close(compiled(*x), causal(*x), rtol=1e-4, atol=1e-5)
     assert gained.calls == {"interpreter": 1, "baseline": 2}
+
+
+@pytest.mark.parametrize("heads", [1, 2, 3])
+def test_a_number_for_each_row_is_ready_for_whatever_reads_it(heads):
+    def mixed(q, k, v):
+        scores = q @ k.mT
+        peak = scores.amax(-1, keepdim=True)
+        return (scores - peak).exp() @ v, peak
+
+    args = operands(heads, 17, 33)
+    check(lambda *x: ((both := mixed(*x))[0], both[1].flip(2).cumsum(1)), *args)
+    check(lambda *x: (both := mixed(*x))[0] + both[1].flip(2), *args)

@@ -24,12 +24,19 @@ TEST(Fusion, EachOfTheseIsOneKernelWithNoIntermediateInMemory) {
            "return gelu(linear(x, x[0], w[:16])) + x[..., :16]",
            "return (conv1d(x, x[:, :, :1], w[:8]) * w[:8, None]).relu()",
            "return scaled_dot_product_attention(x, x, x, is_causal=True)",
+           "y = x.view(4, 2, 16, 32)\n    return _scaled_dot_product_flash_attention_for_cpu(y, y, y)",
            "return (x @ x.mT / 4 + x[..., :16]).softmax(-1) @ x",
        }) {
     const CompiledTrace plan = compiled(body);
     EXPECT_EQ(plan.steps.size(), 1) << body;
     EXPECT_EQ(plan.memory.slots.size(), 0) << body;
   }
+}
+
+TEST(Fusion, AttentionMayKeepANumberForEachRowUnlessItIsNeededFirst) {
+  const std::string body = "s = x @ x.mT\n    m = s.amax(-1, True)\n    y = (s - m).exp() @ x\n    ";
+  EXPECT_EQ(compiled(body + "return y, m.flip(1)").steps.size(), 2);
+  EXPECT_GT(compiled(body + "return y + m.flip(1)").steps.size(), 2);
 }
 
 TEST(Fusion, AKernelReadsABoundedNumberOfTensors) {
