@@ -119,7 +119,8 @@ def in_new_process(measure: Callable[..., Any], *args: Any, keeps_memory: bool =
     """With `keeps_memory`, glibc keeps what is freed, so that no engine pays for page faults."""
     before = os.environ.copy()
     keeping = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
-    os.environ.update((keeping if keeps_memory else {}) | environment)
+    quiet = {"TORCH_LOGS": "-all", "TRANSFORMERS_VERBOSITY": "error"}  # Their notices would break up the table.
+    os.environ.update(quiet | (keeping if keeps_memory else {}) | environment)
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return pool.submit(_without_gradients, measure, *args).result()
