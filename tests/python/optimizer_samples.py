@@ -79,8 +79,16 @@ def compare_steps(info, settings, data, tier):
         wrap = functools.partial(torch.compile, **how) if how else unchanged
         return list(take_steps(info, settings, [convert(x) for x in data], count, wrap))
 
-    with counting() as gained:
-        seen = observe(backend="tiercel", options={"tier": tier})
+    try:
+        with counting() as gained:
+            seen = observe(backend="tiercel", options={"tier": tier})
+    except AssertionError as ours:
+        try:
+            observe(backend="eager")
+        except AssertionError as theirs:
+            if str(ours) == str(theirs):
+                return Outcome(DYNAMOS, f"Dynamo alone also raises: {theirs}")
+        raise
     if fault := tier_fault(gained, "interpreter") or tier_fault(gained, tier):
         return Outcome(WRONG, fault)
     if fault := Reference(observe).fault(seen):

@@ -28,6 +28,11 @@ DRAWS = {"ops": (6, 2, 3), "special": (3, 1, 1), "backward": (2, 1, 1), "graph":
 DEFAULT_WAYS = ("ops", "backward", "graph", "compile", "errors")
 FLOAT_WAYS = ("special", "backward")
 SPECIAL = (math.nan, math.inf, -math.inf, 0.0, -0.0)
+FOREACH = [
+    info
+    for kind in ("unary", "binary", "pointwise", "reduce", "other")
+    for info in getattr(opinfo, f"foreach_{kind}_op_db")
+]
 
 # It seeds the generator inside the call, which no graph holds. Every call here is seeded from outside.
 opinfo.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
@@ -115,10 +120,7 @@ def cases_of(info, options):
 
 
 def main(arguments):
-    entries = [
-        (":".join(filter(None, (info.name, info.variant_test_name))), info)
-        for info in opinfo.op_db + opinfo.foreach_op_db
-    ]
+    entries = [(":".join(filter(None, (info.name, info.variant_test_name))), info) for info in opinfo.op_db + FOREACH]
     parser = parser_for(__doc__, [*DRAWS, "errors"])
     parser.add_argument("--quick", action="store_true", help="no reference inputs, in-place forms or ops on lists")
     return run_suite(parser, arguments, entries, cases_of)
