@@ -159,7 +159,8 @@ def main():
     parser.add_argument("--family", choices=FAMILY_SHARES, help="only programs of this family")
     parser.add_argument("--route", choices=ROUTES, help="only this way into Tiercel")
     parser.add_argument("--patience", type=float, default=20, help="seconds of CPU after which a program hangs")
-    parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="the folder for reproducers")
+    reproducers = Path(__file__).resolve().parents[2] / "build/fuzz"
+    parser.add_argument("--out", type=Path, default=reproducers, help="the folder for reproducers")
     options = parser.parse_args()
     if options.family == "mixed" and options.route not in (None, "text"):
         parser.error("the mixed family has only the text route")
