@@ -27,6 +27,8 @@ constexpr int64_t kLeastParallelIterations = 1 << 15, kLeastParallelKeys = 1 << 
 constexpr int64_t kLeastParallelRoutineProducts = 1 << 17;
 constexpr int64_t kShortestBlockAxis = 32;   // a block along a shorter one is mostly overhead
 constexpr int64_t kInterpretedSweep = 1024;  // results of a matrix-vector product that are added up together
+constexpr int64_t kInterpretedTile = 512;    // the side of a square of a product's results that stays in cache
+constexpr int64_t kUnfoldedFloats = 1 << 18, kLeastUnfoldedPixels = 256;
 constexpr size_t kMostPreparedConvolutions = 1024;
 
 // The optimized tier; see runtime/cpu/promotion.h. The assumed figures give way to measured ones.

@@ -38,6 +38,7 @@ runtime_core = static_library(
   'interpreter/node_evaluator.cpp',
   'interpreter/onednn.cpp',
   'interpreter/plain_loops.cpp',
+  'interpreter/product_in_runs.cpp',
   'interpreter/routines.cpp',
   'interpreter/sorting.cpp',
   'interpreter/vector_product.cpp',

@@ -16,6 +16,10 @@ constexpr int64_t kSmallIndex = 1 << 23;
 
 namespace routine {
 
+// On a CPU, the terms of a product's sum are added in runs, the runs in stretches, and then the stretches. Eager's
+// libraries have runs of 64 to 192, and a sum's error grows with that length.
+constexpr int64_t kLongestRun = 64, kLongestStretch = 2048;
+
 // [batch..., M, K] x [batch..., K, N], in float32.
 struct MatMul {};
 

@@ -198,9 +198,10 @@ std::shared_ptr<const Convolution> prepared(const routine::Convolution& how, con
 
 }  // namespace
 
-bool gemm(int64_t rows, int64_t columns, int64_t depth, GemmOperand a, GemmOperand b, float* out) {
+bool gemm(const Gemm& product) {
+  const auto& [rows, columns, depth, a, b, out, out_leading, adds] = product;
   return dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', rows, columns, depth, 1, a.data, a.leading,
-                    b.data, b.leading, 0, out, columns) == dnnl_success;
+                    b.data, b.leading, adds ? 1 : 0, out, out_leading) == dnnl_success;
 }
 
 bool convolve(const routine::Convolution& how, Operands views, int threads) {

@@ -19,15 +19,15 @@ float& at(const FloatView& view, const Dims& index) {
 
 }  // namespace
 
-void plain_gemm(int64_t rows, int64_t columns, int64_t depth, GemmOperand a, GemmOperand b, float* out) {
-  const auto element = [](const GemmOperand& x, int64_t row, int64_t column) {
-    return double{x.data[x.transposed ? column * x.leading + row : row * x.leading + column]};
-  };
-  for (int64_t place = 0; place < rows * columns; ++place) {
-    double sum = 0;
-    for (int64_t level = 0; level < depth; ++level)
-      sum += element(a, place / columns, level) * element(b, level, place % columns);
-    out[place] = static_cast<float>(sum);
+void plain_gemm(const Gemm& product) {
+  for (int64_t row = 0; row < product.rows; ++row) {
+    for (int64_t column = 0; column < product.columns; ++column) {
+      float& result = product.out[row * product.out_leading + column];
+      double sum = product.adds ? result : 0;
+      for (int64_t level = 0; level < product.depth; ++level)
+        sum += double{*product.a.from(row, level).data} * *product.b.from(level, column).data;
+      result = static_cast<float>(sum);
+    }
   }
 }
 

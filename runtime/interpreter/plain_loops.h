@@ -5,7 +5,7 @@
 
 namespace tiercel {
 
-void plain_gemm(int64_t rows, int64_t columns, int64_t depth, GemmOperand a, GemmOperand b, float* out);
+void plain_gemm(const Gemm& product);
 void plain_convolve(const routine::Convolution& how, const Operands& views);
 
 }  // namespace tiercel

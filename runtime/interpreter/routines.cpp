@@ -5,6 +5,7 @@
 #include "runtime/interpreter/matrices.h"
 #include "runtime/interpreter/onednn.h"
 #include "runtime/interpreter/plain_loops.h"
+#include "runtime/interpreter/product_in_runs.h"
 #include "runtime/interpreter/sorting.h"
 #include "runtime/interpreter/vector_product.h"
 #include "runtime/system/allocator.h"
@@ -49,10 +50,11 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
   const bool across_batch = batch % threads == 0 || batch >= 4L * threads;
   const bool has_a_vector = left.rows == 1 || right.columns == 1;
   const int64_t packed = has_a_vector ? 0 : packed_floats(left) + packed_floats(right);
-  const Workspace workspace(Workspace::Purpose::Routine, packed * threads * sizeof(float));
+  const int64_t each = has_a_vector ? 0 : packed + scratch_for_runs(left.rows, right.columns, left.columns);
+  const Workspace workspace(Workspace::Purpose::Routine, each * threads * sizeof(float));
   parallel_for(across_batch ? threads : 1, batch, [&](int thread, int64_t begin, int64_t end) {
     const LibraryThreads library(across_batch ? 1 : threads);
-    float* scratch = reinterpret_cast<float*>(workspace.data()) + thread * packed;
+    float* scratch = reinterpret_cast<float*>(workspace.data()) + thread * each;
     for (int64_t item = begin; item < end; ++item) {
       const auto start_of = [&](const FloatView& view) {
         float* data = view.data;
@@ -65,15 +67,16 @@ void multiply(const FloatView& x, const FloatView& y, const FloatView& out, int 
         multiply_with_a_vector(products, start_of(x), start_of(y), start_of(out), across_batch ? 1 : threads);
         continue;
       }
-      const GemmOperand first = operand_at(left, start_of(x), scratch);
-      const GemmOperand second = operand_at(right, start_of(y), scratch + packed_floats(left));
+      const Gemm product{left.rows,
+                         right.columns,
+                         left.columns,
+                         operand_at(left, start_of(x), scratch),
+                         operand_at(right, start_of(y), scratch + packed_floats(left)),
+                         start_of(out),
+                         right.columns};
       const bool is_long = left.rows * left.columns * right.columns >= policy::kLeastSlicedCost;
       stop.run(0, left.rows, is_long, [&](int64_t row, int64_t last) {
-        const GemmOperand rows{first.data + row * (first.transposed ? 1 : first.leading), first.transposed,
-                               first.leading};
-        float* const result = start_of(out) + row * right.columns;
-        if (!gemm(last - row, right.columns, left.columns, rows, second, result))
-          plain_gemm(last - row, right.columns, left.columns, rows, second, result);
+        multiply_in_runs(product.part(row, last - row, 0, right.columns), scratch + packed);
       });
     }
   });
@@ -87,6 +90,7 @@ void run_routine(const Routine& routine, std::span<const StridedWindow> windows,
   std::visit(Cases{[&](const routine::MatMul&) { multiply(view(0), view(1), view(2), launch.threads, launch.stop); },
                    [&](const routine::Convolution& how) {
                      const Operands views = {view(0), view(1), view(2)};
+                     if (needs_runs(how, views)) return convolve_in_runs(how, views, launch.threads);
                      if (!convolve(how, views, launch.threads)) plain_convolve(how, views);
                    },
                    [&](const routine::Sort& how) { order_rows(how, windows[0], windows[1], memory, launch); }},

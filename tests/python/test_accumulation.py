@@ -113,6 +113,37 @@ def test_long_products_do_not_drift(fill, depth):
     check_accuracy(products, fill(depth), fill(20, depth), ulps=16)
 
 
+def error_on_constants(fn, run, *shapes):
+    """The mean relative error. One pair of constants may round luckily."""
+    errors = []
+    for pair in [(0.1, 0.1), (0.1, 1.0), (0.3, 0.7), (1.1, 1.3), (1 / 3, 1.0), (0.9, 0.77), (3.3, 0.45), (1.7, 2.9)]:
+        args = [torch.full(shape, value) for shape, value in zip(shapes, pair, strict=True)]
+        errors.append((run(*args) / fn(*(x.double() for x in args)) - 1).abs().max())
+    return sum(errors) / len(errors) / 2**-24
+
+
+@pytest.mark.parametrize("tier", ["interpreter", "baseline"])
+@pytest.mark.parametrize(
+    ("fn", "shapes"),
+    [
+        (torch.matmul, [(33, 512), (512, 40)]),
+        (F.linear, [(16, 5001), (40, 5001)]),
+        (F.conv2d, [(1, 256, 6, 6), (20, 256, 3, 3)]),
+        (F.conv2d, [(2, 1024, 5, 5), (20, 1024, 1, 1)]),
+        (F.conv1d, [(1, 8, 120), (20, 8, 99)]),
+        (F.conv_transpose2d, [(2, 512, 4, 4), (512, 5, 3, 3)]),
+        (lambda q, k: F.scaled_dot_product_attention(q, k, k), [(1, 2, 32, 16), (1, 2, 4500, 16)]),
+    ],
+)
+def test_deep_products_of_constants(fn, shapes, tier):
+    compiled = torch.compile(lambda a, b: fn(a, b), backend="tiercel", dynamic=False, options={"tier": tier})
+    compiled(*map(torch.ones, shapes))
+    with counting() as gained:
+        # Eager's libraries give 8 to 30 here, by the CPU and the kernel. One running sum of 512 terms gives 60.
+        assert error_on_constants(fn, compiled, *shapes) < 12
+    assert (gained.calls, gained.host_ops) == ({tier: 8}, {})
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_an_infinite_weight_of_a_norm_gives_nan_where_eager_does(layout):
     def norms(x, weight, bias):

@@ -91,7 +91,7 @@ class AttentionKernel {
     tiles_.for_each_tile(c.column, all_of(c.column), height_, [&](Reg row, int height, bool repeats) {
       tiles_.multiply(operand, item.at(c.depth.id, k_.scalar(0)), row, repeats,
                       {height, TileWriter::kVectors, panel, context_.invariant(c.depth.extent),
-                       panel_at(tiles_.row_of(sums, row)), k_.scalar(0)});
+                       panel_at(tiles_.row_of(sums, row)), k_.scalar(0), c.depth.extent});
     });
   }
 

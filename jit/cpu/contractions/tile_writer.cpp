@@ -6,6 +6,8 @@
 namespace tiercel {
 namespace {
 
+using routine::kLongestRun, routine::kLongestStretch;
+
 // No axis of a contraction has this id.
 constexpr int kSpareVar = kMaxVars - 3;
 constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
@@ -137,18 +139,19 @@ void TileWriter::for_each_tile(const Axis& axis, Range rows, int height,
 void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg row, bool repeats, const Tile& tile) {
   const Sym row_step = coefficient_of(operand.element->coords.front(), operand.rows.id).value();
   const auto start_of = [&](Reg which) { return outer.at(operand.rows.id, which).pointer(operand.element); };
-  Rows rows;
+  Rows rows{.depth_step = operand.depth_step};
   for (int i = 0; i < tile.height; ++i) {
     if (is_near(row_step) && !repeats) {
-      rows.emplace_back(start_of(row), i * row_step.constant_term());
+      rows.starts.emplace_back(start_of(row), i * row_step.constant_term());
     } else {
       const Reg which = k_.plus(row, i);
-      rows.emplace_back(start_of(repeats ? k_.lesser(which, context_.invariant(operand.rows.extent - 1)) : which), 0);
+      rows.starts.emplace_back(
+          start_of(repeats ? k_.lesser(which, context_.invariant(operand.rows.extent - 1)) : which), 0);
     }
   }
   // Further along than this tile is: rows a page apart share a set of the cache, which holds too few for both tiles.
-  const Sym next_tile = row_step * tile.height + policy::kPrefetchSkew;
-  multiply_rows(rows, operand.depth_step, operand.is_prefetched ? std::optional(next_tile) : std::nullopt, tile);
+  if (operand.is_prefetched) rows.prefetched = row_step * tile.height + policy::kPrefetchSkew;
+  multiply_rows(rows, tile);
 }
 
 void TileWriter::pack_rows(const Broadcast& operand, const LaneGroup& outer, Range rows, int height, const Axis& axis,
@@ -169,61 +172,87 @@ void TileWriter::pack_rows(const Broadcast& operand, const LaneGroup& outer, Ran
 }
 
 void TileWriter::multiply_packed(Reg rows, const Tile& tile) {
-  Rows places;
-  for (int i = 0; i < tile.height; ++i) places.emplace_back(rows, i);
-  multiply_rows(places, k_.lanes(), std::nullopt, tile);
+  Rows places{.depth_step = k_.lanes()};
+  for (int i = 0; i < tile.height; ++i) places.starts.emplace_back(rows, i);
+  multiply_rows(places, tile);
 }
 
-void TileWriter::multiply_rows(const Rows& rows, const Sym& depth_step, const std::optional<Sym>& prefetched,
-                               const Tile& tile) {
-  k_.isolated([&] {
-    std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
-    for (Reg& sum : sums) sum = k_.variable(k_.constant(Type::F32, 0));
-    const Reg step = context_.invariant(depth_step);
-    const auto run_levels = [&](Reg first, int count) {
-      for (int level = 0; level < count; ++level) {
-        std::vector<Reg> vectors(tile.vectors);
-        for (int v = 0; v < tile.vectors; ++v)
-          vectors[v] = load(tile.panel, k_.times(first, width()), level * width() + v * k_.lanes());
-        const bool near = is_near(depth_step);
-        const Reg index = k_.multiply(near ? first : k_.plus(first, level), step);
-        for (int i = 0; i < tile.height; ++i) {
-          const int64_t further = rows[i].second + (near ? level * depth_step.constant_term() : 0);
-          const Reg factor = k_.here(access(Code::LoadOne, rows[i].first, index, further));
-          for (int v = 0; v < tile.vectors; ++v) k_.accumulate(sums[i * tile.vectors + v], factor, vectors[v]);
-        }
-      }
-    };
-    const int unroll = policy::kDepthUnroll;
-    const Reg even = k_.apply(ScalarOp::And, tile.depth, k_.scalar(-unroll));
-    const auto run_range = [&](Reg begin, Reg end) {
-      k_.loop(begin, end, unroll, [&](Reg level) { run_levels(level, unroll); });
-    };
-    if (prefetched) {
-      const Reg next_tile = context_.invariant(*prefetched);
-      k_.loop(k_.scalar(0), even, kLineFloats, [&](Reg line) {
-        for (const auto& [start, further] : rows)
-          k_.here(access(Code::Prefetch, start, k_.add(line, next_tile), further));
-        run_range(line, k_.lesser(k_.plus(line, kLineFloats), even));
-      });
-    } else {
-      run_range(k_.scalar(0), even);
-    }
-    k_.loop(even, tile.depth, 1, [&](Reg level) { run_levels(level, 1); });
-    const auto for_each_sum = [&](const std::function<void(Reg sum, Reg pointer, int64_t further)>& body) {
-      const std::optional<int64_t> pitch = k_.constant_value(tile.sums.pitch);
-      for (int i = 0; i < tile.height; ++i) {
-        const Reg pointer = pitch ? tile.sums.start : row_of(tile.sums, k_.scalar(i));
-        for (int v = 0; v < tile.vectors; ++v)
-          body(sums[i * tile.vectors + v], pointer, i * pitch.value_or(0) + int64_t{v} * k_.lanes());
-      }
-    };
-    k_.when(tile.adds, [&] {
-      for_each_sum(
-          [&](Reg sum, Reg pointer, int64_t further) { k_.assign(sum, k_.add(sum, load(pointer, kNoReg, further))); });
+void TileWriter::multiply_rows(const Rows& rows, const Tile& tile) {
+  const auto in_runs = [&](Range levels, const Scratch& to, Reg adds) {
+    k_.loop(levels.begin, levels.end, kLongestRun, [&](Reg first) {
+      const Reg is_later = k_.apply(ScalarOp::Less, levels.begin, first);
+      multiply_run(rows, tile, {first, k_.lesser(k_.plus(first, kLongestRun), levels.end)}, to,
+                   k_.apply(ScalarOp::Or, adds, is_later));
     });
-    for_each_sum([&](Reg sum, Reg pointer, int64_t further) { store(pointer, kNoReg, further, sum); });
+  };
+  k_.isolated([&] {
+    const Range all{k_.scalar(0), tile.depth};
+    if (is_at_most(tile.whole_depth, kLongestRun)) return multiply_run(rows, tile, all, tile.sums, tile.adds);
+    if (is_at_most(tile.whole_depth, kLongestStretch)) return in_runs(all, tile.sums, tile.adds);
+    if (!stretch_at_) stretch_at_ = context_.add_scratch(policy::kTallestTile * width() * size_of(DType::Float32));
+    const Scratch stretch{context_.scratch_at(*stretch_at_), k_.scalar(width())};
+    k_.loop(all.begin, all.end, kLongestStretch, [&](Reg first) {
+      in_runs({first, k_.lesser(k_.plus(first, kLongestStretch), all.end)}, stretch, k_.scalar(0));
+      const Reg is_later = k_.apply(ScalarOp::Less, all.begin, first);
+      const Reg adds = k_.broadcast(Type::Mask, k_.apply(ScalarOp::Or, tile.adds, is_later));
+      k_.loop(k_.scalar(0), k_.scalar(tile.height), 1, [&](Reg row) {
+        for (int lane = 0; lane < tile.vectors * k_.lanes(); lane += k_.lanes()) {
+          const Reg to = row_of(tile.sums, row);
+          const Reg sum = load(row_of(stretch, row), kNoReg, lane);
+          store(to, kNoReg, lane, k_.apply(ScalarOp::Select, adds, k_.add(sum, load(to, kNoReg, lane)), sum));
+        }
+      });
+    });
   });
+}
+
+void TileWriter::multiply_run(const Rows& rows, const Tile& tile, Range levels, const Scratch& to, Reg adds) {
+  std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
+  for (Reg& sum : sums) sum = k_.variable(k_.constant(Type::F32, 0));
+  const Reg step = context_.invariant(rows.depth_step);
+  const auto run_levels = [&](Reg first, int count) {
+    for (int level = 0; level < count; ++level) {
+      std::vector<Reg> vectors(tile.vectors);
+      for (int v = 0; v < tile.vectors; ++v)
+        vectors[v] = load(tile.panel, k_.times(first, width()), level * width() + v * k_.lanes());
+      const bool near = is_near(rows.depth_step);
+      const Reg index = k_.multiply(near ? first : k_.plus(first, level), step);
+      for (int i = 0; i < tile.height; ++i) {
+        const int64_t further = rows.starts[i].second + (near ? level * rows.depth_step.constant_term() : 0);
+        const Reg factor = k_.here(access(Code::LoadOne, rows.starts[i].first, index, further));
+        for (int v = 0; v < tile.vectors; ++v) k_.accumulate(sums[i * tile.vectors + v], factor, vectors[v]);
+      }
+    }
+  };
+  const int unroll = policy::kDepthUnroll;
+  const Reg even = k_.apply(ScalarOp::And, levels.end, k_.scalar(-unroll));
+  const auto run_range = [&](Reg begin, Reg end) {
+    k_.loop(begin, end, unroll, [&](Reg level) { run_levels(level, unroll); });
+  };
+  if (rows.prefetched) {
+    const Reg next_tile = context_.invariant(*rows.prefetched);
+    k_.loop(levels.begin, even, kLineFloats, [&](Reg line) {
+      for (const auto& [start, further] : rows.starts)
+        k_.here(access(Code::Prefetch, start, k_.add(line, next_tile), further));
+      run_range(line, k_.lesser(k_.plus(line, kLineFloats), even));
+    });
+  } else {
+    run_range(levels.begin, even);
+  }
+  k_.loop(even, levels.end, 1, [&](Reg level) { run_levels(level, 1); });
+  const auto for_each_sum = [&](const std::function<void(Reg sum, Reg pointer, int64_t further)>& body) {
+    const std::optional<int64_t> pitch = k_.constant_value(to.pitch);
+    for (int i = 0; i < tile.height; ++i) {
+      const Reg pointer = pitch ? to.start : row_of(to, k_.scalar(i));
+      for (int v = 0; v < tile.vectors; ++v)
+        body(sums[i * tile.vectors + v], pointer, i * pitch.value_or(0) + int64_t{v} * k_.lanes());
+    }
+  };
+  k_.when(adds, [&] {
+    for_each_sum(
+        [&](Reg sum, Reg pointer, int64_t further) { k_.assign(sum, k_.add(sum, load(pointer, kNoReg, further))); });
+  });
+  for_each_sum([&](Reg sum, Reg pointer, int64_t further) { store(pointer, kNoReg, further, sum); });
 }
 
 void TileWriter::unpack_lane(Reg panel, Reg lane, Reg depth, Reg to) {

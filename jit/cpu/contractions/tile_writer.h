@@ -45,6 +45,7 @@ class TileWriter {
     Reg panel, depth;
     Scratch sums;
     Reg adds;  // whether the sums already hold an earlier part of the depth
+    Sym whole_depth;
   };
 
   explicit TileWriter(KernelContext& context) : context_(context), k_(context.k) {}
@@ -83,16 +84,20 @@ class TileWriter {
   bool divides(int64_t step, const Sym& extent) const { return exact_quotient(extent, step).has_value(); }
 
  private:
-  // A pointer, and floats past it.
-  using Rows = std::vector<std::pair<Reg, int64_t>>;
+  struct Rows {
+    std::vector<std::pair<Reg, int64_t>> starts;  // a pointer, and floats past it
+    Sym depth_step;
+    std::optional<Sym> prefetched;  // how far ahead
+  };
 
-  // `prefetched` is how far ahead, or absent.
-  void multiply_rows(const Rows& rows, const Sym& depth_step, const std::optional<Sym>& prefetched, const Tile& tile);
+  void multiply_rows(const Rows& rows, const Tile& tile);
+  void multiply_run(const Rows& rows, const Tile& tile, Range levels, const Scratch& to, Reg adds);
   void pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
   void pack_along_depth(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
 
   KernelContext& context_;
   KernelBuilder& k_;
+  std::optional<Sym> stretch_at_;
 };
 
 inline Sym round_up(const Sym& x, const Sym& step) { return ceil_div(x, step) * step; }

@@ -186,7 +186,8 @@ class TiledKernel {
     const Reg whole = k_.floor_divide(vectors, k_.scalar(TileWriter::kVectors));
     const auto run = [&](Reg panel, int count) {
       const Scratch place{tiles_.at(sums.start, k_.times(panel, tiles_.width())), sums.pitch};
-      const TileWriter::Tile tile{height, count, tiles_.row_of(panels, panel), levels, place, adds};
+      const TileWriter::Tile tile{height, count, tiles_.row_of(panels, panel),    levels,
+                                  place,  adds,  c_.depth.extent * c_.taps.extent};
       packs_rows_ ? tiles_.multiply_packed(own.copy, tile) : tiles_.multiply(operand, start, row, own.repeats, tile);
     };
     k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {

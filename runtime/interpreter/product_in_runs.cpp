@@ -1,0 +1,210 @@
+#include "runtime/interpreter/product_in_runs.h"
+
+#include <numeric>
+
+#include "jit/policy.h"
+#include "runtime/interpreter/plain_loops.h"
+#include "runtime/system/allocator.h"
+#include "runtime/system/threads.h"
+
+namespace tiercel {
+namespace {
+
+using routine::kLongestRun, routine::kLongestStretch;
+
+void add_runs(const Gemm& product) {
+  for (int64_t level = 0; level < std::max<int64_t>(product.depth, 1); level += kLongestRun) {
+    Gemm run = product.levels(level, std::min(kLongestRun, product.depth - level));
+    run.adds = level > 0;
+    if (!gemm(run)) plain_gemm(run);
+  }
+}
+
+void add_stretches(const Gemm& product, float* scratch) {
+  add_runs(product.levels(0, std::min(kLongestStretch, product.depth)));
+  for (int64_t level = kLongestStretch; level < product.depth; level += kLongestStretch) {
+    Gemm stretch = product.levels(level, std::min(kLongestStretch, product.depth - level));
+    stretch.out = scratch;
+    stretch.out_leading = product.columns;
+    add_runs(stretch);
+    for (int64_t row = 0; row < product.rows; ++row) {
+      float* const totals = product.out + row * product.out_leading;
+      std::transform(totals, totals + product.columns, scratch + row * product.columns, totals, std::plus<>());
+    }
+  }
+}
+
+int64_t count_from(const Dims& sizes, size_t first) {
+  return std::accumulate(sizes.begin() + first, sizes.end(), int64_t{1}, std::multiplies<>());
+}
+
+// Of the element that comes `number`th, counting row by row through the dimensions from `first` on.
+int64_t offset_of(const FloatView& view, size_t first, int64_t number) {
+  int64_t offset = 0;
+  for (size_t dim = view.sizes.size(); dim-- > first; number /= view.sizes[dim])
+    offset += number % view.sizes[dim] * view.strides[dim];
+  return offset;
+}
+
+// A convolution as products: the filters are rows, and the pixels under each tap are copied out into columns.
+class Unfolding {
+ public:
+  Unfolding(const routine::Convolution& how, const Operands& views)
+      : how_(how),
+        image_(views[0]),
+        filter_(views[1]),
+        out_(views[2]),
+        taps_(count_from(filter_.sizes, 2)),
+        depth_(taps_ * filter_.sizes[1]),
+        pixels_(count_from(out_.sizes, 2)),
+        filters_(filter_.sizes[0] / how.groups),
+        block_(std::min(pixels_, std::max(policy::kUnfoldedFloats / depth_, policy::kLeastUnfoldedPixels))) {}
+
+  void run(int threads) const {
+    const int64_t blocks = (pixels_ + block_ - 1) / block_;
+    const int64_t tasks = out_.sizes[0] * how_.groups * blocks;
+    const bool across_tasks = tasks % threads == 0 || tasks >= 4L * threads;
+    const int64_t each = block_ * (depth_ + 2 * filters_);
+    const int64_t copied = has_dense_filters() ? 0 : filter_.sizes[0] * depth_;
+    const Workspace workspace(Workspace::Purpose::Routine, (each * threads + copied) * sizeof(float));
+    float* const scratch = reinterpret_cast<float*>(workspace.data());
+    const float* const filters = copied == 0 ? filter_.data : copy_filters(scratch + each * threads);
+    parallel_for(across_tasks ? threads : 1, tasks, [&](int thread, int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t first = task % blocks * block_;
+        run_task({task / blocks / how_.groups, task / blocks % how_.groups, first, std::min(block_, pixels_ - first)},
+                 filters, scratch + thread * each, across_tasks ? 1 : threads);
+      }
+    });
+  }
+
+ private:
+  struct Task {
+    int64_t item, group, first_pixel, pixels;
+  };
+
+  bool has_dense_filters() const {
+    for (size_t dim = 0; dim < filter_.sizes.size(); ++dim) {
+      if (filter_.sizes[dim] > 1 && filter_.strides[dim] != count_from(filter_.sizes, dim + 1)) return false;
+    }
+    return true;
+  }
+
+  const float* copy_filters(float* to) const {
+    for (int64_t tap = 0; tap < taps_; ++tap) {
+      const float* const from = filter_.data + offset_of(filter_, 2, tap);
+      for (int64_t row = 0; row < filter_.sizes[0]; ++row) {
+        for (int64_t channel = 0; channel < filter_.sizes[1]; ++channel)
+          to[row * depth_ + channel * taps_ + tap] = from[row * filter_.strides[0] + channel * filter_.strides[1]];
+      }
+    }
+    return to;
+  }
+
+  // Pixels of one row of the result, all of whose places under a tap are inside the image.
+  struct Span {
+    int64_t column, count, offset;
+  };
+
+  std::vector<Span> spans_under(const Task& task, int64_t tap) const {
+    const size_t last = out_.sizes.size() - 1;
+    std::vector<Span> spans;
+    for (int64_t column = 0; column < task.pixels;) {
+      const int64_t pixel = task.first_pixel + column;
+      const int64_t count = std::min(task.pixels - column, out_.sizes[last] - pixel % out_.sizes[last]);
+      Span span{column, count, 0};
+      int64_t pixel_left = pixel;
+      int64_t tap_left = tap;
+      for (size_t dim = last; dim >= 2; pixel_left /= out_.sizes[dim], tap_left /= filter_.sizes[dim], --dim) {
+        const int64_t step = how_.stride[dim - 2];
+        int64_t place = pixel_left % out_.sizes[dim] * step + tap_left % filter_.sizes[dim] * how_.dilation[dim - 2] -
+                        how_.padding[dim - 2];
+        if (dim == last) {
+          for (; span.count > 0 && place < 0; place += step) ++span.column, --span.count;
+          span.count = std::min(span.count, (image_.sizes[dim] - place + step - 1) / step);
+        }
+        if (place < 0 || place >= image_.sizes[dim]) span.count = 0;
+        span.offset += place * image_.strides[dim];
+      }
+      if (span.count > 0) spans.push_back(span);
+      column += count;
+    }
+    return spans;
+  }
+
+  void unfold(const Task& task, float* columns, int threads) const {
+    const int64_t step = how_.stride.back() * image_.strides.back();
+    const float* const planes =
+        image_.data + task.item * image_.strides[0] + task.group * filter_.sizes[1] * image_.strides[1];
+    parallel_for(threads, filter_.sizes[1], [&](int /*thread*/, int64_t begin, int64_t end) {
+      for (int64_t tap = 0; tap < taps_; ++tap) {
+        const std::vector<Span> spans = spans_under(task, tap);
+        for (int64_t channel = begin; channel < end; ++channel) {
+          float* const row = columns + (channel * taps_ + tap) * task.pixels;
+          std::fill_n(row, task.pixels, 0.0F);
+          for (const Span& span : spans) {
+            const float* const from = planes + channel * image_.strides[1] + span.offset;
+            for (int64_t i = 0; i < span.count; ++i) row[span.column + i] = from[i * step];
+          }
+        }
+      }
+    });
+  }
+
+  void run_task(const Task& task, const float* filters, float* scratch, int threads) const {
+    float* const sums = scratch + block_ * depth_;
+    unfold(task, scratch, threads);
+    const LibraryThreads library(threads);
+    multiply_in_runs({filters_,
+                      task.pixels,
+                      depth_,
+                      {filters + task.group * filters_ * depth_, false, depth_},
+                      {scratch, false, task.pixels},
+                      sums,
+                      task.pixels},
+                     sums + block_ * filters_);
+    // A result is dense, so its pixels are evenly spaced whether its channels come first or last.
+    const int64_t step = offset_of(out_, 2, 1);
+    float* const planes = out_.data + task.item * out_.strides[0] + task.group * filters_ * out_.strides[1];
+    for (int64_t filter = 0; filter < filters_; ++filter) {
+      float* const to = planes + filter * out_.strides[1] + task.first_pixel * step;
+      for (int64_t i = 0; i < task.pixels; ++i) to[i * step] = sums[filter * task.pixels + i];
+    }
+  }
+
+  const routine::Convolution& how_;
+  const FloatView &image_, &filter_, &out_;
+  int64_t taps_, depth_, pixels_, filters_, block_;
+};
+
+}  // namespace
+
+int64_t scratch_for_runs(int64_t rows, int64_t columns, int64_t depth) {
+  if (depth <= kLongestStretch) return 0;
+  return std::min(rows, policy::kInterpretedTile) * std::min(columns, policy::kInterpretedTile);
+}
+
+void multiply_in_runs(const Gemm& product, float* scratch) {
+  if (product.depth <= kLongestRun) return add_runs(product);
+  constexpr int64_t kTile = policy::kInterpretedTile;
+  for (int64_t row = 0; row < product.rows; row += kTile) {
+    for (int64_t column = 0; column < product.columns; column += kTile) {
+      add_stretches(
+          product.part(row, std::min(kTile, product.rows - row), column, std::min(kTile, product.columns - column)),
+          scratch);
+    }
+  }
+}
+
+bool needs_runs(const routine::Convolution& how, const Operands& views) {
+  constexpr int64_t kChannelsInEagersRun = 16;  // with groups
+  const Dims& filter = views[1].sizes;
+  return !how.is_filter_gradient && count_from(filter, 1) > kLongestRun &&
+         (how.groups == 1 || filter[1] > kChannelsInEagersRun);
+}
+
+void convolve_in_runs(const routine::Convolution& how, const Operands& views, int threads) {
+  Unfolding(how, views).run(threads);
+}
+
+}  // namespace tiercel

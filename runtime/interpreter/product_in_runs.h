@@ -1,0 +1,17 @@
+// Products and convolutions whose sums are added up in runs, as the kernels' are. oneDNN on its own adds hundreds or
+// thousands of terms one after another, which is several times less accurate than eager.
+#pragma once
+
+#include "runtime/interpreter/onednn.h"
+
+namespace tiercel {
+
+// The floats of scratch that `multiply_in_runs` needs.
+int64_t scratch_for_runs(int64_t rows, int64_t columns, int64_t depth);
+void multiply_in_runs(const Gemm& product, float* scratch);
+
+// Whether oneDNN's own sums would be longer than eager's.
+bool needs_runs(const routine::Convolution& how, const Operands& views);
+void convolve_in_runs(const routine::Convolution& how, const Operands& views, int threads);
+
+}  // namespace tiercel
