@@ -241,7 +241,7 @@ def test_a_call_runs_again_on_the_values_that_it_had(how):
     assert_agrees(lambda f: after_an_uncounted_write(f, 5, **{how: True}), lambda x, w: x * (w + 1) + x.sin() * w)
 
 
-def test_a_large_input_is_sampled_until_its_graph_has_had_to_run_again():
+def test_a_large_input_is_not_copied_until_its_graph_has_had_to_run_again():
     def fn(x, w):
         return x.sin() * (w + 1)
 
@@ -250,6 +250,38 @@ def test_a_large_input_is_sampled_until_its_graph_has_had_to_run_again():
     torch._dynamo.reset()
     with pytest.raises(RuntimeError, match="modified in place"):
         after_an_uncounted_write(compiled(fn), 9000, create_graph=True)
+
+
+def swap_rows(w):
+    w[[3, 4]] = w[[4, 3]]
+
+
+@pytest.mark.parametrize(
+    "write", [lambda w: w[37, 11].add_(1), lambda w: w[-1, -1].neg_(), swap_rows, torch.Tensor.neg_]
+)
+@pytest.mark.parametrize("make", [lambda: torch.randn(95, 97), lambda: torch.randn(98, 96).double()[1:, 1:].T])
+def test_no_write_to_a_large_input_goes_unseen(write, make):
+    x, w = leaf(97), make()
+    y = compiled(lambda x, w: x.sin() * (w + 1))(x, w)
+    write(w.data)
+    with pytest.raises(RuntimeError, match="modified in place"):
+        torch.autograd.grad(y.sum(), x, create_graph=True)
+
+
+def test_only_the_rows_of_a_table_that_were_read_matter():
+    def use(f, row=8):
+        x, table = leaf(50), torch.randn(200, 50)
+        y = f(x, table, torch.tensor([7, 9]))
+        table.data[row] += 1
+        return torch.autograd.grad(y.sum(), x, create_graph=True)
+
+    def fn(x, table, ids):
+        return x.sin() * F.embedding(ids, table)
+
+    assert_agrees(use, fn)
+    torch._dynamo.reset()
+    with pytest.raises(RuntimeError, match="modified in place"):
+        use(compiled(fn), row=9)
 
 
 def test_a_function_runs_again_with_the_variables_that_it_read():

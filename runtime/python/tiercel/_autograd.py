@@ -95,6 +95,8 @@ def match_eager(
     def recording_forward(ctx: Any, *args: Any) -> Any:
         ctx.replay = None if replayed is None else Replay(replayed, args)
         results = forward(ctx, *args)
+        if ctx.replay is not None:
+            ctx.replay.note_contents(args)
         constant = set(map(id, ctx.non_differentiable or ()))
         ctx.tangents = {
             place: (y.shape, y.dtype, y.device)

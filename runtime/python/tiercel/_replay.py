@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
+from tiercel._contents import Contents, lookups_in
 from tiercel._custom_functions import variables_of_forwards
 from tiercel._devices import Generators, autocast_state, autocasting
 from tiercel._private import (
@@ -18,9 +18,6 @@ from tiercel._private import (
 )
 from tiercel._python_state import as_they_were
 
-# To copy every weight on every step would cost too much, so of a larger input only a sample is kept.
-_MOST_COPIED, _MOST_SAMPLED = 4096, 256
-
 
 class Forward:
     """What is the same for each call of a graph. It is made as the graph is compiled, under the call's autocast."""
@@ -28,36 +25,8 @@ class Forward:
     def __init__(self, module: GraphModule, metadata: Any, written: set[int], drawn_on: set[torch.device]) -> None:
         self.module, self.metadata, self.written, self.drawn_on = module, metadata, written, drawn_on
         self.autocast, self.variables = autocast_state(), variables_of_forwards(module)
+        self.lookups = lookups_in(module)
         self.has_run_again = False
-
-
-@functools.lru_cache(maxsize=1024)
-def _sample_of(shape: torch.Size) -> tuple[slice, ...]:
-    steps = [1] * len(shape)
-    while math.prod(counts := [-(-size // step) for size, step in zip(shape, steps, strict=True)]) > _MOST_SAMPLED:
-        steps[counts.index(max(counts))] *= 2
-    return tuple(slice(None, None, step) for step in steps)
-
-
-class _Contents:
-    """An input's values at the call. A write through `.data` or NumPy, or a norm's, changes them but no version."""
-
-    def __init__(self, x: torch.Tensor, copies_all: bool) -> None:
-        self._x, self._shape, self._version = x, x.shape, None if x.is_inference() else x._version
-        self.is_whole = copies_all or x.numel() <= _MOST_COPIED
-        self.values = self._present().clone()
-
-    def _present(self) -> torch.Tensor:
-        return self._x if self.is_whole else self._x[_sample_of(self._shape)]
-
-    def have_changed(self) -> bool:
-        now, then = self._present().detach(), self.values
-        return not ((now == then) | (now.isnan() & then.isnan())).all()
-
-    def are_lost(self) -> bool:
-        if self._version is not None and self._version != self._x._version:
-            return True
-        return self._x.shape != self._shape or (not self.is_whole and self.have_changed())
 
 
 class Replay:
@@ -65,9 +34,15 @@ class Replay:
         self._forward, self._generators = forward, Generators(forward.drawn_on)
         self._values = [variable.get() for variable in forward.variables]
         self._args = [_held(x, place in forward.written) for place, x in enumerate(args)]
+        self._contents: dict[int, Contents] = {}
+
+    def note_contents(self, args: Sequence[Any]) -> None:
+        """After the forward, which is the one to raise for a bad index."""
+        forward = self._forward
+        reads = {place: functools.partial(read, self._args) for place, read in forward.lookups.items()}
         # Each has an alias that shares the version counter, and cannot come to point back at this node.
         self._contents = {
-            place: _Contents(held if x.is_leaf else x.detach(), forward.has_run_again)
+            place: Contents(held if x.is_leaf else x.detach(), reads.get(place), forward.has_run_again)
             for place, (x, held) in enumerate(zip(args, self._args, strict=True))
             if isinstance(x, torch.Tensor) and place not in forward.written
         }
@@ -78,15 +53,17 @@ class Replay:
 
     def _run_forward(self) -> tuple[list[Any], Any]:
         forward = self._forward
-        changed = {place: each for place, each in self._contents.items() if each.is_whole and each.have_changed()}
+        changed = {
+            place: then for place, each in self._contents.items() if (then := each.overwritten_values()) is not None
+        }
         copied = forward.written | changed.keys()
         # Each input gets a node of its own, since one may have been computed from another.
         inputs = [
             x.clone() if place in copied else x.view_as(x) if isinstance(x, torch.Tensor) else x
             for place, x in enumerate(self._args)
         ]
-        for place, contents in changed.items():
-            inputs[place].data.copy_(contents.values)
+        for place, values in changed.items():
+            inputs[place].data.copy_(values)
         with self._generators.rewound(), autocasting(forward.autocast), as_they_were(forward.variables, self._values):
             outputs = forward.module.forward(*inputs)
         for place in changed:  # Wherever eager saved the input itself, its backward sees the change.
