@@ -66,6 +66,16 @@ bool overlaps(const nb::tuple& args, const std::vector<size_t>& written) {
   return std::ranges::any_of(written, [&](size_t place) { return found.at(place); });
 }
 
+// Of a flat tensor of bytes.
+std::pair<uint64_t, uint64_t> hash_bytes(nb::handle bytes) {
+  const Value value = TorchHost::instance(Mode::Captured).from_python(bytes);
+  if (!value.tensor()) return {};
+  const TensorData& flat = **value.tensor();
+  const Fingerprint print =
+      fingerprint_of({reinterpret_cast<const char*>(flat.data), static_cast<size_t>(flat.numel())});
+  return {print.low, print.high};
+}
+
 // A tier's name and a cap on variants, for each region's name.
 using RegionOptions = std::map<std::string, std::pair<std::string, std::optional<int>>>;
 
@@ -184,6 +194,7 @@ NB_MODULE(_core, m) {
   m.def("remark", [](std::string_view function, std::string_view text) {
     emit({.kind = Event::Kind::Remark, .function = function, .detail = text});
   });
+  m.def("hash_bytes", &hash_bytes);
   m.def("overlaps", &overlaps);
   m.def("stats", &stats_as_dict);
   // Before any C++ destructor runs.

@@ -131,6 +131,8 @@ def error_on_constants(fn, run, *shapes):
         (F.conv2d, [(1, 256, 6, 6), (20, 256, 3, 3)]),
         (F.conv2d, [(2, 1024, 5, 5), (20, 1024, 1, 1)]),
         (F.conv1d, [(1, 8, 120), (20, 8, 99)]),
+        (F.conv1d, [(1, 1, 8295), (16, 1, 8192)]),
+        (torch.matmul, [(32, 50000), (50000, 32)]),
         (F.conv_transpose2d, [(2, 512, 4, 4), (512, 5, 3, 3)]),
         (lambda q, k: F.scaled_dot_product_attention(q, k, k), [(1, 2, 32, 16), (1, 2, 4500, 16)]),
     ],

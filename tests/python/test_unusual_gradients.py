@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from compare import counting, seed_generators
+from tiercel import _contents
 
 
 @pytest.fixture(autouse=True)
@@ -266,6 +267,57 @@ def test_no_write_to_a_large_input_goes_unseen(write, make):
     write(w.data)
     with pytest.raises(RuntimeError, match="modified in place"):
         torch.autograd.grad(y.sum(), x, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    "checksum", [_contents._checksum, lambda x: _contents._sums_of(_contents._bytes_of(x)).tolist()]
+)
+def test_flipped_signs_do_not_cancel_in_a_checksum(checksum):
+    x = torch.randn(6, 1021, dtype=torch.float64)
+    before = checksum(x)
+    assert checksum(x) == before
+    x[:, :2].neg_()
+    assert checksum(x) != before
+
+
+def test_a_large_input_that_is_turned_over_counts_as_changed():
+    w = leaf(80, 80)
+    y = compiled(lambda w: w.tanh())(w)
+    w.data = w.data.t()
+    with pytest.raises(RuntimeError, match="modified in place"):
+        torch.autograd.grad(y.sum(), w, create_graph=True)
+
+
+def test_an_expanded_scalar_and_a_zero_that_changes_its_sign():
+    def use(f):
+        w, zeros = leaf(500, 10), torch.zeros(10)
+        y = f(w, zeros, torch.ones(1).expand(500, 10))
+        zeros.data.neg_()
+        return torch.autograd.grad(y.sum(), w, create_graph=True)
+
+    assert_agrees(use, lambda w, zeros, ones: (torch.copysign(w, zeros + zeros) * ones).tanh())
+
+
+def test_a_lookup_by_indices_that_the_call_changes():
+    def use(f):
+        table = leaf(1000, 8)
+        return torch.autograd.grad(f(torch.tensor([1, 2000]), table).sum(), table, create_graph=True)
+
+    assert_agrees(use, lambda ids, table: F.embedding(ids.clamp_(max=999), table).tanh())
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda x, w: (x @ w).tanh(), lambda x, w: F.linear(x, w).tanh(), lambda x, w: (x * w).sin()]
+)
+@pytest.mark.parametrize("renew", [lambda w: w * 2, lambda w: w.t().contiguous().t() + 1])
+def test_new_data_for_a_weight_has_eagers_effect(fn, renew):
+    def use(f):
+        x, w = leaf(6, 6), leaf(6, 6)
+        y = f(x, w)
+        w.data = renew(w.data)
+        return torch.autograd.grad(y.sum(), [x, w])
+
+    assert_agrees(use, fn)
 
 
 def test_only_the_rows_of_a_table_that_were_read_matter():

@@ -71,8 +71,10 @@ class TiledKernel {
   // A few lanes past the last whole vector, as a 7 x 7 image has, are quicker one by one than as a vector.
   int64_t stragglers() const {
     const Sym spare = way_.lanes.extent % k_.lanes();
+    const int64_t levels = (depth_block_ * c_.taps.extent).hint();
     const bool may = spare.is_constant() && way_.rows.extent.is_constant() && depth_step().is(1) &&
-                     (depth_block_ * c_.taps.extent).hint() >= policy::kLeastDepthPerStraggler * spare.hint();
+                     levels >= policy::kLeastDepthPerStraggler * spare.hint() &&
+                     levels <= policy::kMostDepth;  // they are added in one run
     return may && spare.hint() <= k_.lanes() / 2 ? spare.hint() : 0;
   }
 
@@ -91,8 +93,10 @@ class TiledKernel {
   }
 
   // The packed operand is the weights, read along their rows: each block is fetched while the one before is in use.
+  // The blocks are shallow, so a very long sum would drift.
   bool streams_panels() const {
     return c_.taps.extent.is(1) && steps_by(way_.packed, way_.lanes, 1) &&
+           c_.depth.extent.hint() <= policy::kStreamedDepth * routine::kLongestRun &&
            way_.lanes.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
   }
 

@@ -45,7 +45,8 @@ def _read_exposed_tensors_once(joint: GraphModule, output_count: int) -> None:
         if not backward.isdisjoint(node.all_input_nodes):
             backward.add(node)
         elif node.meta.get("partitioner_tag") == "is_backward":
-            continue
+            if read and _is_view(node):  # Eager saves the tensor itself, and so sees new `.data` that it is given.
+                node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
         elif read and _is_view(node):
             exposed.add(node)
         elif read and isinstance(node.target, OpOverload) and "recompute" not in node.meta:

@@ -25,7 +25,7 @@ class Forward:
     def __init__(self, module: GraphModule, metadata: Any, written: set[int], drawn_on: set[torch.device]) -> None:
         self.module, self.metadata, self.written, self.drawn_on = module, metadata, written, drawn_on
         self.autocast, self.variables = autocast_state(), variables_of_forwards(module)
-        self.lookups = lookups_in(module)
+        self.lookups = lookups_in(module, written)
         self.has_run_again = False
 
 
