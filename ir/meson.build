@@ -6,6 +6,7 @@ ir_core = static_library(
   'graph/graph.cpp',
   'graph/literal.cpp',
   'graph/schema.cpp',
+  'ops/autocast_rules.cpp',
   'ops/op.cpp',
   'ops/op_nodes.cpp',
   'scalar/bounds.cpp',

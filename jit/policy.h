@@ -22,6 +22,18 @@ constexpr int64_t kLeastDetachedWork = 1 << 12;
 constexpr int64_t kRecordingsRemembered = 64;
 constexpr size_t kMostKeptArenaBytes = size_t{1} << 30;  // a larger one goes back to the allocator after each call
 
+// tiercel.jit. A function keeps this many scripts. It records this many at once, and then waits twice as long for each
+// more, until replays have paid for them.
+constexpr size_t kMostScripts = 8;
+constexpr int kRecordingsOnCredit = 6, kReplaysPerRecording = 4, kLongestWaitExponent = 12;
+// A script is retired once its exits have wasted this many calls' work. Each replay makes up for some.
+constexpr double kMostWastedCalls = 4, kSavingOfReplay = 0.5;
+constexpr size_t kMostReads = 1 << 18, kMostRememberedNumbers = 1 << 16;
+constexpr int64_t kMostWatchedInstructions = 1 << 22;
+constexpr int64_t kMostGlimpsedFrames = 1 << 15;  // in the search for the modules that a function calls
+constexpr size_t kMostWrittenElements = 64;       // of a `torch.tensor` that becomes ops
+constexpr int64_t kLeastAskedMembers = 4;  // a guard asks such a set for one member, and compares all of a smaller one
+
 // The interpreter. Below the first three, waking a second thread costs more than it saves.
 constexpr int64_t kLeastParallelIterations = 1 << 15, kLeastParallelKeys = 1 << 12;
 constexpr int64_t kLeastParallelRoutineProducts = 1 << 17;

@@ -237,7 +237,12 @@ int Function::run_segment(int start, Call& call) {
     run_refused(start, *recording.refusal, !recording.host_access, call);
     return start + 1;
   }
-  const bool is_hot = options_.tier != Tier::Interpreter && !is_new && !call.is_interpreted;
+  const bool will_return = !is_new || (options_.skips_interpreter && variant.number() != 0);
+  const bool is_hot = options_.tier != Tier::Interpreter && will_return && !call.is_interpreted;
+  if (recording.end < std::ssize(graph_.nodes)) {
+    for (const Guards::Overlap& written : recording.guards.overlaps)
+      call.host.before_early_write(*bindings.tensors[written.slot]);
+  }
   const bool is_eager = !variant->executor().advance(call.host, is_hot);
   const int end = is_eager ? run_eagerly(start, *variant, is_new, call) : recording.end;
   const Tier tier = is_eager ? Tier::Interpreter : variant->run(bindings, call.frame, call.host, is_hot);

@@ -16,7 +16,9 @@ ORDER = [
     *(f"jit/{name}" for name in ("cpu/lanes", "cpu/contractions", "cpu/verify", "cpu", "cuda")),
     *(f"runtime/{name}" for name in ("system", "events", "values", "interpreter", "recorder", "target", "cpu", "cuda")),
     "runtime",
-    *(f"runtime/{name}" for name in ("profile", "shell", "api", "python")),
+    *(f"runtime/{name}" for name in ("profile", "shell", "api")),
+    *(f"runtime/python/{name}" for name in ("host", "watcher", "replay", "recording", "marks")),
+    "runtime/python",
 ]
 # No target knows another, so one can be changed or left out alone.
 TARGETS = [

@@ -1,87 +1,12 @@
-// A file has no conversions for autocast, which PyTorch would make as each op is called. These are its rules.
+// A file has no conversions for autocast, which PyTorch would make as each op is called.
 #include "ir/exported/translator.h"
+#include "ir/ops/autocast_rules.h"
 #include "ir/ops/op.h"
 
 namespace tiercel::exported {
 namespace {
 
-enum class Rule : uint8_t {
-  Untouched,
-  Lower,  // the operands take autocast's dtype
-  Float32,
-  Widest,  // float32 if any operand has it
-  Inside,  // autocast does not list it, but lists ops that it calls
-};
-
-using Rules = std::map<std::string_view, Rule>;
-
-Rules rules_from(std::initializer_list<std::pair<Rule, std::initializer_list<std::string_view>>> groups) {
-  Rules rules;
-  for (const auto& [rule, names] : groups) {
-    for (const std::string_view name : names) rules[name] = rule;
-  }
-  return rules;
-}
-
-// Only native ops are listed, since PyTorch applies its own rules to the rest.
-Rule rule_for(std::string_view op, bool is_gpus) {
-  static const Rules kShared = rules_from(
-      {{Rule::Lower,
-        {"addbmm", "addmm", "baddbmm", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
-         "conv_transpose3d", "linear", "matmul", "mm", "prelu", "scaled_dot_product_attention"}},
-       {Rule::Float32,
-        {"binary_cross_entropy_with_logits", "huber_loss", "l1_loss", "mse_loss", "multi_margin_loss", "prod",
-         "smooth_l1_loss", "soft_margin_loss"}},
-       {Rule::Inside, {"gru", "lstm", "nll_loss_nd", "rnn_relu", "rnn_tanh"}}});
-  static const Rules kCpu = rules_from(
-      {{Rule::Float32,
-        {"adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "binary_cross_entropy", "cross_entropy_loss",
-         "max_pool3d", "max_unpool2d", "max_unpool3d", "reflection_pad1d", "reflection_pad2d", "replication_pad1d",
-         "replication_pad2d", "replication_pad3d", "trace"}},
-       {Rule::Widest, {"index_copy"}},
-       {Rule::Inside, {"einsum", "gru_cell", "lstm_cell", "pad", "rnn_relu_cell", "rnn_tanh_cell", "tensordot"}}});
-  static const Rules kGpu = rules_from(
-      {{Rule::Float32,
-        {"acos",
-         "asin",
-         "cosh",
-         "cosine_similarity",
-         "cumprod",
-         "cumsum",
-         "dist",
-         "exp",
-         "expm1",
-         "group_norm",
-         "layer_norm",
-         "linalg_vector_norm",
-         "log",
-         "log10",
-         "log1p",
-         "log2",
-         "log_softmax",
-         "logsumexp",
-         "native_layer_norm",
-         "norm",
-         "pow",
-         "reciprocal",
-         "renorm",
-         "rms_norm",
-         "rsqrt",
-         "sinh",
-         "softmax",
-         "softplus",
-         "sum",
-         "tan"}},
-       {Rule::Lower,
-        {"addmv", "addr", "convolution", "einsum", "gru_cell", "lstm_cell", "mv", "rnn_relu_cell", "rnn_tanh_cell"}},
-       {Rule::Widest, {"addcdiv", "addcmul", "atan2", "dot", "index_put", "scatter_add", "tensordot", "vdot"}}});
-  if (!op.starts_with("aten.")) return Rule::Untouched;
-  const std::string_view name = op.substr(5, op.rfind('.') - 5);
-  for (const Rules* rules : {&kShared, is_gpus ? &kGpu : &kCpu}) {
-    if (const auto found = rules->find(name); found != rules->end()) return found->second;
-  }
-  return Rule::Untouched;
-}
+using Rule = AutocastRule;
 
 // Autocast leaves float64 alone.
 std::optional<DType> eligible_dtype(const Json& meta) {
@@ -182,7 +107,7 @@ std::optional<Operands> Translator::autocast_operands(const std::string& name, c
   });
   if (eligible.empty() || is_plain_padding(name, inputs)) return each({});
 
-  switch (rule_for(name, autocast.has_gpu_rules)) {
+  switch (autocast_rule_for(name, autocast.has_gpu_rules)) {
     case Rule::Lower: return each_as(autocast.dtype);
     case Rule::Float32: return each_as(DType::Float32);
     case Rule::Widest: {

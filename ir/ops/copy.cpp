@@ -30,12 +30,15 @@ Arg to(Builder& b, const Args& a) {
   return target_dtype(a) == x.dtype && x.device == b.device() && format_fits && !a["copy"].flag() ? x : clone(b, a);
 }
 
+bool has_format(const TensorRef& x, const std::string& format) {
+  return format.starts_with("channels_last") ? x.rank() == (format == "channels_last" ? 4 : 5) && is_channels_last(x)
+                                             : is_contiguous(x);
+}
+
 Arg contiguous(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
   const std::string& format = a["memory_format"].text();
-  const bool fits = format.starts_with("channels_last")
-                        ? x.rank() == (format == "channels_last" ? 4 : 5) && is_channels_last(x)
-                        : is_contiguous(x);
+  const bool fits = has_format(x, format);
   if (!fits && format == "preserve_format") fail("preserve_format is not supported");
   return fits ? x : clone(b, a);
 }
@@ -81,6 +84,8 @@ Arg dropout(Builder& b, const Args& a) {
 void define_copy_ops(OpTable& table) {
   table.define("clone(Tensor self, *, MemoryFormat? memory_format=None)", clone);
   table.define("contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format)", contiguous);
+  table.define("method::is_contiguous(Tensor self, MemoryFormat memory_format=contiguous_format)",
+               [](Builder&, const Args& a) -> Arg { return Literal(has_format(a.self(), a.at(1).text())); });
   const std::string options = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None";
   const std::string how = "bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None";
   table.define("to.dtype(Tensor(a) self, ScalarType dtype, " + how + ")", to);

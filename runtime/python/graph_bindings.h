@@ -1,7 +1,7 @@
 // How Python builds and inspects a Graph.
 #pragma once
 
-#include "runtime/python/torch_host.h"
+#include "runtime/python/host/torch_host.h"
 
 namespace tiercel::python {
 

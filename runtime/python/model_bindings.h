@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/model.h"
-#include "runtime/python/torch_host.h"
+#include "runtime/python/host/torch_host.h"
 
 namespace tiercel::python {
 

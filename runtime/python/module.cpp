@@ -12,8 +12,10 @@
 #include "ir/ops/op.h"
 #include "runtime/function.h"
 #include "runtime/python/graph_bindings.h"
+#include "runtime/python/host/errors.h"
+#include "runtime/python/host/shutdown.h"
+#include "runtime/python/marks/marks.h"
 #include "runtime/python/model_bindings.h"
-#include "runtime/python/shutdown.h"
 #include "runtime/python/tool_bindings.h"
 #include "runtime/recorder/guards.h"
 #include "runtime/system/compiler_thread.h"
@@ -89,20 +91,6 @@ void construct(HostedFunction* self, const Graph& graph, std::string_view tier, 
   new (self) HostedFunction(graph, std::move(options), mode);
 }
 
-PyObject* exception_type(ErrorKind kind) {
-  switch (kind) {
-    case ErrorKind::Index: return PyExc_IndexError;
-    case ErrorKind::Key: return PyExc_KeyError;
-    case ErrorKind::Attribute: return PyExc_AttributeError;
-    case ErrorKind::Type: return PyExc_TypeError;
-    case ErrorKind::Value: return PyExc_ValueError;
-    case ErrorKind::ZeroDivision: return PyExc_ZeroDivisionError;
-    case ErrorKind::Assertion: return PyExc_AssertionError;
-    case ErrorKind::Syntax: return PyExc_SyntaxError;
-    default: return PyExc_RuntimeError;
-  }
-}
-
 nb::dict stats_as_dict() {
   const Stats totals = stats();
   nb::dict calls;
@@ -114,34 +102,12 @@ nb::dict stats_as_dict() {
   return result;
 }
 
-void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const FileError& error) {
-    if (error.code() == 0) return PyErr_SetObject(PyExc_ValueError, lenient_str(error.what()).ptr());
-    // OSError makes itself the subclass for the code.
-    const nb::object path = nb::steal(PyUnicode_DecodeFSDefault(error.path().c_str()));
-    PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code(), std::strerror(error.code()), path).ptr());
-  } catch (const Error& error) {
-    PyErr_SetObject(exception_type(error.kind()), lenient_str(error.what()).ptr());
-  }
-}
-
 // The hot call is a vectorcall of its own: nanobind's would make a bound method and a tuple.
 PyObject* vectorcall(PyObject* self, PyObject* const* args, Py_ssize_t count) noexcept {
-  try {
+  return raising_in_python([&] {
     HostedFunction& function = *nb::inst_ptr<HostedFunction>(self);
     return call(function, arguments_of(function, {args, static_cast<size_t>(count)})).release().ptr();
-  } catch (const Error&) {
-    translate_error(std::current_exception(), nullptr);
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-  }
-  return nullptr;
+  });
 }
 
 nb::object entry_of(nb::pointer_and_handle<HostedFunction> self) {
@@ -158,6 +124,7 @@ NB_MODULE(_core, m) {
   nb::register_exception_translator(translate_error);
   TorchHost::instance(Mode::Captured);
   bind_graph(m);
+  bind_marks(m);
   bind_model(m);
   bind_tools(m);
 

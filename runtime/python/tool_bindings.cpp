@@ -12,7 +12,7 @@
 #include "runtime/profile/report.h"
 #include "runtime/profile/tables.h"
 #include "runtime/python/graph_bindings.h"
-#include "runtime/python/python_object.h"
+#include "runtime/python/host/python_object.h"
 #include "runtime/shell/completion.h"
 #include "runtime/shell/history_file.h"
 #include "runtime/shell/shell.h"

@@ -1,7 +1,7 @@
 // The profiler, explanations and the shell, in Python.
 #pragma once
 
-#include "runtime/python/torch_host.h"
+#include "runtime/python/host/torch_host.h"
 
 namespace tiercel::python {
 

@@ -35,6 +35,8 @@ class Host {
   // The offset counts from the base's first element.
   virtual Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached);
   virtual void note_write(const Tensor& tensor);
+  // Comes before a segment writes to a tensor, if more of the call is to follow. A host may want to undo the call.
+  virtual void before_early_write(const Tensor& /*tensor*/) {}
   virtual std::unique_ptr<Watch> watch(const Tensor& tensor);
 
   // Gives a tensor itself the metadata of one of its views.

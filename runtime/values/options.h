@@ -14,6 +14,8 @@ namespace tiercel {
 struct Options {
   // The tier of every call after a variant's first. With none, a variant climbs as far as its use repays.
   std::optional<Tier> tier;
+  // Whether a variant is compiled for its first call too, since the program has run before by other means.
+  bool skips_interpreter = false;
   // Whether the host may run the ops that Tiercel lacks, and on a GPU, those that it has libraries for.
   bool fallback = true;
   // If it is a GPU, every tensor is there, whichever device the program names.

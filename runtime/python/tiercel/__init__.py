@@ -1,17 +1,18 @@
-"""Tiercel, a tiered JIT for tensor graphs: ``torch.compile(model, backend="tiercel")``."""
+"""Tiercel, a tiered JIT for tensor graphs: ``tiercel.jit(model)``, or ``torch.compile(model, backend="tiercel")``."""
 
 from typing import Any
 
 import torch  # noqa: F401  First, so that the extension shares its OpenMP.
 
 from tiercel import _core
+from tiercel._jit import disabled, jit
 from tiercel._load import load
 from tiercel._overrides import override_ops
 from tiercel._profile import explain, profile
 from tiercel._region_options import region
 from tiercel._shell import shell
 
-__all__ = ["explain", "load", "override_ops", "profile", "region", "shell", "stats", "wait"]
+__all__ = ["disabled", "explain", "jit", "load", "override_ops", "profile", "region", "shell", "stats", "wait"]
 
 
 def stats() -> dict[str, Any]:

@@ -77,6 +77,9 @@ _LANGUAGE_OPS: dict[str, Callable[..., Any]] = {
     "builtins.reversed": lambda items: tuple(reversed(items)),
     "builtins.unpack": _unpack,
     "builtins.zip": lambda columns: tuple(zip(*columns, strict=False)),
+    "method.is_contiguous": lambda x, memory_format=torch.contiguous_format: x.is_contiguous(
+        memory_format=memory_format
+    ),
     "method.pop": lambda container, args: container.pop(*args),
     "pytorch.run": run_nodes,
     "random.get_rng_state": get_rng_state,

@@ -1,4 +1,4 @@
-"""The ``mode=`` and ``options=`` of ``torch.compile``."""
+"""The options of ``tiercel.jit``, and the ``mode=`` and ``options=`` of ``torch.compile``."""
 
 import dataclasses
 import functools
@@ -27,6 +27,9 @@ class Options:
                 raise TypeError(f"Tiercel's {name} must be True or False, but is {getattr(self, name)!r}")
 
 
+_NAMES = [field.name for field in dataclasses.fields(Options)]
+
+
 @functools.cache
 def _warn_once_of_ignored(names: tuple[str, ...]) -> None:
     warnings.warn(f"Tiercel ignores Inductor's options: {', '.join(names)}", stacklevel=2)
@@ -41,9 +44,14 @@ def parse_options(mode: str | None, options: Mapping[str, Any] | None) -> Option
     if mode is not None and mode not in _MODES:
         raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")
     given = dict(options or {})
-    known = [field.name for field in dataclasses.fields(Options)]
-    if foreign := tuple(name for name in given if name not in known):
-        if unknown := [name for name in foreign if not _is_inductor_option(name)]:
-            raise ValueError(f"unknown option {unknown[0]!r}; Tiercel's options are {', '.join(known)}")
+    foreign = tuple(name for name in given if name not in _NAMES and _is_inductor_option(name))
+    settings = parse_own_options({name: value for name, value in given.items() if name not in foreign})
+    if foreign:
         _warn_once_of_ignored(foreign)
-    return Options(**{name: given[name] for name in known if name in given})
+    return settings
+
+
+def parse_own_options(options: Mapping[str, Any]) -> Options:
+    if unknown := [name for name in options if name not in _NAMES]:
+        raise ValueError(f"unknown option {unknown[0]!r}; Tiercel's options are {', '.join(_NAMES)}")
+    return Options(**options)

@@ -50,6 +50,16 @@ TRACING = Feature(
         "torch": "autograd.forward_ad._current_level ops.aten.add.Tensor._op_dk",
     },
 )
+RECORDING = Feature(
+    "tiercel.jit's functions run as plain Python",
+    {
+        "torch._C": """TensorBase _VariableFunctionsClass _InferenceMode _jit_get_schemas_for_operator _is_tracing
+            _len_torch_function_stack _len_torch_dispatch_stack _are_functorch_transforms_active _nn _linalg _fft
+            _special""",
+        "torch.nn": "Module._compiled_call_impl Module._call_impl",
+        "torch": "autograd.forward_ad._current_level",
+    },
+)
 SKIPPING = Feature("a function that must run in eager raises", {"torch._dynamo.exc": "SkipFrame"})
 TRAINING = Feature(
     "graphs that need gradients run in PyTorch",

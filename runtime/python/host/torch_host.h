@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "runtime/python/dlpack_exchange.h"
-#include "runtime/python/shutdown.h"
+#include "runtime/python/host/dlpack_exchange.h"
+#include "runtime/python/host/shutdown.h"
 #include "runtime/values/host.h"
 
 namespace tiercel::python {
@@ -46,9 +46,10 @@ class TorchHost : public Host {
   bool is_profiling() override;
   void run_named(const std::string& name, const std::function<void()>& work) override;
 
- private:
+ protected:
   explicit TorchHost(Mode mode);
 
+ private:
   // False if Tiercel cannot read it.
   bool describe(nb::handle object, TensorData& tensor) const;
   Tensor import_tensor(nb::handle object) const;

@@ -1,7 +1,7 @@
 // Python's lists, dicts and instances, as objects that guards read and effects store to.
 #pragma once
 
-#include "runtime/python/torch_host.h"
+#include "runtime/python/host/torch_host.h"
 
 namespace tiercel::python {
 

@@ -1,4 +1,4 @@
-#include "runtime/python/torch_host.h"
+#include "runtime/python/host/torch_host.h"
 
 #include <nanobind/stl/string.h>
 
@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "ir/support/limits.h"
-#include "runtime/python/python_object.h"
+#include "runtime/python/host/python_object.h"
 #include "runtime/system/threads.h"
 
 namespace tiercel::python {

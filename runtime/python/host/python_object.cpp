@@ -1,4 +1,4 @@
-#include "runtime/python/python_object.h"
+#include "runtime/python/host/python_object.h"
 
 namespace tiercel::python {
 namespace {

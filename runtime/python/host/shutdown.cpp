@@ -1,4 +1,4 @@
-#include "runtime/python/shutdown.h"
+#include "runtime/python/host/shutdown.h"
 
 #include <cstdlib>
 #include <exception>

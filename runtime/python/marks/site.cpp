@@ -1,0 +1,173 @@
+#include "runtime/python/marks/site.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "ir/support/join.h"
+#include "jit/policy.h"
+#include "runtime/events/guard_failures.h"
+#include "runtime/python/host/torch_host.h"
+
+namespace tiercel::python {
+namespace {
+
+using Outcome = Script::Outcome;
+
+// Sets a flag of this thread's for a while.
+class Setting {
+ public:
+  Setting(bool& flag, bool value) : flag_(flag), before_(std::exchange(flag, value)) {}
+  ~Setting() { flag_ = before_; }
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+
+ private:
+  bool& flag_;
+  bool before_;
+};
+
+nb::object helper(const char* name) { return nb::module_::import_("tiercel._jit").attr(name); }
+
+// Whether something has to see each op or each line: a mode, a transform, a tracer or a debugger.
+bool is_observed() {
+  static const nb::handle questions = helper("OBSERVERS").release();
+  static const nb::handle forward_mode = helper("FORWARD_MODE").release();
+  for (PyObject* question : items_in(questions.ptr())) {
+    if (PyObject_IsTrue(checked(PyObject_CallNoArgs(question)).ptr()) != 0) return true;
+  }
+  return PyLong_AsLong(PyDict_GetItemWithError(forward_mode.ptr(), "_current_level"_s)) >= 0 ||
+         Hooks::has_other_watcher();
+}
+
+bool has_gradients() {
+  static const nb::handle is_grad_enabled = nb::object(nb::module_::import_("torch").attr("is_grad_enabled")).release();
+  return is_grad_enabled().is(Py_True);
+}
+
+}  // namespace
+
+ThreadMarks& ThreadMarks::get() {
+  thread_local ThreadMarks marks;
+  return marks;
+}
+
+void Site::emit(Event event) const {
+  event.function = name_;
+  tiercel::emit(event);
+}
+
+PyObject* Site::operator()(const Invocation& call) {
+  const ThreadMarks& thread = ThreadMarks::get();
+  if (thread.passes || thread.disabled > 0 || is_observed()) return call_plainly(call, is_module_);
+  nb::object result = nb::steal(run(call));
+  if (result && thread.reports) thread.reports[nb::int_(reinterpret_cast<intptr_t>(this))] = lenient_str(report());
+  return result.release().ptr();
+}
+
+PyObject* Site::run(const Invocation& call) {
+  std::string engine_error;
+  if (nb::object result = replay(call, engine_error)) return result.release().ptr();
+  const bool is_explained = ThreadMarks::get().reports.is_valid();
+  // To watch it would delay the first result.
+  if (!std::exchange(has_run_, true) && !is_explained) return call_through(call, true);
+  if (!engine_error.empty()) {
+    nb::object result = nb::steal(call_through(call, true));
+    if (result && !options_.engine.fallback) fail("{}", engine_error);
+    return result.release().ptr();
+  }
+  Patience& patience = patience_[has_gradients() ? 1 : 0];
+  if (patience.misses_to_skip > 0 && !is_explained) return --patience.misses_to_skip, call_through(call, false);
+  return Hooks::are_free() ? record(call, patience) : call_through(call, true);
+}
+
+nb::object Site::replay(const Invocation& call, std::string& engine_error) {
+  if (scripts_.empty()) return {};
+  // Other threads run meanwhile.
+  const boost::container::small_vector<std::shared_ptr<Kept>, policy::kMostScripts> scripts(scripts_.begin(),
+                                                                                            scripts_.end());
+  const Setting hosted_ops_pass(ThreadMarks::get().passes, true);
+  Script::Attempt nearest{.progress = -1};
+  Script* nearest_script = nullptr;
+  for (const std::shared_ptr<Kept>& kept : scripts) {
+    Script::Attempt attempt = kept->script->replay(call);
+    note_outcome(kept, attempt);
+    if (attempt.outcome == Outcome::Done) return std::move(attempt.result);
+    if (attempt.outcome == Outcome::Raised) engine_error = attempt.why;
+    if (attempt.progress > nearest.progress) nearest = std::move(attempt), nearest_script = kept->script.get();
+  }
+  last_failure_ = nearest.outcome == Outcome::GuardFailed ? nearest_script->describe_failure(call) : nearest.why;
+  emit({.kind = Event::Kind::GuardFailed, .detail = last_failure_, .count = 1});
+  return {};
+}
+
+void Site::note_outcome(const std::shared_ptr<Kept>& kept, const Script::Attempt& attempt) {
+  const auto place = std::ranges::find(scripts_, kept);
+  if (place == scripts_.end()) return;
+  if (attempt.outcome == Outcome::Done) {
+    std::rotate(scripts_.begin(), place, place + 1);
+    kept->wasted = std::max(kept->wasted - policy::kSavingOfReplay, 0.0);
+    if (++kept->replays % policy::kReplaysPerRecording != 0) return;
+    for (Patience& patience : patience_) patience.debt = std::max(patience.debt - 1, 0);
+  } else if ((kept->wasted += attempt.wasted) > policy::kMostWastedCalls) {
+    scripts_.erase(place);
+    for (Patience& patience : patience_) patience.debt += policy::kRecordingsOnCredit / 2;
+    emit({.kind = Event::Kind::Remark,
+          .detail = fmt::format("script {} is retired, since it is often left late: {}", kept->number, attempt.why)});
+  }
+}
+
+PyObject* Site::record(const Invocation& call, Patience& patience) {
+  if (name_.empty()) {
+    const nb::object names = helper("names_of")(nb::handle(call.values.front()), is_module_);
+    parameter_names_ = nb::cast<std::vector<std::string>>(names[1]);
+    name_ = nb::cast<std::string>(names[0]);
+  }
+  const Stopwatch stopwatch;
+  Recorded recorded;
+  {
+    const Setting inner_marks_pass(ThreadMarks::get().passes, true);
+    recorded = python::record(call, {name_, options_, parameter_names_, history_, is_module_, !is_module_});
+  }
+  if (!recorded.result) return nullptr;
+  if (recorded.script) {
+    patience.stops = 0;
+    if (scripts_.size() == policy::kMostScripts) {
+      const std::shared_ptr<Kept> evicted = std::move(scripts_.back());
+      scripts_.pop_back();
+    }
+    const std::string what = fmt::format("Python as script {}: {}", ++recorded_, recorded.script->describe());
+    scripts_.insert(scripts_.begin(), std::make_shared<Kept>(Kept{std::move(recorded.script), recorded_}));
+    emit({.kind = Event::Kind::Recorded, .detail = what, .lap = stopwatch.lap()});
+    const int exponent = ++patience.debt - policy::kRecordingsOnCredit;
+    if (exponent >= 0) patience.misses_to_skip = int64_t{1} << std::min(exponent, policy::kLongestWaitExponent);
+  } else if (!recorded.why_not.empty()) {
+    last_stop_ = recorded.why_not;
+    emit({.kind = Event::Kind::Remark, .detail = "it runs as plain Python, because recording stopped: " + last_stop_});
+    if (!options_.engine.fallback) fail("{} cannot be recorded (fallback is off): {}", name_, last_stop_);
+    // The first may have been a cache that filled.
+    patience.misses_to_skip = (int64_t{1} << std::min(3 * patience.stops++, policy::kLongestWaitExponent)) - 1;
+    for (const nb::object& module : recorded.modules) helper("mark_as_guest")(module, settings_);
+    has_guests_ = has_guests_ || !recorded.modules.empty();
+  }
+  return recorded.result.release().ptr();
+}
+
+PyObject* Site::call_through(const Invocation& call, bool inner_marks_pass) const {
+  ThreadMarks& thread = ThreadMarks::get();
+  const Setting passing(thread.passes, inner_marks_pass);
+  const Setting serving(thread.serves_guests, thread.serves_guests || has_guests_);
+  return call_plainly(call, is_module_);
+}
+
+std::string Site::report() const {
+  std::string text = fmt::format("{}: {}\n", name_, counted(std::ssize(scripts_), "script"));
+  for (const std::shared_ptr<Kept>& kept : scripts_) {
+    text += fmt::format("  script {}: {}; replayed {}\n", kept->number, kept->script->describe(),
+                        counted(kept->replays, "time"));
+  }
+  if (!last_failure_.empty()) text += fmt::format("  last failed guard: {}\n", last_failure_);
+  if (!last_stop_.empty()) text += fmt::format("  recording stopped: {}\n", last_stop_);
+  return text;
+}
+
+}  // namespace tiercel::python

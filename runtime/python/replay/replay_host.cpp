@@ -1,0 +1,76 @@
+#include "runtime/python/replay/replay_host.h"
+
+#include "ir/ops/op.h"
+#include "runtime/python/replay/names.h"
+
+namespace tiercel::python {
+namespace {
+
+thread_local Journal* journal = nullptr;
+
+bool may_write(const Op& op) {
+  // The norms' schemas leave out their statistics.
+  return op.name == "operator.setitem" || op.name.ends_with("_norm.default") ||
+         std::ranges::any_of(op.schema.formals, &Formal::written);
+}
+
+}  // namespace
+
+Journal::Journal(nb::handle generators) : outer_(std::exchange(journal, this)), generators_(generators) {}
+
+Journal::~Journal() { journal = outer_; }
+
+void Journal::keep(const Value& value) {
+  if (const Value::List* items = value.list()) {
+    for (const Value& item : *items) keep(item);
+  }
+  if (!value.tensor()) return;
+  const nb::object tensor = ReplayHost::instance().to_python(value);
+  if (std::ranges::any_of(copies_, [&](const auto& kept) { return kept.first.is(tensor); })) return;
+  copies_.emplace_back(tensor, Helper{tensor.attr("clone")}());
+}
+
+void Journal::keep_generators() {
+  if (!states_.empty()) return;
+  for (const nb::handle generator : generators_)
+    states_.emplace_back(nb::borrow(generator), checked(PyObject_CallMethodNoArgs(generator.ptr(), "get_state"_s)));
+}
+
+void Journal::undo() {
+  for (const auto& [generator, state] : states_) generator.attr("set_state")(state);
+  for (; !copies_.empty(); copies_.pop_back())
+    nb::module_::import_("tiercel._replaying").attr("restore")(copies_.back().first, copies_.back().second);
+}
+
+ReplayHost::ReplayHost()
+    : TorchHost(Mode::Captured),
+      call_under_autocast_{nb::module_::import_("tiercel._replaying").attr("call_under_autocast")} {}
+
+ReplayHost& ReplayHost::instance() {
+  static auto* const host = new ReplayHost;
+  return *host;
+}
+
+void ReplayHost::before_early_write(const Tensor& tensor) { journal->keep({tensor}); }
+
+Value ReplayHost::run_op(const Node& node, const Value::List& args, const Keywords& kwargs) {
+  journal->keep_generators();
+  if (node.op ? may_write(*node.op) : std::get<bool>(*args[kWrites].literal())) {
+    journal->keep({args});
+    for (const auto& [name, value] : kwargs) journal->keep(value);
+  }
+  if (node.op) return TorchHost::run_op(node, args, kwargs);
+  nb::dict named;
+  for (const auto& [name, value] : kwargs) named[name.c_str()] = to_python(value);
+  const nb::object callable = to_python(args[kCallable]);
+  const nb::object own = to_python({Value::List(args.begin() + kFirstArgument, args.end())});
+  if (args[kAutocast].list())
+    return from_python(call_under_autocast_(to_python(args[kAutocast]), callable, own, named));
+  return from_python(checked(sleeping_if_ended([&] { return PyObject_Call(callable.ptr(), own.ptr(), named.ptr()); })));
+}
+
+void ReplayHost::poll() {
+  if (PyErr_CheckSignals() != 0) throw Interruption{nb::python_error()};
+}
+
+}  // namespace tiercel::python
