@@ -52,6 +52,7 @@ ir_ops = static_library(
   'ops/arithmetic.cpp',
   'ops/attention.cpp',
   'ops/composite/einsum.cpp',
+  'ops/composite/encoder_layer.cpp',
   'ops/composite/layers.cpp',
   'ops/composite/math.cpp',
   'ops/composite/recurrent.cpp',

@@ -120,6 +120,7 @@ std::optional<Operands> Translator::autocast_operands(const std::string& name, c
       return each([&](const Operand& x) { return emit("aten.type_as.default", {x, widest}); });
     }
     case Rule::Inside: return recorded_dtype(node) ? std::optional(each_as(*recorded_dtype(node))) : std::nullopt;
+    case Rule::Hidden: return std::nullopt;
     case Rule::Untouched: break;
   }
   // Many more ops call one that a GPU keeps in float32, and the file shows which did.

@@ -26,7 +26,8 @@ AutocastRule autocast_rule_for(std::string_view op, bool is_gpus) {
        {Rule::Float32,
         {"binary_cross_entropy_with_logits", "huber_loss", "l1_loss", "mse_loss", "multi_margin_loss", "prod",
          "smooth_l1_loss", "soft_margin_loss"}},
-       {Rule::Inside, {"gru", "lstm", "nll_loss_nd", "rnn_relu", "rnn_tanh"}}});
+       {Rule::Inside, {"gru", "lstm", "nll_loss_nd", "rnn_relu", "rnn_tanh"}},
+       {Rule::Hidden, {"_native_multi_head_attention", "_transformer_encoder_layer_fwd"}}});
   static const Rules kCpu = rules_from(
       {{Rule::Float32,
         {"adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "binary_cross_entropy", "cross_entropy_loss",

@@ -12,6 +12,7 @@ enum class AutocastRule : uint8_t {
   Float32,
   Widest,  // float32 if any operand has it
   Inside,  // autocast does not list it, but lists ops that it calls
+  Hidden,  // the same, and its parts have different dtypes
 };
 
 // By the op's full name. Only native ops are listed, since PyTorch applies its own rules to the rest.

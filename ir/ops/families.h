@@ -13,6 +13,7 @@ void define_concatenation_ops(OpTable& table);
 void define_container_ops(OpTable& table);
 void define_convolution_ops(OpTable& table);
 void define_copy_ops(OpTable& table);
+void define_encoder_layer_ops(OpTable& table);
 void define_factory_ops(OpTable& table);
 void define_foreach_ops(OpTable& table);
 void define_gather_ops(OpTable& table);
@@ -51,6 +52,7 @@ inline void define_all_ops(OpTable& table) {
   define_container_ops(table);
   define_convolution_ops(table);
   define_copy_ops(table);
+  define_encoder_layer_ops(table);
   define_factory_ops(table);
   define_foreach_ops(table);
   define_gather_ops(table);

@@ -31,6 +31,7 @@ core = python.extension_module(
   'recording/matching.cpp',
   'recording/numbers.cpp',
   'recording/operators.cpp',
+  'recording/padded.cpp',
   'recording/provenance.cpp',
   'recording/rebuilding.cpp',
   'recording/recorder.cpp',

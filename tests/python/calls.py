@@ -11,9 +11,11 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
+import tiercel
 from compare import counting, facts_of, seed_generators, tensors
+from marked import incidents_of
 from reference import Reference, unchanged
-from suite import DYNAMOS, HOSTED, NATIVE, RAISED, RAISED_BY_HOST, UNSTEADY, WRONG, Outcome
+from suite import DYNAMOS, HOSTED, IN_PYTHON, NATIVE, RAISED, RAISED_BY_HOST, UNSTEADY, WRONG, Outcome
 from tiercel._backend import backend
 
 INTERNAL = "internal error in Tiercel"
@@ -168,6 +170,28 @@ def compare_graph(fn, args, tier):
     with torch.no_grad(), fake_mode:
         function = backend(module, examples, options={"tier": tier})
     return compare_call(lambda *given: function(*tensors(given)), call, values, tier)
+
+
+def compare_marked(fn, args, tier):
+    """Through tiercel.jit, whose first call is plain, whose second is watched, and whose others replay."""
+    call, values = of_tensors(fn, args)
+    marked = tiercel.jit(call, tier=tier)
+    try:
+        reference = Reference(functools.partial(observe, call, values, False), False)
+    except Exception as wanted:
+        return _compare_errors(marked, values, False, wanted)
+    for stage in ("plain", "watched", "replayed"):
+        try:
+            with counting() as gained:
+                seen = observe(marked, values, False)
+        except Exception as error:
+            return Outcome(WRONG, f"{stage}: {_gist(error)}")
+        if fault := reference.fault(seen):
+            is_unsteady = any(reference.fault(observe(call, values, False)) for _ in range(3))
+            return Outcome(UNSTEADY if is_unsteady else WRONG, f"{stage}: {fault}")
+    if not gained.calls or gained.guard_failures:
+        return Outcome(IN_PYTHON, "; ".join(incidents_of(marked, *copied(values))))
+    return Outcome(HOSTED if gained.host_ops else NATIVE, host_ops=frozenset(gained.host_ops))
 
 
 def compare_compiled(fn, args, tier, backward):

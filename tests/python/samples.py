@@ -4,6 +4,7 @@ ops       each native op that a reference input comes to, alone; and the same fo
 backward  the same, for the ops of a sample's gradient
 graph     a reference input's whole call, handed to the backend as a graph
 compile   a sample's whole call through torch.compile, with its gradients
+jit       a reference input's whole call through tiercel.jit, and that of its method and its in-place form
 errors    each error input, op by op and as a graph; and op by op, a sample in each dtype that the op rejects
 special   only if it is asked for: op by op, with NaN, infinities and zeros planted in a reference input
 """
@@ -16,7 +17,7 @@ import torch
 from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils._pytree import tree_map_only
 
-from calls import compare_compiled, compare_graph, describe
+from calls import compare_compiled, compare_graph, compare_marked, describe
 from compare import tensors
 from single_ops import compare_ops
 from suite import Case, draw, draw_dtypes, parser_for, run_suite, seed_inputs
@@ -24,8 +25,15 @@ from suite import Case, draw, draw_dtypes, parser_for, run_suite, seed_inputs
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 DTYPES = (*FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 # How many inputs each way draws, in float32 and in each of the other dtypes that it draws, and how many those are.
-DRAWS = {"ops": (6, 2, 3), "special": (3, 1, 1), "backward": (2, 1, 1), "graph": (3, 1, 2), "compile": (1, 1, 0)}
-DEFAULT_WAYS = ("ops", "backward", "graph", "compile", "errors")
+DRAWS = {
+    "ops": (6, 2, 3),
+    "special": (3, 1, 1),
+    "backward": (2, 1, 1),
+    "graph": (3, 1, 2),
+    "compile": (1, 1, 0),
+    "jit": (5, 2, 2),
+}
+DEFAULT_WAYS = ("ops", "backward", "graph", "compile", "jit", "errors")
 FLOAT_WAYS = ("special", "backward")
 SPECIAL = (math.nan, math.inf, -math.inf, 0.0, -0.0)
 FOREACH = [
@@ -93,9 +101,11 @@ def drawn_cases(info, options, way, inputs_of):
         if way == "backward" and not backward:
             return
         compare = partial(compare_compiled if way == "compile" else compare_ops, backward=backward)
-        compare = compare_graph if way == "graph" else compare
+        compare = {"graph": compare_graph, "jit": compare_marked}.get(way, compare)
         is_thorough = way == "ops" and not options.quick
         forms = {"": info.op, " in place": info.inplace_variant if is_thorough else None}
+        if way == "jit":
+            forms |= {" as a method": info.method_variant, " in place": info.inplace_variant}
         inputs, count = inputs_of(dtype, backward), DRAWS[way][rank > 0]
         favoured = is_extreme if is_thorough else None
         for place, sample, tier in draw(options, inputs, count, info.full_name, way, dtype, favoured=favoured):

@@ -20,7 +20,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-NATIVE, HOSTED = "native", "used PyTorch"
+NATIVE, HOSTED, IN_PYTHON = "native", "used PyTorch", "stayed in Python"
 RAISED, RAISED_BY_HOST = "raised in Tiercel", "raised in PyTorch"
 DYNAMOS, UNSTEADY = "differed in Dynamo", "differed in eager"
 WRONG, CRASHED = "wrong", "crashed"
@@ -56,6 +56,7 @@ def parser_for(description, ways):
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--timeout", type=float, default=300, help="seconds before one case counts as a hang")
     parser.add_argument("--verbose", action="store_true", help="print every case, and the ops that ran in PyTorch")
+    parser.set_defaults(shown=(DYNAMOS, UNSTEADY))  # The kinds of outcome that are printed, besides faults.
     return parser
 
 
@@ -117,8 +118,8 @@ class _Worker:
 
 
 class _Tally:
-    def __init__(self, verbose):
-        self.verbose = verbose
+    def __init__(self, verbose, shown):
+        self.verbose, self.shown = verbose, shown
         self.counts = collections.defaultdict(collections.Counter)
         self.seconds = collections.Counter()
         self.native_ops, self.host_ops, self.declined_ops = set(), set(), set()
@@ -129,7 +130,7 @@ class _Tally:
         self.native_ops |= outcome.native_ops
         self.host_ops |= outcome.host_ops
         self.declined_ops |= outcome.declined_ops
-        if self.verbose or outcome.kind in (*FAULTS, DYNAMOS, UNSTEADY):
+        if self.verbose or outcome.kind in (*FAULTS, *self.shown):
             print(
                 f"{outcome.kind}: {name}, {case.way}, {case.label} ({outcome.seconds:.2f} s): {outcome.detail}",
                 flush=True,
@@ -219,7 +220,7 @@ def run_suite(parser, arguments, entries, cases_of):
     if unknown := set(options.names).difference(*(names_of(name) for name, _ in entries)):
         parser.error(f"there is no entry named {min(unknown)}")
     chosen = [(name, entry) for name, entry in entries if not options.names or names_of(name) & set(options.names)]
-    tally = _Tally(options.verbose)
+    tally = _Tally(options.verbose, options.shown)
     with (
         tempfile.TemporaryDirectory() as cache,
         mock.patch.dict(os.environ, TIERCEL_CACHE_DIR=cache, TIERCEL_VERIFY="1"),

@@ -19,11 +19,18 @@ const PyMemberDef* object_field(PyObject* descriptor) {
                          (is_class ? as_type(object) : Py_TYPE(object))->tp_name)};
 }
 
+void dress(Recording& r, PyObject* made_tensor) {
+  if (r.tensors_with_attributes.insert(made_tensor).second) r.objects.hold(made_tensor);
+}
+
 // One that a C type computes.
 void get_computed(Recording& r, PyObject* descriptor, PyObject* object) {
   PyObject* const name = PyDescr_NAME(descriptor);
   if (PyUnicode_Compare(name, "__class__"_s) == 0) return;
-  if (PyUnicode_Compare(name, "__dict__"_s) == 0) return void(r.objects.dict_of(object));
+  if (PyUnicode_Compare(name, "__dict__"_s) == 0) {
+    if (r.library.is_tensor(object) && !r.objects.is_outside(object)) dress(r, object);
+    return void(r.objects.dict_of(object));
+  }
   if (r.library.is_tensor(object)) return get_tensor_attribute(r, descriptor, object);
   if (r.library.is_constant(object) && !PyType_Check(object)) return r.graph.pin(object);
   if (PySet_Contains(r.library.fact("DESCRIBED_TYPES"_s).ptr(), as_object(PyDescr_TYPE(descriptor))) != 1)
@@ -76,8 +83,9 @@ void bind(Recording& r, Seen found, PyObject* object) {
 bool get_from_instance(Recording& r, PyObject* object, PyObject* name, PyObject* dict = nullptr) {
   const Seen inherited = r.objects.lookup(Py_TYPE(object), name, Numbers::MayVary);
   if (inherited.value && is_data_descriptor(r, inherited.value)) return bind(r, inherited, object), true;
-  // A tensor that the call has made has no attributes, and to ask would give it a dict.
-  const bool is_bare = r.graph.tensor(object) && !r.objects.is_outside(object);
+  // A tensor that the call has made seldom has attributes, and to ask would give it a dict.
+  const bool is_bare =
+      r.graph.tensor(object) && !r.objects.is_outside(object) && !r.tensors_with_attributes.contains(object);
   if (!dict && Py_TYPE(object)->tp_dictoffset != 0 && !is_bare) dict = r.objects.dict_of(object);
   if (const Seen own = dict ? r.objects.item(dict, name, Numbers::MayVary) : Seen(); own.value)
     return r.gives(own), true;
@@ -117,9 +125,8 @@ void get_in_c(Recording& r, PyObject* wrapper, PyObject* object, PyObject* name)
 
 void set_in_c(Recording& r, PyObject* wrapper, PyObject* object, PyObject* name, PyObject* value) {
   const bool is_local = PyDescr_TYPE(wrapper) == as_type(r.library.fact("ThreadLocal"_s).ptr());
-  const bool is_made_tensor = r.library.is_tensor(object) && !r.objects.is_outside(object);
-  if (PyType_Check(object) || is_made_tensor ||
-      (function_in(wrapper) != reinterpret_cast<void*>(PyObject_GenericSetAttr) && !is_local))
+  if (r.library.is_tensor(object) && !r.objects.is_outside(object)) dress(r, object);
+  if (PyType_Check(object) || (function_in(wrapper) != reinterpret_cast<void*>(PyObject_GenericSetAttr) && !is_local))
     refuse_attribute("sets", object, name);
   PyObject* const descriptor = r.objects.lookup(Py_TYPE(object), name).value;
   PyObject* const setter =
@@ -131,7 +138,7 @@ void set_in_c(Recording& r, PyObject* wrapper, PyObject* object, PyObject* name,
   } else if (setter) {
     const PyMemberDef* const field = object_field(descriptor);
     if (field && value && (field->flags & READONLY) == 0) return r.objects.store_field(object, field->offset, name);
-    if (r.objects.is_outside(object) || PyUnicode_Compare(name, "__class__"_s) == 0)
+    if (r.objects.is_outside(object) || r.library.is_tensor(object) || PyUnicode_Compare(name, "__class__"_s) == 0)
       refuse_attribute("sets", object, name);
   } else if (is_local || Py_TYPE(object)->tp_dictoffset != 0) {
     PyObject* const dict = is_local ? r.objects.ask(r.library.fact("get_local"_s), {object, "__dict__"_s}).value
@@ -141,14 +148,15 @@ void set_in_c(Recording& r, PyObject* wrapper, PyObject* object, PyObject* name,
 }
 
 // Null if CPython is about to raise.
-PyObject* name_in(const Call& call) {
+PyObject* name_in(Recording& r, const Call& call) {
+  r.graph.pin(call.at(1));
   if (!PyUnicode_Check(call.at(1))) return nullptr;
   if (!PyUnicode_CheckExact(call.at(1))) throw Stop{"an attribute's name is not a plain string"};
   return call.at(1);
 }
 
 void on_getattr(Recording& r, const Call& call) {
-  if (PyObject* name = name_in(call)) get_attribute(r, call.at(0), name);
+  if (PyObject* name = name_in(r, call)) get_attribute(r, call.at(0), name);
 }
 
 void on_hasattr(Recording& r, const Call& call) {
@@ -157,7 +165,7 @@ void on_hasattr(Recording& r, const Call& call) {
 }
 
 void on_setattr(Recording& r, const Call& call) {
-  if (PyObject* name = name_in(call)) set_attribute(r, call.at(0), name, call.at(2));
+  if (PyObject* name = name_in(r, call)) set_attribute(r, call.at(0), name, call.at(2));
 }
 
 void on_super(Recording& r, const Call& call) {
@@ -202,7 +210,7 @@ void on_reduce(Recording& r, const Call& call) {
   if (is_container(object)) use(r, Use::Whole, object);
   if (PyObject* slots =
           is_immutable(type) ? nullptr : r.objects.item(r.objects.dict_of(as_object(type)), "__slotnames__"_s).value) {
-    use(r, Use::Plain, slots);
+    use(r, Use::Whole, slots);
     for (const nb::handle name : nb::handle(slots)) {
       const PyMemberDef* const field = object_field(r.objects.lookup(type, name.ptr()).value ?: Py_None);
       if (!field) refuse_attribute("copies", object, name.ptr());
@@ -272,11 +280,11 @@ const Handlers& attribute_handlers() {
       {"setattr", on_setattr},
       {"own_getattr",
        [](Recording& r, const Call& call) {
-         if (PyObject* name = name_in(call)) get_in_c(r, call.callee, call.at(0), name);
+         if (PyObject* name = name_in(r, call)) get_in_c(r, call.callee, call.at(0), name);
        }},
       {"own_setattr",
        [](Recording& r, const Call& call) {
-         if (PyObject* name = name_in(call)) set_in_c(r, call.callee, call.at(0), name, call.at(2));
+         if (PyObject* name = name_in(r, call)) set_in_c(r, call.callee, call.at(0), name, call.at(2));
        }},
       {"own_get",
        [](Recording& r, const Call& call) { bind_in_c(r, call.at(0), call.at(1) == Py_None ? nullptr : call.at(1)); }},

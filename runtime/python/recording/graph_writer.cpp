@@ -112,7 +112,13 @@ Operand GraphWriter::number(PyObject* number) const {
   return {PyFloat_Check(number) ? Literal(PyFloat_AS_DOUBLE(number)) : Literal(nb::cast<int64_t>(nb::handle(number)))};
 }
 
-void GraphWriter::pin(PyObject* number) {
+void GraphWriter::pin(PyObject* value) {
+  if (!is_varying_text(value)) return pin_number(value);
+  const auto text = texts_.extract(value);
+  for (const nb::object& source : text.mapped()) pin(source.ptr());
+}
+
+void GraphWriter::pin_number(PyObject* number) {
   const Register* const value = varying(number);
   if (!value) return;
   if (PyFloat_Check(number) && PyFloat_AS_DOUBLE(number) == 0) throw Stop{"it may rely on the sign of a computed zero"};

@@ -53,8 +53,13 @@ class GraphWriter {
   nb::object vary(PyObject* number, Register value);
   const Register* varying(PyObject* object) const;
   Operand number(PyObject* number) const;
-  // The rest of the call may rely on its value.
-  void pin(PyObject* number);
+  // The rest of the call may rely on the value of this number or string.
+  void pin(PyObject* value);
+  // Many a message is never shown. So what a string was made from is pinned only when the string is.
+  void note_text(PyObject* text, PyObject* source) {
+    texts_[text].push_back(nb::borrow(source)), held_.push_back(nb::borrow(text));
+  }
+  bool is_varying_text(PyObject* object) const { return PyUnicode_CheckExact(object) && texts_.contains(object); }
   // What `id` gave. It is good only for telling objects apart.
   void note_address(PyObject* number) { numbers_.set(number, std::nullopt); }
   bool is_address(PyObject* object) const;
@@ -73,6 +78,7 @@ class GraphWriter {
     bool is_optional = false;
   };
 
+  void pin_number(PyObject* number);
   void drop_unneeded();
 
   Script& script_;
@@ -84,6 +90,8 @@ class GraphWriter {
   std::unordered_set<int> required_;
   ByAddress<std::optional<Register>> numbers_;
   std::unordered_set<PyObject*> pinned_;
+  std::unordered_map<PyObject*, std::vector<nb::object>> texts_;
+  std::vector<nb::object> held_;
   ByAddress<Register> tensors_;
 };
 

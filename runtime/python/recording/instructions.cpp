@@ -132,7 +132,7 @@ void model(Recording& r, Frame frame, const Instruction& instruction, Stack stac
     case Action::AddKeys: return use(r, Use::Keys, stack[0]);
     case Action::Merge: return use(r, Use::Mapping, stack[0]);
     case Action::Format:
-      for (int place = 0; place < arg; ++place) use(r, Use::Plain, stack[place]);
+      for (int place = 0; place < arg; ++place) format(r, stack[place]);
       return;
     case Action::Import: return import_module(r, frame, name, stack[1]);
     case Action::Raise: return raise(r, stack, arg);

@@ -9,7 +9,7 @@ namespace {
 
 Handler handler_named(const std::string& name) {
   for (const auto handlers : {attribute_handlers, call_handlers, container_handlers, fold_handlers, number_handlers,
-                              op_handlers, state_handlers, tensor_handlers}) {
+                              op_handlers, padded_handlers, state_handlers, tensor_handlers}) {
     if (const auto found = handlers().find(name); found != handlers().end()) return found->second;
   }
   bug("there is no handler named " + name);

@@ -129,6 +129,7 @@ Operand operand_of(Recording& r, PyObject* object) {
   }
   if (!r.library.is_constant(object) && !(extends_a_constant(object) && r.objects.is_outside(object)))
     throw Stop{fmt::format("it gives a {} to a tensor op", Py_TYPE(object)->tp_name)};
+  r.graph.pin(object);
   return {*TorchHost::instance(TorchHost::Mode::Captured).from_python(object).literal()};
 }
 

@@ -87,7 +87,25 @@ void on_hash(Recording& r, const Call& call) {
   };
 }
 
+void on_format(Recording& r, const Call& call) {
+  for (PyObject* argument : call.arguments.positional) format(r, argument);
+  for (const auto& [name, value] : call.arguments.keywords) format(r, value);
+}
+
 }  // namespace
+
+void format(Recording& r, PyObject* value) {
+  if (PyTuple_CheckExact(value) || r.library.is_a(value, "Size"_s)) {
+    for (PyObject* item : items_in(value)) format(r, item);
+    return;
+  }
+  if (!r.graph.varying(value) && !r.graph.is_varying_text(value)) return use(r, Use::Plain, value);
+  r.pending().must_succeed = true;
+  r.pending().finish = [&r, source = nb::borrow(value), earlier = std::move(r.pending().finish)](nb::object& text) {
+    if (earlier) earlier(text);
+    PyUnicode_CheckExact(text.ptr()) ? r.graph.note_text(text.ptr(), source.ptr()) : r.graph.pin(source.ptr());
+  };
+}
 
 bool is_comparison(std::string_view operation) { return std::ranges::count(kComparisons, operation) > 0; }
 
@@ -116,6 +134,7 @@ const Handlers& number_handlers() {
   static const Handlers handlers = {{"convert_number", convert},
                                     {"real_function", real_function},
                                     {"operator", on_operator},
+                                    {"format", on_format},
                                     {"id", on_id},
                                     {"hash", on_hash}};
   return handlers;

@@ -27,12 +27,13 @@ void combine_constants(Recording& r, std::string_view operation, PyObject* left,
                                     : compute_numbers(r, operation, {left, right});
   // No number equals these, whatever its value.
   const auto is_unlike = [](PyObject* object) { return object == Py_None || PyUnicode_Check(object); };
-  if (is_comparison(operation) && (is_unlike(left) || is_unlike(right))) return;
+  if (is_comparison(operation) && ((is_unlike(left) && is_numeric(right)) || (is_numeric(left) && is_unlike(right))))
+    return;
   r.graph.pin(left), r.graph.pin(right);
 }
 
 void compare_items(Recording& r, PyObject* left, PyObject* right, int depth) {
-  if (left == right) return;
+  if (left == right && !r.graph.is_varying_text(left)) return;
   if (r.library.is_constant(left) && r.library.is_constant(right)) return combine_constants(r, "eq", left, right);
   if (depth == kDeepestComparison) throw Stop{"a value is nested too deeply"};
   for (const auto& [one, other] : {std::pair(left, right), std::pair(right, left)}) {
@@ -88,6 +89,7 @@ void unary(Recording& r, std::string_view operation, PyObject* operand) {
 }
 
 void truth(Recording& r, PyObject* object) {
+  if (PyUnicode_CheckExact(object)) return r.graph.pin(object);
   if (r.library.is_constant(object)) {
     if (const Register* value = r.graph.varying(object))
       r.graph.require(r.graph.compute(kTruth, {Operand{*value}}), PyObject_IsTrue(object) > 0);

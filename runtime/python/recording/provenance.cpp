@@ -42,7 +42,7 @@ bool Provenance::is_known(PyObject* object) const {
 }
 
 void Provenance::require_known(PyObject* object) const {
-  if (!is_known(object)) throw Stop{fmt::format("it uses a {} whose origin was not seen", Py_TYPE(object)->tp_name)};
+  if (!is_known(object)) throw Stop{fmt::format("it uses {}, whose origin was not seen", describe(object))};
 }
 
 void Provenance::note_made(PyObject* object) {
@@ -57,7 +57,7 @@ Provenance::Outside* Provenance::find(PyObject* object) {
 bool Provenance::is_deeply_constant(PyObject* object) const {
   if (PyTuple_CheckExact(object) || library_.is_a(object, "Size"_s))
     return std::ranges::all_of(items_in(object), [&](PyObject* item) { return is_deeply_constant(item); });
-  return library_.is_constant(object) && !graph_.varying(object);
+  return library_.is_constant(object) && !graph_.varying(object) && !graph_.is_varying_text(object);
 }
 
 Slot Provenance::known_slot(PyObject* object) const {
@@ -67,8 +67,8 @@ Slot Provenance::known_slot(PyObject* object) const {
 }
 
 Slot Provenance::slot_of(PyObject* object) {
-  if (const Slot slot = known_slot(object); slot != kNoSlot) return slot;
   graph_.pin(object);
+  if (const Slot slot = known_slot(object); slot != kNoSlot) return slot;
   if (is_deeply_constant(object) || PyFrozenSet_CheckExact(object))
     return constants_[object] = push({.kind = Kind::Constant, .key = nb::borrow(object)}, object);
   // A class may hold a model, through the closures of its methods.
@@ -228,6 +228,10 @@ Slot Provenance::admit_object(Read read, PyObject* value, std::span<const Slot> 
     field(value, offsetof(PySliceObject, start), "start"_s);
     field(value, offsetof(PySliceObject, stop), "stop"_s);
     field(value, offsetof(PySliceObject, step), "step"_s);
+  }
+  if (PyMethod_Check(value)) {
+    field(value, offsetof(PyMethodObject, im_func), "__func__"_s);
+    field(value, offsetof(PyMethodObject, im_self), "__self__"_s);
   }
   if (Py_IS_TYPE(value, &PyDictProxy_Type)) field(value, sizeof(PyObject), "mapping"_s);
   return slot;

@@ -74,8 +74,10 @@ class Rebuilder {
 
   Slot make(PyObject* object) {
     if (const Register* value = r_.graph.varying(object)) return output(*value);
+    r_.graph.pin(object);
     if (const Slot slot = r_.objects.known_slot(object); slot != kNoSlot) return slot;
-    if (const Register* value = r_.graph.tensor(object)) return output(*value);
+    if (r_.tensors_with_attributes.contains(object)) unfilled_.push_back(object);
+    if (r_.graph.tensor(object)) return output(tensor_register(r_, object));
     // A copy of a small int would not be the one that Python shares.
     if (PyLong_CheckExact(object) && fits_a_register(object))
       return constant(checked(PyLong_FromLongLong(PyLong_AsLongLong(object))).ptr());

@@ -32,6 +32,11 @@ struct Modes {
   std::vector<nb::object> asked, changed;  // groups of questions
 };
 
+// A nested tensor, as a dense one and a mask of its padding.
+struct Padded {
+  Operand values, padding;
+};
+
 struct Warning {
   nb::object function, arguments;
 };
@@ -58,6 +63,8 @@ struct Recording {
   std::unordered_map<PyObject*, Use> consumed_results;  // by the special methods whose results C code looks into
   std::unordered_map<PyObject*, std::string> module_paths;
   std::vector<PyObject*> input_tensors;
+  std::map<int, Padded> padded;                           // by register
+  std::unordered_set<PyObject*> tensors_with_attributes;  // that the call has made
   Modes modes;
   std::vector<std::pair<nb::object, nb::object>> context_variables;  // that it has set, with their values before
   int open_tokens = 0;
@@ -102,6 +109,8 @@ void contains(Recording& r, PyObject* container, PyObject* item);
 // numbers.cpp
 void compute_numbers(Recording& r, std::string_view operation, const Arguments::List& operands);
 void compare_numbers(Recording& r, std::string_view operation, PyObject* left, PyObject* right);
+// The instruction makes a string of it.
+void format(Recording& r, PyObject* value);
 bool is_comparison(std::string_view operation);
 
 // tensors.cpp
@@ -132,6 +141,7 @@ const Handlers& container_handlers();
 const Handlers& fold_handlers();
 const Handlers& number_handlers();
 const Handlers& op_handlers();
+const Handlers& padded_handlers();
 const Handlers& state_handlers();
 const Handlers& tensor_handlers();
 

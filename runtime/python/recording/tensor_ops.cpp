@@ -55,7 +55,8 @@ bool convert_operands(Recording& r, Node& node, const Arguments& arguments, nb::
   if (eligible.empty() || own[1].is(Py_False)) return true;
   // Many more of a GPU's ops call one that it keeps in float32.
   const AutocastRule rule = autocast_rule_for(node.name, is_on_gpu);
-  if (rule == AutocastRule::Inside || (is_on_gpu && rule == AutocastRule::Untouched && node.op->is_composite))
+  if (rule == AutocastRule::Inside || rule == AutocastRule::Hidden ||
+      (is_on_gpu && rule == AutocastRule::Untouched && node.op->is_composite))
     return false;
   if (rule == AutocastRule::Untouched) return true;
   const DType lower = std::get<DType>(std::get<Literal>(literal_of(own[0]).value));

@@ -85,8 +85,29 @@ void on_count(Recording& r, const Call& call) {
   r.pending().finish = [&r, count](nb::object& result) { result = r.graph.vary(result.ptr(), count); };
 }
 
+void guard_metadata(Recording& r, PyObject* tensor) {
+  if (!r.graph.tensor(tensor)) tensor_register(r, tensor);
+}
+
 // It follows from dtypes, ranks and devices.
-void on_fixed(Recording& r, const Call& call) { verbatim(r, call.arguments); }
+void on_fixed(Recording& r, const Call& call) {
+  if (call.size() == 1 && call.arguments.keywords.empty()) return guard_metadata(r, call.at(0));
+  verbatim(r, call.arguments);
+}
+
+// Without gradients, a custom `autograd.Function` only calls its `forward`, with a new context.
+void on_function_apply(Recording& r, const Call& call) {
+  PyTypeObject* const type = as_type(reinterpret_cast<PyCFunctionObject*>(call.callee)->m_self);
+  for (PyObject* name : {"forward"_s, "setup_context"_s}) {
+    get_attribute(r, as_object(type), name);
+  }
+  const auto look = [&](PyObject* argument) {
+    if (r.library.is_tensor(argument)) guard_metadata(r, argument), require_no_gradient(r, argument);
+  };
+  std::ranges::for_each(call.arguments.positional, look);
+  for (const auto& [name, value] : call.arguments.keywords) look(value);
+  r.pending() = {.instance_of = as_type(r.objects.lookup(type, "_backward_cls"_s).value)};
+}
 
 void on_truth(Recording& r, const Call& call) {
   const Register value = tensor_register(r, call.at(0));
@@ -100,7 +121,10 @@ void on_truth(Recording& r, const Call& call) {
 }  // namespace
 
 Register tensor_register(Recording& r, PyObject* tensor) {
-  if (const Register* value = r.graph.tensor(tensor)) return *value;
+  if (const Register* value = r.graph.tensor(tensor)) {
+    if (r.padded.contains(value->id)) throw Stop{"it uses a nested tensor"};
+    return *value;
+  }
   if (!r.library.is_tensor(tensor)) throw Stop{fmt::format("it gives a {} to a tensor op", Py_TYPE(tensor)->tp_name)};
   const Register value = add_input(r, tensor);
   r.graph.bind(tensor, value);
@@ -114,10 +138,9 @@ void get_tensor_attribute(Recording& r, PyObject* descriptor, PyObject* tensor) 
   if (!kind) throw Stop{fmt::format("it reads a tensor's {}", name)};
   if (kind.is("autograd"_s) && r.objects.is_outside(tensor))
     return guard_attribute(r, tensor, PyDescr_NAME(descriptor));
-  const Register value = tensor_register(r, tensor);
   r.modes.guards_gradients = r.modes.guards_gradients || kind.is("autograd"_s);
-  if (kind.is("autograd"_s) || kind.is("fixed"_s)) return;
-  const Register view = add_tensor_op(r, text_of(kind.ptr()), {Operand{value}});
+  if (kind.is("autograd"_s) || kind.is("fixed"_s)) return guard_metadata(r, tensor);
+  const Register view = add_tensor_op(r, text_of(kind.ptr()), {Operand{tensor_register(r, tensor)}});
   r.pending().must_succeed = true;
   r.pending().finish = [&r, view](nb::object& result) { adopt_result(r, result, view); };
 }
@@ -158,8 +181,11 @@ void guard_inputs(Recording& r) {
 }
 
 const Handlers& tensor_handlers() {
-  static const Handlers handlers = {
-      {"size", on_size}, {"count", on_count}, {"fixed", on_fixed}, {"tensor_truth", on_truth}};
+  static const Handlers handlers = {{"size", on_size},
+                                    {"count", on_count},
+                                    {"fixed", on_fixed},
+                                    {"function_apply", on_function_apply},
+                                    {"tensor_truth", on_truth}};
   return handlers;
 }
 

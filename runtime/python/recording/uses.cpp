@@ -108,6 +108,9 @@ void plain(Recording& r, PyObject* object, int depth) {
   if (r.library.is_constant(object)) return r.graph.pin(object);
   if (depth == kDeepestValue) throw Stop{"a value is nested too deeply"};
   const Visit inner = [&](PyObject* part) { plain(r, part, depth + 1); };
+  // Python code will give the rest of its value.
+  if ((PyGen_Check(object) || !is_immutable(Py_TYPE(object)) || is_view_or_iterator(object)) && !r.pending().given)
+    r.pending().given = [&r](PyObject* value) { plain(r, value, 0); };
   if (PySlice_Check(object) || is_view_or_iterator(object) || Py_IS_TYPE(object, &PyDictProxy_Type)) {
     if (!PySlice_Check(object)) iterable(r, object);
     return for_each_referent(object, inner);
@@ -188,10 +191,7 @@ void look_up_methods(Recording& r, PyObject* object, std::initializer_list<PyObj
 void use(Recording& r, Use how, PyObject* object) {
   switch (how) {
     case Use::Kept: return;
-    case Use::Plain:
-      if (!r.library.is_constant(object) && !r.pending().given)
-        r.pending().given = [&r](PyObject* value) { plain(r, value, 0); };
-      return plain(r, object, 0);
+    case Use::Plain: return plain(r, object, 0);
     case Use::Key: return key(r, object);
     case Use::Iterable: return iterable(r, object);
     case Use::Keys:

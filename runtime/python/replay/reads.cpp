@@ -111,6 +111,8 @@ std::string describe(PyObject* value) {
   if (PyTuple_CheckExact(value) && Py_SIZE(value) < 8) return fmt::format("({})", join(items_in(value), describe));
   if (PyCode_Check(value))
     return fmt::format("the code of {}", text_of(reinterpret_cast<PyCodeObject*>(value)->co_qualname));
+  if (PyFunction_Check(value))
+    return fmt::format("the function {}", text_of(reinterpret_cast<PyFunctionObject*>(value)->func_qualname));
   if (PyCFunction_Check(value)) return reinterpret_cast<PyCFunctionObject*>(value)->m_ml->ml_name;
   // What has no references cannot ask another object for its text.
   if (!PyObject_IS_GC(value) && !PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE)) {

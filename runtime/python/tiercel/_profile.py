@@ -9,6 +9,7 @@ import torch
 
 from tiercel import _core, _private
 from tiercel._dynamo_history import DynamoWatch, origin_of, recompilations_of
+from tiercel._jit import is_marked
 from tiercel._load import Loaded
 
 
@@ -53,12 +54,25 @@ class _Explanation(str):
         return str(self)
 
 
+def _explain_marked(call: Callable[[], Any]) -> str:
+    marks: dict[int, str] = {}
+    with profile() as seen:
+        graphs = _core.reports_during(lambda: _core.mark_reports_during(call, marks))
+    sites = list(reversed(marks.values())) or [
+        "It ran as plain Python, since jit is disabled or a debugger, a tracer or one of PyTorch's modes is watching.\n"
+    ]
+    return _Explanation("\n".join([*sites, *(text for _, text in graphs), seen._core.incidents()]).rstrip())
+
+
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """Call ``f`` once, and describe each graph that ran: its variants, guards, effects and kernels.
 
     It also lists the ops that ran in PyTorch, and Dynamo's graph breaks and recompilations. ``f`` is compiled first,
-    unless it is from ``torch.compile`` or ``tiercel.load``.
+    unless it is from ``tiercel.jit``, ``torch.compile`` or ``tiercel.load``. What ``tiercel.jit`` has marked is
+    recorded in this call if no script fits, and described with its scripts and why any recording stopped.
     """
+    if is_marked(f):
+        return _explain_marked(lambda: f(*args, **kwargs))
     is_compiled = isinstance(f, Loaded | _private.OptimizedModule) or hasattr(f, "_torchdynamo_orig_callable")
     compiled = f if is_compiled or getattr(f, "_compiled_call_impl", None) else torch.compile(f, backend="tiercel")
     with profile() as seen:

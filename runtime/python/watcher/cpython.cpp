@@ -141,7 +141,6 @@ bool only_moves_values(int opcode) {
     case COPY_FREE_VARS:
     case BUILD_TUPLE:
     case BUILD_SLICE:
-    case BUILD_STRING:
     case LIST_APPEND:
     case JUMP_FORWARD:
     case JUMP_BACKWARD:
@@ -240,6 +239,7 @@ Action action_of(Instruction& instruction, PyCodeObject* code) {
     case UNPACK_EX: return with(Action::UnpackRest, arg & 0xff);
     case BUILD_LIST:
     case MAKE_FUNCTION: return Action::Build;
+    case BUILD_STRING: return Action::Format;
     case BUILD_SET: return Action::BuildSet;
     case BUILD_MAP: return Action::BuildDict;
     case SET_ADD: return with(Action::AddKey, 0);

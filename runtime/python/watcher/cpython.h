@@ -48,7 +48,7 @@ enum class Action : uint8_t {
   AddKey,              // `arg` below the top
   AddKeys,             // iterable
   Merge,               // mapping
-  Format,              // `arg` values
+  Format,              // `arg` values, which make one string
   Import,              // level, names
   ImportFrom,          // module
   Raise,               // `arg` exceptions

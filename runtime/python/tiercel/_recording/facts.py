@@ -45,7 +45,9 @@ def rule_for(function: Any) -> Rule | None:
 
 def is_pure(function: Any) -> bool:
     rule = rule_for(function)
-    return rule is not None and (rule == PURE or rule.handler in ("convert_number", "real_function", "length"))
+    return rule is not None and (
+        rule == PURE or rule.handler in ("convert_number", "real_function", "length", "format")
+    )
 
 
 def name_of(function: Any) -> str:

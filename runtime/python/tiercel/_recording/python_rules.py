@@ -100,6 +100,7 @@ _METHODS: dict[type, dict[str, Rule]] = {
         "__subclasscheck__": Rule("own_issubclass", 2),
         **_each("__or__ __ror__ __repr__", PURE),
     },
+    str: {"format": Rule("format")},
     tuple: _TUPLE,
     list: _LIST,
     dict: _DICT,
@@ -157,10 +158,11 @@ _FUNCTIONS = {
     **_named(
         builtins,
         {
-            **_each("str repr format ascii ord chr hex oct bin round divmod pow range complex bytes", PURE),
+            **_each("ascii ord chr hex oct bin round divmod pow range complex bytes", PURE),
             **_each("list tuple zip reversed", uses(ITERABLE)),
             **_each("set frozenset", uses(KEYS)),
             **_each("slice staticmethod classmethod property", KEEPS),
+            **_each("str repr format", Rule("format")),
             "dict": uses(MAPPING, others=KEPT),
             "enumerate": uses(ITERABLE, PLAIN, iterable=ITERABLE),
             "next": uses(ITERABLE, KEPT),

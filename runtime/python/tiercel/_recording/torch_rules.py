@@ -139,6 +139,10 @@ _SPECIAL = {
         f"__r{name}__": Rule("tensor_operator", 2, f"aten.{_OPERATORS[name]}")
         for name in ("add", "mul", "and", "or", "xor")
     },
+    "_nested_tensor_from_mask_left_aligned": Rule("is_aligned", 2),
+    "_nested_tensor_from_mask": Rule("nest", 2),
+    "_transformer_encoder_layer_fwd": Rule("encoder_layer", 1, "aten._transformer_encoder_layer_fwd"),
+    "to_padded_tensor": Rule("pad_nested", 2),
     "promote_types": PURE,
     "can_cast": PURE,
 }
@@ -178,6 +182,8 @@ def _rule_for_named_op(op: Any) -> Rule | None:
 def rule_for_method(owner: type, name: str) -> Rule | None:
     if owner is TensorBase:
         return _rule_for_op(name)
+    if issubclass(owner, _private._FunctionBase) and name == "apply":
+        return Rule("function_apply")
     if owner is torch.Size:
         return Rule("sum", 1, "operator.mul", 1) if name == "numel" else tuple_rule(name)
     return PURE if owner in VALUE_TYPES else None
@@ -196,6 +202,8 @@ def rule_for_function(function: Any) -> Rule | None:
     modules = _private._nn, _private._linalg, _private._fft, _private._special
     if any(getattr(owner, name, None) is function for owner in (_VariableFunctionsClass, *modules)):
         return _rule_for_op(name)
+    if function is _private.unwrap_if_dead:  # No transform is on, so it returns its operand.
+        return Rule("fixed")
     if getattr(torch._C, name, None) is function:
         return _STATE.get(name, ASKS if name.startswith(("_get_", "_is_")) else None)
     return None
