@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflat
 
 import tiercel
 from compare import counting, facts_of, seed_generators, tensors
-from marked import incidents_of
+from marked import incidents_of, traced_call
 from reference import Reference, unchanged
 from suite import DYNAMOS, HOSTED, IN_PYTHON, NATIVE, RAISED, RAISED_BY_HOST, UNSTEADY, WRONG, Outcome
 from tiercel._backend import backend
@@ -182,15 +182,15 @@ def compare_marked(fn, args, tier):
         return _compare_errors(marked, values, False, wanted)
     for stage in ("plain", "watched", "replayed"):
         try:
-            with counting() as gained:
-                seen = observe(marked, values, False)
+            seen, gained, entered = traced_call(observe, marked, values, False)
         except Exception as error:
             return Outcome(WRONG, f"{stage}: {_gist(error)}")
         if fault := reference.fault(seen):
             is_unsteady = any(reference.fault(observe(call, values, False)) for _ in range(3))
             return Outcome(UNSTEADY if is_unsteady else WRONG, f"{stage}: {fault}")
-    if not gained.calls or gained.guard_failures:
-        return Outcome(IN_PYTHON, "; ".join(incidents_of(marked, *copied(values))))
+    if call.__code__ in entered:
+        with torch.no_grad():
+            return Outcome(IN_PYTHON, "; ".join(incidents_of(marked, *copied(values))))
     return Outcome(HOSTED if gained.host_ops else NATIVE, host_ops=frozenset(gained.host_ops))
 
 

@@ -43,8 +43,10 @@ void call_unpacked(Recording& r, const Stack::Call& packed) {
 }
 
 void get_item(Recording& r, PyObject* container, PyObject* key) {
-  if (!call_special(r, "__getitem__"_s, {container, key}) && PyType_Check(container))
-    throw Stop{"it subscripts a class"};
+  if (call_special(r, "__getitem__"_s, {container, key}) || !PyType_Check(container)) return;
+  // As in `list[int]`, which gives a constant.
+  if (!is_immutable(as_type(container))) throw Stop{"it subscripts a class"};
+  use(r, Use::Plain, key);
 }
 
 void with_slice(Stack stack, const std::function<void(PyObject*)>& work) {

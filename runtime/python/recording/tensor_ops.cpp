@@ -100,10 +100,10 @@ Register add_call(Recording& r, const Call& call, const Arguments& arguments, bo
 
 void record_op(Recording& r, const Call& call, const Arguments& arguments) {
   const std::string& name = call.rule.name;
-  PyObject* const written =
-      call.rule.writes && call.size() > 0 && r.library.is_tensor(call.at(0)) ? call.at(0) : nullptr;
+  // A tensor, or a list of them.
+  PyObject* const written = call.rule.writes ? call.at(0) : nullptr;
   const bool reshapes = call.rule.detail.is("reshapes"_s);
-  if (written && r.objects.is_outside(written)) {
+  if (written && r.library.is_tensor(written) && r.objects.is_outside(written)) {
     if (reshapes) throw Stop{"it changes the shape of a tensor that it did not make"};
     r.objects.ask(r.library.fact("is_inference"_s), {written});
     if (!r.modes.has_inference_block) r.objects.ask(r.library.fact("is_inference_mode_enabled"_s), {});
