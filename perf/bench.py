@@ -12,6 +12,7 @@ from workloads import GROUPS
 # The module of each. They are imported late, since every measuring process imports this file too.
 OTHERS = {
     "start": "start",
+    **dict.fromkeys(("first", "chat", "cold_stream"), "cold"),
     "train": "training",
     **dict.fromkeys(("exported", "profiler"), "deployed"),
     "scaling": "scaling",

@@ -64,12 +64,16 @@ _BACKENDS = {
     "tiercel": "tiercel",
     "tiercel_frozen": "tiercel",
 }
-ENGINES = ("eager", *_BACKENDS, *RUNTIMES)
+ENGINES = ("eager", *_BACKENDS, *RUNTIMES, "jit")
 
 
 def first_call(name: str, fn: Engine, args: tuple[torch.Tensor, ...], dynamic: bool = False) -> Engine:
     """Make an engine and call it once. `capture` is Dynamo alone, and `frozen` is Inductor with frozen weights."""
     engine = RUNTIMES[name](fn, args) if name in RUNTIMES else fn
+    if name == "jit":
+        import tiercel
+
+        engine = tiercel.jit(lambda *inputs: fn(*inputs))  # Marks on a module would act in the other engines too.
     if name in _BACKENDS:
 
         def entry(*inputs: Any) -> Any:

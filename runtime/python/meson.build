@@ -1,6 +1,7 @@
 nanobind_root = run_command(python, '-c', 'import nanobind; print(nanobind.__path__[0])', check: true).stdout().strip()
 nanobind_headers = declare_dependency(
-  compile_args: ['-isystem', nanobind_root / 'include', '-isystem', nanobind_root / 'ext/robin_map/include'],
+  # Without NDEBUG, nanobind checks for the GIL at each change to a count of references.
+  compile_args: ['-DNDEBUG', '-isystem', nanobind_root / 'include', '-isystem', nanobind_root / 'ext/robin_map/include'],
   dependencies: python.dependency(include_type: 'system'),
 )
 nanobind = static_library(

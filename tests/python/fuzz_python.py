@@ -24,8 +24,30 @@ from fuzz_python_programs import change, program
 
 WORLD = compile(Path(__file__).with_name("fuzz_python_world.py").read_text(), "world", "exec")
 ARGUMENTS = "k, item, extra, length, is_strided, is_shared, at = 2, one, None, 3, False, False, torch.tensor([0])"
-STATE = """NUMBER one two lenient slotted space bag record numbers others nested table second ordered counts forgiving
-    words many log row other_row item""".split()
+STATE = [
+    "NUMBER",
+    "one",
+    "two",
+    "lenient",
+    "slotted",
+    "space",
+    "bag",
+    "record",
+    "numbers",
+    "others",
+    "nested",
+    "table",
+    "second",
+    "ordered",
+    "counts",
+    "forgiving",
+    "words",
+    "many",
+    "log",
+    "row",
+    "other_row",
+    "item",
+]
 ROUNDS, CALLS = 4, 4
 COMPILED_EVERY = 8
 
@@ -50,7 +72,10 @@ def frozen(value, seen):
     if isinstance(value, set):
         return sorted(map(repr, value))
     if isinstance(value, dict | list):
-        return [type(value).__name__, *(frozen(part, seen) for part in (value.items() if isinstance(value, dict) else value))]
+        return [
+            type(value).__name__,
+            *(frozen(part, seen) for part in (value.items() if isinstance(value, dict) else value)),
+        ]
     slots = {name: getattr(value, name) for name in getattr(type(value), "__slots__", ())}
     return [type(value).__name__, frozen(slots or vars(value), seen)]
 
@@ -66,7 +91,13 @@ def call_once(function, world, chance):
             result = function(x, y, world["k"], world["item"], **named)
         except Exception as error:
             result = type(error), str(error)
-    state = [world[name] for name in STATE], world["net"].total, world["local"].a, world["step"](0), world["variable"].get()
+    state = (
+        [world[name] for name in STATE],
+        world["net"].total,
+        world["local"].a,
+        world["step"](0),
+        world["variable"].get(),
+    )
     shown = [(str(each.message), each.lineno) for each in warned if each.category is ResourceWarning]
     aspects = {"result": result, "arguments": (x, y), "state": state, "warnings": shown, "draws": torch.rand(1)}
     seen = {}
@@ -123,11 +154,15 @@ def main(arguments):
     torch.set_num_threads(1)
     seeds, totals = range(options.first, options.first + options.count), collections.Counter()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
-        for seed, (fault, replays) in zip(seeds, pool.map(partial(check, verbose=options.verbose), seeds, chunksize=25), strict=True):
+        for seed, (fault, replays) in zip(
+            seeds, pool.map(partial(check, verbose=options.verbose), seeds, chunksize=25), strict=True
+        ):
             totals.update(failed=fault is not None, replayed=replays > 0, replays=replays)
             if fault:
                 print(f"seed {seed}: {fault}", flush=True)
-    print(f"{options.count} programs, {totals['failed']} failed; {totals['replayed']} replayed, in {totals['replays']} calls")
+    print(
+        f"{options.count} programs, {totals['failed']} failed; {totals['replayed']} replayed, in {totals['replays']} calls"
+    )
     return totals["failed"] > 0
 
 

@@ -8,7 +8,25 @@ import re
 import textwrap
 
 LEAVES = {
-    "int": [*"0 1 2 -1 7 NUMBER n k len(x) x.shape[0] x.size(1) x.numel() x.ndim LEVEL.value COLOR.value".split()],
+    "int": [
+        *[
+            "0",
+            "1",
+            "2",
+            "-1",
+            "7",
+            "NUMBER",
+            "n",
+            "k",
+            "len(x)",
+            "x.shape[0]",
+            "x.size(1)",
+            "x.numel()",
+            "x.ndim",
+            "LEVEL.value",
+            "COLOR.value",
+        ]
+    ],
     "number": ["REAL", "0.25", "n", "k", "LEVEL"],
     "key": ['"a"', '"b"', '"c"', "WORD"],
     "truth": ["FLAG", "net.training", "extra is None", "torch.is_grad_enabled()", "y.is_contiguous()"],
@@ -120,7 +138,10 @@ CHANGES = """NUMBER = <small> | REAL = <small> / 2 | REAL = <small> | FLAG = not
 CHANGED = {
     "small": [*"012345"],
     "word": ['"a"', '"b"', '"c"'],
-    **{kind: [name for name in LEAVES[kind] if name not in ("own", "mine", "x[0]", "y[-1]")] for kind in ("object", "holder", "list", "dict", "row")},
+    **{
+        kind: [name for name in LEAVES[kind] if name not in ("own", "mine", "x[0]", "y[-1]")]
+        for kind in ("object", "holder", "list", "dict", "row")
+    },
 }
 PREAMBLE = """def program(x, y, k, item, extra=None):
     global NUMBER
@@ -151,7 +172,11 @@ def statement(chance, depth):
     lines = []
     for line in template.split("; "):
         text = line.removeprefix(">")
-        text = statement(chance, depth - 1) if text == "<statement>" else _filled(text, lambda kind: expression(chance, kind, chance.randint(1, 2)))
+        text = (
+            statement(chance, depth - 1)
+            if text == "<statement>"
+            else _filled(text, lambda kind: expression(chance, kind, chance.randint(1, 2)))
+        )
         lines.append(textwrap.indent(text, "    " if line.startswith(">") else ""))
     return "\n".join(lines)
 

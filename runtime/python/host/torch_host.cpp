@@ -1,6 +1,8 @@
 #include "runtime/python/host/torch_host.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 
 #include <algorithm>
 #include <optional>
@@ -94,6 +96,8 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   profiler_globals_ = helpers.attr("profiler_globals");
   profiler_flag_ = nb::steal(PyUnicode_InternFromString("_is_profiler_enabled"));
   for (size_t i = 0; i < dtypes_.size(); ++i) dtypes_[i] = torch_.attr(std::string(kDTypes[i].name).c_str());
+  negation_bit_ =
+      nb::cast<decltype(negation_bit_)>(nb::module_::import_("tiercel._negation").attr("find_negation_bit")());
   const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
   exchange_ = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   PyErr_Clear();
@@ -117,6 +121,14 @@ bool TorchHost::describe(nb::handle object, TensorData& tensor) const {
   return described.data || tensor.numel() == 0;
 }
 
+bool TorchHost::is_negated(nb::handle tensor) const {
+  if (!negation_bit_) return tensor.attr("is_neg")().is(Py_True);
+  const auto [to_implementation, to_keys, bit] = *negation_bit_;
+  const char* const implementation =
+      *reinterpret_cast<char**>(reinterpret_cast<char*>(tensor.ptr()) + to_implementation);
+  return (*reinterpret_cast<const uint64_t*>(implementation + to_keys) & bit) != 0;
+}
+
 Tensor TorchHost::import_tensor(nb::handle object) const {
   auto tensor = std::make_shared<TorchTensor>();
   tensor->object = nb::borrow(object);
@@ -132,8 +144,7 @@ Tensor TorchHost::import_own(const nb::object& object) const {
 Value TorchHost::from_python(nb::handle object, bool is_guarded, int depth) const {
   const bool is_direct = mode_ == Mode::Direct;
   if (object.type().is(tensor_type_) || object.type().is(parameter_type_)) {
-    const bool readable =
-        is_direct ? is_readable_(object).is(Py_True) : is_guarded || object.attr("is_neg")().is(Py_False);
+    const bool readable = is_direct ? is_readable_(object).is(Py_True) : is_guarded || !is_negated(object);
     if (Tensor tensor = readable ? import_tensor(object) : nullptr) return {std::move(tensor)};
   }
   const bool is_tuple = is_direct ? PyTuple_CheckExact(object.ptr()) || object.type().is(size_type_)

@@ -52,6 +52,7 @@ class TorchHost : public Host {
  private:
   // False if Tiercel cannot read it.
   bool describe(nb::handle object, TensorData& tensor) const;
+  bool is_negated(nb::handle tensor) const;
   Tensor import_tensor(nb::handle object) const;
   Tensor import_own(const nb::object& object) const;
   std::optional<Literal> literal_from_python(nb::handle object) const;
@@ -65,6 +66,7 @@ class TorchHost : public Host {
   std::array<nb::object, kDTypes.size()> dtypes_;
   nb::object from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
   const ExchangeTable* exchange_;
+  std::optional<std::tuple<size_t, size_t, uint64_t>> negation_bit_;  // see _negation.py
 };
 
 }  // namespace tiercel::python

@@ -14,11 +14,9 @@ void guard_attribute(Recording& r, PyObject* tensor, PyObject* name) {
 
 Register add_input(Recording& r, PyObject* tensor) {
   r.objects.require_known(tensor);
-  if (r.objects.ask(r.library.fact("is_neg"_s), {tensor}).value != Py_False)
-    throw Stop{"it reads a lazily negated tensor"};
   r.input_tensors.push_back(tensor);
   const Slot slot = r.objects.slot_of(tensor);
-  const Value value = ReplayHost::instance().from_python(tensor, true);
+  const Value value = ReplayHost::instance().from_python(tensor);
   if (const Tensor* data = value.tensor()) {
     return r.graph.add_input({slot, Script::Input::Kind::Tensor, (*data)->dtype, (*data)->device, (*data)->sizes,
                               r.objects.is_weight(tensor)});

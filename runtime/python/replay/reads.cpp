@@ -15,8 +15,8 @@ using Check = Read::Check;
 
 // `owner` holds it if nothing else does.
 [[gnu::noinline]] PyObject* make(const Reads& reads, const Read& read, const Slots& slots, nb::object& owner) {
-  boost::container::small_vector<PyObject*, 8> operands;
-  for (int i = 0; i < read.count; ++i) operands.push_back(slots[reads.operands[read.number + i]]);
+  boost::container::small_vector<PyObject*, 8> operands(read.count, boost::container::default_init);
+  for (int i = 0; i < read.count; ++i) operands[i] = slots[reads.operands[read.number + i]];
   if (read.kind == Kind::Tuple) {
     owner = tuple_with({operands.data(), operands.size()});
   } else if (read.kind == Kind::Length) {

@@ -50,19 +50,20 @@ struct Read {
 // The results in one call.
 class Slots {
  public:
-  explicit Slots(size_t count) { objects_.reserve(count); }
+  explicit Slots(size_t most) : objects_(most, boost::container::default_init) {}
   ~Slots() {
-    for (PyObject* object : objects_) Py_XDECREF(object);
+    for (Slot slot = 0; slot < size_; ++slot) Py_XDECREF(objects_[slot]);
   }
   Slots(const Slots&) = delete;
   Slots& operator=(const Slots&) = delete;
 
   PyObject* operator[](Slot slot) const { return objects_[slot]; }
-  Slot size() const { return static_cast<Slot>(objects_.size()); }
-  void push(PyObject* owned) { objects_.push_back(owned); }
+  Slot size() const { return size_; }
+  void push(PyObject* owned) { objects_[size_++] = owned; }
 
  private:
-  boost::container::small_vector<PyObject*, 64> objects_;
+  boost::container::small_vector<PyObject*, 256> objects_;
+  Slot size_ = 0;
 };
 
 struct Reads {

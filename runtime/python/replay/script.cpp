@@ -144,7 +144,7 @@ bool passes_guards(const Script& script, const Invocation& call, Slots& slots, V
   arguments.reserve((script.function ? script.function->graph() : script.graph).register_count() +
                     1);  // it becomes the call's frame
   for (const Input& input : script.inputs) {
-    if (!fits(input, arguments.emplace_back(host.from_python(slots[input.slot], true))))
+    if (!fits(input, arguments.emplace_back(host.from_python(slots[input.slot]))))
       return fails(
           [&] { return fmt::format("{}: {}", reads.path_of(input.slot), describe_misfit(input, arguments.back())); });
   }

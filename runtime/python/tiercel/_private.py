@@ -143,7 +143,11 @@ EXPORTED_NODES = Feature(
 INDUCTOR_OPTIONS = Feature("Inductor's options are refused as unknown", {"torch._inductor": "list_options"})
 QUICK_CALLS = Feature(
     "each call takes a few microseconds longer",
-    {"torch._C": "_increment_version _dynamo.guards._empty_strided_cpu _dynamo.guards._empty_strided_cuda"},
+    {
+        "torch._C": """_increment_version _dynamo.guards._empty_strided_cpu _dynamo.guards._empty_strided_cuda
+            _dispatch_keys DispatchKeySet.raw_repr TensorBase._cdata DisableTorchFunction _DisableTorchDispatch""",
+        "torch": "_neg_view",
+    },
 )
 HIDING = Feature(
     "Dynamo is imported to keep it out of loaded models",

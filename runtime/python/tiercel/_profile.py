@@ -14,15 +14,15 @@ from tiercel._load import Loaded
 
 
 class _Profile:
-    def __init__(self) -> None:
-        self._core = _core.Profile()
+    def __init__(self, watches_dynamo: bool = True) -> None:
+        self._core, self._watches_dynamo = _core.Profile(), watches_dynamo
         self._watch: DynamoWatch | None = None
         self._is_running = False
 
     def __enter__(self) -> Self:
         if self._is_running:
             raise RuntimeError("this profile is already running")
-        self._watch = DynamoWatch(self._core) if _private.has(_private.HISTORY) else None
+        self._watch = DynamoWatch(self._core) if self._watches_dynamo and _private.has(_private.HISTORY) else None
         self._is_running = True
         self._core.start()
         return self
@@ -56,7 +56,7 @@ class _Explanation(str):
 
 def _explain_marked(call: Callable[[], Any]) -> str:
     marks: dict[int, str] = {}
-    with profile() as seen:
+    with _Profile(watches_dynamo=False) as seen:
         graphs = _core.reports_during(lambda: _core.mark_reports_during(call, marks))
     sites = list(reversed(marks.values())) or [
         "It ran as plain Python, since jit is disabled or a debugger, a tracer or one of PyTorch's modes is watching.\n"

@@ -107,7 +107,6 @@ FACTS: dict[str, Any] = {
         for each in (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
     },
     "is_any_autocast_enabled": _private._is_any_autocast_enabled,
-    "is_neg": _private.TensorBase.is_neg,
     "is_inference": _private.TensorBase.is_inference,
     "get_computed": types.GetSetDescriptorType.__get__,
     "get_member": types.MemberDescriptorType.__get__,
