@@ -110,6 +110,12 @@ int64_t Function::first_runs() const {
   return count;
 }
 
+int64_t Function::unkept_variants() const {
+  int64_t count = unkept_variants_;
+  for (const auto& [key, region] : regions_) count += region->unkept_variants_;
+  return count;
+}
+
 Function::~Function() {
   if (options_.is_silent || first_runs_ == 0) return;
   regions_.clear();
@@ -280,6 +286,7 @@ VariantTable::Lease Function::record_variant(Segment& segment, int start, Call& 
                                                      options_.max_variants, additions);
   const Recording& recording = variant->recording();
   if (recording.refusal) return variant;
+  if (variant.number() == 0) ++unkept_variants_;
   const std::string what =
       fmt::format("{} from op {} {}", counted(recording.steps, "step"), start,
                   variant.number() == 0 ? "for one call" : fmt::format("as variant {}", variant.number()));

@@ -29,6 +29,8 @@ class Function {
   const Graph& graph() const { return graph_; }
   // Grows whenever a call runs a variant on a tier for the first time.
   int64_t first_runs() const;
+  // Grows whenever a call has to record a variant that cannot be kept, which is slower than eager.
+  int64_t unkept_variants() const;
 
   // Safe to call from many threads.
   Value operator()(Value::List arguments, Host& host = default_host());
@@ -73,7 +75,7 @@ class Function {
   std::vector<Segment> segments_;         // by first node
   std::set<std::string> symbolic_paths_;  // that a segment has left so
   std::set<int> mispredicted_;            // see History
-  std::atomic<int64_t> first_runs_ = 0;
+  std::atomic<int64_t> first_runs_ = 0, unkept_variants_ = 0;
   Regions regions_;                   // only the outermost function has any
   std::map<int, Function*> callees_;  // by node
 };

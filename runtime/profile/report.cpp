@@ -111,4 +111,12 @@ std::string explanation_of(const Function& function, Host& host) {
   });
 }
 
+std::string report_on(const Function& function, std::string_view topic, Host& host) {
+  return topic == "variants"  ? variants_of(function)
+         : topic == "guards"  ? guards_of(function)
+         : topic == "effects" ? effects_of(function)
+         : topic == "explain" ? explanation_of(function, host)
+                              : stage_of(function, topic, host);
+}
+
 }  // namespace tiercel

@@ -25,4 +25,7 @@ std::string stage_of(const Function& function, std::string_view stage, Host& hos
 // Variants, guards, effects and kernels.
 std::string explanation_of(const Function& function, Host& host);
 
+// One of all those: "variants", "guards", "effects", "explain" or a stage.
+std::string report_on(const Function& function, std::string_view topic, Host& host);
+
 }  // namespace tiercel

@@ -16,6 +16,7 @@
 #include "runtime/python/host/shutdown.h"
 #include "runtime/python/marks/marks.h"
 #include "runtime/python/model_bindings.h"
+#include "runtime/python/replay/replay_host.h"
 #include "runtime/python/tool_bindings.h"
 #include "runtime/recorder/guards.h"
 #include "runtime/system/compiler_thread.h"
@@ -27,7 +28,8 @@ using Mode = TorchHost::Mode;
 
 struct HostedFunction : Function {
   HostedFunction(Graph graph, Options options, Mode mode)
-      : Function(std::move(graph), std::move(options)), host(TorchHost::instance(mode)) {}
+      : Function(std::move(graph), std::move(options)),
+        host(mode == Mode::Replayed ? ReplayHost::instance() : TorchHost::instance(mode)) {}
 
   TorchHost& host;
 };
@@ -84,6 +86,7 @@ using RegionOptions = std::map<std::string, std::pair<std::string, std::optional
 void construct(HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float,
                Mode mode, const std::vector<int>& frozen, const RegionOptions& regions) {
   Options options{.tier = tier_named(tier),
+                  .skips_interpreter = mode == Mode::Replayed,
                   .fallback = fallback,
                   .default_float = dtype_of(default_float).value(),
                   .frozen = {frozen.begin(), frozen.end()}};
@@ -131,6 +134,7 @@ NB_MODULE(_core, m) {
   nb::enum_<Mode>(m, "Mode")
       .value("Captured", Mode::Captured)
       .value("Direct", Mode::Direct)
+      .value("Replayed", Mode::Replayed)
       .value("Uncounted", Mode::Uncounted);
   nb::class_<HostedFunction>(m, "Function", nb::is_weak_referenceable())
       .def("__init__", &construct, nb::arg("graph"), nb::arg("tier"), nb::arg("fallback"), nb::arg("default_float"),

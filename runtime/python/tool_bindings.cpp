@@ -75,6 +75,17 @@ void construct_shell(Shell* self, const nb::dict& variables, nb::handle default_
                    std::make_shared<PythonObject>(variables, host()));
 }
 
+void define_marked(Shell& self, const std::string& name, const nb::callable& function, const nb::callable& report) {
+  const auto call = [function](const Value::List& args, const Host::Keywords& kwargs) {
+    nb::dict named;
+    for (const auto& [keyword, value] : kwargs) named[keyword.c_str()] = host().to_python(value);
+    return host().from_python(function(*host().to_python({args}), **named));
+  };
+  self.session().define(name, Session::HostFunction{call, [report](const std::string& topic) {
+                                                      return nb::cast<std::string>(report(topic));
+                                                    }});
+}
+
 void bind_shell(nb::module_& m) {
   nb::class_<Shell>(m, "Shell")
       .def("__init__", &construct_shell)
@@ -83,6 +94,7 @@ void bind_shell(nb::module_& m) {
                         std::shared_ptr<Model> model) { self.session().define(name, std::move(model)); })
       .def("define", [](Shell& self, const std::string& name,
                         const Graph& graph) { self.session().define(name, program_of(graph)); })
+      .def("define_marked", &define_marked)
       .def("set_interactive", &Shell::set_interactive)
       .def("prompt", &Shell::prompt)
       .def("feed", &Shell::feed)

@@ -149,13 +149,11 @@ void Commands::list() {
 }
 
 void Commands::report() {
+  const auto& hosted = session_.host_functions();
+  if (const auto found = hosted.find(argument_.empty() ? session_.last_called() : argument_); found != hosted.end())
+    return session_.print(found->second.report(name_));
   const Model& model = function();
-  const Function& f = model.function();
-  session_.print(name_ == "variants"  ? variants_of(f)
-                 : name_ == "guards"  ? guards_of(f)
-                 : name_ == "effects" ? effects_of(f)
-                 : name_ == "explain" ? explanation_of(f, model.host())
-                                      : stage_of(f, name_, model.host()));
+  session_.print(report_on(model.function(), name_, model.host()));
 }
 
 void Commands::tier() { session_.set_tier(tier_named(argument_)); }

@@ -27,12 +27,19 @@ std::set<std::string> Session::function_names() const {
   std::set<std::string> names;
   for (const auto& [name, builtin] : builtins()) names.insert(name);
   for (const auto& [name, model] : functions_) names.insert(name);
+  for (const auto& [name, function] : host_functions_) names.insert(name);
   return names;
 }
 
 void Session::define(const std::string& name, std::shared_ptr<Model> model) {
   functions_[name] = std::move(model);
+  host_functions_.erase(name);
   random_inputs_.erase(name);
+  last_called_ = name;
+}
+
+void Session::define(const std::string& name, HostFunction function) {
+  host_functions_[name] = std::move(function);
   last_called_ = name;
 }
 
@@ -102,6 +109,7 @@ Value Session::call(const Node& node, const Value::List& args, const Host::Keywo
   } const nested{++depth_};
   try {
     if (depth_ > kDeepestCalls) fail("calls nest more than {} deep", kDeepestCalls);
+    if (host_functions_.contains(node.name)) return host_functions_.at(last_called_ = node.name).call(args, kwargs);
     return functions_.contains(node.name) ? call_model(node.name, args, kwargs)
                                           : moved(builtins().at(node.name).run(*this, args, kwargs), device(), host_);
   } catch (const Error& error) {

@@ -12,6 +12,12 @@ class Session {
  public:
   using Print = std::function<void(const std::string& text)>;
 
+  // One that the host calls and describes, such as a model that `tiercel.jit` has marked.
+  struct HostFunction {
+    std::function<Value(const Value::List& args, const Host::Keywords& kwargs)> call;
+    std::function<std::string(const std::string& topic)> report;
+  };
+
   // `variables` is a dict of the host's.
   Session(Host& host, Options options, std::shared_ptr<Object> variables, Print print);
   Session(const Session&) = delete;
@@ -21,12 +27,14 @@ class Session {
   Device device() const { return options_.device; }
   Object& variables() const { return *variables_; }
   const std::map<std::string, std::shared_ptr<Model>>& functions() const { return functions_; }
+  const std::map<std::string, HostFunction>& host_functions() const { return host_functions_; }
   const std::string& last_called() const { return last_called_; }
   RandomTensors& random() { return random_; }
   void print(const std::string& text) const { print_(text); }
 
   void define(const std::string& name, std::shared_ptr<Model> model);
   void define(const std::string& name, Program program);
+  void define(const std::string& name, HostFunction function);
   // Defines all of the text's functions or none, and returns their names. `label` goes before its lines in messages.
   std::vector<std::string> define_text(std::string_view source, int first_line, const std::string& label = {});
   // A .pt2 or a .tir file. An exported program takes the name, if one is given.
@@ -49,6 +57,7 @@ class Session {
   Print print_;
   RandomTensors random_;
   std::map<std::string, std::shared_ptr<Model>> functions_;
+  std::map<std::string, HostFunction> host_functions_;
   std::map<std::string, Value::List> random_inputs_;  // by function
   std::string last_called_;
   int depth_ = 0;

@@ -19,7 +19,8 @@ class TorchHost : public Host {
   // A Captured graph has come through Dynamo, which has unpacked its objects and settled autograd and autocast. A
   // Direct one gets whatever its caller passes.
   // An Uncounted one is captured too, and runs beneath autograd, which counts its writes itself.
-  enum class Mode { Captured, Direct, Uncounted };
+  // A Replayed one is a script's, and has a ReplayHost.
+  enum class Mode { Captured, Direct, Uncounted, Replayed };
 
   static TorchHost& instance(Mode mode);
 

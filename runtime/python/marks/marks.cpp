@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "runtime/python/host/errors.h"
+#include "runtime/python/host/torch_host.h"
 #include "runtime/python/marks/site.h"
 
 namespace tiercel::python {
@@ -95,7 +96,8 @@ nb::object make_type(const char* name, bool is_function) {
 }
 
 nb::object make_mark(nb::handle type, nb::handle function, const nb::object& settings, bool is_guest) {
-  const ScriptOptions options{.engine = {.tier = tier_named(nb::cast<std::string_view>(settings.attr("tier"))),
+  const ScriptOptions options{.tier_name = std::string(nb::cast<std::string_view>(settings.attr("tier"))),
+                              .engine = {.tier = tier_named(nb::cast<std::string_view>(settings.attr("tier"))),
                                          .skips_interpreter = true,
                                          .fallback = nb::cast<bool>(settings.attr("fallback"))},
                               .freezes = nb::cast<bool>(settings.attr("freeze")),
@@ -135,6 +137,8 @@ void bind_marks(nb::module_& m) {
   });
   m.def("mark_module",
         [=](const nb::object& settings, bool is_guest) { return make_mark(module_mark, {}, settings, is_guest); });
+  m.def("report_of_mark",
+        [](nb::handle mark, std::string_view topic) { return lenient_str(mark_of(mark.ptr()).site->report(topic)); });
   m.def("can_watch", [](nb::handle probe) { return Hooks::fit_this_build(probe.ptr()); });
   m.def("count_disabling", [](int change) { ThreadMarks::get().disabled += change; });
   m.def("mark_reports_during", [](const nb::callable& work, const nb::dict& reports) {

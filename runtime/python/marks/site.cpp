@@ -60,7 +60,8 @@ PyObject* Site::operator()(const Invocation& call) {
   const ThreadMarks& thread = ThreadMarks::get();
   if (thread.passes || thread.disabled > 0 || is_observed()) return call_plainly(call, is_module_);
   nb::object result = nb::steal(run(call));
-  if (result && thread.reports) thread.reports[nb::int_(reinterpret_cast<intptr_t>(this))] = lenient_str(report());
+  if (result && thread.reports)
+    thread.reports[nb::int_(reinterpret_cast<intptr_t>(this))] = lenient_str(report("summary"));
   return result.release().ptr();
 }
 
@@ -103,17 +104,24 @@ nb::object Site::replay(const Invocation& call, std::string& engine_error) {
 void Site::note_outcome(const std::shared_ptr<Kept>& kept, const Script::Attempt& attempt) {
   const auto place = std::ranges::find(scripts_, kept);
   if (place == scripts_.end()) return;
-  if (attempt.outcome == Outcome::Done) {
+  kept->replays += attempt.outcome == Outcome::Done ? 1 : 0;
+  if (attempt.outcome == Outcome::Done && attempt.wasted == 0) {
     std::rotate(scripts_.begin(), place, place + 1);
     kept->wasted = std::max(kept->wasted - policy::kSavingOfReplay, 0.0);
-    if (++kept->replays % policy::kReplaysPerRecording != 0) return;
+    if (kept->replays % policy::kReplaysPerRecording != 0) return;
     for (Patience& patience : patience_) patience.debt = std::max(patience.debt - 1, 0);
   } else if ((kept->wasted += attempt.wasted) > policy::kMostWastedCalls) {
     scripts_.erase(place);
-    for (Patience& patience : patience_) patience.debt += policy::kRecordingsOnCredit / 2;
+    for (Patience& patience : patience_) patience.debt += policy::kRecordingsOnCredit, note_debt(patience);
     emit({.kind = Event::Kind::Remark,
-          .detail = fmt::format("script {} is retired, since it is often left late: {}", kept->number, attempt.why)});
+          .detail =
+              fmt::format("script {} is retired, since it wastes more than it saves: {}", kept->number, attempt.why)});
   }
+}
+
+void Site::note_debt(Patience& patience) {
+  const int exponent = ++patience.debt - policy::kRecordingsOnCredit;
+  if (exponent >= 0) patience.misses_to_skip = int64_t{1} << std::min(exponent, policy::kLongestWaitExponent);
 }
 
 PyObject* Site::record(const Invocation& call, Patience& patience) {
@@ -125,10 +133,17 @@ PyObject* Site::record(const Invocation& call, Patience& patience) {
   const Stopwatch stopwatch;
   Recorded recorded;
   {
-    const Setting inner_marks_pass(ThreadMarks::get().passes, true);
-    recorded = python::record(call, {name_, options_, parameter_names_, history_, is_module_, !is_module_});
+    ThreadMarks& thread = ThreadMarks::get();
+    const Setting inner_marks_pass(thread.passes, true), serving(thread.serves_guests, thread.serves_guests);
+    RecordingRequest request{name_, options_, parameter_names_, history_, is_module_};
+    request.on_stop = [&] { thread.passes = false, thread.serves_guests = thread.serves_guests || !is_module_; };
+    if (!is_module_)
+      request.on_module = [&](PyObject* module) {
+        has_guests_ = true, helper("mark_as_guest")(nb::handle(module), settings_);
+      };
+    recorded = python::record(call, request);
   }
-  if (!recorded.result) return nullptr;
+  if (!recorded.result) return note_debt(patience), nullptr;
   if (recorded.script) {
     patience.stops = 0;
     if (scripts_.size() == policy::kMostScripts) {
@@ -138,16 +153,13 @@ PyObject* Site::record(const Invocation& call, Patience& patience) {
     const std::string what = fmt::format("Python as script {}: {}", ++recorded_, recorded.script->describe());
     scripts_.insert(scripts_.begin(), std::make_shared<Kept>(Kept{std::move(recorded.script), recorded_}));
     emit({.kind = Event::Kind::Recorded, .detail = what, .lap = stopwatch.lap()});
-    const int exponent = ++patience.debt - policy::kRecordingsOnCredit;
-    if (exponent >= 0) patience.misses_to_skip = int64_t{1} << std::min(exponent, policy::kLongestWaitExponent);
+    note_debt(patience);
   } else if (!recorded.why_not.empty()) {
     last_stop_ = recorded.why_not;
     emit({.kind = Event::Kind::Remark, .detail = "it runs as plain Python, because recording stopped: " + last_stop_});
     if (!options_.engine.fallback) fail("{} cannot be recorded (fallback is off): {}", name_, last_stop_);
     // The first may have been a cache that filled.
     patience.misses_to_skip = (int64_t{1} << std::min(3 * patience.stops++, policy::kLongestWaitExponent)) - 1;
-    for (const nb::object& module : recorded.modules) helper("mark_as_guest")(module, settings_);
-    has_guests_ = has_guests_ || !recorded.modules.empty();
   }
   return recorded.result.release().ptr();
 }
@@ -159,11 +171,13 @@ PyObject* Site::call_through(const Invocation& call, bool inner_marks_pass) cons
   return call_plainly(call, is_module_);
 }
 
-std::string Site::report() const {
+std::string Site::report(std::string_view topic) const {
+  if (name_.empty()) return "It has not been recorded yet: its second call will be.\n";
   std::string text = fmt::format("{}: {}\n", name_, counted(std::ssize(scripts_), "script"));
   for (const std::shared_ptr<Kept>& kept : scripts_) {
     text += fmt::format("  script {}: {}; replayed {}\n", kept->number, kept->script->describe(),
                         counted(kept->replays, "time"));
+    text += kept->script->report(topic);
   }
   if (!last_failure_.empty()) text += fmt::format("  last failed guard: {}\n", last_failure_);
   if (!last_stop_.empty()) text += fmt::format("  recording stopped: {}\n", last_stop_);

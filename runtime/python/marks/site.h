@@ -23,6 +23,8 @@ class Site {
 
   // Null, with the error set, if the call raises.
   PyObject* operator()(const Invocation& call);
+  // See Script::report.
+  std::string report(std::string_view topic) const;
   nb::handle settings() const { return settings_; }
 
  private:
@@ -42,10 +44,10 @@ class Site {
   PyObject* run(const Invocation& call);
   nb::object replay(const Invocation& call, std::string& engine_error);
   void note_outcome(const std::shared_ptr<Kept>& kept, const Script::Attempt& attempt);
+  static void note_debt(Patience& patience);
   PyObject* record(const Invocation& call, Patience& patience);
   PyObject* call_through(const Invocation& call, bool inner_marks_pass) const;
   void emit(Event event) const;
-  std::string report() const;
 
   ScriptOptions options_;
   bool is_module_;

@@ -75,14 +75,18 @@ Register GraphWriter::compute(std::string_view op, Operands operands) {
 
 void GraphWriter::require(Register truth, bool expected) {
   if (!required_.insert(truth.id).second) return;
+  const std::string op = nodes_[truth.id].node.name;
+  Operands report = {{Literal(std::string(Script::Exit::kLeft))},
+                     {Literal(static_cast<int64_t>(script_.exits.size()))}};
+  if (op != kTruth && op != "operator.is_") std::ranges::copy(nodes_[truth.id].node.args, std::back_inserter(report));
   const auto control = [&](Node::Kind kind, Operands operands = {}) {
     nodes_.push_back({Node{.args = std::move(operands), .kind = kind}});
   };
   control(Node::Kind::If, {Operand{truth}});
   if (expected) control(Node::Kind::Else);
-  control(Node::Kind::Return, {Operand{Literal(static_cast<int64_t>(script_.exits.size()))}});
+  control(Node::Kind::Return, {Operand{std::move(report)}});
   control(Node::Kind::End);
-  script_.exits.push_back({place_(), work_before_data_});
+  script_.exits.push_back({place_(), op, expected, work_before_data_});
 }
 
 void GraphWriter::require_equal(Register value, const Literal& expected) {
@@ -92,7 +96,13 @@ void GraphWriter::require_equal(Register value, const Literal& expected) {
 nb::object GraphWriter::vary(PyObject* number, Register value) {
   nb::object copy = copy_of_number(number);
   numbers_.set(copy.ptr(), value);
+  originals_[copy.ptr()] = nb::borrow(original_of(number));
   return copy;
+}
+
+PyObject* GraphWriter::original_of(PyObject* object) const {
+  const auto found = originals_.find(object);
+  return found == originals_.end() ? object : found->second.ptr();
 }
 
 const Register* GraphWriter::varying(PyObject* object) const {

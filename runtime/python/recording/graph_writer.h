@@ -52,6 +52,8 @@ class GraphWriter {
   // Gives an equal number, which stands for the register from here on.
   nb::object vary(PyObject* number, Register value);
   const Register* varying(PyObject* object) const;
+  // What CPython made, if this is a copy of it.
+  PyObject* original_of(PyObject* object) const;
   Operand number(PyObject* number) const;
   // The rest of the call may rely on the value of this number or string.
   void pin(PyObject* value);
@@ -91,6 +93,7 @@ class GraphWriter {
   ByAddress<std::optional<Register>> numbers_;
   std::unordered_set<PyObject*> pinned_;
   std::unordered_map<PyObject*, std::vector<nb::object>> texts_;
+  std::unordered_map<PyObject*, nb::object> originals_;
   std::vector<nb::object> held_;
   ByAddress<Register> tensors_;
 };

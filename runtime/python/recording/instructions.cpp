@@ -78,9 +78,8 @@ void model(Recording& r, Frame frame, const Instruction& instruction, Stack stac
       throw Stop{fmt::format("the instruction {} is not supported", name_of_opcode(instruction.opcode))};
     case Action::LoadGlobal: return load_global(r, frame, name);
     case Action::StoreGlobal: return r.objects.store_item(frame.globals(), name);
-    case Action::LoadCell:
-      return r.gives(r.objects.field(frame.local(arg), kCellContents, "cell_contents"_s, Numbers::MayVary));
-    case Action::StoreCell: return r.objects.store_field(frame.local(arg), kCellContents, "cell_contents"_s);
+    case Action::LoadCell: return r.gives(r.objects.field(frame.local(arg), kCellContents, name, Numbers::MayVary));
+    case Action::StoreCell: return r.objects.store_field(frame.local(arg), kCellContents, name);
     case Action::LoadAttribute:
     case Action::ImportFrom: return get_attribute(r, stack[0], name);
     case Action::LoadSuperAttribute:
@@ -106,12 +105,7 @@ void model(Recording& r, Frame frame, const Instruction& instruction, Stack stac
     case Action::InPlace: return binary(r, instruction.operation, stack[1], stack[0], true);
     case Action::Is:
       identity(r, stack[1], stack[0]);
-      // Equal small ints are one object, unless the watcher has copied one.
-      for (const int place : {0, 1}) {
-        if (PyLong_CheckExact(stack[0]) && PyLong_CheckExact(stack[1]) && fits_a_register(stack[place]) &&
-            stack[0] != stack[1])
-          stack.replace(place, checked(PyLong_FromLongLong(PyLong_AsLongLong(stack[place]))));
-      }
+      for (const int place : {0, 1}) stack.replace(place, nb::borrow(r.graph.original_of(stack[place])));
       return;
     case Action::Contains: return contains(r, stack[0], stack[1]);
     case Action::Truth: return truth(r, stack[0]);

@@ -45,8 +45,10 @@ Library::Library()
 }
 
 Library& Library::get() {
-  // Never destroyed: its objects must not outlive Python.
-  static auto* const library = new Library;
+  // Never destroyed, since its objects must not outlive Python. Not under a static's lock, since an import lets other
+  // threads run.
+  static Library* library = nullptr;
+  if (!library) library = new Library;
   return *library;
 }
 

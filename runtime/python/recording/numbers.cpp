@@ -87,7 +87,17 @@ void on_hash(Recording& r, const Call& call) {
   };
 }
 
+// As in "{0.name}", where C code would read the attribute.
+bool has_attribute_field(std::string_view text) {
+  for (size_t open = text.find('{'); open != std::string_view::npos; open = text.find('{', open + 1)) {
+    const size_t end = text.find_first_of(".:!}", open);
+    if (end != std::string_view::npos && text[end] == '.') return true;
+  }
+  return false;
+}
+
 void on_format(Recording& r, const Call& call) {
+  if (is_c_method(call.callee) && has_attribute_field(text_of(call.at(0)))) refuse_call(call.callee);
   for (PyObject* argument : call.arguments.positional) format(r, argument);
   for (const auto& [name, value] : call.arguments.keywords) format(r, value);
 }

@@ -211,12 +211,12 @@ Slot Provenance::admit_object(Read read, PyObject* value, std::span<const Slot> 
   };
   if (PyFrozenSet_CheckExact(value)) {
     for (const nb::handle item : nb::handle(value)) {
-      if (!is_deeply_constant(item.ptr()) && !PyType_Check(item.ptr()) && !is_unique(item.ptr()))
-        throw Stop{"it reads a frozenset of objects"};
+      if (is_deeply_constant(item.ptr()) || PyType_Check(item.ptr())) continue;
+      if (!is_unique(item.ptr())) throw Stop{"it reads a frozenset of objects"};
+      adopt(item.ptr());
     }
   }
-  if (is_unique(value) && !is_outside(value))
-    outside_[value] = {push({.kind = Kind::Constant, .key = nb::borrow(value)}, value)};
+  if (is_unique(value)) adopt(value);
   const bool is_same = is_outside(value) || PyType_Check(value) || PyFrozenSet_CheckExact(value);
   read.check = is_same ? Check::Same : Check::Type;
   read.expected = slot_of(is_same ? value : as_object(Py_TYPE(value)));
@@ -321,9 +321,8 @@ Seen Provenance::length(PyObject* container) {
 
 void Provenance::emptiness(PyObject* container) {
   const Outside* const outside = find(container);
-  if (!outside || length_of(container) == 0) return contents(container);
-  if (!outside->is_whole && !outside->changes)
-    push({.kind = Kind::Length, .check = Check::NotEmpty, .from = outside->slot}, nullptr);
+  if (!outside || outside->changes || length_of(container) == 0) return contents(container);
+  if (!outside->is_whole) push({.kind = Kind::Length, .check = Check::NotEmpty, .from = outside->slot}, nullptr);
 }
 
 void Provenance::contents(PyObject* container) {

@@ -45,7 +45,7 @@ class Rebuilder {
     std::vector<Read> fields;
     for (const auto& [offset, name] : changes.written_fields)
       fields.push_back(field_store(target, object, offset, name));
-    r_.script.store_count += static_cast<int>(entries.size() + fields.size());
+    note_stores(changes);
     return [this, object, target, is_cleared = changes.is_rewritten, entries, fields] {
       if (is_cleared) call(method_of(object, "clear"_s), {target});
       add_entries(object, target, entries);
@@ -58,6 +58,23 @@ class Rebuilder {
   }
 
  private:
+  void note_stores(const Changes& changes) {
+    std::string path = r_.objects.path_of(changes.object);
+    std::vector<std::string>& stores = r_.script.stores;
+    if (changes.is_rewritten || PyList_Check(changes.object))
+      return stores.push_back(path + (changes.is_rewritten ? "[:]" : ".append()"));
+    constexpr std::string_view kDict = ".__dict__";
+    const bool has_attributes = path.ends_with(kDict);
+    path.resize(path.size() - (has_attributes ? kDict.size() : 0));
+    for (const auto [key, was_there] : changes.written_keys) {
+      stores.push_back(has_attributes && PyUnicode_Check(key.ptr()) ? fmt::format("{}.{}", path, text_of(key.ptr()))
+                                                                    : fmt::format("{}[{}]", path, describe(key.ptr())));
+    }
+    for (const auto& [offset, name] : changes.written_fields)
+      stores.push_back(PyCell_Check(changes.object) ? text_of(name.ptr())
+                                                    : fmt::format("{}.{}", path, text_of(name.ptr())));
+  }
+
   Slot constant(PyObject* object) {
     const auto [entry, is_new] = constants_.try_emplace(object);
     if (is_new) entry->second = r_.objects.add_step({.kind = Kind::Constant, .key = nb::borrow(object)});
@@ -78,10 +95,7 @@ class Rebuilder {
     if (const Slot slot = r_.objects.known_slot(object); slot != kNoSlot) return slot;
     if (r_.tensors_with_attributes.contains(object)) unfilled_.push_back(object);
     if (r_.graph.tensor(object)) return output(tensor_register(r_, object));
-    // A copy of a small int would not be the one that Python shares.
-    if (PyLong_CheckExact(object) && fits_a_register(object))
-      return constant(checked(PyLong_FromLongLong(PyLong_AsLongLong(object))).ptr());
-    if (r_.library.is_constant(object) || PyType_Check(object)) return constant(object);
+    if (r_.library.is_constant(object) || PyType_Check(object)) return constant(r_.graph.original_of(object));
     if (PyTuple_Check(object)) return make_tuple(object);
     if (PyFrozenSet_CheckExact(object)) return call(as_object(&PyFrozenSet_Type), {build(keys_of(object).ptr())});
     if (PySlice_Check(object)) {

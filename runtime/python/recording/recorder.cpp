@@ -23,8 +23,11 @@ nb::object conclude(Recording& r, nb::object result) {
 
 class Recorder final : public Observer {
  public:
-  Recorder(Recording& r, Recorded& recorded, bool wants_modules)
-      : r_(r), recorded_(recorded), glimpses_left_(wants_modules ? policy::kMostGlimpsedFrames : 0) {}
+  Recorder(Recording& r, Recorded& recorded, const RecordingRequest& request)
+      : r_(r),
+        recorded_(recorded),
+        request_(request),
+        glimpses_left_(request.on_module ? policy::kMostGlimpsedFrames : 0) {}
 
   bool entered(Frame frame) override {
     if (r_.pending().hides_frames) return false;
@@ -74,15 +77,19 @@ class Recorder final : public Observer {
   }
 
   void stopped(std::string reason) override {
-    const std::string place = r_.place();
+    std::string place = r_.place();
+    if (!r_.frames.empty() && !place.starts_with(text_of(r_.frames.back().code()->co_filename)))
+      place += ", in PyTorch's " + text_of(r_.frames.back().code()->co_qualname);
     recorded_.why_not = place.empty() ? std::move(reason) : fmt::format("{}: {}", place, reason);
     r_.frames.clear();
+    request_.on_stop();
+    for (const auto& [module, held] : modules_) request_.on_module(module);
   }
 
   bool glimpsed(Frame frame) override {
     if (glimpses_left_ <= 0) return false;
     --glimpses_left_;
-    note_module(frame);
+    if (note_module(frame)) request_.on_module(frame.argument(0));
     return true;
   }
 
@@ -93,9 +100,10 @@ class Recorder final : public Observer {
            action != Action::AddKeys && action != Action::Merge && action != Action::Contains;
   }
 
-  void note_module(Frame frame) {
-    if (r_.library.fact("MODULE_CALL"_s).is(as_object(frame.code())) && modules_.insert(frame.argument(0)).second)
-      recorded_.modules.push_back(nb::borrow(frame.argument(0)));
+  // Returns whether it is the first call of a module.
+  bool note_module(Frame frame) {
+    return r_.library.fact("MODULE_CALL"_s).is(as_object(frame.code())) &&
+           modules_.try_emplace(frame.argument(0), nb::borrow(frame.argument(0))).second;
   }
 
   // A signal's handler or a finalizer fails this, even if its function is known.
@@ -111,8 +119,9 @@ class Recorder final : public Observer {
 
   Recording& r_;
   Recorded& recorded_;
+  const RecordingRequest& request_;
   int64_t glimpses_left_, instructions_ = 0;
-  std::unordered_set<PyObject*> modules_;
+  std::unordered_map<PyObject*, nb::object> modules_;
 };
 
 // Returns the values with stand-ins for those that vary.
@@ -218,7 +227,7 @@ Recorded record(const Invocation& call, const RecordingRequest& request) {
     if (!is_watched) {
       recorded.result = nb::steal(call_plainly(call, request.is_module));
     } else {
-      Recorder recorder(r, recorded, request.wants_modules);
+      Recorder recorder(r, recorded, request);
       const Watcher watcher(recorder);
       recorded.result = nb::steal(call_plainly({values, call.keywords}, request.is_module));
     }

@@ -8,8 +8,7 @@ namespace tiercel::python {
 struct Recorded {
   nb::object result;  // null if the call raised, and then the error is set
   std::unique_ptr<Script> script;
-  std::string why_not;              // with the file and line
-  std::vector<nb::object> modules;  // that it called, if it stopped and they were asked for
+  std::string why_not;  // with the file and line
 };
 
 struct RecordingRequest {
@@ -18,7 +17,9 @@ struct RecordingRequest {
   const std::vector<std::string>& parameter_names;  // for messages
   NumberHistory& history;
   bool is_module;
-  bool wants_modules;
+  std::function<void()> on_stop;
+  std::function<void(PyObject*)>
+      on_module;  // if given: for each module that a call which stops has called or soon calls
 };
 
 // Runs the call itself. Any marks on the way must pass it on.

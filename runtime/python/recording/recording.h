@@ -63,8 +63,11 @@ struct Recording {
   std::unordered_map<PyObject*, Use> consumed_results;  // by the special methods whose results C code looks into
   std::unordered_map<PyObject*, std::string> module_paths;
   std::vector<PyObject*> input_tensors;
+  std::vector<std::tuple<PyObject*, size_t, int64_t>>
+      versions;                                           // of each, with its place, if the graph is to be checked
   std::map<int, Padded> padded;                           // by register
   std::unordered_set<PyObject*> tensors_with_attributes;  // that the call has made
+  std::map<std::string, std::shared_ptr<const Graph>> regions;  // by their text
   Modes modes;
   std::vector<std::pair<nb::object, nb::object>> context_variables;  // that it has set, with their values before
   int open_tokens = 0;

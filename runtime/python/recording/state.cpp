@@ -41,6 +41,7 @@ void change_mode(Recording& r, const Call& call) {
   note_once(r.modes.changed, call.rule.detail);
   if (call.rule.name == "gradients") r.modes.guards_gradients = r.modes.guards_gradients || call.at(0) == Py_True;
   r.modes.has_inference_block = r.modes.has_inference_block || call.rule.name == "inference";
+  if (call.rule.name == "inference" && call.at(0) == Py_False) r.modes.guards_gradients = true;
 }
 
 bool has_set(Recording& r, PyObject* variable) {

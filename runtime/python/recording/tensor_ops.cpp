@@ -1,6 +1,7 @@
 // PyTorch's functions as nodes. They are recorded as Python called them, since the dispatcher would lose their sizes.
 #include "ir/ops/autocast_rules.h"
 #include "ir/ops/op.h"
+#include "ir/text/parser.h"
 #include "jit/policy.h"
 #include "runtime/python/recording/matching.h"
 #include "runtime/python/replay/replay_host.h"
@@ -170,6 +171,37 @@ void on_convert(Recording& r, const Call& call) {
   });
 }
 
+void on_recurrent(Recording& r, const Call& call) {
+  enum Place : uint8_t {
+    kInput,
+    kStates,
+    kWeights,
+    kHasBiases,
+    kLayers,
+    kDropout,
+    kTrains,
+    kBothWays,
+    kBatchFirst,
+    kCount
+  };
+  // A packed sequence has other arguments.
+  if (call.size() != kCount || !is_sequence(call.at(kWeights)) || !autocast_now(r).is_none()) return on_op(r, call);
+  for (int place = kHasBiases; place < kCount; ++place) use(r, Use::Plain, call.at(place));
+  const auto given = [&](Place place) { return nb::handle(call.at(place)); };
+  if ((given(kTrains).is(Py_True) && PyObject_IsTrue(call.at(kDropout)) != 0) ||
+      given(kInput).attr("is_cpu").is(Py_False))
+    return on_op(r, call);
+  const nb::object source =
+      r.library.fact("source_of_recurrent"_s)(call.rule.detail, nb::len(given(kWeights)), given(kHasBiases),
+                                              given(kLayers), given(kBothWays), given(kBatchFirst));
+  std::shared_ptr<const Graph>& layers = r.regions[text_of(source.ptr())];
+  if (!layers) layers = std::make_shared<const Graph>(parse(text_of(source.ptr())));
+  Node node{.name = layers->name, .callee = layers};
+  for (const Place place : {kInput, kStates, kWeights}) node.args.push_back(operand_of(r, call.at(place)));
+  expect_op(r, [&r, value = add_node(r, std::move(node))](nb::object& result) { adopt_result(r, result, value); });
+  r.graph.note_read_of_data();
+}
+
 // Returns false if there are too many, or if any is not a number.
 bool collect_numbers(Recording& r, PyObject* data, Operands& numbers) {
   if (fits_a_register(data) || PyBool_Check(data))
@@ -229,9 +261,13 @@ Register add_hosted(Recording& r, PyObject* callee, const Rule& rule, Node node)
 }
 
 const Handlers& op_handlers() {
-  static const Handlers handlers = {
-      {"op", on_op},           {"tensor_operator", on_operator}, {"subscript", on_subscript},
-      {"dropout", on_dropout}, {"convert", on_convert},          {"literal", on_literal}};
+  static const Handlers handlers = {{"op", on_op},
+                                    {"tensor_operator", on_operator},
+                                    {"subscript", on_subscript},
+                                    {"recurrent", on_recurrent},
+                                    {"dropout", on_dropout},
+                                    {"convert", on_convert},
+                                    {"literal", on_literal}};
   return handlers;
 }
 

@@ -12,9 +12,15 @@ void guard_attribute(Recording& r, PyObject* tensor, PyObject* name) {
   r.objects.ask(r.library.fact("get_computed"_s), {find_in_class(Py_TYPE(tensor), name, nullptr), tensor});
 }
 
+// Or -1 if it has none.
+int64_t version_of(nb::handle tensor) {
+  return tensor.attr("is_inference")().is(Py_True) ? -1 : nb::cast<int64_t>(tensor.attr("_version"));
+}
+
 Register add_input(Recording& r, PyObject* tensor) {
   r.objects.require_known(tensor);
   r.input_tensors.push_back(tensor);
+  if (r.script.options.checks) r.versions.emplace_back(tensor, r.script.inputs.size(), version_of(tensor));
   const Slot slot = r.objects.slot_of(tensor);
   const Value value = ReplayHost::instance().from_python(tensor);
   if (const Tensor* data = value.tensor()) {
@@ -164,6 +170,11 @@ void require_rank(Recording& r, PyObject* tensor) {
 }
 
 void guard_inputs(Recording& r) {
+  // A write through a view shows only in the version, and a norm's does not even there.
+  for (auto [tensor, place, version] : r.versions) {
+    r.script.inputs[place].may_be_written =
+        !r.library.is_parameter(tensor) || version < 0 || version != version_of(tensor);
+  }
   bool has_any_gradient = false;
   for (PyObject* tensor : r.input_tensors) {
     if (!r.modes.guards_gradients) break;

@@ -146,6 +146,10 @@ bool Reads::run(Slot end, std::span<PyObject* const> given, Slots& slots) const 
   return true;
 }
 
+bool Reads::is_cell(Slot slot) const {
+  return list[slot].check == Check::Type && list[list[slot].expected].key.is(as_object(&PyCell_Type));
+}
+
 std::string Reads::path_of(Slot slot) const {
   const Read& read = list[slot];
   const auto arguments = [&] {
@@ -168,9 +172,11 @@ std::string Reads::path_of(Slot slot) const {
     }
     case Kind::Index: return fmt::format("{}[{}]", path_of(read.from), read.number);
     case Kind::Keys: return path_of(read.from) + ".keys()";
-    case Kind::Lookup:
     case Kind::Store:
-    case Kind::Field: return fmt::format("{}.{}", path_of(read.from), text_of(read.key.ptr()));
+    case Kind::Field:
+      if (is_cell(read.from)) return text_of(read.key.ptr());
+      [[fallthrough]];
+    case Kind::Lookup: return fmt::format("{}.{}", path_of(read.from), text_of(read.key.ptr()));
     case Kind::Dict: return path_of(read.from) + ".__dict__";
     case Kind::Length: return fmt::format("len({})", path_of(read.from));
     case Kind::Tuple: return fmt::format("({})", arguments());
@@ -185,19 +191,21 @@ std::string Reads::describe_failure(std::span<PyObject* const> given, const Slot
   nb::object owner;
   PyObject* const found = evaluate(*this, read, given, slots, owner);
   PyErr_Clear();
-  const std::string expected = [&]() -> std::string {
-    switch (read.check) {
-      case Check::Present: return "a value";
-      case Check::Absent: return "nothing";
-      case Check::Type: return fmt::format("a value of type {}", path_of(read.expected));
-      case Check::Same: return path_of(read.expected);
-      case Check::Equal: return describe(read.value.ptr());
-      case Check::Count: return std::to_string(read.expected);
-      case Check::NotEmpty: return "more than 0";
-    }
-    return {};
-  }();
-  return fmt::format("{}: expected {}, got {}", path_of(slots.size()), expected, describe(found));
+  return fmt::format("{}: expected {}, got {}", path_of(slots.size()), expectation_of(slots.size()), describe(found));
+}
+
+std::string Reads::expectation_of(Slot slot) const {
+  const Read& read = list[slot];
+  switch (read.check) {
+    case Check::Present: return "a value";
+    case Check::Absent: return "nothing";
+    case Check::Type: return fmt::format("a value of type {}", path_of(read.expected));
+    case Check::Same: return path_of(read.expected);
+    case Check::Equal: return describe(read.value.ptr());
+    case Check::Count: return std::to_string(read.expected);
+    case Check::NotEmpty: return "more than 0";
+  }
+  return {};
 }
 
 void Reads::mark_used_results() {

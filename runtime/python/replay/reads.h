@@ -76,8 +76,11 @@ struct Reads {
   bool run(Slot end, std::span<PyObject* const> given, Slots& slots) const;
   // As Python would spell it, such as `self.layers.0.weight`.
   std::string path_of(Slot slot) const;
+  std::string expectation_of(Slot slot) const;
   // What the read after these slots expected, and what it finds.
   std::string describe_failure(std::span<PyObject* const> given, const Slots& slots) const;
+  // What one holds is spelled by its variable's name.
+  bool is_cell(Slot slot) const;
   void mark_used_results();
 };
 

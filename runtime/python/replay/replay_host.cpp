@@ -47,7 +47,9 @@ ReplayHost::ReplayHost()
       call_under_autocast_{nb::module_::import_("tiercel._replaying").attr("call_under_autocast")} {}
 
 ReplayHost& ReplayHost::instance() {
-  static auto* const host = new ReplayHost;
+  // Not under a static's lock, since an import lets other threads run.
+  static ReplayHost* host = nullptr;
+  if (!host) host = new ReplayHost;
   return *host;
 }
 
@@ -55,11 +57,12 @@ void ReplayHost::before_early_write(const Tensor& tensor) { journal->keep({tenso
 
 Value ReplayHost::run_op(const Node& node, const Value::List& args, const Keywords& kwargs) {
   journal->keep_generators();
-  if (node.op ? may_write(*node.op) : std::get<bool>(*args[kWrites].literal())) {
+  const Op* const op = args.empty() || !std::get_if<Opaque>(args[kCallable].literal()) ? find_op(node.name) : node.op;
+  if (op ? may_write(*op) : std::get<bool>(*args[kWrites].literal())) {
     journal->keep({args});
     for (const auto& [name, value] : kwargs) journal->keep(value);
   }
-  if (node.op) return TorchHost::run_op(node, args, kwargs);
+  if (op) return TorchHost::run_op(node, args, kwargs);
   nb::dict named;
   for (const auto& [name, value] : kwargs) named[name.c_str()] = to_python(value);
   const nb::object callable = to_python(args[kCallable]);

@@ -1,8 +1,11 @@
 #include "runtime/python/replay/script.h"
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "ir/support/join.h"
+#include "ir/text/printer.h"
+#include "runtime/profile/report.h"
 #include "runtime/python/replay/replay_host.h"
 
 namespace tiercel::python {
@@ -69,6 +72,15 @@ void make_function(Script& script, const Value::List& arguments) {
     if (script.inputs[place].is_weight) options.frozen.insert(place);
   }
   declare_changed_sizes(script.graph, script.inputs, arguments);
+  if (script.options.checks) {
+    std::vector<bool> written;
+    for (const Input& input : script.inputs) written.push_back(input.may_be_written);
+    const nb::object check = nb::module_::import_("tiercel._check").attr("checked_script");
+    script.checked_function =
+        check(nb::cast(script.graph, nb::rv_policy::copy), script.options.tier_name, options.fallback,
+              std::vector(options.frozen.begin(), options.frozen.end()), written);
+    if (script.function) return;  // another thread has made it meanwhile
+  }
   script.function = std::make_unique<Function>(std::move(script.graph), std::move(options));
 }
 
@@ -88,16 +100,49 @@ class Context {
   nb::object context_;
 };
 
+std::string describe_exit(const Script::Exit& exit, std::span<const Value> compared) {
+  static const std::map<std::string_view, std::string_view> kSigns = {{"operator.lt", "<"},  {"operator.le", "<="},
+                                                                      {"operator.eq", "=="}, {"operator.ne", "!="},
+                                                                      {"operator.gt", ">"},  {"operator.ge", ">="}};
+  const char* const expected = exit.expected ? "True" : "False";
+  if (exit.op == "operator.is_")
+    return fmt::format("{}: expected two tensors {}to be one object", exit.place, exit.expected ? "" : "not ");
+  if (compared.size() != 2)
+    return fmt::format("{}: expected a test to give {}, got {}", exit.place, expected,
+                       exit.expected ? "False" : "True");
+  const std::string left = tiercel::describe(compared[0]), right = tiercel::describe(compared[1]);
+  if (exit.op == (exit.expected ? "operator.eq" : "operator.ne"))
+    return fmt::format("{}: expected {}, got {}", exit.place, right, left);
+  return fmt::format("{}: expected {} {} {} to be {}", exit.place, left, kSigns.at(exit.op), right, expected);
+}
+
+Value call_graph(Script& script, Value::List arguments, Script::Attempt& attempt) {
+  ReplayHost& host = ReplayHost::instance();
+  if (script.checked_function) {
+    const nb::object checked = script.checked_function(*host.to_python({std::move(arguments)}));
+    if (!checked[1].is_none()) {
+      PyErr_SetObject(PyExc_RuntimeError, nb::object(checked[1]).ptr());
+      throw Interruption{nb::python_error()};
+    }
+    return host.from_python(checked[0]);
+  }
+  const int64_t unkept = script.function->unkept_variants();
+  Value result = (*script.function)(std::move(arguments), host);
+  if (script.function->unkept_variants() != unkept) attempt.wasted = 1, attempt.why = "its graph has too many variants";
+  return result;
+}
+
 // Gives the outputs, or else says in `attempt` why it has undone the call.
 std::optional<Value> run_graph(Script& script, Value::List arguments, Script::Attempt& attempt) {
   const Context context(script.modes);
   Journal journal(script.generators);
   try {
-    Value result = (*script.function)(std::move(arguments), ReplayHost::instance());
-    if (result.list()) return result;
-    const Script::Exit& exit = script.exits[std::get<int64_t>(*result.literal())];
+    Value result = call_graph(script, std::move(arguments), attempt);
+    const Value::List& items = *result.list();
+    if (items.empty() || !std::get_if<std::string>(items.front().literal())) return result;
+    const Script::Exit& exit = script.exits[std::get<int64_t>(*items[1].literal())];
     attempt.outcome = Outcome::Left;
-    attempt.why = fmt::format("a size, a number or data is not as it was at {}", exit.place);
+    attempt.why = describe_exit(exit, std::span(items).subspan(2));
     attempt.wasted = static_cast<double>(exit.work_before) / std::max(script.work, 1);
   } catch (Interruption& interruption) {
     journal.undo();
@@ -172,12 +217,28 @@ Script::Attempt Script::replay(const Invocation& call) {
   if (!outputs) return attempt;
   const nb::object objects = ReplayHost::instance().to_python(*outputs);
   if (!reads.run(static_cast<Slot>(reads.list.size()), items_in(objects.ptr()), slots)) throw nb::python_error();
-  return {Outcome::Done, nb::borrow(slots[result])};
+  attempt.outcome = Outcome::Done;
+  attempt.result = nb::borrow(slots[result]);
+  return attempt;
 }
 
 std::string Script::describe() const {
   return fmt::format("{}, {}, {} and {}", counted(first_step, "guard"), counted(work, "op"),
-                     counted(std::ssize(exits), "condition"), counted(store_count, "store"));
+                     counted(std::ssize(exits), "condition"), counted(std::ssize(stores), "store"));
+}
+
+std::string Script::report(std::string_view topic) const {
+  std::string text;
+  for (Slot slot = 0; topic == "guards" && slot < first_step; ++slot) {
+    if (reads.list[slot].check != Read::Check::Present)
+      text += fmt::format("    {} is {}\n", reads.path_of(slot), reads.expectation_of(slot));
+  }
+  if (topic == "effects" || topic == "explain" || topic == "summary") {
+    for (const std::string& path : stores) text += fmt::format("    it stores {}\n", path);
+  }
+  if (topic == "graph") return to_string(function ? function->graph() : graph) + "\n";
+  if (!function || topic == "summary") return text;
+  return text + report_on(*function, topic, ReplayHost::instance());
 }
 
 }  // namespace tiercel::python

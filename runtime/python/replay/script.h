@@ -16,6 +16,7 @@ struct Invocation {
 };
 
 struct ScriptOptions {
+  std::string tier_name;
   Options engine;
   bool freezes = false, checks = false;
 };
@@ -30,12 +31,15 @@ struct Script {
     DType dtype = DType::Float32;
     Device device;
     Dims watched_sizes;
-    bool is_weight = false;
+    bool is_weight = false, may_be_written = false;
   };
 
-  // A condition of the graph, which returns its number if it fails.
+  // A condition. If it fails, the graph returns kLeft, its number, and any numbers that it compared.
   struct Exit {
-    std::string place;
+    static constexpr std::string_view kLeft = "left";
+
+    std::string place, op;
+    bool expected;
     int work_before = 0;  // ops that have to run before it is known
   };
 
@@ -53,13 +57,15 @@ struct Script {
   Attempt replay(const Invocation& call);
   std::string describe_failure(const Invocation& call) const;
   std::string describe() const;
+  // By the name of one of the shell's commands. A "summary" has nothing of the engine's.
+  std::string report(std::string_view topic) const;
 
   size_t argument_count = 0;
   nb::object keywords;
   Reads reads;
   Slot first_step = 0, result = kNoSlot;
-  std::vector<Slot> distinct;  // no two may be one object
-  int store_count = 0;
+  std::vector<Slot> distinct;       // no two may be one object
+  std::vector<std::string> stores;  // their paths
 
   Graph graph;
   std::vector<Input> inputs;
@@ -69,6 +75,7 @@ struct Script {
   nb::object modes;       // makes the context that the graph needs, if it needs one
   nb::object generators;  // those that its hosted ops could draw from
 
+  nb::object checked_function;         // runs in its place, with the option `check`
   std::unique_ptr<Function> function;  // made by the first replay, which shows what sizes change
 };
 

@@ -2,15 +2,17 @@
 
 import bisect
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tiercel import _core
 from tiercel._devices import Generators
 from tiercel._private import tree_leaves
-from tiercel._tracer import Translation
+
+if TYPE_CHECKING:  # It imports Dynamo.
+    from tiercel._tracer import Translation
 
 # Relative to the whole tensor's norm, since sums in another order differ most in their smallest elements.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
@@ -69,14 +71,14 @@ class _Snapshot:
             return function(*args), args
 
 
-def _locate(graph: _core.Graph, snapshot: _Snapshot, tier: str) -> str:
+def _locate(graph: _core.Graph, mode: _core.Mode, snapshot: _Snapshot, tier: str) -> str:
     """Search for the shortest start of the graph that differs from the same ops run in PyTorch."""
 
     def difference(end: int) -> str | None:
         prefix, dtype = graph.prefix(end), torch.get_default_dtype()
-        ours = _core.Function(prefix, "optimized" if tier == "cuda" else tier, True, dtype, _core.Mode.Captured)
+        ours = _core.Function(prefix, "optimized" if tier == "cuda" else tier, True, dtype, mode)
         snapshot.replay(ours)
-        theirs = _core.Function(prefix.hosted(), "interpreter", True, dtype, _core.Mode.Captured)
+        theirs = _core.Function(prefix.hosted(), "interpreter", True, dtype, mode)
         return _first_difference(snapshot.replay(ours), snapshot.replay(theirs))
 
     ends = graph.top_level_nodes()
@@ -87,19 +89,50 @@ def _locate(graph: _core.Graph, snapshot: _Snapshot, tier: str) -> str:
     return f"The first op that differs is {name or 'in a branch or a loop'}: {difference(ends[place])}.\n  {source}"
 
 
-def checked(function: _core.Function, translation: Translation, eager: Callable[..., Any]) -> Callable[..., Any]:
-    count = len(translation.written) - len(translation.constants)
+def _checking(
+    function: _core.Function,
+    graph: _core.Graph,
+    mode: _core.Mode,
+    written: Sequence[bool],
+    drawn_on: Iterable[torch.device],
+    eager: Callable[..., Any],
+) -> Callable[..., tuple[Any, str | None]]:
+    """Gives the result, and what is wrong with it."""
 
-    def run(*args: Any) -> Any:
-        snapshot = _Snapshot(_copies(args, translation.written), translation.written, Generators(translation.drawn_on))
+    def run(*args: Any) -> tuple[Any, str | None]:
+        snapshot = _Snapshot(_copies(args, written), written, Generators(drawn_on))
         first_runs, calls = function.first_runs(), _core.stats()["calls"]
         result = function(*args)
         if function.first_runs() == first_runs:
-            return result
+            return result, None
         tier = next(name for name, total in _core.stats()["calls"].items() if total > calls[name])
-        if fault := _first_difference((result, list(args)), snapshot.replay(lambda *inputs: eager(*inputs[:count]))):
-            where = _locate(translation.graph, snapshot, tier)
-            raise RuntimeError(f"Tiercel's check: the {tier} tier differs from eager ({fault}). {where}")
+        if fault := _first_difference((result, list(args)), snapshot.replay(eager)):
+            where = _locate(graph, mode, snapshot, tier)
+            return result, f"Tiercel's check: the {tier} tier differs from eager ({fault}). {where}"
+        return result, None
+
+    return run
+
+
+def checked(function: _core.Function, translation: "Translation", eager: Callable[..., Any]) -> Callable[..., Any]:
+    count = len(translation.written) - len(translation.constants)
+    facts = translation.graph, _core.Mode.Captured, translation.written, translation.drawn_on
+    checking = _checking(function, *facts, lambda *inputs: eager(*inputs[:count]))
+
+    def run(*args: Any) -> Any:
+        result, fault = checking(*args)
+        if fault:
+            raise RuntimeError(fault)
         return result
 
     return run
+
+
+def checked_script(
+    graph: _core.Graph, tier: str, fallback: bool, frozen: Sequence[int], written: Sequence[bool]
+) -> Callable[..., tuple[Any, str | None]]:
+    """For `tiercel.jit`, eager is the script's own ops, run one by one in PyTorch."""
+    dtype, mode = torch.get_default_dtype(), _core.Mode.Replayed
+    eager = _core.Function(graph.hosted(), "interpreter", True, dtype, mode)
+    gpus = [generator.device for generator in torch.cuda.default_generators]
+    return _checking(_core.Function(graph, tier, fallback, dtype, mode, frozen), graph, mode, written, gpus, eager)

@@ -58,9 +58,10 @@ def mark_as_guest(module: torch.nn.Module, settings: Options) -> None:
         _mark_modules(module, settings, is_guest=True)
 
 
-def is_marked(target: Any) -> bool:
-    mark = vars(target).get(_MARK) if isinstance(target, torch.nn.Module) else getattr(target, "__func__", target)
-    return isinstance(mark, _core.FunctionMark | _core.ModuleMark) and not mark._is_guest
+def mark_of(target: Any) -> _core.FunctionMark | _core.ModuleMark | None:
+    mark = target.__func__ if inspect.ismethod(target) else target
+    mark = vars(target).get(_MARK) if isinstance(target, torch.nn.Module) else mark
+    return mark if isinstance(mark, _core.FunctionMark | _core.ModuleMark) and not mark._is_guest else None
 
 
 def names_of(target: Any, is_module: bool) -> tuple[str, list[str]]:
@@ -100,7 +101,9 @@ def jit(target: Any = None, /, **options: Any) -> Any:
     if target is None:
         return functools.partial(jit, **options)
     if isinstance(target, type) or (not callable(target) and not isinstance(target, classmethod)):
-        kind = f"the class {target.__name__}" if isinstance(target, type) else f"a {type(target).__name__}"
+        kind = (
+            f"the class {target.__name__}" if isinstance(target, type) else f"a value of type {type(target).__name__}"
+        )
         raise TypeError(f"tiercel.jit takes a module, a function or a method, but got {kind}")
     if os.environ.get("TIERCEL_DISABLE", "0") not in ("", "0") or not _can_record():
         return target

@@ -9,7 +9,7 @@ import torch
 
 from tiercel import _core, _private
 from tiercel._dynamo_history import DynamoWatch, origin_of, recompilations_of
-from tiercel._jit import is_marked
+from tiercel._jit import mark_of
 from tiercel._load import Loaded
 
 
@@ -71,7 +71,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     unless it is from ``tiercel.jit``, ``torch.compile`` or ``tiercel.load``. What ``tiercel.jit`` has marked is
     recorded in this call if no script fits, and described with its scripts and why any recording stopped.
     """
-    if is_marked(f):
+    if mark_of(f):
         return _explain_marked(lambda: f(*args, **kwargs))
     is_compiled = isinstance(f, Loaded | _private.OptimizedModule) or hasattr(f, "_torchdynamo_orig_callable")
     compiled = f if is_compiled or getattr(f, "_compiled_call_impl", None) else torch.compile(f, backend="tiercel")

@@ -1,6 +1,7 @@
 """``tiercel.shell``: the shell, on Python's own streams and objects."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import torch
 from tiercel import _core, _private
 from tiercel._arrays import SharedArrays
 from tiercel._hiding import hidden_from_dynamo
+from tiercel._jit import mark_of
 from tiercel._load import Loaded
 
 _HISTORY_LINES = 1000
@@ -76,7 +78,7 @@ def shell(path: str | os.PathLike[str] | None = None, /, **names: Any) -> dict[s
     """Run the shell on standard input, and return its variables once it ends.
 
     ``path`` is a ``.pt2`` or ``.tir`` file to load first. Each of ``names`` becomes a variable, which is the same
-    object and no copy, or if it is from ``tiercel.load``, a function.
+    object and no copy, or if it is from ``tiercel.load``, a function. One that ``tiercel.jit`` has marked is both.
     """
     _private.require(_private.ENGINE)
     variables = {name: value for name, value in names.items() if not isinstance(value, Loaded)}
@@ -88,6 +90,9 @@ def shell(path: str | os.PathLike[str] | None = None, /, **names: Any) -> dict[s
     )
     for name in names.keys() - variables.keys():
         inner.define(name, names[name].program)
+    for name, value in variables.items():
+        if mark := mark_of(value):
+            inner.define_marked(name, value, functools.partial(_core.report_of_mark, mark))
     # A notebook's `input` is no terminal, but there is a person behind it.
     is_terminal = sys.stdin.isatty()
     is_interactive = is_terminal or "ipykernel" in sys.modules

@@ -223,8 +223,10 @@ Action action_of(Instruction& instruction, PyCodeObject* code) {
     case UNARY_INVERT: return operation(Action::Unary, "invert");
     case LOAD_GLOBAL: return named(Action::LoadGlobal, 1);
     case STORE_GLOBAL: return named(Action::StoreGlobal);
-    case LOAD_DEREF: return Action::LoadCell;
-    case STORE_DEREF: return Action::StoreCell;
+    case LOAD_DEREF:
+    case STORE_DEREF:
+      instruction.name = PyTuple_GET_ITEM(code->co_localsplusnames, arg);
+      return instruction.opcode == LOAD_DEREF ? Action::LoadCell : Action::StoreCell;
     case STORE_ATTR: return named(Action::StoreAttribute);
     case DELETE_ATTR: return named(Action::DeleteAttribute);
     case CALL_FUNCTION_EX: return Action::CallUnpacked;

@@ -1,5 +1,8 @@
 #include "runtime/python/watcher/watcher.h"
 
+#include <algorithm>
+#include <array>
+
 namespace tiercel::python {
 namespace {
 
@@ -7,6 +10,11 @@ namespace {
 bool is_the_programs(const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) return true;
   return error.traceback().is_valid() && !error.matches(PyExc_RecursionError) && !error.matches(PyExc_MemoryError);
+}
+
+bool is_accident(PyObject* exception) {
+  return std::ranges::any_of(std::array{PyExc_KeyboardInterrupt, PyExc_MemoryError, PyExc_RecursionError},
+                             [&](PyObject* type) { return PyErr_GivenExceptionMatches(exception, type) != 0; });
 }
 
 }  // namespace
@@ -26,12 +34,13 @@ void Watcher::end() {
 }
 
 void Watcher::stop(std::string reason) {
+  if (state_ != State::Watching) return end();
   state_ = State::Glimpsing;
-  observer_.stopped(std::move(reason));
   for (const Running& running : frames_) running.frame.set_stepping(false);
   frames_.clear();
   Hooks::stop_steps();
   if (collected_garbage_) PyGC_Enable();
+  observer_.stopped(std::move(reason));
 }
 
 template <typename Work>
@@ -60,10 +69,7 @@ bool Watcher::attempt(const Work& work) noexcept {
 }
 
 bool Watcher::enter(Frame frame) noexcept {
-  if (state_ != State::Watching) {
-    if (!observer_.glimpsed(frame)) end();
-    return true;
-  }
+  if (state_ != State::Watching) return attempt([&] { observer_.glimpsed(frame) ? void() : end(); });
   return attempt([&] {
     if (hidden_frames_ > 0 || !observer_.entered(frame)) return void(++hidden_frames_);
     std::unique_ptr<Bytecode>& bytecode = bytecodes_[frame.code()];
@@ -82,6 +88,7 @@ bool Watcher::step(Frame frame, int offset) noexcept {
     // Its prefixes may have events of their own.
     if (std::exchange(running.last_offset, offset) < offset && running.last == &instruction) return;
     const Stack stack = frame.stack(instruction);
+    if (instruction.is_handler && is_accident(stack[0])) throw Stop{"it handles an error that may not come again"};
     if (const Instruction* last = std::exchange(running.last, &instruction)) {
       if (!instruction.is_handler && !running.bytecode->follows(*last, instruction))
         throw Stop{"an instruction ran unseen"};

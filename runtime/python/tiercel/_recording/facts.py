@@ -18,6 +18,7 @@ import torch
 from tiercel import _core, _private
 from tiercel._devices import Autocast, autocast_state
 from tiercel._recording import python_rules, torch_rules
+from tiercel._recording.recurrent import source_of_recurrent
 from tiercel._recording.rule import PURE, Rule
 
 # PyTorch imports NumPy if it is installed.
@@ -106,6 +107,7 @@ FACTS: dict[str, Any] = {
         each.__name__: each
         for each in (torch.is_grad_enabled, torch.is_inference_mode_enabled, torch.get_default_dtype)
     },
+    "source_of_recurrent": source_of_recurrent,
     "is_any_autocast_enabled": _private._is_any_autocast_enabled,
     "is_inference": _private.TensorBase.is_inference,
     "get_computed": types.GetSetDescriptorType.__get__,

@@ -100,7 +100,7 @@ _METHODS: dict[type, dict[str, Rule]] = {
         "__subclasscheck__": Rule("own_issubclass", 2),
         **_each("__or__ __ror__ __repr__", PURE),
     },
-    str: {"format": Rule("format")},
+    str: _each("format format_map", Rule("format", 1)),
     tuple: _TUPLE,
     list: _LIST,
     dict: _DICT,

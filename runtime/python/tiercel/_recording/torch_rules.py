@@ -143,6 +143,7 @@ _SPECIAL = {
     "_nested_tensor_from_mask": Rule("nest", 2),
     "_transformer_encoder_layer_fwd": Rule("encoder_layer", 1, "aten._transformer_encoder_layer_fwd"),
     "to_padded_tensor": Rule("pad_nested", 2),
+    **{name: Rule("recurrent", 0, f"aten.{name}", name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
     "promote_types": PURE,
     "can_cast": PURE,
 }
