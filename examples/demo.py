@@ -71,13 +71,13 @@ def main() -> None:
     model, inputs = hub_model(name) if name else embedded_model()
     model.eval()
     expected, eager_ms = min((timed(model, inputs) for _ in range(CALLS)), key=lambda run: run[1])
-    print(f"{name or 'A small GPT'}: eager takes {eager_ms:.2f} ms. The first call includes Dynamo's capture.\n")
+    print(f"{name or 'A small GPT'}: eager takes {eager_ms:.2f} ms. Call 1 is plain, and call 2 is recorded.\n")
 
-    compiled = torch.compile(model, backend="tiercel")
+    tiercel.jit(model)
     print(f"{'call':>4}  {'tier':<12}{'ms':>10}  relative error")
     for call in range(1, CALLS + 1):
         before = tiercel.stats()["calls"]
-        result, ms = timed(compiled, inputs)
+        result, ms = timed(model, inputs)
         tiers = [tier for tier, count in tiercel.stats()["calls"].items() if count > before[tier]]
         error = (result - expected).norm() / expected.norm()
         print(f"{call:>4}  {'+'.join(tiers) or 'PyTorch':<12}{ms:>10.2f}  {error:.1e}")

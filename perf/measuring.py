@@ -157,9 +157,9 @@ def meets(what: str, value: float, least: float = 0, most: float = float("inf"))
     return met
 
 
-def outruns(rows: dict[str, Row], peers: Sequence[str], mean: float, worst: float) -> bool:
-    speedups = [min(row[peer] for peer in peers) / row["tiercel"] for row in rows.values()]
-    against = f"speed over {'the best of ' * (len(peers) > 1)}{', '.join(peers)}"
+def outruns(rows: dict[str, Row], peers: Sequence[str], mean: float, worst: float, engine: str = "tiercel") -> bool:
+    speedups = [min(row[peer] for peer in peers) / row[engine] for row in rows.values()]
+    against = f"{engine}'s speed over {'the best of ' * (len(peers) > 1)}{', '.join(peers)}"
     return meets(f"{against}, geometric mean", statistics.geometric_mean(speedups), mean) & meets(
         f"{against}, worst", min(speedups), worst
     )

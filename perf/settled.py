@@ -37,10 +37,11 @@ class Target:
     peers: tuple[str, ...]
     mean: float
     worst: float
+    engine: str = "tiercel"
 
 
 TARGETS = {
-    "small": [Target(("inductor",), 2, 1)],
+    "small": [Target(("inductor",), 2, 1), Target(("eager", "inductor"), 3, 2, "jit")],
     "fused": [Target(("eager", "inductor"), 1.8, 0.95)],
     "layers": [Target(("eager", "inductor"), 1.8, 0.95)],
     "everyday": [Target(("eager",), 2, 0.95)],
@@ -68,7 +69,7 @@ def measure(group: str, workload: str, names: Sequence[str], threads: int, machi
     eager = in_float32(copy.deepcopy(fn)) if group == "half" else fn
     engines = {name: first_call(name, eager if name == "eager" else fn, args) for name in names}
     for name, engine in engines.items():
-        if name.startswith("tiercel"):
+        if name.startswith(("tiercel", "jit")):
             settle(functools.partial(engine, *args), hosted=None if group == "everyday" else ())
         require_agreement(name, engine, eager, args)
     samples: dict[str, list[float]] = {name: [] for name in names}
@@ -86,7 +87,8 @@ def measure(group: str, workload: str, names: Sequence[str], threads: int, machi
 def run(group: str, workloads: Sequence[str] = (), engines: Sequence[str] = ()) -> bool:
     """Targets are for a whole group, and are checked if their engines ran."""
     targets = TARGETS[group]
-    names = engines or list(dict.fromkeys(["eager", *(peer for each in targets for peer in each.peers), "tiercel"]))
+    peers = (peer for each in targets for peer in each.peers)
+    names = engines or list(dict.fromkeys(["eager", *peers, *(each.engine for each in targets)]))
     threads = 1 if group == "one_thread" else torch.get_num_threads()
     machine = limits(threads)
     print(f"\nLimits on {threads} threads: {machine[0]:.0f} GFLOP/s, {machine[1]:.1f} GB/s")
@@ -94,6 +96,6 @@ def run(group: str, workloads: Sequence[str] = (), engines: Sequence[str] = ()) 
         (each, in_new_process(measure, group, each, names, threads, machine)) for each in workloads or GROUPS[group]
     )
     rows = table(f"{group}, {threads} threads, ms", timed)
-    checked = [each for each in targets if not workloads and {"tiercel", *each.peers} <= set(names)]
-    results = [outruns(rows, each.peers, each.mean, each.worst) for each in checked]
+    checked = [each for each in targets if not workloads and {each.engine, *each.peers} <= set(names)]
+    results = [outruns(rows, each.peers, each.mean, each.worst, each.engine) for each in checked]
     return all(results)

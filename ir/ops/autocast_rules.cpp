@@ -27,12 +27,13 @@ AutocastRule autocast_rule_for(std::string_view op, bool is_gpus) {
         {"binary_cross_entropy_with_logits", "huber_loss", "l1_loss", "mse_loss", "multi_margin_loss", "prod",
          "smooth_l1_loss", "soft_margin_loss"}},
        {Rule::Inside, {"gru", "lstm", "nll_loss_nd", "rnn_relu", "rnn_tanh"}},
-       {Rule::Hidden, {"_native_multi_head_attention", "_transformer_encoder_layer_fwd"}}});
+       {Rule::Hidden, {"_transformer_encoder_layer_fwd"}}});
   static const Rules kCpu = rules_from(
       {{Rule::Float32,
         {"adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "binary_cross_entropy", "cross_entropy_loss",
          "max_pool3d", "max_unpool2d", "max_unpool3d", "reflection_pad1d", "reflection_pad2d", "replication_pad1d",
          "replication_pad2d", "replication_pad3d", "trace"}},
+       {Rule::Lower, {"_native_multi_head_attention"}},
        {Rule::Widest, {"index_copy"}},
        {Rule::Inside, {"einsum", "gru_cell", "lstm_cell", "pad", "rnn_relu_cell", "rnn_tanh_cell", "tensordot"}}});
   static const Rules kGpu = rules_from(

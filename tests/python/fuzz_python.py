@@ -138,8 +138,9 @@ def check(seed, verbose=False):
     replays = sum(tiercel.stats()["calls"].values()) - before
     for call, (ours, theirs) in enumerate(zip(got, want, strict=True)):
         for aspect in (aspect for aspect in theirs if ours[aspect] != theirs[aspect]):
-            start = max(len(os.path.commonprefix([str(ours[aspect]), str(theirs[aspect])])) - 60, 0)
-            ours, theirs = (str(each[aspect])[start : start + 200] for each in (ours, theirs))
+            texts = str(ours[aspect]), str(theirs[aspect])
+            place = next((k for k, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
+            ours, theirs = (text[max(place - 60, 0) : place + 140] for text in texts)
             return f"call {call}, {aspect}: {ours}\n  where Python has {theirs}", replays
     return None, replays
 
@@ -157,12 +158,10 @@ def main(arguments):
         for seed, (fault, replays) in zip(
             seeds, pool.map(partial(check, verbose=options.verbose), seeds, chunksize=25), strict=True
         ):
-            totals.update(failed=fault is not None, replayed=replays > 0, replays=replays)
+            totals.update(failed=fault is not None, replayed=replays > 0)
             if fault:
                 print(f"seed {seed}: {fault}", flush=True)
-    print(
-        f"{options.count} programs, {totals['failed']} failed; {totals['replayed']} replayed, in {totals['replays']} calls"
-    )
+    print(f"{options.count} programs, {totals['failed']} failed; {totals['replayed']} replayed")
     return totals["failed"] > 0
 
 

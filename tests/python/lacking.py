@@ -50,6 +50,8 @@ def main(hidden):
         import tiercel
 
         got = results(lambda function: torch.compile(function, backend="tiercel"), tiercel.region)
+        marked = tiercel.jit(lambda x: x + 1)
+        assert [marked(torch.ones(1)).item() for _ in range(3)] == [2, 2, 2]
         with tiercel.override_ops(["clamp"]):
             assert torch.arange(3.0).clamp(max=1).tolist() == [0, 1, 1]
         assert tiercel.explain(lambda x: x + 1, torch.ones(2))

@@ -65,6 +65,11 @@ def calls(x, y, places):
         "index_copy": lambda: x.index_copy(0, places, x if x.is_cuda else y),
         "prelu": lambda: F.prelu(x - 0.5, y[0]),
         "scaled_dot_product_attention": lambda: F.scaled_dot_product_attention(x4, y4, y4),
+        "_native_multi_head_attention": lambda: (
+            x
+            if x.is_cuda
+            else torch._native_multi_head_attention(x3, y3, y3, 4, 2, y.repeat(3, 1), y[:3].flatten(), y, y[0])
+        ),
         "binary_cross_entropy": lambda: x if x.is_cuda else F.binary_cross_entropy(x, y),  # A GPU refuses it.
         "cross_entropy_loss": lambda: F.cross_entropy(x, places),
         "multi_margin_loss": lambda: F.multi_margin_loss(x, places),

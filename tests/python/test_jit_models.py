@@ -32,7 +32,9 @@ def test_generate(kind, how, tmp_path):
 
     def generate(model, length):
         torch.manual_seed(length)
-        return model.generate(**architectures.tokens(2, length), min_new_tokens=8, max_new_tokens=8, bos_token_id=1, **how)
+        return model.generate(
+            **architectures.tokens(2, length), min_new_tokens=8, max_new_tokens=8, bos_token_id=1, **how
+        )
 
     model.save_pretrained(tmp_path)
     plain = head.from_pretrained(tmp_path)

@@ -39,7 +39,7 @@ def test_random_programs(first):
     [
         lambda x: x.view(len(x) * 2, -1)[: x.size(0) // 2] / x.shape[0] ** 0.5,
         lambda x: F.pad(x, (0, 0, 0, -len(x) % 4)) * math.sqrt(x.numel()),
-        lambda x: (torch.arange(len(x)), x.shape[:-1] + (3,), [max(len(x), 2) + 1], x.new_zeros(*x.shape)),
+        lambda x: (torch.arange(len(x)), (*x.shape[:-1], 3), [max(len(x), 2) + 1], x.new_zeros(*x.shape)),
         lambda x: x.reshape(math.prod(x.shape[:2]) // sum(x.shape[1:]), -1) * torch.tensor([len(x) + 0.5]),
         lambda x: (torch._assert(x.dim() == 2, f"got {x.shape} and {{}}".format(len(x))), x.t().contiguous() + 1),
         lambda x: x / x.abs().max().item() + float(x[0, 0]),

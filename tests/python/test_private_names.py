@@ -14,7 +14,7 @@ import tiercel
 from compare import counting
 from tiercel import _private
 
-SOURCES = [path for path in Path(tiercel.__file__).parent.glob("*.py") if path.name != "_private.py"]
+SOURCES = [path for path in Path(tiercel.__file__).parent.rglob("*.py") if path.name != "_private.py"]
 FEATURES = {name: value for name, value in vars(_private).items() if isinstance(value, _private.Feature)}
 
 

@@ -75,7 +75,7 @@ nb::object make_type(const char* name, bool is_function) {
                                PyMemberDef{"__dictoffset__", T_PYSSIZET, offsetof(Mark, dict), READONLY},
                                PyMemberDef{"__weaklistoffset__", T_PYSSIZET, offsetof(Mark, weak_references), READONLY},
                                PyMemberDef{"_function", T_OBJECT, offsetof(Mark, function), READONLY},
-                               PyMemberDef{"_is_guest", T_BOOL, offsetof(Mark, is_guest), READONLY},
+                               PyMemberDef{"is_guest", T_BOOL, offsetof(Mark, is_guest), READONLY},
                                PyMemberDef{}};
   static std::array methods = {PyMethodDef{"__reduce__", reduce, METH_NOARGS}, PyMethodDef{}};
   static std::array computed = {PyGetSetDef{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},

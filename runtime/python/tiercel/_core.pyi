@@ -109,11 +109,11 @@ def hash_bytes(flat: torch.Tensor) -> tuple[int, int]: ...
 
 class FunctionMark:
     _function: Callable[..., Any]
-    _is_guest: bool
+    is_guest: bool
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class ModuleMark:
-    _is_guest: bool
+    is_guest: bool
 
 def mark_function(function: Callable[..., Any], settings: object) -> FunctionMark: ...
 def mark_module(settings: object, is_guest: bool) -> ModuleMark: ...

@@ -61,7 +61,7 @@ def mark_as_guest(module: torch.nn.Module, settings: Options) -> None:
 def mark_of(target: Any) -> _core.FunctionMark | _core.ModuleMark | None:
     mark = target.__func__ if inspect.ismethod(target) else target
     mark = vars(target).get(_MARK) if isinstance(target, torch.nn.Module) else mark
-    return mark if isinstance(mark, _core.FunctionMark | _core.ModuleMark) and not mark._is_guest else None
+    return mark if isinstance(mark, _core.FunctionMark | _core.ModuleMark) and not mark.is_guest else None
 
 
 def names_of(target: Any, is_module: bool) -> tuple[str, list[str]]:

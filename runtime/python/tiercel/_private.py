@@ -57,7 +57,7 @@ RECORDING = Feature(
             _len_torch_function_stack _len_torch_dispatch_stack _are_functorch_transforms_active _nn _linalg _fft
             _special _FunctionBase _functorch.unwrap_if_dead""",
         "torch.nn": "Module._compiled_call_impl Module._call_impl",
-        "torch": "autograd.forward_ad._current_level",
+        "torch": "_C autograd.forward_ad._current_level",
     },
 )
 SKIPPING = Feature("a function that must run in eager raises", {"torch._dynamo.exc": "SkipFrame"})

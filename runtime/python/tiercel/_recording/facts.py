@@ -1,6 +1,5 @@
 """The objects and helpers that the recorder looks up by name."""
 
-import _thread
 import collections
 import contextvars
 import copyreg
@@ -9,6 +8,7 @@ import functools
 import importlib.util
 import os
 import sys
+import threading
 import types
 import warnings
 from typing import Any
@@ -112,7 +112,7 @@ FACTS: dict[str, Any] = {
     "is_inference": _private.TensorBase.is_inference,
     "get_computed": types.GetSetDescriptorType.__get__,
     "get_member": types.MemberDescriptorType.__get__,
-    "get_local": _thread._local.__getattribute__,
+    "get_local": threading.local.__getattribute__,
     "get_variable": contextvars.ContextVar.get,
     "has_base": type.__subclasscheck__,
     "has_key": dict.__contains__,
@@ -123,7 +123,7 @@ FACTS: dict[str, Any] = {
     "NamedResult": torch.return_types.max,
     "OpOverload": _private.OpOverload,
     "OpOverloadPacket": _private.OpOverloadPacket,
-    "ThreadLocal": _thread._local,
+    "ThreadLocal": threading.local,
     "UnionType": types.UnionType,
     "AUTOCAST": torch_rules.AUTOCAST,
     "KEYWORD_SEPARATOR": _SEPARATOR,

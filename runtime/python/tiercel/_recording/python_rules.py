@@ -1,7 +1,6 @@
 """The rules for Python's own C functions. One that has none stops a recording."""
 
-import _abc
-import _thread
+import abc
 import builtins
 import collections
 import contextvars
@@ -11,6 +10,7 @@ import math
 import operator
 import re
 import sys
+import threading
 import types
 import warnings
 import weakref
@@ -23,10 +23,13 @@ KEPT, PLAIN, KEY, ITERABLE, KEYS, MAPPING, WHOLE, CHANGED, CALLBACK, TEST, CLASS
 uses = PURE.using
 
 CachedFunction = type(functools.lru_cache(abs))
+_IS_ABSTRACT_INSTANCE, _IS_ABSTRACT_SUBCLASS = (vars(abc)[f"_abc_{kind}check"] for kind in ("instance", "subclass"))
 # No method of these reads anything but its arguments.
 VALUE_TYPES = (type(None), bool, int, float, complex, str, bytes, range, re.Pattern)
 _VIEWS = tuple(
-    type(view) for each in ({}, collections.OrderedDict()) for view in (each.keys(), each.values(), each.items())
+    type(view)
+    for each in ({0: 0}, collections.OrderedDict({0: 0}))
+    for view in (each.keys(), each.values(), each.items())
 )
 
 
@@ -220,12 +223,12 @@ _FUNCTIONS = {
     functools.partial: KEEPS,
     types.MethodType: KEEPS,
     types.MappingProxyType: KEEPS,
-    _abc._abc_instancecheck: Rule("abstract_check", 2, "instance", _abc._abc_subclasscheck),
-    _abc._abc_subclasscheck: Rule("abstract_check", 2, "subclass", _abc._abc_subclasscheck),
+    _IS_ABSTRACT_INSTANCE: Rule("abstract_check", 2, "instance", _IS_ABSTRACT_SUBCLASS),
+    _IS_ABSTRACT_SUBCLASS: Rule("abstract_check", 2, "subclass", _IS_ABSTRACT_SUBCLASS),
     sys.intern: PURE,
     sys.getrecursionlimit: ASKS,
     sys.getfilesystemencoding: ASKS,
-    _thread.get_ident: ASKS,
+    threading.get_ident: ASKS,
     warnings.warn: Rule("warn"),
 }
 

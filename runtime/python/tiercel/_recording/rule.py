@@ -1,7 +1,8 @@
 """How the recorder treats a call of one C function."""
 
+import dataclasses
 import enum
-from typing import Any, NamedTuple
+from typing import Any
 
 
 class Use(enum.IntEnum):
@@ -20,7 +21,8 @@ class Use(enum.IntEnum):
     CLASS = enum.auto()
 
 
-class Rule(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Rule:
     handler: str  # In `runtime/python/recording`.
     least_arguments: int = 0
     name: str = ""
@@ -31,7 +33,7 @@ class Rule(NamedTuple):
     keyword_uses: tuple[tuple[str, Use], ...] = (("", Use.PLAIN),)
 
     def using(self, *positional: Use, others: Use = Use.PLAIN, **named: Use) -> "Rule":
-        return self._replace(uses=positional, keyword_uses=(*named.items(), ("", others)))
+        return dataclasses.replace(self, uses=positional, keyword_uses=(*named.items(), ("", others)))
 
 
 # A function of its arguments' values alone.

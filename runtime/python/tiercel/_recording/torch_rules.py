@@ -205,6 +205,6 @@ def rule_for_function(function: Any) -> Rule | None:
         return _rule_for_op(name)
     if function is _private.unwrap_if_dead:  # No transform is on, so it returns its operand.
         return Rule("fixed")
-    if getattr(torch._C, name, None) is function:
+    if getattr(_private._C, name, None) is function:
         return _STATE.get(name, ASKS if name.startswith(("_get_", "_is_")) else None)
     return None
