@@ -37,6 +37,7 @@ core = python.extension_module(
   'recording/rebuilding.cpp',
   'recording/recorder.cpp',
   'recording/state.cpp',
+  'recording/stores.cpp',
   'recording/tensor_ops.cpp',
   'recording/tensors.cpp',
   'recording/uses.cpp',

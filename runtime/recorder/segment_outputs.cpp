@@ -38,7 +38,8 @@ LeavingTensor SegmentOutputs::leave(const TensorRef& tensor) {
     allocated_as_.push_back(false);
   }
   // A tensor that fills its storage is allocated as itself. Otherwise it is a view of a flat one.
-  if (allocated_as_[index] || !builder_.covers_storage(tensor)) return {Source::Output, index, tensor, tensor.offset};
+  if (allocated_as_[index] || !builder_.covers_storage(tensor))
+    return {Source::Output, index, tensor, tensor.offset, tensor.detached};
   allocated_as_[index] = true;
   recording_.outputs[index] = tensor;
   return {Source::Output, index};

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import warnings
 
 import torch
@@ -123,6 +124,17 @@ def is_declined(error):
     return "fallback is off" in str(error) and INTERNAL not in str(error)
 
 
+def _is_unsteady(reference, fn, args, backward):
+    """Whether eager differs from itself. It may read stray memory, so each run has other tensors around it."""
+    runs = []
+    for filling in (math.nan, 1e30, 0, -7, math.nan, 3):
+        runs.append([torch.full([x.numel()], filling) for x in tensors(args)])
+        runs.append(observe(fn, args, backward))
+        if reference.fault(runs[-1]):
+            return True
+    return False
+
+
 def compare_call(compiled, fn, args, tier, backward=False, is_one_op=False):
     """`compiled` is `fn` under Tiercel, and has not been called yet."""
     try:
@@ -137,7 +149,7 @@ def compare_call(compiled, fn, args, tier, backward=False, is_one_op=False):
         except Exception as error:
             return Outcome(HOSTED) if is_declined(error) else Outcome(WRONG, f"{expected}: {_gist(error)}")
         if fault := reference.fault(seen):
-            is_unsteady = gained.host_ops and any(reference.fault(observe(fn, args, backward)) for _ in range(3))
+            is_unsteady = gained.host_ops and _is_unsteady(reference, fn, args, backward)
             return Outcome(UNSTEADY if is_unsteady else WRONG, f"{expected}: {fault}")
         if (fault := tier_fault(gained, expected)) and not _has_no_work(fn, args):
             return Outcome(WRONG, fault)
@@ -186,7 +198,7 @@ def compare_marked(fn, args, tier):
         except Exception as error:
             return Outcome(WRONG, f"{stage}: {_gist(error)}")
         if fault := reference.fault(seen):
-            is_unsteady = any(reference.fault(observe(call, values, False)) for _ in range(3))
+            is_unsteady = _is_unsteady(reference, call, values, False)
             return Outcome(UNSTEADY if is_unsteady else WRONG, f"{stage}: {fault}")
     if call.__code__ in entered:
         with torch.no_grad():

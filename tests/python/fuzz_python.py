@@ -10,6 +10,7 @@ import enum
 import multiprocessing
 import os
 import random
+import re
 import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -90,7 +91,7 @@ def call_once(function, world, chance):
         try:
             result = function(x, y, world["k"], world["item"], **named)
         except Exception as error:
-            result = type(error), str(error)
+            result = type(error), re.sub("0x[0-9a-f]+", "", str(error))
     state = (
         [world[name] for name in STATE],
         world["net"].total,

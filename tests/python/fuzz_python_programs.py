@@ -31,6 +31,7 @@ LEAVES = {
     "key": ['"a"', '"b"', '"c"', "WORD"],
     "truth": ["FLAG", "net.training", "extra is None", "torch.is_grad_enabled()", "y.is_contiguous()"],
     "object": ["one", "two", "lenient", "item", "reference()"],
+    "lasting": ["one", "two", "lenient", "item"],  # The id of a freed object may be used again.
     "holder": ["one", "two", "lenient", "slotted", "space", "item"],
     "list": ["numbers", "others", "nested[1]", "bag.items", "own"],
     "dict": ["table", "second", "ordered", "nested[2]", "counts", "forgiving", "mine"],
@@ -54,7 +55,10 @@ BRANCHES = {
         | helper(<int>) | helper(*[<int>, 2], **{"times": <int>}) | partial(<int>) | step(<int>) | cached(<int> % 2)
         | cached(1, shift=2) | variable.get() | local.a | int(os.environ.get("FUZZED", "1"))
         | len(f"{n}{WORD}{k:4}") | len("{}".format(<number>)) | len(str(x.shape)) | len(WORD * 2)
-        | by_object.get(<object>, 0) | by_object.get(COLOR, 7) | record.value | by_object.get(type(<object>), 4)
+        | by_object.get(<object>, 0) | by_object.get(COLOR, 7)
+        | len(by_object.keys() - {<object>}) | sum(map(lambda v: v + <int>, <items>)) | sum([], <int>)
+        | <tensor>[None].flatten(abs(<int>) % 3).shape[-1] | len(range(<tensor>.sum().long() % 3))
+        | record.value | by_object.get(type(<object>), 4)
         | (<int> if <truth> else <int>) | int(<truth>) | (lambda v: v + n)(<int>) | int(<tensor>.sum()) % 5
         | int(<tensor>.argmax()) * 0 | (<tensor> > 0).sum().item() | len(<tensor>)
         | math.floor(math.sqrt(abs(<int>))) | math.ceil(<int> / 2) | round(<number>) | copy.deepcopy(space).a
@@ -72,8 +76,10 @@ BRANCHES = {
         | isinstance(<number>, int | bool) | hasattr(<holder>, <key>) | callable(<holder>) | COLOR is Color.RED
         | LEVEL == 1 | x.shape == y.shape | bool(<tensor>.sum() > <number>) | bool((<tensor> > 0).any())
         | any(v > 2 for v in <items>) | all(<items>) | x.dtype == torch.float64 | record == Record(<int>)
-        | len({<object>, <object>}) == 1 | <int> is <int> | id(<object>) == id(<object>) | torch.equal(<row>, <row>)
-        | f"{len(x)}" == "3" | words <= many""",
+        | len({<object>, <object>}) == 1 | <int> is <int> | id(<lasting>) == id(<lasting>) | torch.equal(<row>, <row>)
+        | f"{len(x)}" == "3" | words <= many
+        | <object> in chosen | <object> in by_object.keys() | id(<lasting>) in ids | <list> is nested[1]
+        | hasattr(<tensor>.contiguous(), "a")""",
     "object": "(<object> if <truth> else <object>) | Derived(<int>, <int>) | copy.copy(<object>)",
     "holder": "<object> | types.SimpleNamespace(a=<int>, b=<int>)",
     "list": """[<int>, <int>] | list(<items>) | <list>[part] | (<list> + <list>) | [v + <int> for v in <items>]
@@ -84,7 +90,8 @@ BRANCHES = {
         | <tensor>.shape | sorted(<items>) | list(reversed(<list>)) | list(map(lambda v: v + 1, <items>))
         | x.shape[:1] + (<int>,) | list(filter(lambda v: v > <int>, <items>))
         | [p * q for p, q in enumerate(<items>)] | range(<int> % 4) | list(itertools.chain(<items>, <items>))
-        | [p + q for p, q in zip(<items>, <items>)] | Pair(<int>, <int>)""",
+        | [p + q for p, q in zip(<items>, <items>)] | Pair(<int>, <int>)
+        | list(itertools.accumulate(<items>)) | list(itertools.accumulate(v for v in <items>))""",
     "tensor": """(<tensor> + <number>) | (<number> - <tensor>) | (<tensor> * (<int> % 3)) | (<tensor> + <row>)
         | -<tensor> | <tensor>.relu() | <tensor>.contiguous() | <tensor>.double() | <tensor>.clone()
         | <tensor>.flip(0) | net(<tensor>) | <tensor>[: abs(<int>) + 1] | <tensor>[[0, -1]]
@@ -93,7 +100,8 @@ BRANCHES = {
         | sum(<tensor>[:1] for _ in range(2)) | torch.tensor([[<int>, 2, <number>]], dtype=torch.float64)
         | torch.full((len(x), 3), <number>, dtype=x.dtype) | (x + torch.arange(len(x))[:, None]) | <tensor>[at]
         | (<tensor> + torch.randint(3, (3,))) | (<tensor> if <truth> else <tensor>) | <tensor>.T.T | <tensor>.data
-        | torch.stack([line + 1 for line in <tensor>]) | <tensor>.sort(0).values | <tensor>.chunk(2)[0]""",
+        | torch.stack([line + 1 for line in <tensor>]) | <tensor>.sort(0).values | <tensor>.chunk(2)[0]
+        | x.view(*(size for size in x.shape))""",
     "row": "<tensor>.sum(0) | <tensor>[0] | (<row> + <number>) | <tensor>.max(0)[0]",
     "anything": """<number> | <tensor> | <list> | <dict> | <holder> | <truth> | (<anything>, <anything>)
         | [<anything>] | Record(<anything>, [<int>]) | Pair(<anything>, <int>) | {<key>: <anything>}
@@ -134,7 +142,9 @@ CHANGES = """NUMBER = <small> | REAL = <small> / 2 | REAL = <small> | FLAG = not
     | <list>.append(<small>) | <list>[0] = <small> | <list>.reverse() | del <list>[1:] | others = numbers
     | bag.items = numbers | <dict>[<word>] = <small> | <dict>.pop(<word>, 0) | <dict>.clear() | second = table
     | ordered.move_to_end("a") | table = dict(reversed(table.items())) | counts.default_factory = lambda: 3
-    | Table.__missing__ = lambda *_: 1 | by_object[two] = <small> | by_object.clear() | words.add(<word>)
+    | Table.__missing__ = lambda *_: 1 | by_object[two] = <small> | by_object.clear()
+    | chosen.add(two) | item = lenient
+    | words.add(<word>)
     | many ^= {<word>} | part = slice(None, 1) | pair = Pair(<small>, 1) | nested = (<small>, *nested[1:])
     | record.value = <small> | log.clear() | step(1) | helper.__defaults__ = (<small>,)
     | helper.__kwdefaults__["times"] = <small> | Base.method.__defaults__ = (<small>,)
@@ -176,7 +186,7 @@ def _filled(template, fill):
 
 
 def expression(chance, kind, depth):
-    if depth <= 0 or chance.random() < 0.25:
+    if depth <= 0 or kind not in _BRANCHES or chance.random() < 0.25:
         return f"({chance.choice(LEAVES[kind])})"
     return "(" + _filled(chance.choice(_BRANCHES[kind]), lambda inner: expression(chance, inner, depth - 1)) + ")"
 

@@ -174,4 +174,4 @@ words, many, part, log = {"a", "b"}, set("acdef"), slice(1, None), []
 row, other_row = torch.tensor([1.0, 2, 3], dtype=torch.float64), torch.ones(3, dtype=torch.float64)
 step, partial, bound, add_to = counter(), functools.partial(helper, times=2), two.method, numbers.append
 variable, local, reference = contextvars.ContextVar("variable", default=1), threading.local(), weakref.ref(one)
-local.a = 1
+local.a, chosen, ids = 1, {lenient}, {id(two)}

@@ -34,7 +34,7 @@ def replays_whole(gained, entered):
 def incidents_of(fn, *args, **kwargs):
     """Why recordings stop, and which guards fail."""
     lines = tiercel.explain(fn, *args, **kwargs).splitlines()
-    return [line.strip() for line in lines if line.startswith(("  recording stopped", "  last failed guard"))]
+    return [line.strip() for line in lines if line.startswith(("  last stop", "  last failed guard"))]
 
 
 def settled(fn, *args, **options):

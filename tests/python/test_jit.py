@@ -389,7 +389,7 @@ def test_explain_says_what_was_recorded_what_failed_and_where_it_stopped():
         text = tiercel.explain(marked, torch.ones(6))
         marked(torch.ones(6, 4))
     assert f"{line}: it calls TensorBase.numpy" in text
-    assert f"{line}: expected 6 > 5 to be False" in str(seen)
+    assert f"{line}: x.shape[0]: expected 6 > 5 to be False" in str(seen)
 
 
 def test_the_log(tmp_path):
@@ -403,7 +403,7 @@ for k in (2, 2, 2, 0): f(torch.ones(2), k)""")
         text=True,
         check=True,
     ).stderr
-    assert "<lambda>: recorded Python as script 1: " in log
+    assert "<lambda>: recorded a call of Python, number 1: " in log
     assert "<lambda>: guard failed: k: expected 2, got 0" in log
     assert "program.py:2: it calls print" in log
 

@@ -1,8 +1,10 @@
 """A replay does all that Python would have done, or leaves everything as it was."""
 
 import collections
+import copy
 import dataclasses
 import functools
+import itertools
 import logging
 import math
 import os
@@ -140,7 +142,7 @@ def test_calls_that_never_repeat_are_seldom_recorded():
     marked = tiercel.jit(lambda x, name: x + len(name))
     for number in range(300):
         marked(X, f"request {number}")
-    assert int(tiercel.explain(marked, X, "").partition("script ")[2].partition(":")[0]) < 20
+    assert int(tiercel.explain(marked, X, "").partition("  recording ")[2].partition(":")[0]) < 20
 
 
 def test_new_objects_are_rebuilt_with_their_classes_and_their_sharing():
@@ -183,7 +185,7 @@ class Noisy:
         (lambda x: lambda: x, "function that it made outlives"),
         (lambda x: x * id(x), "id as a number"),
         (lambda x: x * np.random.rand(), "it calls"),
-        (lambda x: x * next(iter({Noisy, X}), 0).__hash__(), "order depends on addresses"),
+        (lambda x: x * len(list({Noisy, X})), "order depends on addresses"),
         (lambda x: torch.set_grad_enabled(True), "leaves one of PyTorch's modes changed"),
         (lambda x: "{0.ndim}".format(x), "str.format"),  # noqa: UP030, UP032
         (lambda x, lock=threading.Lock(): lock.acquire() and lock.release(), "acquire"),  # noqa: B008
@@ -321,7 +323,7 @@ def test_a_signal_during_the_watched_call_is_not_recorded(handler):
         torch.testing.assert_close(marked(X, 10**9), -X)
     finally:
         signal.signal(signal.SIGVTALRM, before)
-    assert "fn: 1 script\n" in tiercel.explain(marked, X, 1)
+    assert "fn: 1 recording\n" in tiercel.explain(marked, X, 1)
 
 
 def test_a_signal_during_a_replay_is_raised_and_nothing_is_done_twice():
@@ -395,3 +397,130 @@ def test_a_function_with_hundreds_of_names_and_long_jumps():
     marked = settled(names["fn"], X, True)
     names["n299"] = 0
     torch.testing.assert_close(marked(X, True), X + sum(range(299)))
+
+
+def assert_follows(fn, *calls):
+    """Each list of arguments is given a few times, so that it meets what was recorded for those before it."""
+    marked = tiercel.jit(fn)
+    for args in calls:
+        for _ in range(3):
+            assert repr(marked(*args)) == repr(fn(*args))
+
+
+FIRST, SECOND = nn.ReLU(), nn.Tanh()
+MEMBERS, NAMES, IDS, DEFAULT = {FIRST}, {FIRST: "first"}, {id(FIRST)}, (1, 2)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda layer: layer in MEMBERS,
+        lambda layer: layer in NAMES.keys(),  # noqa: SIM118
+        lambda layer: (len(list(NAMES)), NAMES.get(layer)),
+        lambda layer: len(NAMES | {layer: 1}),
+        lambda layer: id(layer) in IDS,
+        lambda layer: vars(layer).get == vars(FIRST).get,
+    ],
+)
+def test_an_object_becomes_one_that_a_container_holds(fn):
+    assert_follows(fn, [nn.ReLU()], [FIRST], [SECOND])
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, n: x.flatten(n % 3).shape[-1],
+        lambda x, n: list(itertools.accumulate(size * n for size in x.shape)),
+        lambda x, n: dict(zip(((n, size) for size in x.shape), "abc", strict=True)),
+        lambda x, n: (sum([], n), sum(map(lambda size: size * n, x.shape)), x.permute(*range(3)).shape),  # noqa: C417
+        lambda x, n: (x.shape + (torch.tensor(n),), (torch.tensor(n),) + x.shape),  # noqa: RUF005
+        lambda x, n: (list(range(torch.tensor(n % 5))), f"{torch.tensor(n)}"),
+        lambda x, n: (n > 2.0**53, 2 / (n + 1)),
+    ],
+)
+def test_a_number_that_varies_is_never_frozen(fn):
+    assert_follows(fn, *([torch.ones(2, 3, 4), n] for n in (0, 1, 2, 7, 2**53 + 1)))
+
+
+def test_a_copy_of_a_defaultdict_takes_its_factory():
+    counts = collections.defaultdict(int, a=1)
+    marked = settled(lambda x: x + counts.copy()["b"], X)
+    counts.default_factory = lambda: 3
+    torch.testing.assert_close(marked(X), X + 3)
+
+
+def test_a_list_that_map_has_yet_to_read():
+    def fn(x):
+        items = []
+        texts = map(str, items)
+        items.append(len(x))
+        return list(texts)
+
+    assert_follows(fn, [torch.ones(2)], [torch.ones(3)])
+
+
+def test_a_constant_is_told_from_its_equal():
+    assert_follows(lambda key: key is DEFAULT, [DEFAULT], [tuple([1, 2])], [DEFAULT])  # noqa: C409
+    assert_follows(lambda zero: math.copysign(1, zero), [np.float32(0)], [np.float32(-0.0)])
+    marked = settled(lambda x, sizes: (x + 1, sizes), X, (1, 2))
+    assert marked(X, sizes := tuple([1, 2]))[1] is sizes  # noqa: C409
+
+
+def test_new_keys_and_sets_that_cannot_be_rebuilt_are_left_to_python():
+    @dataclasses.dataclass(frozen=True)
+    class Key:
+        value: int
+
+    assert_follows(lambda: ({(Key(1), 0): 1}, frozenset([Key(1)])), [])
+    assert_follows(lambda: {7, 15, 23} - {0} | set(range(7, 31, 8)), [])
+    assert_follows(lambda: set([7, 15, 23]), [])  # noqa: C405
+
+
+def test_an_op_that_returns_its_operand_only_in_a_later_call():
+    def tagged(x):
+        x.tag = 1
+        return x
+
+    fn = lambda x: (hasattr(x.contiguous(), "tag"), len({x, x.contiguous()}))  # noqa: E731
+    assert_follows(fn, [tagged(X.T)], [tagged(X.clone())])
+
+
+def test_detach_and_data_are_not_views_to_autograd():
+    weight = torch.ones(4, requires_grad=True)
+    marked = settled(lambda x: (weight.data.clamp_(max=2), x.detach())[1], X)
+    assert (marked(X)._base, weight._version) == (None, 0)
+
+
+def test_errors_that_only_some_values_cause_are_not_lost():
+    with pytest.raises(ValueError, match="NaN"):
+        settled(lambda x: (int(x.item()), x)[1], torch.ones(()))(torch.tensor(math.nan))
+    with torch.inference_mode():
+        frozen = X.clone()
+    with pytest.raises(RuntimeError, match="inference tensor"):
+        settled(lambda x: x[0].add_(1), X.clone())(frozen)
+
+
+def test_values_that_are_very_deep_or_hold_themselves():
+    deep, endless = (), []
+    endless.append(endless)
+    for _ in range(50_000):
+        deep = (deep,)
+    marked, failing = tiercel.jit(lambda value: value), tiercel.jit(lambda: torch.tensor(endless))
+    for _ in range(3):
+        assert marked(deep) is deep
+        with pytest.raises((TypeError, ValueError)):
+            failing()
+
+
+def test_hooks_parametrizations_and_unshown_messages_replay():
+    seen, settings = {}, {"names": {"a"}}
+    layer = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))
+    layer.register_forward_hook(lambda module, args, y: seen.update(top=y.max().item()))
+
+    def fn(x):
+        torch._assert(len(copy.deepcopy(settings)) == 1, f"{(x > 0).sum()} are positive")
+        return layer(x)
+
+    marked = settled(fn, X)
+    result = assert_replays(marked, torch.randn(7, 4))
+    assert seen["top"] == result.max().item()

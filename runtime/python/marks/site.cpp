@@ -114,8 +114,8 @@ void Site::note_outcome(const std::shared_ptr<Kept>& kept, const Script::Attempt
     scripts_.erase(place);
     for (Patience& patience : patience_) patience.debt += policy::kRecordingsOnCredit, note_debt(patience);
     emit({.kind = Event::Kind::Remark,
-          .detail =
-              fmt::format("script {} is retired, since it wastes more than it saves: {}", kept->number, attempt.why)});
+          .detail = fmt::format("recording {} is retired, since it wastes more than it saves: {}", kept->number,
+                                attempt.why)});
   }
 }
 
@@ -150,7 +150,7 @@ PyObject* Site::record(const Invocation& call, Patience& patience) {
       const std::shared_ptr<Kept> evicted = std::move(scripts_.back());
       scripts_.pop_back();
     }
-    const std::string what = fmt::format("Python as script {}: {}", ++recorded_, recorded.script->describe());
+    const std::string what = fmt::format("a call of Python, number {}: {}", ++recorded_, recorded.script->describe());
     scripts_.insert(scripts_.begin(), std::make_shared<Kept>(Kept{std::move(recorded.script), recorded_}));
     emit({.kind = Event::Kind::Recorded, .detail = what, .lap = stopwatch.lap()});
     note_debt(patience);
@@ -173,14 +173,14 @@ PyObject* Site::call_through(const Invocation& call, bool inner_marks_pass) cons
 
 std::string Site::report(std::string_view topic) const {
   if (name_.empty()) return "It has not been recorded yet: its second call will be.\n";
-  std::string text = fmt::format("{}: {}\n", name_, counted(std::ssize(scripts_), "script"));
+  std::string text = fmt::format("{}: {}\n", name_, counted(std::ssize(scripts_), "recording"));
   for (const std::shared_ptr<Kept>& kept : scripts_) {
-    text += fmt::format("  script {}: {}; replayed {}\n", kept->number, kept->script->describe(),
+    text += fmt::format("  recording {}: {}; replayed {}\n", kept->number, kept->script->describe(),
                         counted(kept->replays, "time"));
     text += kept->script->report(topic);
   }
   if (!last_failure_.empty()) text += fmt::format("  last failed guard: {}\n", last_failure_);
-  if (!last_stop_.empty()) text += fmt::format("  recording stopped: {}\n", last_stop_);
+  if (!last_stop_.empty()) text += fmt::format("  last stop: {}\n", last_stop_);
   return text;
 }
 

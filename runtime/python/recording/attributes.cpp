@@ -206,6 +206,7 @@ void on_reduce(Recording& r, const Call& call) {
                   {"__getattribute__"_s, "__getattr__"_s, "__reduce__"_s, "__getstate__"_s, "__getnewargs__"_s,
                    "__getnewargs_ex__"_s});
   r.objects.adopt(r.library.fact("new_object"_s).ptr());
+  r.pending().hides_frames = is_immutable(type);  // it runs Python only to find that there are no slots
   if (type->tp_dictoffset != 0) r.objects.contents(r.objects.dict_of(object));
   if (is_container(object)) use(r, Use::Whole, object);
   if (PyObject* slots =
@@ -236,6 +237,7 @@ PyObject* member(Recording& r, PyObject* object, PyObject* name) {
 }
 
 void get_attribute(Recording& r, PyObject* object, PyObject* name) {
+  const Nesting level;
   r.objects.require_known(object);
   look_up_methods(r, object, {"__getattr__"_s});
   PyObject* const getter = r.objects.lookup(Py_TYPE(object), "__getattribute__"_s).value;
@@ -258,6 +260,7 @@ void set_attribute(Recording& r, PyObject* object, PyObject* name, PyObject* val
 }
 
 void check_subclass(Recording& r, PyObject* type, PyObject* bases, PyObject* instance) {
+  const Nesting level;
   if (PyTuple_Check(bases) || r.library.is_a(bases, "UnionType"_s)) {
     const nb::object all = PyTuple_Check(bases) ? nb::borrow(bases) : nb::handle(bases).attr("__args__");
     for (PyObject* base : items_in(all.ptr())) check_subclass(r, type, base, instance);

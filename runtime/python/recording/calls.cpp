@@ -107,6 +107,7 @@ void guard_function(Recording& r, PyObject* function) {
 }
 
 void call(Recording& r, PyObject* callee, const Arguments& arguments) {
+  const Nesting level;
   if (!callee) return;
   if (PyFunction_Check(callee)) return guard_function(r, callee);
   if (PyMethod_Check(callee))
@@ -124,6 +125,7 @@ void call(Recording& r, PyObject* callee, const Arguments& arguments) {
   if (is_c_type && r.library.rule_for(callee).handler) return call_by_rule(r, callee, arguments);
   r.objects.require_known(callee);
   PyObject* const method = r.objects.lookup(Py_TYPE(callee), "__call__"_s).value;
+  if (method && is_c_method(method) && !r.library.rule_for(method).handler) refuse_call(callee);
   call(r, method, with_first(callee, arguments));
 }
 

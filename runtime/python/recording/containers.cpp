@@ -5,6 +5,10 @@
 namespace tiercel::python {
 namespace {
 
+nb::object contents_of(PyObject* container) {
+  return is_sequence(container) ? tuple_with(items_in(container)) : keys_of(container);
+}
+
 Seen find_item(Recording& r, const Call& call, Numbers numbers = Numbers::MayVary) {
   use(r, Use::Key, call.at(1));
   return r.objects.item(call.at(0), call.at(1), numbers);
@@ -111,6 +115,29 @@ void iterate_or_call(Recording& r, const Call& call) {
   use(r, Use::Iterable, call.at(0));
 }
 
+// C code will compute with the items later, unseen, so they have to be known now.
+void read_lazily(Recording& r, const Call& call, PyObject* iterable) {
+  if (!is_container(iterable) && !r.library.is_constant(iterable)) refuse_call(call.callee);
+  use(r, Use::Plain, iterable);
+  if (is_container(iterable)) r.read_lazily.emplace_back(nb::borrow(iterable), contents_of(iterable));
+}
+
+void accumulate(Recording& r, const Call& call) {
+  if (call.size() > 1 || call.keyword("func"_s)) refuse_call(call.callee);
+  if (PyObject* initial = call.keyword("initial"_s)) use(r, Use::Plain, initial);
+  read_lazily(r, call, call.at(0));
+}
+
+// Only the keys that it is given are stored.
+void update(Recording& r, const Call& call) {
+  if (!PyDict_CheckExact(call.at(0)) || (call.size() > 1 && !PyDict_CheckExact(call.at(1)))) return apply_uses(r, call);
+  if (call.size() > 1) {
+    use(r, Use::Mapping, call.at(1));
+    for (const auto [key, value] : nb::borrow<nb::dict>(call.at(1))) r.objects.store_item(call.at(0), key.ptr());
+  }
+  for (const auto& [name, value] : call.arguments.keywords) r.objects.store_item(call.at(0), name);
+}
+
 // `map`, `filter` and the like, whose function may be in C if it is pure and its arguments can be seen.
 void map(Recording& r, const Call& call) {
   PyObject* const function = call.at(0);
@@ -118,10 +145,8 @@ void map(Recording& r, const Call& call) {
       PyCFunction_Check(function) || is_c_method(function) || PyType_Check(function) || function == Py_None;
   if (!is_in_c) return apply_uses(r, call);
   if (function != Py_None && !r.library.fact("is_pure"_s)(nb::handle(function)).is(Py_True)) refuse_call(function);
-  for (size_t place = 1; place < call.size(); ++place) {
-    if (!is_container(call.at(place)) && !r.library.is_constant(call.at(place))) refuse_call(call.callee);
-    use(r, Use::Plain, call.at(place));
-  }
+  r.maps_in_c = true;
+  for (size_t place = 1; place < call.size(); ++place) read_lazily(r, call, call.at(place));
 }
 
 void flatten(Recording& r, const Call& call) {
@@ -132,13 +157,21 @@ void flatten(Recording& r, const Call& call) {
 
 // `torch.Size` keeps ints as they are, and converts anything else.
 void size_of_items(Recording& r, const Call& call) {
-  if (call.size() == 0) return;
-  use(r, Use::Iterable, call.at(0));
   const auto is_int = [](PyObject* item) { return PyLong_CheckExact(item); };
-  if (!is_sequence(call.at(0)) || !std::ranges::all_of(items_in(call.at(0)), is_int)) use(r, Use::Plain, call.at(0));
+  for (PyObject* items : call.arguments.positional) {
+    use(r, Use::Iterable, items);
+    if (!is_sequence(items) || !std::ranges::all_of(items_in(items), is_int)) use(r, Use::Plain, items);
+  }
 }
 
 }  // namespace
+
+void require_lazy_reads_unchanged(Recording& r) {
+  for (const auto& [container, before] : r.read_lazily) {
+    if (!std::ranges::equal(items_in(contents_of(container.ptr()).ptr()), items_in(before.ptr())))
+      throw Stop{"it changes a container that `map` or `accumulate` reads"};
+  }
+}
 
 const Handlers& container_handlers() {
   static const Handlers handlers = {
@@ -160,6 +193,8 @@ const Handlers& container_handlers() {
       {"through_proxy", through_proxy},
       {"in_view", in_view},
       {"iter", iterate_or_call},
+      {"accumulate", accumulate},
+      {"update", update},
       {"flatten", flatten},
       {"size_of_items", size_of_items},
       {"map", map}};

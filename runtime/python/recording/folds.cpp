@@ -10,7 +10,7 @@ using Take = std::function<void(PyObject*)>;
 bool for_each_item(Recording& r, PyObject* iterable, const Take& take) {
   use(r, Use::Iterable, iterable);
   const PyObject* const own_iter = find_in_class(Py_TYPE(iterable), "__iter__"_s, nullptr);
-  if (PyGen_Check(iterable)) return r.pending().given = take, true;
+  if (gives_only_results_of_python(r, iterable)) return r.pending().given = take, true;
   const bool is_view = PyDictValues_Check(iterable) || PyDictKeys_Check(iterable);
   if (!is_view && !(is_container(iterable) && !PyFunction_Check(own_iter))) return false;
   for (const nb::handle item : nb::handle(iterable)) take(item.ptr());
@@ -44,7 +44,7 @@ class Total {
   }
 
   void finish(nb::object& result) const {
-    if (varies_ && count_ > 1) adopt_result(r_, result, std::get<Register>(value_.value));
+    if (varies_ && (count_ > 1 || !has_tensor_)) adopt_result(r_, result, std::get<Register>(value_.value));
     r_.objects.note_made(result.ptr());
   }
 

@@ -67,10 +67,22 @@ Register GraphWriter::compute(std::string_view op, Operands operands) {
   for (const Operand& operand : operands) add_to(hasher, operand);
   const auto [entry, is_new] = computed_.try_emplace(hasher.finish(), Register{static_cast<int>(nodes_.size())});
   if (!is_new) return entry->second;
-  const bool may_raise = op.ends_with("div") || op.ends_with("mod") || op.ends_with("pow") || op.starts_with("math.");
+  const bool may_raise = op.ends_with("div") || op.ends_with("mod") || op.ends_with("pow") || op.starts_with("math.") ||
+                         op == "builtins.int";
   nodes_.push_back(
       {Node{.name = known->name, .args = std::move(operands), .op = known, .result = entry->second.id}, !may_raise});
   return entry->second;
+}
+
+std::string GraphWriter::describe(const Operand& number) const {
+  const auto* value = std::get_if<Register>(&number.value);
+  if (!value) return {};
+  if (value->id < 0) return script_.reads.path_of(script_.inputs[-1 - value->id].slot);
+  const Node& node = nodes_[value->id].node;
+  if (node.name != "aten.sym_size.int") return {};
+  const std::string tensor = describe(node.args[0]);
+  return fmt::format("{}.shape[{}]", tensor.empty() ? "a tensor's " : tensor,
+                     to_string(std::get<Literal>(node.args[1].value)));
 }
 
 void GraphWriter::require(Register truth, bool expected) {
@@ -86,7 +98,9 @@ void GraphWriter::require(Register truth, bool expected) {
   if (expected) control(Node::Kind::Else);
   control(Node::Kind::Return, {Operand{std::move(report)}});
   control(Node::Kind::End);
-  script_.exits.push_back({place_(), op, expected, work_before_data_});
+  const std::string subject = op == kTruth || op == "operator.is_" ? "" : describe(nodes_[truth.id].node.args.front());
+  script_.exits.push_back(
+      {subject.empty() ? place_() : fmt::format("{}: {}", place_(), subject), op, expected, work_before_data_});
 }
 
 void GraphWriter::require_equal(Register value, const Literal& expected) {

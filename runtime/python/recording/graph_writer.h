@@ -65,6 +65,8 @@ class GraphWriter {
   // What `id` gave. It is good only for telling objects apart.
   void note_address(PyObject* number) { numbers_.set(number, std::nullopt); }
   bool is_address(PyObject* object) const;
+  void note_address_key() { has_address_key_ = true; }
+  bool has_address_key() const { return has_address_key_; }
 
   const Register* tensor(PyObject* object) const { return tensors_.find(object); }
   void bind(PyObject* tensor, Register value) { tensors_.set(tensor, value); }
@@ -80,6 +82,7 @@ class GraphWriter {
     bool is_optional = false;
   };
 
+  std::string describe(const Operand& number) const;
   void pin_number(PyObject* number);
   void drop_unneeded();
 
@@ -88,6 +91,7 @@ class GraphWriter {
   std::vector<Written> nodes_;  // an input's register is negative, until they are all known
   Operands outputs_;
   int work_before_data_ = 0;
+  bool has_address_key_ = false;
   std::unordered_map<Fingerprint, Register, Fingerprint::Hash> computed_;
   std::unordered_set<int> required_;
   ByAddress<std::optional<Register>> numbers_;

@@ -1,4 +1,5 @@
 // Takes each instruction to the model of what it does.
+#include "ir/support/limits.h"
 #include "runtime/python/recording/recording.h"
 
 namespace tiercel::python {
@@ -11,6 +12,17 @@ void load_global(Recording& r, Frame frame, PyObject* name) {
     throw Stop{"its globals are not a plain dict"};
   const Seen global = r.objects.item(frame.globals(), name, Numbers::MayVary);
   r.gives(global.value ? global : r.objects.item(frame.builtins(), name, Numbers::MayVary));
+}
+
+// The call comes as soon as the generator has given all of the arguments.
+void call_after_generator(Recording& r, PyObject* callee, Arguments named) {
+  const auto given = std::make_shared<std::vector<nb::object>>();
+  r.pending().given = [given](PyObject* argument) { given->push_back(nb::borrow(argument)); };
+  r.pending().exhausted = [&r, callee, given, arguments = std::move(named)]() mutable {
+    for (const nb::object& argument : *given) arguments.positional.push_back(argument.ptr());
+    r.pending() = {};
+    call(r, callee, arguments);
+  };
 }
 
 void call_unpacked(Recording& r, const Stack::Call& packed) {
@@ -30,16 +42,19 @@ void call_unpacked(Recording& r, const Stack::Call& packed) {
     arguments.positional.assign(items_in(iterable).begin(), items_in(iterable).end());
     return call(r, packed.callee, arguments);
   }
-  // The arguments do not exist yet. Python code will show them, and these only keep them.
-  const bool steps_through_them = packed.callee == r.library.fact("zip"_s).ptr();
-  if (!PyFunction_Check(packed.callee) &&
-      !(PyMethod_Check(packed.callee) && PyFunction_Check(PyMethod_GET_FUNCTION(packed.callee))) && !steps_through_them)
+  if (PyRange_Check(iterable) && PyObject_Length(iterable) <= limits::kMostDimensions) {
+    const nb::object numbers = checked(PySequence_Tuple(iterable));
+    r.objects.hold(numbers.ptr());
+    arguments.positional.assign(items_in(numbers.ptr()).begin(), items_in(numbers.ptr()).end());
+    return call(r, packed.callee, arguments);
+  }
+  if (PyGen_Check(iterable)) return call_after_generator(r, packed.callee, std::move(arguments));
+  // The arguments do not exist yet, and only Python code will show them.
+  PyObject* const function = PyMethod_Check(packed.callee) ? PyMethod_GET_FUNCTION(packed.callee) : packed.callee;
+  PyObject* const own_call = find_in_class(Py_TYPE(function), "__call__"_s, nullptr);
+  if (r.library.is_constant(function) || !(PyFunction_Check(function) || (own_call && PyFunction_Check(own_call))))
     throw Stop{fmt::format("it unpacks a {} into a call of C code", Py_TYPE(iterable)->tp_name)};
   call(r, packed.callee, arguments);
-  if (steps_through_them) {
-    if (!PyGen_Check(iterable)) throw Stop{"it unpacks an iterator into zip"};
-    r.pending().given = [&r](PyObject* column) { use(r, Use::Iterable, column); };
-  }
 }
 
 void get_item(Recording& r, PyObject* container, PyObject* key) {

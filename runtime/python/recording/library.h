@@ -23,6 +23,7 @@ enum class Use : uint8_t {
   Callback,  // calls it, and keeps the results
   Test,      // calls it, and the results are Plain
   Class,     // makes an instance of it
+  Hash,      // takes it for what `__hash__` gave
 };
 
 struct Recording;

@@ -117,6 +117,7 @@ Operand slice_operand(Recording& r, const PySliceObject& slice) {
 }  // namespace
 
 Operand operand_of(Recording& r, PyObject* object) {
+  const Nesting level;
   if (r.library.is_tensor(object)) return {tensor_register(r, object)};
   if (fits_a_register(object) || PyBool_Check(object)) return r.graph.number(object);
   if (object == Py_None) return {Literal(None{})};

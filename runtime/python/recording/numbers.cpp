@@ -73,7 +73,7 @@ void on_operator(Recording& r, const Call& call) {
 }
 
 void on_id(Recording& r, const Call& call) {
-  use(r, Use::Key, r.library.is_constant(call.at(0)) ? call.at(0) : Py_None);
+  r.graph.pin(call.at(0));
   r.objects.keep_distinct(call.at(0));
   r.pending().finish = [&r](nb::object& result) { r.graph.note_address(result.ptr()); };
 }
@@ -97,7 +97,8 @@ bool has_attribute_field(std::string_view text) {
 }
 
 void on_format(Recording& r, const Call& call) {
-  if (is_c_method(call.callee) && has_attribute_field(text_of(call.at(0)))) refuse_call(call.callee);
+  if (is_c_method(call.callee) && PyUnicode_Check(call.at(0)) && has_attribute_field(text_of(call.at(0))))
+    refuse_call(call.callee);
   for (PyObject* argument : call.arguments.positional) format(r, argument);
   for (const auto& [name, value] : call.arguments.keywords) format(r, value);
 }
@@ -105,9 +106,15 @@ void on_format(Recording& r, const Call& call) {
 }  // namespace
 
 void format(Recording& r, PyObject* value) {
+  const Nesting level;
   if (PyTuple_CheckExact(value) || r.library.is_a(value, "Size"_s)) {
     for (PyObject* item : items_in(value)) format(r, item);
     return;
+  }
+  // Its methods are Python, and one of no dimensions shows its `item()`.
+  if (r.library.is_tensor(value)) {
+    r.pending().given = [&r](PyObject* text) { format(r, text); };
+    return look_up_methods(r, value, {"__format__"_s, "__str__"_s, "__repr__"_s});
   }
   if (!r.graph.varying(value) && !r.graph.is_varying_text(value)) return use(r, Use::Plain, value);
   r.pending().must_succeed = true;
@@ -131,9 +138,8 @@ void compute_numbers(Recording& r, std::string_view operation, const Arguments::
 void compare_numbers(Recording& r, std::string_view operation, PyObject* left, PyObject* right) {
   if ((operation == "eq" || operation == "ne") && r.graph.is_address(left) && r.graph.is_address(right)) return;
   if (!any_varies(r, {left, right})) return;
-  // The engine would round an int to compare it with a float.
-  const auto is_exact = [](PyObject* x) { return PyFloat_Check(x) || std::abs(PyLong_AsDouble(x)) < 0x1p53; };
-  if (!all_fit({left, right}) || (PyFloat_Check(left) != PyFloat_Check(right) && !(is_exact(left) && is_exact(right))))
+  if (!all_fit({left, right}) ||
+      (PyFloat_Check(left) != PyFloat_Check(right) && !(is_exact_as_float(left) && is_exact_as_float(right))))
     return pin_all(r, {left, right});
   const int code = static_cast<int>(std::ranges::find(kComparisons, operation) - kComparisons.begin());
   r.graph.require(r.graph.compute(fmt::format("operator.{}", operation), operands_of(r, {left, right})),

@@ -4,8 +4,6 @@
 namespace tiercel::python {
 namespace {
 
-constexpr int kDeepestComparison = 100;
-
 PyObject* special(std::string_view prefix, std::string_view operation) {
   static std::map<std::string, PyObject*> names;
   const auto [entry, is_new] = names.try_emplace(fmt::format("__{}{}__", prefix, operation));
@@ -32,10 +30,10 @@ void combine_constants(Recording& r, std::string_view operation, PyObject* left,
   r.graph.pin(left), r.graph.pin(right);
 }
 
-void compare_items(Recording& r, PyObject* left, PyObject* right, int depth) {
+void compare_items(Recording& r, PyObject* left, PyObject* right) {
   if (left == right && !r.graph.is_varying_text(left)) return;
   if (r.library.is_constant(left) && r.library.is_constant(right)) return combine_constants(r, "eq", left, right);
-  if (depth == kDeepestComparison) throw Stop{"a value is nested too deeply"};
+  const Nesting level;
   for (const auto& [one, other] : {std::pair(left, right), std::pair(right, left)}) {
     if (r.library.is_tensor(one) && other != Py_None && !PyUnicode_Check(other)) throw Stop{"C code compares a tensor"};
     look_up_methods(r, one, {"__eq__"_s});
@@ -47,12 +45,12 @@ void compare_items(Recording& r, PyObject* left, PyObject* right, int depth) {
     if (!is_understood) use(r, Use::Plain, one);
     if (extends_a_constant(other)) r.graph.pin(one);
   }
-  identity(r, left, right);
+  if (!PyTuple_Check(left)) identity(r, left, right);
   if (is_sequence(left) && is_sequence(right)) {
     use(r, Use::Whole, left), use(r, Use::Whole, right);
     const auto ours = items_in(left), theirs = items_in(right);
     for (size_t place = 0; place < std::min(ours.size(), theirs.size()); ++place)
-      compare_items(r, ours[place], theirs[place], depth + 1);
+      compare_items(r, ours[place], theirs[place]);
   } else if (is_container(left) && is_container(right)) {
     use(r, Use::Plain, left), use(r, Use::Plain, right);
   }
@@ -108,6 +106,11 @@ void truth(Recording& r, PyObject* object) {
 }
 
 void identity(Recording& r, PyObject* left, PyObject* right) {
+  // Unequal constants stay two objects.
+  const bool may_be_one = left == right || (Py_TYPE(left) == Py_TYPE(right) && r.objects.is_deeply_constant(left) &&
+                                            r.objects.is_deeply_constant(right) && are_equal_constants(left, right));
+  if (may_be_one)
+    r.objects.keep_identical(r.graph.original_of(left)), r.objects.keep_identical(r.graph.original_of(right));
   if (left == right || Py_TYPE(left) != Py_TYPE(right) || PyType_Check(left)) return;
   if (r.library.is_constant(left)) return r.graph.pin(left), r.graph.pin(right);
   if (r.library.is_tensor(left) && !(r.objects.is_outside(left) && r.objects.is_outside(right))) {
@@ -117,7 +120,7 @@ void identity(Recording& r, PyObject* left, PyObject* right) {
   r.objects.keep_distinct(left), r.objects.keep_distinct(right);
 }
 
-void equality(Recording& r, PyObject* left, PyObject* right) { compare_items(r, left, right, 0); }
+void equality(Recording& r, PyObject* left, PyObject* right) { compare_items(r, left, right); }
 
 void contains(Recording& r, PyObject* container, PyObject* item) {
   PyObject* const method = call_special(r, "__contains__"_s, {container, item});

@@ -55,6 +55,7 @@ Provenance::Outside* Provenance::find(PyObject* object) {
 }
 
 bool Provenance::is_deeply_constant(PyObject* object) const {
+  const Nesting level;
   if (PyTuple_CheckExact(object) || library_.is_a(object, "Size"_s))
     return std::ranges::all_of(items_in(object), [&](PyObject* item) { return is_deeply_constant(item); });
   return library_.is_constant(object) && !graph_.varying(object) && !graph_.is_varying_text(object);
@@ -66,6 +67,11 @@ Slot Provenance::known_slot(PyObject* object) const {
   return found == constants_.end() ? kNoSlot : found->second;
 }
 
+Slot Provenance::source_of(PyObject* constant) const {
+  const auto found = equal_reads_.find(constant);
+  return found == equal_reads_.end() ? kNoSlot : found->second;
+}
+
 Slot Provenance::slot_of(PyObject* object) {
   graph_.pin(object);
   if (const Slot slot = known_slot(object); slot != kNoSlot) return slot;
@@ -75,7 +81,8 @@ Slot Provenance::slot_of(PyObject* object) {
   if (PyType_Check(object))
     return constants_[object] = push({.kind = Kind::Weak, .key = checked(PyWeakref_NewRef(object, nullptr))}, object);
   if (!PyTuple_CheckExact(object))
-    throw Stop{fmt::format("it asks older state about a {} that it has made", Py_TYPE(object)->tp_name)};
+    throw Stop{fmt::format("it looks in a dict, a set or an lru_cache for a {} that it has just made",
+                           Py_TYPE(object)->tp_name)};
   std::vector<Slot> items;
   for (PyObject* item : items_in(object)) items.push_back(slot_of(item));
   return constants_[object] = push({.kind = Kind::Tuple}, object, items);
@@ -139,8 +146,7 @@ Seen Provenance::admit(Read read, PyObject* value, Numbers numbers, std::span<co
     read.check = Check::Absent;
     slot = push(std::move(read), value, operands);
   } else if (fits_a_register(value)) {
-    admit_number(std::move(read), value, numbers, operands);
-    slot = static_cast<Slot>(results_.size()) - 1;
+    slot = admit_number(std::move(read), value, numbers, operands);
   } else {
     slot = PyTuple_Check(value) ? admit_tuple(std::move(read), value, numbers, operands)
                                 : admit_object(std::move(read), value, operands);
@@ -149,17 +155,25 @@ Seen Provenance::admit(Read read, PyObject* value, Numbers numbers, std::span<co
   return {results_[slot].value.ptr(), numbers == Numbers::MayVary ? results_[slot].stand_in.ptr() : nullptr};
 }
 
-void Provenance::admit_number(Read read, PyObject* value, Numbers numbers, std::span<const Slot> operands) {
-  if (!history_.has_changed(place_of(read, operands), value) || numbers == Numbers::Fixed) {
-    read.check = Check::Equal;
-    read.value = nb::borrow(value);
-    return void(push(std::move(read), value, operands));
+Slot Provenance::admit_constant(Read read, PyObject* value, std::span<const Slot> operands) {
+  read.check = Check::Equal;
+  read.value = nb::borrow(value);
+  const Slot slot = push(std::move(read), value, operands);
+  if (PyUnicode_Check(value) || PyTuple_Check(value) || is_number(value)) equal_reads_.emplace(value, slot);
+  return slot;
+}
+
+Slot Provenance::admit_number(Read read, PyObject* value, Numbers numbers, std::span<const Slot> operands) {
+  if (!history_.has_changed(place_of(read, operands), value) || numbers == Numbers::Fixed ||
+      !is_exact_as_float(value)) {
+    return admit_constant(std::move(read), value, operands);
   }
   read.check = Check::Type;
   read.expected = slot_of(as_object(Py_TYPE(value)));
   const Slot slot = push(std::move(read), value, operands);
   const DType dtype = PyFloat_Check(value) ? DType::Float64 : DType::Int64;
   results_[slot].stand_in = graph_.vary(value, graph_.add_input({slot, Script::Input::Kind::Number, dtype}));
+  return slot;
 }
 
 bool Provenance::has_changed(uint64_t place, PyObject* constant) {
@@ -172,12 +186,11 @@ bool Provenance::has_changed(uint64_t place, PyObject* constant) {
 
 // All of a tuple is read at once, so that its items are known wherever they go.
 Slot Provenance::admit_tuple(Read read, PyObject* value, Numbers numbers, std::span<const Slot> operands) {
+  const Nesting level;
   const bool can_be_copied = PyTuple_CheckExact(value) || library_.is_a(value, "Size"_s);
   if (!can_be_copied) numbers = Numbers::Fixed;
   if (is_deeply_constant(value) && (numbers == Numbers::Fixed || !has_changed(place_of(read, operands), value))) {
-    read.check = Check::Equal;
-    read.value = nb::borrow(value);
-    return push(std::move(read), value, operands);
+    return admit_constant(std::move(read), value, operands);
   }
   read.check = Check::Type;
   read.expected = slot_of(as_object(Py_TYPE(value)));
@@ -199,10 +212,9 @@ Slot Provenance::admit_tuple(Read read, PyObject* value, Numbers numbers, std::s
 }
 
 Slot Provenance::admit_object(Read read, PyObject* value, std::span<const Slot> operands) {
+  const Nesting level;
   if (library_.is_constant(value)) {
-    read.check = Check::Equal;
-    read.value = nb::borrow(value);
-    return push(std::move(read), value, operands);
+    return admit_constant(std::move(read), value, operands);
   }
   if (was_made(value) || (graph_.tensor(value) && !is_outside(value)))
     throw Stop{fmt::format("a {} that it made was stored unseen", Py_TYPE(value)->tp_name)};
@@ -211,6 +223,7 @@ Slot Provenance::admit_object(Read read, PyObject* value, std::span<const Slot> 
   };
   if (PyFrozenSet_CheckExact(value)) {
     for (const nb::handle item : nb::handle(value)) {
+      if (is_deeply_constant(item.ptr())) note_key(item.ptr());
       if (is_deeply_constant(item.ptr()) || PyType_Check(item.ptr())) continue;
       if (!is_unique(item.ptr())) throw Stop{"it reads a frozenset of objects"};
       adopt(item.ptr());
@@ -346,6 +359,7 @@ void Provenance::contents(PyObject* container) {
       if (!changes || PyDict_GetItem(changes->written_keys.ptr(), key) != Py_False) keys.push_back(key);
     }
     admit({.kind = Kind::Keys, .from = outside->slot}, tuple_with(keys).ptr(), Numbers::Fixed);
+    for (PyObject* key : keys) note_key(key);
     for (size_t i = 0; PyDict_Check(container) && i < keys.size(); ++i) item(container, keys[i]);
   }
   outside->is_whole = true;
@@ -368,63 +382,18 @@ void Provenance::keep_distinct(PyObject* object) {
   if (const Outside* outside = find(object)) distinct_.insert(outside->slot);
 }
 
-Changes* Provenance::changes_of(PyObject* object) {
-  Outside* const outside = find(object);
-  if (!outside) return require_known(object), nullptr;
-  if (!outside->changes) {
-    outside->changes = &changes_.emplace_back(Changes{object});
-    if (PyList_Check(object)) outside->changes->length_before = PyList_GET_SIZE(object);
-  }
-  return outside->changes;
+void Provenance::note_key(PyObject* key) {
+  const Nesting level;
+  constexpr double kLowestAddress = 1 << 22;
+  if (PyLong_CheckExact(key) && fits_a_register(key))
+    has_key_like_an_id_ = has_key_like_an_id_ || PyLong_AsDouble(key) > kLowestAddress;
+  if (!PyTuple_Check(key)) return keep_distinct(key);
+  for (PyObject* part : items_in(key)) note_key(part);
 }
 
-void Provenance::store_item(PyObject* dict, PyObject* key) {
-  Changes* const changes = changes_of(dict);
-  if (!changes || changes->is_rewritten) return;
-  slot_of(key);
-  const int was_there = PyDict_Contains(dict, key);
-  if (was_there < 0 || !PyDict_SetDefault(changes->written_keys.ptr(), key, was_there > 0 ? Py_True : Py_False))
-    throw nb::python_error();
-}
-
-void Provenance::store_field(PyObject* object, Py_ssize_t offset, PyObject* name) {
-  Changes* const changes = changes_of(object);
-  if (changes && std::ranges::count(changes->written_fields, offset, &std::pair<int, nb::object>::first) == 0)
-    changes->written_fields.emplace_back(offset, nb::borrow(name));
-}
-
-void Provenance::append(PyObject* list) { changes_of(list); }
-
-void Provenance::rewrite(PyObject* container) {
-  contents(container);
-  if (Changes* changes = changes_of(container)) changes->is_rewritten = true;
-}
-
-// Whether the read would have seen a store, had its object been one of those that were changed.
-bool Provenance::could_be_changed_one(const Read& read) const {
-  PyObject* const object = results_[read.from].value.ptr();
-  return std::ranges::any_of(changes_, [&](const Changes& changes) {
-    if (Py_TYPE(changes.object) != Py_TYPE(object)) return false;
-    switch (read.kind) {
-      case Kind::Field:
-        return std::ranges::count(changes.written_fields, read.number, &std::pair<int, nb::object>::first) > 0;
-      case Kind::Item: return changes.is_rewritten || !read.key || changes.written_keys.contains(read.key);
-      case Kind::Index:
-      case Kind::Length:
-      case Kind::Keys: return true;
-      default: return false;
-    }
-  });
-}
-
-void Provenance::finish() {
-  for (const Changes& changes : changes_) keep_distinct(changes.object);
-  for (const Read& read : script_.reads.list) {
-    if (read.from != kNoSlot && !distinct_.contains(read.from) && could_be_changed_one(read))
-      distinct_.insert(read.from);
-  }
-  if (distinct_.size() > 1) script_.distinct.assign(distinct_.begin(), distinct_.end());
-  script_.first_step = static_cast<Slot>(results_.size());
+void Provenance::keep_identical(PyObject* constant) {
+  const auto [first, last] = equal_reads_.equal_range(constant);
+  for (auto read = first; read != last; ++read) script_.reads.list[read->second].check = Check::Identical;
 }
 
 }  // namespace tiercel::python

@@ -7,6 +7,7 @@
 
 #include "runtime/python/recording/graph_writer.h"
 #include "runtime/python/recording/library.h"
+#include "runtime/python/recording/nesting.h"
 
 namespace tiercel::python {
 
@@ -49,6 +50,7 @@ class Provenance {
   bool is_outside(PyObject* object) const { return outside_.contains(object); }
   bool was_made(PyObject* object) const { return made_.find(object) != nullptr; }
   bool is_known(PyObject* object) const;
+  bool is_deeply_constant(PyObject* object) const;
   void require_known(PyObject* object) const;
   // If it is not yet known.
   void note_made(PyObject* object);
@@ -59,6 +61,8 @@ class Provenance {
   Slot slot_of(PyObject* object);
   // kNoSlot unless a guard has read it.
   Slot known_slot(PyObject* object) const;
+  // The same, for a tuple that a guard has only compared.
+  Slot source_of(PyObject* constant) const;
   std::string path_of(PyObject* object) { return script_.reads.path_of(slot_of(object)); }
   bool is_weight(PyObject* tensor);
 
@@ -81,6 +85,10 @@ class Provenance {
   }
   // The call relies on its being no other object that is so marked.
   void keep_distinct(PyObject* object);
+  // The same, for whatever a key holds.
+  void note_key(PyObject* key);
+  // The call relies on which object this constant is, and not just on its value.
+  void keep_identical(PyObject* constant);
 
   // Stores, which are noted before they happen.
   void store_item(PyObject* dict, PyObject* key);
@@ -109,10 +117,10 @@ class Provenance {
   Seen admit(Read read, PyObject* value, Numbers numbers, std::span<const Slot> operands = {});
   Slot push(Read read, PyObject* value, std::span<const Slot> operands = {});
   uint64_t place_of(const Read& read, std::span<const Slot> operands) const;
-  void admit_number(Read read, PyObject* value, Numbers numbers, std::span<const Slot> operands);
+  Slot admit_constant(Read read, PyObject* value, std::span<const Slot> operands);
+  Slot admit_number(Read read, PyObject* value, Numbers numbers, std::span<const Slot> operands);
   Slot admit_tuple(Read read, PyObject* value, Numbers numbers, std::span<const Slot> operands);
   Slot admit_object(Read read, PyObject* value, std::span<const Slot> operands);
-  bool is_deeply_constant(PyObject* object) const;
   bool has_changed(uint64_t place, PyObject* constant);
   void pin_all(PyObject* stand_in);
   void require_length(Slot container, Py_ssize_t length);
@@ -131,6 +139,8 @@ class Provenance {
   ByAddress<bool> made_;
   std::deque<Changes> changes_;
   std::unordered_set<Slot> distinct_;
+  std::unordered_multimap<PyObject*, Slot> equal_reads_;
+  bool has_key_like_an_id_ = false;
   std::vector<nb::object> held_;
 };
 

@@ -90,14 +90,17 @@ class Rebuilder {
   }
 
   Slot make(PyObject* object) {
+    const Nesting level;
     if (const Register* value = r_.graph.varying(object)) return output(*value);
     r_.graph.pin(object);
     if (const Slot slot = r_.objects.known_slot(object); slot != kNoSlot) return slot;
+    if (const Slot slot = r_.objects.source_of(object); slot != kNoSlot && PyTuple_Check(object)) return slot;
     if (r_.tensors_with_attributes.contains(object)) unfilled_.push_back(object);
     if (r_.graph.tensor(object)) return output(tensor_register(r_, object));
     if (r_.library.is_constant(object) || PyType_Check(object)) return constant(r_.graph.original_of(object));
     if (PyTuple_Check(object)) return make_tuple(object);
-    if (PyFrozenSet_CheckExact(object)) return call(as_object(&PyFrozenSet_Type), {build(keys_of(object).ptr())});
+    if (PyFrozenSet_CheckExact(object))
+      return require_hashable(object), call(as_object(&PyFrozenSet_Type), {build(keys_of(object).ptr())});
     if (PySlice_Check(object)) {
       const auto& slice = *reinterpret_cast<PySliceObject*>(object);
       return call(as_object(&PySlice_Type), {build(slice.start), build(slice.stop), build(slice.step)});
@@ -126,16 +129,29 @@ class Rebuilder {
   }
 
   // A key is hashed as it is stored, which must not need the program's code.
-  Slot build_key(PyObject* key) {
-    if (r_.objects.was_made(key)) throw Stop{"an object that it made outlives the call as a key"};
-    return build(key);
+  void require_hashable(PyObject* key) const {
+    if (r_.objects.was_made(key) && !PyTuple_Check(key))
+      throw Stop{"an object that it made outlives the call as a key"};
+    if (!PyTuple_Check(key) && !PyFrozenSet_Check(key)) return;
+    const Nesting level;
+    const nb::object parts = PyTuple_Check(key) ? nb::borrow(key) : keys_of(key);
+    for (PyObject* part : items_in(parts.ptr())) require_hashable(part);
+  }
+
+  // A set's order depends on its history, and a program may go on to rely on it.
+  void require_same_order(PyObject* members) const {
+    if (!r_.objects.is_deeply_constant(members)) return;
+    if (!std::ranges::equal(items_in(keys_of(checked(PySet_New(members)).ptr()).ptr()), items_in(members)))
+      throw Stop{"a set that outlives the call would be rebuilt in another order"};
   }
 
   std::vector<std::vector<Slot>> entries_of(PyObject* container, Py_ssize_t first = 0) {
     std::vector<std::vector<Slot>> entries;
     const nb::object members = PyList_Check(container) ? nb::borrow(container) : keys_of(container);
+    if (PySet_Check(container)) require_same_order(members.ptr());
     for (PyObject* item : items_in(members.ptr()).subspan(first)) {
-      entries.push_back({PyList_Check(container) ? build(item) : build_key(item)});
+      if (!PyList_Check(container)) require_hashable(item);
+      entries.push_back({build(item)});
       if (PyDict_Check(container)) entries.back().push_back(build(PyDict_GetItem(container, item)));
     }
     return entries;

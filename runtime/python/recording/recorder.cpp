@@ -66,8 +66,9 @@ class Recorder final : public Observer {
   void left(Frame frame, PyObject* value) override {
     r_.frames.pop_back();
     r_.pendings.pop_back();
-    if (!value) return;
     const bool is_generator = (frame.code()->co_flags & CO_GENERATOR) != 0;
+    if (!value && is_generator && r_.pending().exhausted) std::exchange(r_.pending().exhausted, {})();
+    if (!value) return;
     const auto consumed = r_.consumed_results.find(frame.function());
     if (!is_generator && consumed != r_.consumed_results.end() && !r_.pending().keeps_length) {
       use(r_, consumed->second, value);
@@ -155,6 +156,7 @@ std::vector<PyObject*> begin(Recording& r, const Invocation& invocation, const R
 
 void finish(Recording& r, PyObject* result, const RecordingRequest& request) {
   require_state_restored(r);
+  require_lazy_reads_unchanged(r);
   guard_inputs(r);
   r.objects.finish();
   write_steps(r, result);

@@ -14,6 +14,7 @@ struct Pending {
   Seen result;                              // if the model knows it
   std::function<void(nb::object&)> finish;  // gets the result, and may replace it
   std::function<void(PyObject*)> given;     // gets what Python code returns or yields to the C code
+  std::function<void()> exhausted;          // runs when a generator ends
   PyTypeObject* instance_of = nullptr;      // an instance is being made
   bool makes_result = false;
   bool must_succeed = false;  // an error would depend on what is not guarded
@@ -63,6 +64,7 @@ struct Recording {
   std::unordered_map<PyObject*, Use> consumed_results;  // by the special methods whose results C code looks into
   std::unordered_map<PyObject*, std::string> module_paths;
   std::vector<PyObject*> input_tensors;
+  std::vector<std::pair<const std::byte*, const std::byte*>> input_memory;  // of each
   std::vector<std::tuple<PyObject*, size_t, int64_t>>
       versions;                                           // of each, with its place, if the graph is to be checked
   std::map<int, Padded> padded;                           // by register
@@ -71,6 +73,8 @@ struct Recording {
   Modes modes;
   std::vector<std::pair<nb::object, nb::object>> context_variables;  // that it has set, with their values before
   int open_tokens = 0;
+  std::vector<std::pair<nb::object, nb::object>> read_lazily;  // containers, with what they held
+  bool maps_in_c = false;                                      // some `map` has a function that is not Python
   std::vector<Warning> warnings;
 };
 
@@ -96,9 +100,14 @@ void require_instances_are_simple(Recording& r, PyTypeObject* type);
 
 // uses.cpp
 void use(Recording& r, Use how, PyObject* object);
+// Whether each of its items will be seen as Python code returns or yields it, and nothing else will.
+bool gives_only_results_of_python(Recording& r, PyObject* iterator);
 void apply_uses(Recording& r, const Call& call);
 // Guards the special methods that C code may call on it.
 void look_up_methods(Recording& r, PyObject* object, std::initializer_list<PyObject*> names);
+
+// containers.cpp
+void require_lazy_reads_unchanged(Recording& r);
 
 // operators.cpp
 void binary(Recording& r, std::string_view operation, PyObject* left, PyObject* right, bool is_in_place = false);
@@ -122,6 +131,10 @@ void get_tensor_attribute(Recording& r, PyObject* descriptor, PyObject* tensor);
 // From here on the result stands for the register. It may be replaced.
 void adopt_result(Recording& r, nb::object& result, Register value, bool has_varying_rank = false);
 void require_no_gradient(Recording& r, PyObject* tensor);
+// C code takes it for a number.
+void pin_element(Recording& r, PyObject* tensor);
+// Writes to inference tensors are refused outside inference mode.
+void guard_write(Recording& r, PyObject* tensor);
 void require_rank(Recording& r, PyObject* tensor);
 void guard_inputs(Recording& r);
 

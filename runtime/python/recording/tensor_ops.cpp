@@ -34,6 +34,7 @@ Register add_node(Recording& r, Node node) {
 
 void for_each_tensor(Recording& r, const Arguments& arguments, const std::function<void(PyObject*)>& visit) {
   const std::function<void(PyObject*)> look = [&](PyObject* object) {
+    const Nesting level;
     if (is_sequence(object)) std::ranges::for_each(items_in(object), look);
     if (r.library.is_tensor(object)) visit(object);
   };
@@ -104,22 +105,38 @@ void record_op(Recording& r, const Call& call, const Arguments& arguments) {
   // A tensor, or a list of them.
   PyObject* const written = call.rule.writes ? call.at(0) : nullptr;
   const bool reshapes = call.rule.detail.is("reshapes"_s);
-  if (written && r.library.is_tensor(written) && r.objects.is_outside(written)) {
-    if (reshapes) throw Stop{"it changes the shape of a tensor that it did not make"};
-    r.objects.ask(r.library.fact("is_inference"_s), {written});
-    if (!r.modes.has_inference_block) r.objects.ask(r.library.fact("is_inference_mode_enabled"_s), {});
-  }
+  if (reshapes && r.objects.is_outside(written)) throw Stop{"it changes the shape of a tensor that it did not make"};
   bool is_hosted = false;
   const Register value = add_call(r, call, arguments, is_hosted);
-  const bool has_varying_rank = is_hosted || name.starts_with("aten.squeeze");
+  if (written) for_each_tensor(r, {{written}}, [&](PyObject* tensor) { guard_write(r, tensor); });
+  const auto varies = [&](PyObject* argument) { return r.graph.varying(argument) != nullptr; };
+  const bool has_varying_rank =
+      is_hosted || name.starts_with("aten.squeeze") || std::ranges::any_of(arguments.positional, varies) ||
+      std::ranges::any_of(arguments.keywords, varies, &std::pair<PyObject*, PyObject*>::second);
   expect_op(r, [&r, value, written, reshapes, has_varying_rank, is_tested = r.pending().is_tested](nb::object& result) {
     if (written && r.graph.tensor(written)) require_no_gradient(r, written);
     if (result.is(written) && !reshapes) return;
     if (result.is(written)) return r.graph.bind(written, value), require_rank(r, written);
-    if (!r.library.is_tensor(result.ptr()) && (!PyTuple_Check(result.ptr()) || has_varying_rank) && !result.is_none())
+    if (!r.library.is_tensor(result.ptr()) && !PyTuple_Check(result.ptr()) && !result.is_none())
       r.graph.note_read_of_data();
     adopt_result(r, result, is_tested ? add_tensor_op(r, kTruth, {Operand{value}}) : value, has_varying_rank);
   });
+}
+
+// The op has made a copy, and might return its operand another time. That matters if the program still has both.
+void require_copy(Recording& r, PyObject* operand, PyObject* result) {
+  if (operand == result || Py_REFCNT(operand) == 1) return;
+  r.graph.require(
+      r.graph.compute("operator.is_", {Operand{tensor_register(r, result)}, Operand{tensor_register(r, operand)}}),
+      false);
+}
+
+void on_contiguous(Recording& r, const Call& call) {
+  record_op(r, call, call.arguments);
+  r.pending().finish = [&r, operand = call.at(0), adopt = std::move(r.pending().finish)](nb::object& result) {
+    adopt(result);
+    require_copy(r, operand, result.ptr());
+  };
 }
 
 void on_op(Recording& r, const Call& call) { record_op(r, call, call.arguments); }
@@ -168,6 +185,7 @@ void on_convert(Recording& r, const Call& call) {
     if (may_ask_for_copy) node.kwargs.emplace_back("copy", Operand{Literal(true)});
     node.op = find_op(node.name);
     adopt_result(r, result, add_node(r, std::move(node)));
+    if (format) require_copy(r, given, result.ptr());
   });
 }
 
@@ -204,6 +222,7 @@ void on_recurrent(Recording& r, const Call& call) {
 
 // Returns false if there are too many, or if any is not a number.
 bool collect_numbers(Recording& r, PyObject* data, Operands& numbers) {
+  const Nesting level;
   if (fits_a_register(data) || PyBool_Check(data))
     return numbers.push_back(r.graph.number(data)), numbers.size() <= policy::kMostWrittenElements;
   if (!is_sequence(data)) return false;
@@ -264,6 +283,7 @@ const Handlers& op_handlers() {
   static const Handlers handlers = {{"op", on_op},
                                     {"tensor_operator", on_operator},
                                     {"subscript", on_subscript},
+                                    {"contiguous", on_contiguous},
                                     {"recurrent", on_recurrent},
                                     {"dropout", on_dropout},
                                     {"convert", on_convert},

@@ -23,13 +23,17 @@ Register add_input(Recording& r, PyObject* tensor) {
   if (r.script.options.checks) r.versions.emplace_back(tensor, r.script.inputs.size(), version_of(tensor));
   const Slot slot = r.objects.slot_of(tensor);
   const Value value = ReplayHost::instance().from_python(tensor);
+  r.input_memory.emplace_back();
   if (const Tensor* data = value.tensor()) {
+    r.input_memory.back() = {(*data)->data, (*data)->end()};
     return r.graph.add_input({slot, Script::Input::Kind::Tensor, (*data)->dtype, (*data)->device, (*data)->sizes,
                               r.objects.is_weight(tensor)});
   }
   // The engine passes a complex one on to the ops that PyTorch runs.
   if (!r.library.fact("can_be_passed_on"_s)(nb::handle(tensor)).is(Py_True))
-    throw Stop{"it reads a kind of tensor that Tiercel lacks"};
+    throw Stop{
+        "it reads a tensor that is sparse, quantised, nested, lazily negated, or on another device than the CPU or "
+        "CUDA"};
   for (PyObject* name : {"dtype"_s, "device"_s, "ndim"_s, "layout"_s, "is_nested"_s}) guard_attribute(r, tensor, name);
   return r.graph.add_input({slot, Script::Input::Kind::Opaque});
 }
@@ -142,6 +146,12 @@ void get_tensor_attribute(Recording& r, PyObject* descriptor, PyObject* tensor) 
   if (!kind) throw Stop{fmt::format("it reads a tensor's {}", name)};
   if (kind.is("autograd"_s) && r.objects.is_outside(tensor))
     return guard_attribute(r, tensor, PyDescr_NAME(descriptor));
+  if (name == "data" && r.objects.is_outside(tensor)) {
+    // It has a version of its own, so it is an input of its own.
+    const nb::handle alias = r.objects.ask(r.library.fact("get_computed"_s), {descriptor, tensor}).value;
+    r.pending().finish = [alias](nb::object& result) { result = nb::borrow(alias); };
+    return;
+  }
   r.modes.guards_gradients = r.modes.guards_gradients || kind.is("autograd"_s);
   if (kind.is("autograd"_s) || kind.is("fixed"_s)) return guard_metadata(r, tensor);
   const Register view = add_tensor_op(r, text_of(kind.ptr()), {Operand{tensor_register(r, tensor)}});
@@ -162,6 +172,29 @@ void require_no_gradient(Recording& r, PyObject* tensor) {
   if (r.modes.guards_gradients && attribute_of(tensor, "requires_grad"_s).is(Py_True) &&
       r.library.fact("is_grad_enabled"_s)().is(Py_True))
     throw Stop{"it needs gradients; call it under torch.no_grad(), or train with torch.compile"};
+}
+
+void pin_element(Recording& r, PyObject* tensor) {
+  const Operand value{tensor_register(r, tensor)};
+  const nb::object element = nb::steal(PyObject_CallMethodNoArgs(tensor, "item"_s));
+  PyErr_Clear();
+  if (!element) throw Stop{"a function that is not PyTorch's reads a tensor of several elements"};
+  nb::object number = element;
+  const Register item = add_tensor_op(r, "aten.item.default", {value});
+  r.graph.note_read_of_data();
+  adopt_result(r, number, item);
+  r.graph.pin(number.ptr());
+}
+
+void guard_write(Recording& r, PyObject* tensor) {
+  const Value value = ReplayHost::instance().from_python(tensor);
+  const std::byte* const start = value.tensor() ? (*value.tensor())->data : nullptr;
+  for (size_t place = 0; place < r.input_tensors.size(); ++place) {
+    const auto [first, end] = r.input_memory[place];
+    if (r.input_tensors[place] != tensor && (std::less<>()(start, first) || !std::less<>()(start, end))) continue;
+    r.objects.ask(r.library.fact("is_inference"_s), {r.input_tensors[place]});
+    if (!r.modes.has_inference_block) r.objects.ask(r.library.fact("is_inference_mode_enabled"_s), {});
+  }
 }
 
 void require_rank(Recording& r, PyObject* tensor) {

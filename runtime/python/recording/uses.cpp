@@ -4,8 +4,6 @@
 namespace tiercel::python {
 namespace {
 
-constexpr int kDeepestValue = 100;
-
 using Visit = std::function<void(PyObject*)>;
 
 void for_each_member(PyObject* container, const Visit& visit) {
@@ -39,6 +37,7 @@ void whole(Recording& r, PyObject* object) {
   if (Py_IS_TYPE(object, &PyDictProxy_Type)) return use(r, Use::Iterable, mapping_in(object));
   if (!is_container(object)) return r.objects.require_known(object);
   r.objects.contents(object);
+  if (r.library.is_a(object, "defaultdict"_s)) member(r, object, "default_factory"_s);  // a copy takes it along
   if (is_immutable(Py_TYPE(object))) return;
   look_up_methods(
       r, object,
@@ -75,13 +74,14 @@ void iterable(Recording& r, PyObject* object) {
 }
 
 void key(Recording& r, PyObject* object) {
-  if (r.graph.is_address(object)) return;
-  if (r.library.is_constant(object)) return r.graph.pin(object);
+  const Nesting level;
+  if (r.graph.is_address(object)) return r.graph.note_address_key();
+  if (r.library.is_constant(object)) return r.graph.pin(object), r.objects.note_key(object);
   if (PyTuple_Check(object) || PyFrozenSet_Check(object))
     return for_each_member(object, [&](PyObject* item) { key(r, item); });
   if (is_container(object)) return;
   look_up_methods(r, object, {"__hash__"_s, "__eq__"_s});
-  consume_results(r, object, "__hash__"_s, Use::Key);
+  consume_results(r, object, "__hash__"_s, Use::Hash);
   PyObject* const hash = find_in_class(Py_TYPE(object), "__hash__"_s, nullptr);
   if (is_c_method(hash) && PyDescr_TYPE(hash) != &PyBaseObject_Type && !extends_a_constant(object)) refuse_call(hash);
   r.objects.keep_distinct(object);
@@ -97,25 +97,27 @@ void plain_instance(Recording& r, PyObject* object) {
   } else if (PyExceptionInstance_Check(object) && !r.objects.is_outside(object)) {
     use(r, Use::Plain, reinterpret_cast<PyBaseExceptionObject*>(object)->args);
   } else if (!is_container(object) && !extends_a_constant(object)) {
-    if (r.library.is_tensor(object)) throw Stop{"C code reads a tensor's data"};
     if (!PyFunction_Check(find_in_class(Py_TYPE(object), "__repr__"_s, nullptr)))
       throw Stop{fmt::format("C code looks into a {}", Py_TYPE(object)->tp_name)};
     r.objects.keep_distinct(object);
   }
 }
 
-void plain(Recording& r, PyObject* object, int depth) {
+void plain(Recording& r, PyObject* object) {
   if (r.library.is_constant(object)) return r.graph.pin(object);
-  if (depth == kDeepestValue) throw Stop{"a value is nested too deeply"};
-  const Visit inner = [&](PyObject* part) { plain(r, part, depth + 1); };
+  const Nesting level;
+  const Visit inner = [&](PyObject* part) { plain(r, part); };
   // Python code will give the rest of its value.
   if ((PyGen_Check(object) || !is_immutable(Py_TYPE(object)) || is_view_or_iterator(object)) && !r.pending().given)
-    r.pending().given = [&r](PyObject* value) { plain(r, value, 0); };
+    r.pending().given = [&r](PyObject* value) { plain(r, value); };
   if (PySlice_Check(object) || is_view_or_iterator(object) || Py_IS_TYPE(object, &PyDictProxy_Type)) {
     if (!PySlice_Check(object)) iterable(r, object);
     return for_each_referent(object, inner);
   }
+  if (r.library.is_tensor(object)) return pin_element(r, object);
   if (is_container(object)) {
+    if (PyDict_Check(object) && r.objects.lookup(Py_TYPE(object), "__missing__"_s).value)
+      throw Stop{"C code looks into a dict that has defaults"};
     iterable(r, object);
     for_each_member(object, inner);
     if (PyDict_Check(object)) for_each_member(checked(PyDict_Values(object)).ptr(), inner);
@@ -125,9 +127,9 @@ void plain(Recording& r, PyObject* object, int depth) {
 }
 
 // Where an iterator hides which of its objects will be keys, all may be.
-void possible_keys(Recording& r, PyObject* object, int depth) {
-  if (depth == kDeepestValue) throw Stop{"a value is nested too deeply"};
-  const Visit inner = [&](PyObject* part) { possible_keys(r, part, depth + 1); };
+void possible_keys(Recording& r, PyObject* object) {
+  const Nesting level;
+  const Visit inner = [&](PyObject* part) { possible_keys(r, part); };
   if (is_view_or_iterator(object)) return for_each_referent(object, inner);
   if (!is_container(object)) return key(r, object);
   r.objects.contents(object);
@@ -139,11 +141,11 @@ void keys(Recording& r, PyObject* object) {
   iterable(r, object);
   if (PyDictKeys_Check(object)) object = field_at(object, sizeof(PyObject));
   if (is_container(object)) for_each_member(object, [&](PyObject* item) { key(r, item); });
-  if (is_view_or_iterator(object)) possible_keys(r, object, 0);
+  if (is_view_or_iterator(object)) possible_keys(r, object);
 }
 
 void pair(Recording& r, PyObject* object) {
-  if (!is_sequence(object)) return possible_keys(r, object, 0);
+  if (!is_sequence(object)) return possible_keys(r, object);
   iterable(r, object);
   if (Py_SIZE(object) > 0) key(r, items_in(object).front());
 }
@@ -158,8 +160,10 @@ void mapping(Recording& r, PyObject* object) {
     return consume_results(r, object, "keys"_s, Use::Keys);
   }
   if (is_container(object)) return for_each_member(object, [&](PyObject* item) { pair(r, item); });
-  if (is_view_or_iterator(object)) possible_keys(r, object, 0);
-  r.pending().given = [&r](PyObject* item) { pair(r, item); };
+  if (is_view_or_iterator(object)) possible_keys(r, object);
+  r.pending().given = [&r, gives_pairs = PyGen_Check(object)](PyObject* item) {
+    gives_pairs ? pair(r, item) : possible_keys(r, item);
+  };
 }
 
 // C code will call it with arguments that nobody sees, so it has to be Python.
@@ -167,6 +171,11 @@ void callback(Recording& r, PyObject* callable, Use results) {
   if (callable == Py_None) return;
   if (PyMethod_Check(callable))
     return member(r, callable, "__self__"_s), callback(r, member(r, callable, "__func__"_s), results);
+  if (r.library.is_a(callable, "partial"_s)) {
+    member(r, callable, "args"_s);
+    if (r.objects.is_outside(callable)) r.objects.contents(member(r, callable, "keywords"_s));
+    return callback(r, member(r, callable, "func"_s), results);
+  }
   if (!PyFunction_Check(callable)) {
     PyObject* const method = r.objects.lookup(Py_TYPE(callable), "__call__"_s).value;
     if (!method || !PyFunction_Check(method)) refuse_call(callable);
@@ -188,19 +197,34 @@ void look_up_methods(Recording& r, PyObject* object, std::initializer_list<PyObj
   }
 }
 
+bool gives_only_results_of_python(Recording& r, PyObject* iterator) {
+  if (!r.library.is_a(iterator, "map"_s)) return PyGen_Check(iterator);
+  // It refers to its function, which is left out if it is Python's, and to a tuple of iterators.
+  bool is_simple = true;
+  for_each_referent(iterator, [&](PyObject* part) {
+    const auto is_quiet = [](PyObject* source) {
+      return Py_IS_TYPE(source, &PyListIter_Type) || Py_IS_TYPE(source, &PyTupleIter_Type);
+    };
+    is_simple = is_simple && PyTuple_Check(part) && std::ranges::all_of(items_in(part), is_quiet);
+  });
+  return is_simple && !r.maps_in_c;
+}
+
 void use(Recording& r, Use how, PyObject* object) {
   switch (how) {
     case Use::Kept: return;
-    case Use::Plain: return plain(r, object, 0);
+    case Use::Plain: return plain(r, object);
     case Use::Key: return key(r, object);
+    case Use::Hash: return r.graph.is_address(object) ? void() : plain(r, object);
     case Use::Iterable: return iterable(r, object);
     case Use::Keys:
       if (!is_container(object) && !r.pending().given)
-        r.pending().given = [&r](PyObject* value) { possible_keys(r, value, 0); };
+        r.pending().given = [&r](PyObject* value) { possible_keys(r, value); };
       return keys(r, object);
     case Use::Mapping: return mapping(r, object);
     case Use::Whole: return whole(r, object);
     case Use::Changed:
+      if (!is_container(object) && r.objects.is_outside(object)) throw Stop{"it initializes an object again"};
       if (!is_container(object)) return;
       whole(r, object);
       return r.objects.rewrite(object);

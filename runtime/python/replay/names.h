@@ -39,6 +39,11 @@ inline nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+// The engine would round a larger int to compare it with a float, or to divide by it.
+inline bool is_exact_as_float(PyObject* number) {
+  return PyFloat_Check(number) || std::abs(PyLong_AsDouble(number)) < 0x1p53;
+}
+
 // Of a tuple or a list.
 inline std::span<PyObject* const> items_in(PyObject* sequence) {
   return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence))};

@@ -99,6 +99,11 @@ bool are_equal_constants(PyObject* a, PyObject* b) {
   if (PyFloat_Check(a))
     return std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(a)) == std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(b));
   if (PyTuple_Check(a)) return std::ranges::equal(items_in(a), items_in(b), are_equal_constants);
+  // NumPy's zeros have signs too.
+  if (PyNumber_Check(a) != 0 && !PyLong_Check(a)) {
+    const nb::object ours = nb::steal(PyObject_Repr(a)), theirs = nb::steal(PyObject_Repr(b));
+    return ours && theirs ? ours.equal(theirs) : (PyErr_Clear(), false);
+  }
   const int result = PyObject_RichCompareBool(a, b, Py_EQ);
   if (result < 0) PyErr_Clear();
   return result > 0;
@@ -108,7 +113,9 @@ std::string describe(PyObject* value) {
   constexpr size_t kLongest = 80;
   if (!value) return "nothing";
   if (PyType_Check(value)) return as_type(value)->tp_name;
-  if (PyTuple_CheckExact(value) && Py_SIZE(value) < 8) return fmt::format("({})", join(items_in(value), describe));
+  const auto is_flat = [](PyObject* item) { return !PyTuple_Check(item); };
+  if (PyTuple_Check(value) && Py_SIZE(value) <= 8 && std::ranges::all_of(items_in(value), is_flat))
+    return fmt::format("({})", join(items_in(value), describe));
   if (PyCode_Check(value))
     return fmt::format("the code of {}", text_of(reinterpret_cast<PyCodeObject*>(value)->co_qualname));
   if (PyFunction_Check(value))
@@ -139,6 +146,7 @@ bool Reads::run(Slot end, std::span<PyObject* const> given, Slots& slots) const 
     if (!result && read.kind == Kind::Call) PyErr_Clear();
     if (read.check == Check::Type && as_object(Py_TYPE(result)) != slots[read.expected]) return false;
     if (read.check == Check::Same && result != slots[read.expected]) return false;
+    if (read.check == Check::Identical && !read.value.is(result)) return false;
     if (read.check == Check::Equal && !read.value.is(result) && !are_equal_constants(read.value.ptr(), result))
       return false;
     slots.push(read.is_kept ? Py_XNewRef(result) : nullptr);
@@ -202,6 +210,7 @@ std::string Reads::expectation_of(Slot slot) const {
     case Check::Type: return fmt::format("a value of type {}", path_of(read.expected));
     case Check::Same: return path_of(read.expected);
     case Check::Equal: return describe(read.value.ptr());
+    case Check::Identical: return "the very object " + describe(read.value.ptr());
     case Check::Count: return std::to_string(read.expected);
     case Check::NotEmpty: return "more than 0";
   }

@@ -32,10 +32,11 @@ struct Read {
   enum class Check : uint8_t {
     Present,
     Absent,
-    Type,   // is the slot `expected`
-    Same,   // as the slot `expected`
-    Equal,  // to `value`, and of its type
-    Count,  // a length is `expected`
+    Type,       // is the slot `expected`
+    Same,       // as the slot `expected`
+    Equal,      // to `value`, and of its type
+    Identical,  // to `value`
+    Count,      // a length is `expected`
     NotEmpty,
   };
 

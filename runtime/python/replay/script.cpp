@@ -36,14 +36,17 @@ std::optional<std::pair<Slot, Slot>> find_meeting(const std::vector<Slot>& disti
 
 bool fits(const Input& input, const Value& value) {
   if (input.kind == Input::Kind::Opaque) return true;
-  if (input.kind == Input::Kind::Number) return !std::get_if<Opaque>(value.literal());  // as a huge int is
+  if (input.kind == Input::Kind::Number) {
+    const auto* integer = std::get_if<int64_t>(value.literal());
+    return integer ? std::abs(static_cast<double>(*integer)) < 0x1p53 : input.dtype == DType::Float64;
+  }
   const TensorData* tensor = value.tensor() ? value.tensor()->get() : nullptr;
   return tensor && tensor->dtype == input.dtype && tensor->device == input.device &&
          tensor->sizes.size() == input.watched_sizes.size();
 }
 
 std::string describe_misfit(const Input& input, const Value& value) {
-  if (input.kind == Input::Kind::Number) return "expected an int of 64 bits";
+  if (input.kind == Input::Kind::Number) return "expected an int of at most 53 bits";
   const auto text = [](DType dtype, Device device, size_t rank) {
     return fmt::format("{} with {} on {}", name_of(dtype), counted(static_cast<int64_t>(rank), "dimension"),
                        name_of(device));

@@ -114,7 +114,8 @@ def is_opaque(value: object) -> bool:
 def view(
     base: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int, detached: bool
 ) -> torch.Tensor:
-    return (base.detach() if detached else base).as_strided(sizes, strides, base.storage_offset() + offset)
+    result = (base.detach() if detached else base).as_strided(sizes, strides, base.storage_offset() + offset)
+    return result.detach() if detached else result
 
 
 def restride(tensor: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int) -> None:

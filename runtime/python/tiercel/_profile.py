@@ -69,9 +69,9 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
 
     It also lists the ops that ran in PyTorch, and Dynamo's graph breaks and recompilations. ``f`` is compiled first,
     unless it is from ``tiercel.jit``, ``torch.compile`` or ``tiercel.load``. What ``tiercel.jit`` has marked is
-    recorded in this call if no script fits, and described with its scripts and why any recording stopped.
+    recorded in this call if no recording fits, and described with its recordings and why any recording stopped.
     """
-    if mark_of(f):
+    if mark_of(f) or (inspect.ismethod(f) and mark_of(f.__self__)):
         return _explain_marked(lambda: f(*args, **kwargs))
     is_compiled = isinstance(f, Loaded | _private.OptimizedModule) or hasattr(f, "_torchdynamo_orig_callable")
     compiled = f if is_compiled or getattr(f, "_compiled_call_impl", None) else torch.compile(f, backend="tiercel")

@@ -27,6 +27,7 @@ _NUMPY_NUMBERS = (
     {kind for kind in _numpy.sctypeDict.values() if issubclass(kind, _numpy.number | _numpy.bool_)} if _numpy else set()
 )
 _C_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_IMMUTABLE_TYPE = 1 << 8
 _InstanceMethod = type(vars(_private._InferenceMode)["__enter__"])
 _TupleField = type(vars(collections.namedtuple("Pair", "first"))["first"])
 
@@ -55,7 +56,9 @@ def name_of(function: Any) -> str:
     if not isinstance(
         function, (*_C_METHODS, types.BuiltinFunctionType, type, _private.OpOverload, _private.OpOverloadPacket)
     ):
-        return f"a {type(function).__name__}"
+        # A class that is written in Python might run code to give a name.
+        name = getattr(function, "__name__", None) if type(function).__flags__ & _IMMUTABLE_TYPE else None
+        return name or f"a value of type {type(function).__name__}"
     module = getattr(function, "__module__", None)
     name = getattr(function, "__qualname__", function.__name__).replace("_VariableFunctionsClass.", "")
     return name if module in (None, "builtins") else f"{module}.{name}"
@@ -83,7 +86,7 @@ def modules_of_import(name: str, package: str | None, level: int) -> list[str]:
 
 def warn_at(message: str, category: type[Warning] | None, file: str, line: int, names: dict[str, Any]) -> None:
     registry = names.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(message, category or UserWarning, file, line, names.get("__name__"), registry)
+    warnings.warn_explicit(message, category or UserWarning, file, line, names.get("__name__", "<string>"), registry)
 
 
 def autocast_if_on() -> Autocast | None:
@@ -98,7 +101,19 @@ _SEPARATOR = _separator_of_keywords()
 
 FACTS: dict[str, Any] = {
     **{each.__name__: each for each in (rule_for, is_pure, name_of, cache_key, modules_of_import, warn_at)},
-    **{each.__name__: each for each in (autocast_if_on, can_be_passed_on, _core.cache_of, getattr, zip, warnings)},
+    **{
+        each.__name__: each
+        for each in (
+            autocast_if_on,
+            can_be_passed_on,
+            _core.cache_of,
+            getattr,
+            map,
+            collections.defaultdict,
+            functools.partial,
+            warnings,
+        )
+    },
     **{
         each.__name__: each
         for each in (torch.Tensor, torch.nn.Parameter, torch.Size, enum.Enum, *torch_rules.VALUE_TYPES)

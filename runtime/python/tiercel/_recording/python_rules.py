@@ -25,7 +25,7 @@ uses = PURE.using
 CachedFunction = type(functools.lru_cache(abs))
 _IS_ABSTRACT_INSTANCE, _IS_ABSTRACT_SUBCLASS = (vars(abc)[f"_abc_{kind}check"] for kind in ("instance", "subclass"))
 # No method of these reads anything but its arguments.
-VALUE_TYPES = (type(None), bool, int, float, complex, str, bytes, range, re.Pattern)
+VALUE_TYPES = (type(None), bool, int, float, complex, str, bytes, range, re.Pattern, re.Match)
 _VIEWS = tuple(
     type(view)
     for each in ({0: 0}, collections.OrderedDict({0: 0}))
@@ -70,7 +70,8 @@ _DICT = _CONTAINER | {
     "setdefault": Rule("set_default", 2),
     **_each("pop __delitem__", Rule("pop_item", 2)),
     **_each("keys values items", uses(WHOLE)),
-    **_each("__init__ update __ior__", uses(CHANGED, MAPPING, others=KEPT)),
+    **_each("__init__ __ior__", uses(CHANGED, MAPPING, others=KEPT)),
+    "update": Rule("update", 1).using(CHANGED, MAPPING, others=KEPT),
     **_each("__or__ __ror__", uses(WHOLE)),
     "popitem": uses(CHANGED, PLAIN),
     "move_to_end": uses(CHANGED, KEY, PLAIN),
@@ -84,9 +85,8 @@ _SET = _CONTAINER | {
     **_each("__or__ __ror__ __and__ __rand__ __sub__ __rsub__ __xor__ __rxor__", uses(KEYS)),
     **_each("__eq__ __ne__ __lt__ __le__ __gt__ __ge__", uses(KEYS)),
 }
-_VIEW = _each("__iter__ __reversed__ __len__", uses(ITERABLE)) | {
-    name: rule for name, rule in _SET.items() if rule == uses(KEYS)
-}
+_VIEW = _each("__iter__ __reversed__ __len__", uses(ITERABLE))
+_KEYS = _VIEW | {name: rule for name, rule in _SET.items() if rule == uses(KEYS)} | {"__contains__": Rule("in_view", 2)}
 
 # By the class that defines it. Those of `object` also serve for any class that lacks its own.
 _METHODS: dict[type, dict[str, Rule]] = {
@@ -103,6 +103,8 @@ _METHODS: dict[type, dict[str, Rule]] = {
         "__subclasscheck__": Rule("own_issubclass", 2),
         **_each("__or__ __ror__ __repr__", PURE),
     },
+    int: {"__format__": Rule("format", 1)},
+    float: {"__format__": Rule("format", 1)},
     str: _each("format format_map", Rule("format", 1)),
     tuple: _TUPLE,
     list: _LIST,
@@ -111,18 +113,20 @@ _METHODS: dict[type, dict[str, Rule]] = {
     collections.defaultdict: _DICT | {"__init__": uses(CHANGED, KEPT, MAPPING, others=KEPT)},
     set: _SET,
     frozenset: _SET | {"__new__": uses(CLASS, KEYS), "__hash__": Rule("hash", 1)},
-    **{view: _VIEW | {"__contains__": Rule("in_view", 2) if "keys" in view.__name__ else PURE} for view in _VIEWS},
+    **{
+        view: _KEYS if "keys" in view.__name__ else _VIEW | _each("__contains__ __eq__ __ne__", PURE) for view in _VIEWS
+    },
     types.MappingProxyType: _each(
         "__getitem__ __contains__ __len__ __iter__ get keys values items copy", Rule("through_proxy", 1)
     ),
     types.SimpleNamespace: {
         "__new__": KEEPS,
-        "__init__": uses(KEPT, MAPPING, others=KEPT),
+        "__init__": uses(CHANGED, MAPPING, others=KEPT),
         "__reduce__": Rule("reduce", 1),
     },
     types.FunctionType: {"__call__": Rule("own_call", 1)},
     types.MethodType: {"__call__": Rule("own_call", 1)},
-    types.BuiltinFunctionType: _each("__eq__ __ne__", KEEPS),
+    types.BuiltinFunctionType: _each("__eq__ __ne__", PURE),
     types.GeneratorType: _each("send throw close", uses(ITERABLE, KEPT)),
     types.UnionType: _each("__or__ __ror__", PURE),
     slice: {"indices": PURE} | _each("__eq__ __ne__", PURE),
@@ -215,7 +219,8 @@ _FUNCTIONS = {
             **_each("islice combinations permutations", uses(ITERABLE, PLAIN)),
             "zip_longest": uses(ITERABLE, others=KEPT),
             "repeat": uses(KEPT, PLAIN),
-            **_each("count accumulate", PURE),
+            "count": PURE,
+            "accumulate": Rule("accumulate", 1),
         },
     ),
     itertools.chain.from_iterable: Rule("flatten", 1),

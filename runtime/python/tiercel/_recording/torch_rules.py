@@ -121,6 +121,8 @@ _SPECIAL = {
     **dict.fromkeys(("__bool__", "__nonzero__", "is_nonzero"), Rule("tensor_truth", 1)),
     **dict.fromkeys(("__int__", "__long__", "__index__"), Rule("op", 1, "builtins.int")),
     "__float__": Rule("op", 1, "builtins.float"),
+    "contiguous": Rule("contiguous", 1, "aten.contiguous"),
+    "new": Rule("op", 1, "aten.new"),
     "tolist": Rule("op", 1, "aten.tolist"),
     "is_contiguous": Rule("op", 1, "method.is_contiguous"),
     "__getitem__": Rule("subscript", 2, "operator.getitem"),
@@ -186,7 +188,10 @@ def rule_for_method(owner: type, name: str) -> Rule | None:
     if issubclass(owner, _private._FunctionBase) and name == "apply":
         return Rule("function_apply")
     if owner is torch.Size:
-        return Rule("sum", 1, "operator.mul", 1) if name == "numel" else tuple_rule(name)
+        own = {"numel": Rule("sum", 1, "operator.mul", 1)} | dict.fromkeys(
+            ("__add__", "__radd__"), Rule("size_of_items")
+        )
+        return own.get(name) or tuple_rule(name)
     return PURE if owner in VALUE_TYPES else None
 
 
