@@ -35,7 +35,7 @@ void add_stretches(const Gemm& product, float* scratch) {
 }
 
 int64_t count_from(const Dims& sizes, size_t first) {
-  return std::accumulate(sizes.begin() + first, sizes.end(), int64_t{1}, std::multiplies<>());
+  return std::accumulate(sizes.nth(first), sizes.end(), int64_t{1}, std::multiplies<>());
 }
 
 // Of the element that comes `number`th, counting row by row through the dimensions from `first` on.

@@ -355,6 +355,11 @@ def test_pytorchs_own_tools_see_through_the_marks(transform):
     torch.testing.assert_close(transform(model)(X + 1), model(X + 1))
 
 
+def test_a_call_that_makes_a_module_is_recorded_after_dynamo_has_run():
+    torch.compile(lambda x: x + 1, backend="eager")(X)
+    assert_replays(settled(lambda x: nn.Softmax(1)(x), X), X)
+
+
 def test_modes_and_tangents_see_each_op():
     model = settled(nn.Linear(4, 4), X)
     with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:

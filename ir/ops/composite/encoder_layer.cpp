@@ -1,4 +1,5 @@
 // The fused ops that nn.MultiheadAttention and nn.TransformerEncoderLayer call in inference.
+#include <algorithm>
 #include <cmath>
 
 #include "ir/ops/composite/terms.h"

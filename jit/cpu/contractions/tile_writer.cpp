@@ -189,7 +189,8 @@ void TileWriter::multiply_rows(const Rows& rows, const Tile& tile) {
     const Range all{k_.scalar(0), tile.depth};
     if (is_at_most(tile.whole_depth, kLongestRun)) return multiply_run(rows, tile, all, tile.sums, tile.adds);
     if (is_at_most(tile.whole_depth, kLongestStretch)) return in_runs(all, tile.sums, tile.adds);
-    if (!stretch_at_) stretch_at_ = context_.add_scratch(policy::kTallestTile * width() * size_of(DType::Float32));
+    if (!stretch_at_)
+      stretch_at_ = context_.add_scratch(int64_t{policy::kTallestTile} * width() * size_of(DType::Float32));
     const Scratch stretch{context_.scratch_at(*stretch_at_), k_.scalar(width())};
     k_.loop(all.begin, all.end, kLongestStretch, [&](Reg first) {
       in_runs({first, k_.lesser(k_.plus(first, kLongestStretch), all.end)}, stretch, k_.scalar(0));

@@ -97,9 +97,9 @@ nb::object make_type(const char* name, bool is_function) {
 
 nb::object make_mark(nb::handle type, nb::handle function, const nb::object& settings, bool is_guest) {
   const ScriptOptions options{.tier_name = std::string(nb::cast<std::string_view>(settings.attr("tier"))),
-                              .engine = {.tier = tier_named(nb::cast<std::string_view>(settings.attr("tier"))),
-                                         .skips_interpreter = true,
-                                         .fallback = nb::cast<bool>(settings.attr("fallback"))},
+                              .engine = Options{.tier = tier_named(nb::cast<std::string_view>(settings.attr("tier"))),
+                                                .skips_interpreter = true,
+                                                .fallback = nb::cast<bool>(settings.attr("fallback"))},
                               .freezes = nb::cast<bool>(settings.attr("freeze")),
                               .checks = nb::cast<bool>(settings.attr("check"))};
   nb::object object = checked(PyType_GenericAlloc(as_type(type.ptr()), 0));

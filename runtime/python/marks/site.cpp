@@ -110,7 +110,7 @@ void Site::note_outcome(const std::shared_ptr<Kept>& kept, const Script::Attempt
     kept->wasted = std::max(kept->wasted - policy::kSavingOfReplay, 0.0);
     if (kept->replays % policy::kReplaysPerRecording != 0) return;
     for (Patience& patience : patience_) patience.debt = std::max(patience.debt - 1, 0);
-  } else if ((kept->wasted += attempt.wasted) > policy::kMostWastedCalls) {
+  } else if (kept->wasted += attempt.wasted; kept->wasted > policy::kMostWastedCalls) {
     scripts_.erase(place);
     for (Patience& patience : patience_) patience.debt += policy::kRecordingsOnCredit, note_debt(patience);
     emit({.kind = Event::Kind::Remark,

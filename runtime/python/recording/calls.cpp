@@ -69,7 +69,7 @@ void call_module_mark(Recording& r, const Call& /*call*/) {
 // The guard is that the entry is still there. To call it is then harmless, and keeps the entry from being evicted.
 void call_cached(Recording& r, const Call& call) {
   const Arguments arguments = without_first(call.arguments);
-  std::vector<PyObject*> values(arguments.positional.begin(), arguments.positional.end()), names;
+  std::vector<PyObject*> values = arguments.positional, names;
   for (const auto& [name, value] : arguments.keywords) names.push_back(name), values.push_back(value);
   for (PyObject* value : values) use(r, Use::Key, value);
   r.objects.adopt(r.library.fact("KEYWORD_SEPARATOR"_s).ptr());

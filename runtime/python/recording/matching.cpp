@@ -93,14 +93,10 @@ std::optional<Node> node_for(Recording& r, const Op& op, const std::vector<PyObj
 
 // What Python's binding takes and ATen does not.
 void drop_python_keywords(Arguments& arguments) {
-  auto& keywords = arguments.keywords;
-  keywords.erase(std::remove_if(keywords.begin(), keywords.end(),
-                                [](const auto& keyword) {
-                                  return (keyword.second == Py_False &&
-                                          PyUnicode_Compare(keyword.first, "requires_grad"_s) == 0) ||
-                                         (keyword.second == Py_None && PyUnicode_Compare(keyword.first, "out"_s) == 0);
-                                }),
-                 keywords.end());
+  std::erase_if(arguments.keywords, [](const auto& keyword) {
+    return (keyword.second == Py_False && PyUnicode_Compare(keyword.first, "requires_grad"_s) == 0) ||
+           (keyword.second == Py_None && PyUnicode_Compare(keyword.first, "out"_s) == 0);
+  });
 }
 
 Operand slice_operand(Recording& r, const PySliceObject& slice) {

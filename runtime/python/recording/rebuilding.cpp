@@ -43,6 +43,7 @@ class Rebuilder {
       }
     }
     std::vector<Read> fields;
+    fields.reserve(changes.written_fields.size());
     for (const auto& [offset, name] : changes.written_fields)
       fields.push_back(field_store(target, object, offset, name));
     note_stores(changes);

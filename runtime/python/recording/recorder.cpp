@@ -30,7 +30,7 @@ class Recorder final : public Observer {
         glimpses_left_(request.on_module ? policy::kMostGlimpsedFrames : 0) {}
 
   bool entered(Frame frame) override {
-    if (r_.pending().hides_frames) return false;
+    if (r_.pending().hides_frames || is_dynamos_tag(frame.code())) return false;
     if (glimpses_left_ > 0) note_module(frame);
     if (!r_.objects.is_known(frame.function())) {
       throw Stop{fmt::format("{} ran, and no instruction explains why", text_of(frame.code()->co_qualname))};
@@ -95,6 +95,12 @@ class Recorder final : public Observer {
   }
 
  private:
+  // Once Dynamo has run, it notes every new module in a table. That only steers how it would trace one.
+  bool is_dynamos_tag(PyCodeObject* code) const {
+    return code->co_name == "tag"_s &&
+           PyUnicode_Compare(code->co_filename, r_.library.fact("DYNAMOS_TAGGING"_s).ptr()) == 0;
+  }
+
   static bool has_result(Action action) {
     return action != Action::StoreAttribute && action != Action::DeleteAttribute && action != Action::DeleteItem &&
            action != Action::Truth && action != Action::Iterate && action != Action::Raise &&

@@ -23,7 +23,7 @@ void guard_group(Recording& r, nb::handle group) {
 }
 
 void read_state(Recording& r, const Call& call) {
-  std::vector<PyObject*> values(call.arguments.positional.begin(), call.arguments.positional.end()), names;
+  std::vector<PyObject*> values = call.arguments.positional, names;
   for (const auto& [name, value] : call.arguments.keywords) names.push_back(name), values.push_back(value);
   r.objects.ask(call.callee, values, names.empty() ? nullptr : tuple_with(names).ptr());
   r.pending().hides_frames = true;

@@ -73,10 +73,11 @@ bool holds_attributes(const Read& read) {
 
 PyObject* find_in_class(PyTypeObject* type, PyObject* name, PyObject* after) {
   if (!after) return _PyType_Lookup(type, name);
-  const auto bases = items_in(type->tp_mro);
-  auto base = std::ranges::find(bases, after);
-  while (base != bases.end() && ++base != bases.end()) {
-    if (PyObject* found = PyDict_GetItemWithError(dict_of_class(as_type(*base)).ptr(), name)) return found;
+  bool is_past = false;
+  for (PyObject* base : items_in(type->tp_mro)) {
+    PyObject* const found = is_past ? PyDict_GetItemWithError(dict_of_class(as_type(base)).ptr(), name) : nullptr;
+    if (found) return found;
+    is_past = is_past || base == after;
   }
   return nullptr;
 }

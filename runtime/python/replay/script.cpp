@@ -77,6 +77,7 @@ void make_function(Script& script, const Value::List& arguments) {
   declare_changed_sizes(script.graph, script.inputs, arguments);
   if (script.options.checks) {
     std::vector<bool> written;
+    written.reserve(script.inputs.size());
     for (const Input& input : script.inputs) written.push_back(input.may_be_written);
     const nb::object check = nb::module_::import_("tiercel._check").attr("checked_script");
     script.checked_function =

@@ -3,7 +3,6 @@
 
 #include <nanobind/nanobind.h>
 
-#include <boost/container/small_vector.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -87,10 +86,10 @@ class Bytecode {
 std::string name_of_opcode(int opcode);
 
 struct Arguments {
-  using List = boost::container::small_vector<PyObject*, 6>;
+  using List = std::vector<PyObject*>;
 
   List positional;
-  boost::container::small_vector<std::pair<PyObject*, PyObject*>, 2> keywords;
+  std::vector<std::pair<PyObject*, PyObject*>> keywords;
 };
 
 // A frame's operands. A place counts down from the top, which is 0.

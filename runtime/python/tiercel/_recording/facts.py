@@ -145,6 +145,7 @@ FACTS: dict[str, Any] = {
     "MODULE_CALL": torch.nn.Module.__call__.__code__,
     "NO_VALUE": NotImplemented,
     "TORCH_FOLDER": os.path.join(os.path.dirname(torch.__file__), ""),
+    "DYNAMOS_TAGGING": os.path.join(os.path.dirname(torch.__file__), "_dynamo", "mutation_guard.py"),
     "DTYPES_OF_TYPES": {float: torch.float64, int: torch.int64, bool: torch.bool},
     "CONSTANT_TYPES": {
         *python_rules.VALUE_TYPES,

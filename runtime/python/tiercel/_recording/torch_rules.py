@@ -46,6 +46,7 @@ _STATE = {
         Rule("change_mode", detail=AUTOCAST),
     ),
     "_has_torch_function": Rule("has_torch_function", 1, "packed"),
+    "_is_fake_tensor": Rule("fixed"),
     **dict.fromkeys(("_has_torch_function_unary", "_has_torch_function_variadic"), Rule("has_torch_function")),
     **dict.fromkeys(("_log_api_usage_once", "_is_autocast_available"), PURE),
     **dict.fromkeys(
