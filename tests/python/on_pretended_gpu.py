@@ -195,3 +195,26 @@ def test_the_check_option_compares_the_cuda_tier():
         )
         assert [compiled(x.clone()).tolist() for _ in range(2)] == [(x * 2 + 1).tolist()] * 2
     assert gained.calls == {"interpreter": 1, "cuda": 1}
+
+
+def test_jit_replays_on_the_gpu_and_undoes_a_call_there():
+    def history(wrap):
+        total, weight = whole(8), whole(8, 8)
+
+        def fn(x):
+            total.add_(x[0])
+            y = (x @ weight).relu() + total
+            return y if len(x) < 6 else -y
+
+        function, results = wrap(fn), []
+        for length in (3, 3, 3, 3, 4, 4, 4, 7, 7, 7):
+            tiercel.wait()
+            results.append(function(torch.ones(length, 8)))
+        return results, total
+
+    with counting() as gained:
+        torch.manual_seed(0)
+        got = history(tiercel.jit)
+    torch.manual_seed(0)
+    torch.testing.assert_close(got, history(lambda fn: fn))
+    assert gained.calls["cuda"] >= 2
