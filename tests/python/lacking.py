@@ -50,15 +50,16 @@ def main(hidden):
         import tiercel
 
         got = results(lambda function: torch.compile(function, backend="tiercel"), tiercel.region)
-        marked = tiercel.jit(lambda x: x + 1)
-        assert [marked(torch.ones(1)).item() for _ in range(3)] == [2, 2, 2]
         with tiercel.override_ops(["clamp"]):
             assert torch.arange(3.0).clamp(max=1).tolist() == [0, 1, 1]
         assert tiercel.explain(lambda x: x + 1, torch.ones(2))
         tiercel._options._is_inductor_option("epilogue_fusion")
+        is_native = tiercel.stats()["calls"]["baseline"] > 0
+        marked = tiercel.jit(lambda x: x + 1)
+        assert [marked(torch.ones(1)).item() for _ in range(3)] == [2, 2, 2]
     torch.testing.assert_close(got, want)
     ours = [str(each.message) for each in seen if "Tiercel" in str(each.message)]
-    print(json.dumps({"warnings": ours, "is_native": tiercel.stats()["calls"]["baseline"] > 0}))
+    print(json.dumps({"warnings": ours, "is_native": is_native}))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 import traceback
 import warnings
 import weakref
@@ -358,6 +359,25 @@ def test_pytorchs_own_tools_see_through_the_marks(transform):
 def test_a_call_that_makes_a_module_is_recorded_after_dynamo_has_run():
     torch.compile(lambda x: x + 1, backend="eager")(X)
     assert_replays(settled(lambda x: nn.Softmax(1)(x), X), X)
+
+
+def test_a_call_is_recorded_while_another_thread_is_under_dynamo():
+    inside, done = threading.Event(), threading.Event()
+
+    @torch.compile(backend="eager")
+    def waits(x):
+        inside.set()
+        done.wait()
+        return x + 1
+
+    thread = threading.Thread(target=waits, args=(X,))
+    thread.start()
+    try:
+        assert inside.wait(60)
+        assert_replays(settled(lambda x: doubled(x).sin(), X), X)
+    finally:
+        done.set()
+        thread.join()
 
 
 def test_modes_and_tangents_see_each_op():

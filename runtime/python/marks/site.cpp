@@ -28,6 +28,12 @@ class Setting {
 
 nb::object helper(const char* name) { return nb::module_::import_("tiercel._jit").attr(name); }
 
+// Dynamo's evaluator serves the whole process, and can stay installed after an error. Its callback is the thread's own.
+bool is_under_dynamo() {
+  static const nb::handle callback = helper("DYNAMO_CALLBACK").release();
+  return Hooks::has_frame_evaluator() && !callback().is_none();
+}
+
 // Whether something has to see each op or each line: a mode, a transform, a tracer or a debugger.
 bool is_observed() {
   static const nb::handle questions = helper("OBSERVERS").release();
@@ -36,7 +42,7 @@ bool is_observed() {
     if (PyObject_IsTrue(checked(PyObject_CallNoArgs(question)).ptr()) != 0) return true;
   }
   return PyLong_AsLong(PyDict_GetItemWithError(forward_mode.ptr(), "_current_level"_s)) >= 0 ||
-         Hooks::has_other_watcher();
+         Hooks::has_other_watcher() || is_under_dynamo();
 }
 
 bool has_gradients() {

@@ -24,6 +24,7 @@ OBSERVERS = (
     _private._are_functorch_transforms_active,
     _private._is_tracing,
 )
+DYNAMO_CALLBACK = _private.get_eval_frame_callback
 FORWARD_MODE = vars(torch.autograd.forward_ad)
 MODULE_CALL = torch.nn.Module.__call__.__code__
 

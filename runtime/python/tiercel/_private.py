@@ -55,7 +55,7 @@ RECORDING = Feature(
     {
         "torch._C": """TensorBase _VariableFunctionsClass _InferenceMode _jit_get_schemas_for_operator _is_tracing
             _len_torch_function_stack _len_torch_dispatch_stack _are_functorch_transforms_active _nn _linalg _fft
-            _special _FunctionBase _functorch.unwrap_if_dead""",
+            _special _FunctionBase _functorch.unwrap_if_dead _dynamo.eval_frame.get_eval_frame_callback""",
         "torch.nn": "Module._compiled_call_impl Module._call_impl",
         "torch": "_C autograd.forward_ad._current_level",
     },

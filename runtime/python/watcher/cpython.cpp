@@ -534,9 +534,12 @@ bool Hooks::fit_this_build(PyObject* probe) {
          caller.attr("f_globals").ptr() == frame.globals() && frame.local(0) == probe;
 }
 
+bool Hooks::has_frame_evaluator() {
+  return _PyInterpreterState_GetEvalFrameFunc(PyThreadState_Get()->interp) != &_PyEval_EvalFrameDefault;
+}
+
 bool Hooks::has_other_watcher() {
   const PyThreadState& thread = *PyThreadState_Get();
-  if (_PyInterpreterState_GetEvalFrameFunc(thread.interp) != &_PyEval_EvalFrameDefault) return true;
 #if PYTHON_FROM(12)
   constexpr int kDebugger = 0, kCoverage = 1;
   return thread.c_tracefunc || is_taken(kDebugger) || is_taken(kCoverage);

@@ -155,7 +155,9 @@ class Hooks {
 
   // Whether frames are laid out as expected. The calling frame's first argument is `probe`.
   static bool fit_this_build(PyObject* probe);
-  // Whether a debugger or a coverage tool is watching, or a compiler of frames such as Dynamo.
+  // Whether the process has a compiler of frames, such as Dynamo, installed.
+  static bool has_frame_evaluator();
+  // Whether a debugger or a coverage tool is watching.
   static bool has_other_watcher();
   static bool are_free();
 
