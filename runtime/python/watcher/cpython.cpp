@@ -35,13 +35,13 @@ struct FrameObject {
   char traces_lines, traces_opcodes;
 };
 
-constexpr auto kBinary = std::to_array<std::string_view>(
-    {"add", "and", "floordiv", "lshift", "matmul", "mul", "mod", "or", "pow", "rshift", "sub", "truediv", "xor"});
-constexpr auto kComparisons = std::to_array<std::string_view>({"lt", "le", "eq", "ne", "gt", "ge"});
-
 enum class Exit : uint8_t { Next, MayJump, MayJumpBack, Jump, JumpBack, End };
 
 #if IS_KNOWN_BUILD
+
+constexpr auto kBinary = std::to_array<std::string_view>(
+    {"add", "and", "floordiv", "lshift", "matmul", "mul", "mod", "or", "pow", "rshift", "sub", "truediv", "xor"});
+constexpr auto kComparisons = std::to_array<std::string_view>({"lt", "le", "eq", "ne", "gt", "ge"});
 
 Exit exit_of(int opcode) {
   switch (opcode) {
