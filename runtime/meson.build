@@ -15,6 +15,8 @@ runtime_blocks = static_library(
   override_options: ['optimization=3'],
 )
 
+subdir('interpreter')
+
 runtime_core = static_library(
   'tiercel_runtime',
   'cpu/executor.cpp',
@@ -34,14 +36,7 @@ runtime_core = static_library(
   'function.cpp',
   'hosted_ops.cpp',
   'inputs.cpp',
-  'interpreter/interpreter.cpp',
-  'interpreter/node_evaluator.cpp',
-  'interpreter/onednn.cpp',
-  'interpreter/plain_loops.cpp',
-  'interpreter/product_in_runs.cpp',
-  'interpreter/routines.cpp',
-  'interpreter/sorting.cpp',
-  'interpreter/vector_product.cpp',
+  interpreter_sources,
   'model.cpp',
   'recorder/guards.cpp',
   'recorder/object_model.cpp',
