@@ -88,6 +88,7 @@ ir_ops = static_library(
   'ops/shapes.cpp',
   'ops/sorting.cpp',
   'ops/subscript.cpp',
+  'ops/transposed_convolution.cpp',
   'ops/upsampling.cpp',
   'ops/view.cpp',
   'ops/view_copy.cpp',

@@ -43,6 +43,10 @@ constexpr int64_t kInterpretedTile = 512;    // the side of a square of a produc
 constexpr int64_t kUnfoldedFloats = 1 << 18, kLeastUnfoldedPixels = 256;
 constexpr size_t kMostPreparedConvolutions = 1024;
 
+// Sorts. Threads share a row only if it is long, and a heap looks at keys only once a run of them has a candidate.
+constexpr int kLongestCountedSort = 16;
+constexpr int64_t kLeastSharedRow = 1 << 16, kSkimmedKeys = 32;
+
 // The optimized tier; see runtime/cpu/promotion.h. The assumed figures give way to measured ones.
 constexpr double kAssumedSecondsPerInstruction = 40e-6, kAssumedSaving = 0.15;
 constexpr double kLeastSaving = 0.05, kLearningRate = 0.5;
@@ -50,7 +54,8 @@ constexpr int64_t kInstructionsPerKernel = 100;  // what a compilation costs how
 constexpr double kExpectedFuture = 10;           // times as long as a plan has run so far
 constexpr double kBriefCall = 50e-6;             // seconds; of such calls only a sample is timed
 constexpr int kCallsPerSample = 16, kSettlingRuns = 4;
-constexpr double kRestPerCompilation = 0.5;
+// Kernels want every core, so LLVM rests this many times as long as it works, unless someone waits for it.
+constexpr double kRestPerCompilation = 4;
 
 constexpr int64_t kLeastKernelsForThreads = 8;  // to share asmjit's work
 constexpr int64_t kMostCachedBytes = 256 << 20;
@@ -71,6 +76,8 @@ constexpr int kMostRecomputedCost = 8;
 constexpr int kMostTwiceComputedCost = 3;  // no more than the store and the second load that it saves
 constexpr int64_t kMostRecomputations = 9;
 constexpr int64_t kMostUnrolledWindow = 9;
+constexpr int64_t kLeastHeldBytes =
+    1 << 20;  // that a Map may not keep alive beyond its own size, while others are made
 
 // Fusion.
 constexpr int kMostFusedNodes = 32;
@@ -101,6 +108,8 @@ constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, be
 
 constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;
 constexpr int kBriefAccumulation = 12, kBriefBody = 40;  // costs up to which a loop is unrolled further
+// A nest that reads across its rows takes squares of this side, and a scan takes its rows in lanes if it has this many.
+constexpr int64_t kTurnedSide = 64, kLeastTurnedRows = 4, kMostTurnedLoads = 8;
 // What the choice of the axis in lanes weighs.
 constexpr double kGatherPerLane = 1.5, kScatterPerLane = 3, kEveryOther = 4, kSumOfLanes = 12, kLoopEntry = 3;
 constexpr double kOuterLanesPenalty = 1.5;
@@ -110,7 +119,8 @@ constexpr int64_t kShallowProduct = 2, kTinyProduct = 16;   // a depth, and a re
 constexpr int64_t kMostVectors = 3, kMostSweptVectors = 8;  // for which a matrix is streamed once, and not tiled
 constexpr int64_t kMostDepthwiseTaps = 49, kMostDepthwiseRows = 8;
 constexpr int64_t kMostChannelsToPad = 8, kFilterRunGrain = 8;
-constexpr int64_t kTypicalExtent = 128;  // stands for a symbolic one
+constexpr int64_t kLeastPairedProducts = 1 << 12;  // below this eager keeps subnormal bfloat16s, which pairs flush
+constexpr int64_t kTypicalExtent = 128;            // stands for a symbolic one
 
 // What the choice of the operand to pack weighs: cycles for a vector's multiplication, and for an element's move.
 constexpr double kFmaCycles = 0.5, kStrayFmaCycles = 1;
@@ -118,7 +128,7 @@ constexpr double kCopyCycles = 0.8, kTransposingCopyCycles = 1, kGatherCycles = 
 
 // Its blocks.
 constexpr int kTallestTile = 8, kDepthUnroll = 2, kSweptLevels = 8;
-constexpr int64_t kPackedFloats = 48 << 10;  // well inside a second-level cache
+constexpr int64_t kPackedBytes = 192 << 10;  // well inside a second-level cache
 constexpr int64_t kMostDepth = 768, kMostLanes = 256, kMostTransposedLanes = 128;
 constexpr int64_t kTransposedRows = 48;  // a multiple of every tile's height and of every vector
 constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;

@@ -9,9 +9,10 @@ runtime_dependencies = [
 runtime_blocks = static_library(
   'tiercel_runtime_blocks',
   'interpreter/block_program.cpp',
+  'interpreter/sorting.cpp',
   'values/elements.cpp',
   implicit_include_directories: false,
-  dependencies: ir,
+  dependencies: [ir, dependency('openmp')],
   override_options: ['optimization=3'],
 )
 

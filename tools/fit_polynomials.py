@@ -1,4 +1,4 @@
-"""Print the polynomials of jit/cpu/lanes/vector_math.cpp: Chebyshev fits, highest power first."""
+"""Print the polynomials of jit/cpu/lanes/polynomials.h: Chebyshev fits, highest power first."""
 
 from collections.abc import Callable
 
@@ -9,10 +9,17 @@ HALF_LN2 = mp.log(2) / 2 * mp.mpf("1.001")
 QUARTER_TURN_SQUARED = (mp.pi / 4 * mp.mpf("1.02")) ** 2
 LOG_RATIO_SQUARED = ((mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)) ** 2
 ERF_SWITCH = mp.mpf("0.875")
+ERFC_PIVOT = mp.mpf(3)
 
 
 def of_root(function: Callable[[mp.mpf], mp.mpf]) -> Callable[[mp.mpf], mp.mpf]:
     return lambda square: function(mp.sqrt(square))
+
+
+def scaled_erfc(ratio: mp.mpf) -> mp.mpf:
+    """Of (x - pivot) / (x + pivot), in which it is nearly flat."""
+    x = ERFC_PIVOT * (1 + ratio) / (1 - ratio)
+    return mp.erfc(x) * mp.exp(x**2) * (1 + 2 * x) - 1
 
 
 # name: (function, interval, terms for float32, terms for float64)
@@ -21,8 +28,12 @@ FITS = {
     "Log": (of_root(lambda s: (2 * mp.atanh(s) / s - 2) / s**2), (0, LOG_RATIO_SQUARED), 3, 7),
     "Sin": (of_root(lambda r: (mp.sin(r) / r - 1) / r**2), (0, QUARTER_TURN_SQUARED), 4, 7),
     "Cos": (of_root(lambda r: (mp.cos(r) - 1) / r**2), (0, QUARTER_TURN_SQUARED), 4, 7),
-    "ErfNear": (of_root(lambda x: mp.erf(x) / x - 1), (0, ERF_SWITCH**2), 6, 0),
+    "ErfNear": (of_root(lambda x: mp.erf(x) / x - 1), (0, ERF_SWITCH**2), 6, 12),
     "ErfFar": (lambda t: mp.log(mp.erfc(t + ERF_SWITCH)), (0, 4 - ERF_SWITCH), 10, 0),
+    "Erfc": (scaled_erfc, (mp.mpf("-0.72"), mp.mpf("0.81")), 11, 23),
+    "LogTail": (of_root(lambda s: (2 * mp.atanh(s) / s - 2 - 2 * s**2 / 3) / s**4), (0, LOG_RATIO_SQUARED), 0, 7),
+    "Atan": (of_root(lambda x: (mp.atan(x) / x - 1) / x**2), (0, 1), 9, 21),
+    "Asin": (of_root(lambda x: (mp.asin(x) / x - 1) / x**2), (0, mp.mpf("0.25")), 6, 13),
 }
 
 if __name__ == "__main__":

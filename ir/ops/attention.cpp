@@ -12,6 +12,9 @@ namespace {
 // Under a causal mask, eager's fused kernel reads keys and values in runs of this many, and only the runs that a query
 // can see into. A hidden value has weight 0, so a NaN there spreads if it is read, and only then.
 constexpr int64_t kKeysPerRun = 512;
+// More scores than this are not held at once. Heads are taken in a few groups, and then queries in blocks, which are
+// never much shorter than a run. So both the memory and the number of blocks grow only as the length does.
+constexpr int64_t kMostScores = 1 << 23, kMostGroups = 8;
 
 // Repeats each head of a key or a value, for grouped-query attention.
 TensorRef with_heads_of(Builder& b, const TensorRef& x, const TensorRef& query) {
@@ -63,9 +66,7 @@ class Operands {
     key = operand("key"), query = operand("query"), value = operand("value");
     if (places(key) != places(value)) fail("there are {} keys for {} values", places(key).hint(), places(value).hint());
     if (!a["attn_mask"].is_none()) {
-      const auto batch = [](const TensorRef& x) { return subrange(x.sizes, 0, x.rank() - 2); };
-      mask_ = expand(b, a["attn_mask"].tensor(),
-                     concatenated(broadcast_sizes(batch(query), batch(key)), {places(query), places(key)}));
+      mask_ = expand(b, a["attn_mask"].tensor(), concatenated(batch(), {places(query), places(key)}));
       if (mask_->dtype != DType::Bool && mask_->dtype != DType::Float32) require_same_dtype(given, *mask_);
     }
     scale =
@@ -73,15 +74,49 @@ class Operands {
              type);
   }
 
+  // The operands for each group of heads.
+  std::vector<Operands> groups() const {
+    if (!is_fused_ || !query.sizes[1].is_constant()) return {*this};
+    const int64_t heads = query.sizes[1].constant_term();
+    int64_t count = 1;
+    while (2 * count <= std::min(heads, kMostGroups) &&
+           has_too_many_scores(is_causal_ ? min(places(query), kKeysPerRun) : places(query), count))
+      count *= 2;
+    std::vector<Operands> groups(count, *this);
+    for (int64_t number = 0; number < count && count > 1; ++number) {
+      Operands& group = groups[number];
+      group.heads_ = {heads * number / count, heads * (number + 1) / count};
+      for (TensorRef* x : {&group.query, &group.key, &group.value}) *x = group.at_heads(*x);
+      if (mask_) group.mask_ = group.at_heads(*mask_);
+    }
+    return groups;
+  }
+
   std::vector<Block> blocks() const {
     std::vector<Block> blocks;
-    for (int64_t first = 0;; first += kKeysPerRun) {
-      const int64_t end = first + kKeysPerRun;
-      const bool reads_all = !is_causal_ || !is_fused_ || places(key) <= end;
-      const bool is_last = reads_all || places(query) <= end;
-      blocks.push_back({first, is_last ? places(query) - first : kKeysPerRun, reads_all ? places(key) : end});
+    int64_t first = 0;
+    for (; is_causal_ && is_fused_ && places(key) > first + kKeysPerRun; first += kKeysPerRun) {
+      const bool is_last = static_cast<bool>(places(query) <= first + kKeysPerRun);
+      blocks.push_back({first, is_last ? places(query) - first : kKeysPerRun, first + kKeysPerRun});
       if (is_last) return blocks;
     }
+    const Sym rest = places(query) - first;
+    int64_t count = 1;
+    while (has_too_many_scores(rest, count) && rest > kKeysPerRun * count) count *= 2;
+    for (int64_t number = 0; number < count; ++number) {
+      const Sym done = rest / count * number;
+      blocks.push_back({first + done, number + 1 < count ? rest / count : rest - done, places(key)});
+    }
+    return blocks;
+  }
+
+  TensorRef at_heads(const TensorRef& x) const {
+    return heads_ ? narrow(b_, x, 1, heads_->first, heads_->second - heads_->first) : x;
+  }
+
+  Sizes batch() const {
+    const auto of = [](const TensorRef& x) { return subrange(x.sizes, 0, x.rank() - 2); };
+    return broadcast_sizes(of(query), of(key));
   }
 
   TensorRef at_queries(const TensorRef& x, const Block& block) const {
@@ -117,33 +152,58 @@ class Operands {
  private:
   static const Sym& places(const TensorRef& x) { return x.sizes.end()[-2]; }
 
+  bool has_too_many_scores(const Sym& queries, int64_t parts) const {
+    return !b_.device().is_gpu() && product(batch()) * queries * places(key) > kMostScores * parts;
+  }
+
   Builder& b_;
+  std::optional<std::pair<int64_t, int64_t>> heads_;  // from and to, if these are a group's
   bool is_causal_, is_fused_;
   std::optional<TensorRef> mask_;
 };
 
-// Puts the blocks' results one after another. Several blocks have their queries in dimension 2.
-TensorRef joined(Builder& b, const std::vector<TensorRef>& parts, DType dtype, const Geometry& whole) {
-  if (parts.size() == 1) return copy_of(b, parts.front(), dtype, whole.strides);
-  TensorRef result = b.uninitialized(dtype, whole);
-  Sym first = 0;
-  for (const TensorRef& part : parts) {
-    b.assign(narrow(b, result, 2, first, part.sizes[2]), [&](const Index& i) { return b.load(part, i); });
-    first = first + part.sizes[2];
+// A result that comes in parts: for some of the heads, and some of the places along `dim`.
+class Joined {
+ public:
+  Joined(Builder& b, DType dtype, Geometry geometry, int dim)
+      : b_(b), dtype_(dtype), geometry_(std::move(geometry)), dim_(dim) {}
+
+  void add(const Operands& group, const Sym& first, const TensorRef& part) {
+    if (!whole_ && equal(part.sizes, geometry_.sizes)) {
+      const bool is_ready = part.dtype == dtype_ && same(part.strides, geometry_.strides);
+      whole_ = is_ready ? part : copy_of(b_, part, dtype_, geometry_.strides);
+      return;
+    }
+    if (!whole_) whole_ = b_.uninitialized(dtype_, geometry_);
+    b_.assign(narrow(b_, group.at_heads(*whole_), dim_, first, part.sizes[dim_]),
+              [&](const Index& i) { return b_.load(part, i); });
   }
-  return result;
-}
+
+  const TensorRef& whole() const { return whole_.value(); }
+
+ private:
+  Builder& b_;
+  DType dtype_;
+  Geometry geometry_;
+  int dim_;
+  std::optional<TensorRef> whole_;
+};
 
 Arg attention(Builder& b, const Args& a) {
   const bool is_fused = eager_fuses(a);
-  const Operands x(b, a, a["enable_gqa"].flag(), is_fused);
-  std::vector<TensorRef> mixtures;
-  for (const Block& block : x.blocks()) {
-    const TensorRef scores = x.scores(block);
-    const TensorRef weights = softmax(b, scores, scores.rank() - 1, x.type, true).shares;
-    mixtures.push_back(matmul_unrounded(b, weights, x.at_keys(x.value, block)));
+  const Operands all(b, a, a["enable_gqa"].flag(), is_fused);
+  const Sizes batch = broadcast_sizes(all.batch(), subrange(all.value.sizes, 0, all.value.rank() - 2));
+  const Sizes sizes = concatenated(batch, {all.query.sizes.end()[-2], all.value.sizes.back()});
+  Joined result(b, a.self().dtype, {sizes, is_fused ? preserved_strides(a.self()) : Sizes{}},
+                static_cast<int>(batch.size()));
+  for (const Operands& x : all.groups()) {
+    for (const Block& block : x.blocks()) {
+      const TensorRef scores = x.scores(block);
+      const TensorRef weights = softmax(b, scores, scores.rank() - 1, x.type, true).shares;
+      result.add(x, block.first, matmul_unrounded(b, weights, x.at_keys(x.value, block)));
+    }
   }
-  return joined(b, mixtures, a.self().dtype, {a.self().sizes, is_fused ? preserved_strides(a.self()) : Sizes{}});
+  return result.whole();
 }
 
 // The forms that autograd uses take [batch, head, place, feature], and lay most results out place by place.
@@ -164,18 +224,21 @@ Sizes by_place(const Sizes& sizes) {
 }
 
 Arg attention_forward(Builder& b, const Args& a) {
-  const Operands x = operands_for_training(b, a);
-  std::vector<TensorRef> mixtures, log_totals;
-  for (const Block& block : x.blocks()) {
-    const Softmax rows = softmax(b, x.scores(block), 3, x.type, true);
-    log_totals.push_back(b.map(x.type, {rows.peak.sizes, by_place(rows.peak.sizes)}, [&](const Index& i) {
-      return select(eq(b.load(rows.peak, i), -HUGE_VAL), 0, b.load(rows.peak, i) + log(b.load(rows.total, i)));
-    }));
-    mixtures.push_back(matmul_unrounded(b, rows.shares, x.at_keys(x.value, block)));
+  const Operands all = operands_for_training(b, a);
+  const Sizes sizes = subrange(all.query.sizes, 0, 3);
+  Joined result(b, a.self().dtype, {all.query.sizes, preserved_strides(a.self())}, 2);
+  Joined log_totals(b, all.type, {sizes, by_place(sizes)}, 2);
+  for (const Operands& x : all.groups()) {
+    for (const Block& block : x.blocks()) {
+      const Softmax rows = softmax(b, x.scores(block), 3, x.type, true);
+      const TensorRef logs = b.map(x.type, {rows.peak.sizes, by_place(rows.peak.sizes)}, [&](const Index& i) {
+        return select(eq(b.load(rows.peak, i), -HUGE_VAL), 0, b.load(rows.peak, i) + log(b.load(rows.total, i)));
+      });
+      result.add(x, block.first, matmul_unrounded(b, rows.shares, x.at_keys(x.value, block)));
+      log_totals.add(x, block.first, logs);
+    }
   }
-  const Sizes rows = subrange(x.query.sizes, 0, 3);
-  return Arg::List{joined(b, mixtures, a.self().dtype, {x.query.sizes, preserved_strides(a.self())}),
-                   log_totals.size() == 1 ? log_totals.front() : joined(b, log_totals, x.type, {rows, by_place(rows)})};
+  return Arg::List{result.whole(), log_totals.whole()};
 }
 
 // A gradient for the first keys or values, as one for `places` of them.
@@ -199,15 +262,10 @@ TensorRef shared_gradient(Builder& b, const TensorRef& of, const TensorRef& each
   });
 }
 
-Arg attention_backward(Builder& b, const Args& a) {
-  const Operands x = operands_for_training(b, a);
-  const Sizes rows = subrange(x.query.sizes, 0, 3);
-  const TensorRef& log_total = a["logsumexp"].tensor();
-  const TensorRef& out = a["out"].tensor();
-  require_sizes("logsumexp", log_total, rows);
-  for (const TensorRef* given : {&out, &a.self()}) require_sizes("the result and its gradient", *given, x.query.sizes);
-  const TensorRef g = convert(b, a.self(), x.type);
-  std::vector<TensorRef> of_queries;
+// Adds the queries' gradients to `of_queries`. Returns those of the keys and the values that they read.
+std::pair<TensorRef, TensorRef> group_gradients(Builder& b, const Args& a, const Operands& x, Joined& of_queries) {
+  const TensorRef log_total = x.at_heads(a["logsumexp"].tensor()), out = x.at_heads(a["out"].tensor());
+  const TensorRef g = convert(b, x.at_heads(a.self()), x.type);
   std::optional<TensorRef> of_keys, of_values;
   for (const Block& block : x.blocks()) {
     const auto row = [&](const Index& i) { return Index{i[0], i[1], block.first + i[2]}; };
@@ -223,13 +281,29 @@ Arg attention_backward(Builder& b, const Args& a) {
     const TensorRef of_scores = b.map(x.type, {scores.sizes}, [&](const Index& i) {
       return b.load(weights, i) * (b.load(of_weights, i) - b.load(means, subrange(i, 0, 3))) * x.scale;
     });
-    of_queries.push_back(matmul_unrounded(b, of_scores, x.at_keys(x.key, block)));
+    of_queries.add(x, block.first, matmul_unrounded(b, of_scores, x.at_keys(x.key, block)));
     add_block(b, of_keys, matmul_unrounded(b, transposed(b, of_scores), x.at_queries(x.query, block)));
     add_block(b, of_values, matmul_unrounded(b, transposed(b, weights), x.at_queries(g, block)));
   }
-  return Arg::List{joined(b, of_queries, a["query"].tensor().dtype, {x.query.sizes, by_place(x.query.sizes)}),
-                   shared_gradient(b, a["key"].tensor(), *of_keys),
-                   shared_gradient(b, a["value"].tensor(), *of_values)};
+  return {of_keys.value(), of_values.value()};
+}
+
+Arg attention_backward(Builder& b, const Args& a) {
+  const Operands all = operands_for_training(b, a);
+  const Sizes& sizes = all.query.sizes;
+  require_sizes("logsumexp", a["logsumexp"].tensor(), subrange(sizes, 0, 3));
+  for (const TensorRef* given : {&a["out"].tensor(), &a.self()})
+    require_sizes("the result and its gradient", *given, sizes);
+  Joined of_queries(b, a["query"].tensor().dtype, {sizes, by_place(sizes)}, 2);
+  const Sizes read = with(sizes, 2, all.groups().front().blocks().back().keys);
+  Joined of_keys(b, all.type, {read, contiguous_strides(read)}, 2), of_values = of_keys;
+  for (const Operands& x : all.groups()) {
+    const auto [keys, values] = group_gradients(b, a, x, of_queries);
+    of_keys.add(x, 0, keys);
+    of_values.add(x, 0, values);
+  }
+  return Arg::List{of_queries.whole(), shared_gradient(b, a["key"].tensor(), of_keys.whole()),
+                   shared_gradient(b, a["value"].tensor(), of_values.whole())};
 }
 
 }  // namespace

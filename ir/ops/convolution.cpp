@@ -4,6 +4,7 @@
 #include "ir/ops/families.h"
 #include "ir/ops/matmul.h"
 #include "ir/ops/shapes.h"
+#include "ir/ops/transposed_convolution.h"
 
 namespace tiercel {
 namespace {
@@ -60,38 +61,6 @@ bool has_small_planes(const TensorRef& x, const Sizes& result, const Sliding& ho
          product(subrange(result, 2, x.rank())) < kSmallIndex;
 }
 
-// One product gives what each input place sends through each tap, and each result then gathers its shares.
-TensorRef transposed_by_product(Builder& b, const TensorRef& x, const TensorRef& weight, const Sliding& how,
-                                const Geometry& result) {
-  const Sizes plane = subrange(x.sizes, 2, x.rank());
-  const Sizes filter = subrange(weight.sizes, 2, weight.rank());
-  const Sym inputs = x.sizes[1] / how.groups;
-  const Sym& outputs = weight.sizes[1];
-  const TensorRef shares =
-      matmul_unrounded(b, transpose(b, reshape(b, weight, {how.groups, inputs, outputs * product(filter)}), 1, 2),
-                       reshape(b, x, {x.sizes[0], how.groups, inputs, product(plane)}));
-  // Without dilation, only one tap in each stride reaches a given result.
-  Sizes window = filter;
-  for (size_t d = 0; d < window.size(); ++d)
-    window[d] = how.dilation[d] == 1 ? ceil_div(filter[d], how.stride[d]) : filter[d];
-  return b.reduce(Combine::Sum, x.dtype, result, window, [&](const Index& i, const Index& k) {
-    Index tap;
-    Index source;
-    Expr inside = boolean(true);
-    for (size_t d = 0; d < window.size(); ++d) {
-      const Sym padded = i[d + 2] + how.padding[d];
-      const bool skips = how.dilation[d] == 1;
-      tap.push_back(skips ? padded % how.stride[d] + k[d] * how.stride[d] : k[d]);
-      const Sym start = padded - tap.back() * how.dilation[d];
-      source.push_back(start / how.stride[d]);
-      inside = inside & in_range(source.back(), plane[d]) &
-               nonnegative(skips ? filter[d] - 1 - tap.back() : -(start % how.stride[d]));
-    }
-    const Sym row = i[1] % outputs * product(filter) + dot(tap, contiguous_strides(filter));
-    return b.load(shares, {i[0], i[1] / outputs, row, dot(source, contiguous_strides(plane))}, inside);
-  });
-}
-
 // What a tap meets for an element of the result. `channel` counts within that element's group.
 Expr under_tap(Builder& b, const TensorRef& x, const Sliding& how, const Index& result, const Sym& outputs,
                const Sym& channel, const Index& tap) {
@@ -104,7 +73,7 @@ Expr under_tap(Builder& b, const TensorRef& x, const Sliding& how, const Index& 
   return b.load(x, source, inside);
 }
 
-// For the dtypes that the routine lacks.
+// For the dtypes that cuDNN lacks.
 TensorRef as_reduction(Builder& b, const TensorRef& x, const TensorRef& weight, const Sliding& how,
                        const Geometry& result) {
   return b.reduce(
@@ -123,9 +92,14 @@ TensorRef by_cudnn(Builder& b, const Sliding& how, const TensorRef& x, const Ten
 TensorRef sums_of(Builder& b, const TensorRef& x, const TensorRef& weight, const Convolution& c,
                   const Geometry& result) {
   if (x.empty() || weight.empty()) return zeros(b, x.dtype, result);
-  if (c.transposed) return transposed_by_product(b, x, weight, c.how, result);
-  if (b.device().is_gpu() && is_float(x.dtype)) return by_cudnn(b, c.how, x, weight, result);
-  if (x.dtype != DType::Float32) return as_reduction(b, x, weight, c.how, result);
+  if (c.transposed) {
+    return convolve_transposed(b, x, weight, c.how, c.output_padding, result,
+                               [&](const TensorRef& filter, const Sliding& how) {
+                                 return sums_of(b, x, filter, {how}, {output_sizes(x, filter, {how})});
+                               });
+  }
+  if (b.device().is_gpu())
+    return is_float(x.dtype) ? by_cudnn(b, c.how, x, weight, result) : as_reduction(b, x, weight, c.how, result);
   Sliding how = c.how;
   how.has_small_planes = has_small_planes(x, result.sizes, how);
   return b.call(how, x.dtype, result, {x, weight});
@@ -163,36 +137,22 @@ TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
   return b.map(x.dtype, geometry, [&](const Index& i) { return b.load(sums, i) + b.load(bias, {i[1]}); });
 }
 
-// The convolution that runs the other way. At stride 1 that is a plain one again, with each filter turned around.
+// The convolution that runs the other way.
 TensorRef input_gradient(Builder& b, const TensorRef& g, const TensorRef& weight, const Convolution& c,
                          const Geometry& input) {
   Convolution back{c.how, !c.transposed};
-  if (c.transposed) {
-    // An output padding as long as the stride makes more results than there were inputs.
-    const TensorRef all = sums_of(b, g, weight, back, {output_sizes(g, weight, back)});
-    return b.map(g.dtype, input, [&](const Index& i) { return b.load(all, i); });
-  }
-  const Sizes filter = subrange(weight.sizes, 2, weight.rank());
-  for (size_t d = 0; d < filter.size(); ++d) {
-    back.how.padding[d] = ((filter[d] - 1) * c.how.dilation[d] - c.how.padding[d]).pin();
-    if (c.how.stride[d] != 1 || back.how.padding[d] < 0) return transposed_by_product(b, g, weight, c.how, input);
-  }
-  const Sym& inputs = weight.sizes[1];
-  const Sym outputs = weight.sizes[0] / c.how.groups;
-  const TensorRef turned = b.map(g.dtype, {concatenated({input.sizes[1], outputs}, filter)}, [&](const Index& i) {
-    Index source = {i[0] / inputs * outputs + i[1], i[0] % inputs};
-    for (size_t d = 0; d < filter.size(); ++d) source.push_back(filter[d] - 1 - i[d + 2]);
-    return b.load(weight, source);
-  });
-  back.transposed = false;
-  return sums_of(b, g, turned, back, input);
+  for (const int64_t stride : c.how.stride) back.output_padding.push_back(stride - 1);
+  if (!c.transposed) return sums_of(b, g, weight, back, input);
+  // An output padding as long as the stride makes more results than there were inputs.
+  const TensorRef all = sums_of(b, g, weight, back, {output_sizes(g, weight, back)});
+  return b.map(g.dtype, input, [&](const Index& i) { return b.load(all, i); });
 }
 
 TensorRef filter_gradient(Builder& b, const TensorRef& x, const TensorRef& g, Sliding how, const Geometry& weight) {
   const bool is_depthwise = how.groups > 1 && weight.sizes[1] == 1;
   how.is_filter_gradient = true;
   if (b.device().is_gpu()) return by_cudnn(b, how, x, g, weight);
-  if (x.dtype == DType::Float32 && !is_depthwise) return b.call(how, x.dtype, weight, {x, g});
+  if (!is_depthwise) return b.call(how, x.dtype, weight, {x, g});
   return b.reduce(Combine::Sum, x.dtype, weight, without(g.sizes, 1), [&](const Index& w, const Index& k) {
     const Index result = inserted(k, 1, w[0]);
     return under_tap(b, x, how, result, g.sizes[1], w[1], subrange(w, 2, g.rank())) * b.load(g, result);

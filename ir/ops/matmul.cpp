@@ -49,7 +49,7 @@ TensorRef multiply_in_parts(Builder& b, const TensorRef& x, const TensorRef& y, 
   return b.map(x.dtype, {sizes}, [&](const Index& i) { return b.load(total, i) + b.load(rest, i); });
 }
 
-// The batch sizes are already equal. Floats give their compute type.
+// The batch sizes are already equal. Floats, and on a CPU integers too, give their compute type.
 TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) {
   const int row = x.rank() - 2;
   const int column = x.rank() - 1;
@@ -58,7 +58,9 @@ TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) 
   const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
   if (b.device().is_gpu() && is_float(type) && !x.empty() && !y.empty())
     return b.call(routine::MatMul{}, type, {sizes}, {as_cublas_needs(b, x), as_cublas_needs(b, y)});
-  if (type == DType::Float32 && !x.empty() && !y.empty()) {
+  // A sum along a vector needs no tiles, and a reduction is the more accurate. Only float32 has a faster kernel.
+  const bool has_a_vector = type != DType::Float32 && (sizes[column] == 1 || product(without(sizes, column)) == 1);
+  if (!b.device().is_gpu() && !x.empty() && !y.empty() && !has_a_vector) {
     if (depth > kLongestPlainDepth && (sizes[row] <= kFewVectors || sizes[column] <= kFewVectors))
       return multiply_in_parts(b, x, y, sizes);
     return b.call(routine::MatMul{}, type, {sizes}, {x, y});
@@ -84,6 +86,14 @@ OpBody product_of_ranks(int x_rank, int y_rank) {
     require_ranks(a.self(), a.at(1).tensor(), x_rank, y_rank);
     return matmul(b, a.self(), a.at(1).tensor());
   };
+}
+
+Arg multiply_bytes(Builder& b, const Args& a) {
+  const TensorRef &x = a.self(), &y = a.at(1).tensor();
+  require_ranks(x, y, 2, 2);
+  if ((x.dtype != DType::Int8 && x.dtype != DType::UInt8) || y.dtype != DType::Int8)
+    fail("expected int8 or uint8 times int8, but got {} and {}", name_of(x.dtype), name_of(y.dtype));
+  return matmul(b, convert(b, x, DType::Int32), convert(b, y, DType::Int32));
 }
 
 TensorRef add_to_product(Builder& b, const TensorRef& product, const TensorRef& addend, const Expr& beta,
@@ -150,9 +160,7 @@ Arg linear(Builder& b, const Args& a) {
 
 }  // namespace
 
-DType operand_type(const Builder& b, DType dtype) {
-  return is_float(dtype) && !b.device().is_gpu() ? compute_type(dtype) : dtype;
-}
+DType operand_type(const Builder& b, DType dtype) { return b.device().is_gpu() ? dtype : compute_type(dtype); }
 
 TensorRef matmul_unrounded(Builder& b, const TensorRef& x, const TensorRef& y) {
   require_same_dtype(x, y);
@@ -177,6 +185,7 @@ void define_matmul_ops(OpTable& table) {
   table.define("matmul(Tensor self, Tensor other)",
                [](Builder& b, const Args& a) -> Arg { return matmul(b, a.self(), a.at(1).tensor()); });
   table.define("mm(Tensor self, Tensor mat2)", product_of_ranks(2, 2));
+  table.define("_int_mm(Tensor self, Tensor mat2)", multiply_bytes);
   table.define("bmm(Tensor self, Tensor mat2)", product_of_ranks(3, 3));
   table.define("mv(Tensor self, Tensor vec)", product_of_ranks(2, 1));
   table.define("dot(Tensor self, Tensor tensor)", product_of_ranks(1, 1));

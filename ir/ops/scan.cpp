@@ -12,8 +12,8 @@ OpBody running(Combine combine) {
     const TensorRef& x = a.self();
     const DType dtype = accumulation_dtype(a);
     if (dtype == DType::Bool) fail("it is not defined for bool");
-    // As in eager, float32 accumulates in float64.
-    const DType carried = dtype == DType::Float32 ? DType::Float64 : dtype;
+    // As in eager, float32 accumulates in float64. The CPU's tiers do that themselves.
+    const DType carried = dtype == DType::Float32 && b.device().is_gpu() ? DType::Float64 : dtype;
     return convert(b, b.scan(combine, carried, x.sizes, wrap_dim(a["dim"], x.rank()), elements_as(b, x, dtype)), dtype);
   };
 }

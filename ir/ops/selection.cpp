@@ -10,13 +10,27 @@ namespace {
 TensorRef flat(Builder& b, const TensorRef& x) { return reshape(b, x, {x.numel()}); }
 
 Sym total_of(Builder& b, const TensorRef& counts) {
-  Sym total = b.state().read(invoke(b, "aten.sum.default", {counts}).tensor()).sym();
+  const DType type = counts.dtype == DType::Bool && counts.numel() <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const auto count = [&](const Index&, const Index& i) { return b.load(counts, i); };
+  Sym total = b.state().read(b.reduce(Combine::Sum, type, {}, counts.sizes, count)).sym();
   return total < 2 ? total.pin() : total;
 }
 
 // The row-major places of the first `count` nonzero elements. Where there are fewer, the rest are -1.
-TensorRef places_of_nonzeros(Builder& b, const TensorRef& x, const Sym& count) {
+TensorRef places_of_nonzeros(Builder& b, const TensorRef& x, const Sym& count, bool are_enough) {
   const TensorRef mask = flat(b, convert(b, x, DType::Bool));
+  if (!b.device().is_gpu()) {
+    const Sym most = count <= mask.numel() ? count : mask.numel();
+    if (most == 0) return filled(b, DType::Int64, {{count}}, position(-1));
+    // A stable sort that puts the truths first.
+    const TensorRef first =
+        b.call(routine::Sort{.part = routine::Sort::Part::First, .descending = true}, DType::Int64, {{most}}, {mask});
+    if (are_enough) return first;
+    return b.map(DType::Int64, {{count}}, [&](const Index& i) {
+      const Expr place = b.load(first, {min(i[0], most - 1)});
+      return select(in_range(i[0], most) & b.load(mask, {as_index(place, mask.numel())}), place, -1);
+    });
+  }
   const TensorRef ranks = invoke(b, "aten.cumsum.default", {mask, Sym(0)}).tensor();
   // The other elements go to one more place at the end.
   const TensorRef places = filled(b, DType::Int64, {{count + 1}}, position(-1));
@@ -36,7 +50,7 @@ Arg nonzero(Builder& b, const Args& a) {
   const Expr fill = is_static ? a["fill_value"].number() : position(0);
   const Geometry geometry{{count, x.rank()}, is_static ? Sizes{} : Sizes{1, max(count, 1)}};
   if (x.empty()) return filled(b, DType::Int64, geometry, fill);
-  const TensorRef places = places_of_nonzeros(b, x, count);
+  const TensorRef places = places_of_nonzeros(b, x, count, !is_static);
   return b.map(DType::Int64, geometry, [&](const Index& i) {
     const Expr place = b.load(places, {i[0]});
     const Index coords = unflatten(checked_place(place, x), x.sizes);
@@ -51,7 +65,7 @@ Arg masked_select(Builder& b, const Args& a) {
   require_mask(a["mask"].tensor());
   const Sizes sizes = broadcast_sizes(a.self().sizes, a["mask"].tensor().sizes);
   const TensorRef mask = expand(b, a["mask"].tensor(), sizes);
-  const TensorRef places = places_of_nonzeros(b, mask, total_of(b, mask));
+  const TensorRef places = places_of_nonzeros(b, mask, total_of(b, mask), true);
   const TensorRef x = flat(b, expand(b, a.self(), sizes));
   return b.map(x.dtype, {places.sizes},
                [&](const Index& i) { return b.load(x, {checked_place(b.load(places, i), x)}); });

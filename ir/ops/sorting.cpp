@@ -21,13 +21,16 @@ class Ordering {
   const Sym& length() const { return x_.sizes[dim_]; }
 
   // The first `count` places of each row, along the same dimension.
-  TensorRef places(const routine::Sort& how, const Sym& count) const {
+  TensorRef places(const routine::Sort& how, const Sym& count, const std::optional<TensorRef>& ranks = {}) const {
     b_.require_libraries();
     const int last = x_.rank() - 1;
     const TensorRef rows = move_dim(b_, x_, dim_, last);
     const Geometry result{with(rows.sizes, last, count)};
-    const TensorRef keys = copy_of(b_, rows, is_float(x_.dtype) ? DType::Float64 : DType::Int64);
-    return move_dim(b_, result.empty() ? zeros(b_, DType::Int64, result) : b_.call(how, DType::Int64, result, {keys}),
+    // A GPU's kernel takes dense rows of the widest types.
+    std::vector operands = {b_.device().is_gpu() ? copy_of(b_, rows, is_float(x_.dtype) ? DType::Float64 : DType::Int64)
+                                                 : rows};
+    if (ranks) operands.push_back(move_dim(b_, *ranks, dim_, last));
+    return move_dim(b_, result.empty() ? zeros(b_, DType::Int64, result) : b_.call(how, DType::Int64, result, operands),
                     last, dim_);
   }
 
@@ -47,9 +50,15 @@ class Ordering {
   }
 
   // One of each row. `rank` gets the index of the result.
-  Arg one(const TensorRef& order, bool keepdim, const std::function<Sym(const Index&)>& rank) const {
-    Arg::List results =
-        pick({with(x_.sizes, dim_, 1)}, [&](const Index& i) { return b_.load(order, with(i, dim_, rank(i))); }).list();
+  Arg one(bool stable, bool keepdim, const Builder::Element& rank) const {
+    const Geometry geometry{with(x_.sizes, dim_, 1)};
+    const bool selects = !b_.device().is_gpu();
+    const TensorRef order =
+        selects ? places({.part = routine::Sort::Part::Last, .stable = stable}, 1, b_.map(DType::Int64, geometry, rank))
+                : places({}, length());
+    Arg::List results = pick(geometry, [&](const Index& i) {
+                          return b_.load(order, selects ? i : with(i, dim_, as_index(rank(i), length())));
+                        }).list();
     for (Arg& result : results) result = keepdim || is_scalar_ ? result.tensor() : select(b_, result.tensor(), dim_, 0);
     return results;
   }
@@ -58,12 +67,12 @@ class Ordering {
   Arg median(bool skips_nan, bool keepdim) const {
     if (length() == 0) fail(ErrorKind::Index, "cannot reduce a dimension of size 0 in sizes {}", describe(x_.sizes));
     const Reducer rows(b_, x_.sizes, Arg(Sym(dim_)));
-    const TensorRef numbers =
-        rows.reduce(Combine::Sum, DType::Int64, [&](const Index& i) { return ~is_nan(b_.load(x_, i)); });
-    return one(places({}, length()), keepdim, [&](const Index& i) {
-      const Expr count = rows.at(numbers, i);
+    const TensorRef numbers = rows.reduce(Combine::Sum, length() <= INT32_MAX ? DType::Int32 : DType::Int64,
+                                          [&](const Index& i) { return ~is_nan(b_.load(x_, i)); });
+    return one(true, keepdim, [&](const Index& i) {
+      const Expr count = is_float(x_.dtype) ? cast(rows.at(numbers, i), DType::Int64) : position(length());
       const Expr middle = apply(ScalarOp::ShiftRight, select(count > 0, count, position(length())) - 1, 1);
-      return as_index(skips_nan ? middle : select(count < position(length()), count, middle), length());
+      return skips_nan ? middle : select(count < position(length()), count, middle);
     });
   }
 
@@ -96,16 +105,17 @@ Sym checked_k(const Args& a, const Ordering& rows, int least) {
 Arg top_k(Builder& b, const Args& a) {
   const Ordering rows(b, a.self(), a["dim"]);
   const Sym k = checked_k(a, rows, 0);
-  return rows.first(
-      {.part = routine::Sort::Part::First, .descending = a["largest"].flag(), .sorted = a["sorted"].flag()},
-      a.self().rank() == 0 ? 1 : k, false);
+  return rows.first({.part = routine::Sort::Part::First,
+                     .descending = a["largest"].flag(),
+                     .sorted = a["sorted"].flag(),
+                     .stable = false},
+                    a.self().rank() == 0 ? 1 : k, false);
 }
 
 Arg kth_value(Builder& b, const Args& a) {
   const Ordering rows(b, a.self(), a["dim"]);
   const Sym k = checked_k(a, rows, 1);
-  return rows.one(rows.places({.part = routine::Sort::Part::Last}, k), a["keepdim"].flag(),
-                  [&](const Index&) { return k - 1; });
+  return rows.one(false, a["keepdim"].flag(), [&](const Index&) { return position(k - 1); });
 }
 
 OpBody median(bool skips_nan) {

@@ -26,7 +26,7 @@ namespace tiercel {
   X(Sub, "sub", 1)            \
   X(Mul, "mul", 1)            \
   X(Div, "div", 5)            \
-  X(Rem, "rem", 60)           \
+  X(Rem, "rem", 16)           \
   X(Min, "min", 1)            \
   X(Max, "max", 1)            \
   X(And, "and", 1)            \
@@ -40,8 +40,8 @@ namespace tiercel {
   X(LessEqual, "le", 1)       \
   X(CopySign, "copysign", 3)  \
   X(Pow, "pow", 100)          \
-  X(Atan2, "atan2", 100)      \
-  X(Hypot, "hypot", 100)      \
+  X(Atan2, "atan2", 35)       \
+  X(Hypot, "hypot", 16)       \
   X(Scale, "scale", 1)        \
   X(Exponent, "exponent", 1)  \
   X(Neg, "neg", 1)            \
@@ -59,20 +59,20 @@ namespace tiercel {
   X(Erf, "erf", 30)           \
   X(Sin, "sin", 30)           \
   X(Cos, "cos", 30)           \
-  X(Exp2, "exp2", 100)        \
-  X(Log2, "log2", 100)        \
-  X(Log10, "log10", 100)      \
-  X(Erfc, "erfc", 100)        \
+  X(Exp2, "exp2", 15)         \
+  X(Log2, "log2", 28)         \
+  X(Log10, "log10", 28)       \
+  X(Erfc, "erfc", 55)         \
   X(Lgamma, "lgamma", 100)    \
-  X(Tan, "tan", 100)          \
-  X(Asin, "asin", 100)        \
-  X(Acos, "acos", 100)        \
-  X(Atan, "atan", 100)        \
-  X(Sinh, "sinh", 100)        \
-  X(Cosh, "cosh", 100)        \
-  X(Asinh, "asinh", 100)      \
-  X(Acosh, "acosh", 100)      \
-  X(Atanh, "atanh", 100)
+  X(Tan, "tan", 35)           \
+  X(Asin, "asin", 30)         \
+  X(Acos, "acos", 30)         \
+  X(Atan, "atan", 30)         \
+  X(Sinh, "sinh", 28)         \
+  X(Cosh, "cosh", 22)         \
+  X(Asinh, "asinh", 55)       \
+  X(Acosh, "acosh", 50)       \
+  X(Atanh, "atanh", 42)
 
 // Integer arithmetic wraps. Integer Div and Rem truncate, and give 0 for a zero divisor: ops check for that first.
 // Min and Max pass on a NaN, and give their second operand for a tie. A shift by a count outside the type shifts

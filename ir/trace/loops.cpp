@@ -72,6 +72,11 @@ Expr destination_of(const Trace& trace, int id) {
   return load(id, node.dtype, node.target ? node.target->coords : loop_vars(node.sizes));
 }
 
+DType carried_type(Combine combine, DType dtype) {
+  const bool rounds = combine == Combine::Sum || combine == Combine::Product;
+  return dtype == DType::Float32 && rounds ? DType::Float64 : compute_type(dtype);
+}
+
 Rewriter addressing(const Trace& trace) {
   Rewriter rewriter;
   rewriter.loads = [&trace](const ExprNode& old, const Index& coords, const Expr& mask) {

@@ -23,6 +23,9 @@ Sym iterations(std::span<const Axis> axes, VarSet vars = ~VarSet{0});
 // Where a node puts each result, as a load of that place.
 Expr destination_of(const Trace& trace, int id);
 
+// What a Scan runs in on a CPU. As in eager, sums and products of float32 are carried in float64.
+DType carried_type(Combine combine, DType dtype);
+
 // Gives each load one coordinate: the element's offset in its node's memory.
 Rewriter addressing(const Trace& trace);
 

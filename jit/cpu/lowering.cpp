@@ -4,13 +4,16 @@
 
 #include "jit/cpu/contractions/kernels.h"
 #include "jit/cpu/lanes/loop_writer.h"
-#include "jit/cpu/schedule.h"
+#include "jit/cpu/special_nests.h"
 
 namespace tiercel {
 namespace {
 
 LoweredKernel lower_nest(const Nest& unscheduled, int lanes) {
   const CpuSchedule schedule = schedule_for_cpu(unscheduled, lanes);
+  for (const auto special : {lower_scan, lower_transposition}) {
+    if (std::optional<LoweredKernel> kernel = special(schedule, lanes)) return *std::move(kernel);
+  }
   const Nest& nest = schedule.nest;
   KernelContext context(lanes, schedule.lanes_are_rows ? lanes * schedule.row_unroll : 1, nest.writes());
   for (const auto& [id, bytes] : nest.row_buffers) context.add_row_buffer(id, bytes);
@@ -54,10 +57,13 @@ bool has_wide_lanes(const KernelIr& kernel) {
 LoweredKernel lower_for_cpu(const Step& step, const CpuTarget& target) {
   const auto lower = [&](int lanes) {
     if (const auto* nest = std::get_if<Nest>(&step)) return lower_nest(*nest, lanes);
-    if (const auto* attention = std::get_if<Attention>(&step)) return lower_attention(*attention, lanes, target);
+    if (const auto* fused = std::get_if<Attention>(&step)) return lower_attention(*fused, lanes, target);
     return lower_contraction(std::get<Contraction>(step), lanes, target);
   };
   // Every value has one register, so a kernel with any 64-bit vector has half as many lanes throughout.
+  const auto* attention = std::get_if<Attention>(&step);
+  const Contraction* contraction = attention ? &attention->scores : std::get_if<Contraction>(&step);
+  if (contraction && size_of(contraction->type) == 8) return lower(target.vector_bytes / 8);
   LoweredKernel kernel = lower(target.vector_bytes / 4);
   return has_wide_lanes(kernel.ir) ? lower(target.vector_bytes / 8) : kernel;
 }

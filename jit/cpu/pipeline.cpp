@@ -72,7 +72,8 @@ CompiledTrace compile(Trace trace, const CpuTarget& target, const std::vector<bo
                       const NodeEvaluator& evaluate_constant, const StageDump& dump) {
   CompiledTrace compiled;
   dump(kEveryPass, [&] { return fmt::format("# for {}\n", to_string(target)); });
-  compiled.preparation = run_passes(trace, {evaluate_constant, Contractions::Generated, reduction_parts, frozen}, dump);
+  compiled.preparation = run_passes(
+      trace, {evaluate_constant, Contractions::Generated, reduction_parts, frozen, target.dot_products.bfloat16}, dump);
   const std::vector<Step> steps = fuse(trace);
   compiled.memory = plan_memory(trace, steps);
   const std::vector<bool> barriers = find_barriers(trace, steps, compiled.memory);

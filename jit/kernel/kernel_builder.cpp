@@ -120,6 +120,11 @@ Reg KernelBuilder::apply(ScalarOp op, Reg a, Reg b, Reg c) {
                .op = op});
 }
 
+void KernelBuilder::accumulate(Reg variable, Reg a, Reg b) {
+  if (!is_float(type(variable))) return assign(variable, multiply_add(a, b, variable));
+  here({Code::Accumulate, type(variable), variable, a, b});
+}
+
 void KernelBuilder::loop(Reg begin, Reg end, int64_t step, const std::function<void(Reg index)>& body) {
   const std::optional<int64_t> first = constant_value(begin);
   const std::optional<int64_t> limit = constant_value(end);

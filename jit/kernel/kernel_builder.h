@@ -37,6 +37,9 @@ class KernelBuilder {
 
   Reg subtract(Reg a, Reg b) { return apply(ScalarOp::Sub, a, b); }
   Reg multiply(Reg a, Reg b) { return apply(ScalarOp::Mul, a, b); }
+  Reg multiply_add(Reg a, Reg b, Reg c) {
+    return is_float(type(a)) ? apply(ScalarOp::Fma, a, b, c) : add(multiply(a, b), c);
+  }
   Reg lesser(Reg a, Reg b) { return apply(ScalarOp::Min, a, b); }
   Reg greater(Reg a, Reg b) { return apply(ScalarOp::Max, a, b); }
   Reg plus(Reg a, int64_t b) { return add(a, scalar(b)); }
@@ -46,13 +49,13 @@ class KernelBuilder {
   Reg shuffle(Shuffle how, Reg a, Reg b);
   // Every lane gets the result.
   Reg across_lanes(ScalarOp op, Reg x);
-  // As many vectors of 32-bit lanes as there are lanes.
+  // As many vectors as there are lanes.
   void transpose(std::vector<Reg>& square);
   Reg convert(Type type, Reg x) { return this->type(x) == type ? x : pure({Code::Convert, type, x}); }
 
   Reg variable(Reg initial) { return here({Code::Variable, type(initial), initial}); }
   void assign(Reg variable, Reg value) { here({Code::Assign, type(variable), variable, value}); }
-  void accumulate(Reg variable, Reg a, Reg b) { here({Code::Accumulate, type(variable), variable, a, b}); }
+  void accumulate(Reg variable, Reg a, Reg b);
   void loop(Reg begin, Reg end, int64_t step, const std::function<void(Reg index)>& body);
   // `truth` is a Scalar.
   void when(Reg truth, const std::function<void()>& body);

@@ -38,7 +38,7 @@ constexpr Reg kNoReg = -1;
   X(Broadcast)   /* the low bits of the Scalar a in every lane */                                     \
   X(FirstLane)   /* of integers, as a Scalar */                                                       \
   X(SwapLanes)   /* lane i takes lane i ^ imm */                                                      \
-  X(Shuffle)     /* of two vectors of 32-bit lanes, by the Shuffle that imm encodes */                \
+  X(Shuffle)     /* of two vectors, by the Shuffle that imm encodes */                                \
   X(Apply)       /* op(a, b, c) */                                                                    \
   X(Patch)       /* op(a, b) in the lanes of c, which are rare, and d in the others */                \
   X(FloorDiv)    /* of Scalars, with b positive */                                                    \
@@ -59,6 +59,7 @@ constexpr Reg kNoReg = -1;
   X(Variable)   /* starts as a */                                                                     \
   X(Assign)     /* a = b */                                                                           \
   X(Accumulate) /* a = fma(b, c, a) */                                                                \
+  X(AddPairs)   /* a += the dot product of the two bfloat16s in each lane of b and of c */            \
   X(Loop)       /* for (result = a; result < b; result += imm) run block `body` */
 
 enum class Code : uint8_t {
@@ -71,7 +72,7 @@ struct Shuffle {
   enum class Kind : uint8_t {
     Low,         // a step of a transposition: the first `width` lanes of every two such runs, of a and then of b
     High,        // and the second
-    Alternate,   // a's even lanes, and then b's odd ones
+    Alternate,   // of 32-bit lanes, like the next two: a's even lanes, and then b's odd ones
     SpreadLow,   // a's first half in the even lanes, and b in the rest
     SpreadHigh,  // a's second half in the odd lanes, and b in the rest
   };

@@ -47,7 +47,7 @@ void move_epilogue_into_nest(Attention& attention) {
   from_row.loads = [&](const ExprNode& old, const Index&, const Expr&) {
     return old.id == scores.node ? place : Expr();
   };
-  const Expr value = from_row(std::exchange(scores.epilogue, load(scores.node, DType::Float32, {0})));
+  const Expr value = from_row(std::exchange(scores.epilogue, load(scores.node, scores.type, {0})));
   Rewriter forward;
   forward.loads = [&](const ExprNode& old, const Index&, const Expr&) { return old.id == place->id ? value : Expr(); };
   for (Statement& statement : loop->statements) statement.value = forward(statement.value);
@@ -61,13 +61,14 @@ std::optional<Attention> fused(const Contraction& first, Nest nest, const Contra
   const auto has_rows = [&](const std::vector<Axis>& batch, const Axis& row) {
     return same(product(extents_of(batch)), item.extent) && same(row.extent, query.extent);
   };
-  const auto is_float_product = [](const Contraction& c) {
-    return c.taps.extent.is(1) && c.right->op == ScalarOp::Load && c.right->storage == DType::Float32 &&
+  const auto is_plain_product = [](const Contraction& c) {
+    return c.taps.extent.is(1) && c.right->op == ScalarOp::Load && c.right->storage == c.type &&
            c.right->operands.empty() && !c.has_small_indices && !c.is_depthwise &&
            coefficient_of(c.right->coords.front(), c.column.id);
   };
-  if (nest.outer.empty() || nest.ordered || is_few(query.extent) || !is_float_product(first) ||
-      !is_float_product(second) || !same(second.depth.extent, keys) ||
+  const DType type = first.type;
+  if (!is_float(type) || second.type != type || nest.outer.empty() || nest.ordered || is_few(query.extent) ||
+      !is_plain_product(first) || !is_plain_product(second) || !same(second.depth.extent, keys) ||
       first.depth.extent.hint() > policy::kWidestFusedHead || second.column.extent.hint() > policy::kWidestFusedHead) {
     return std::nullopt;
   }
@@ -78,7 +79,7 @@ std::optional<Attention> fused(const Contraction& first, Nest nest, const Contra
   const int scores = first.destination->id;
   const int weights = second.left->id;
   const Sym row_start = (var_of(item) * query.extent + var_of(query)) * keys;
-  bool fits = first.destination->storage == DType::Float32 && second.left->storage == DType::Float32;
+  bool fits = first.destination->storage == type && second.left->storage == type;
   const auto in_row = [&](const Expr& place, const Sym& key) {
     fits = fits && place->operands.empty() && same(place->coords.front(), row_start + key);
     return load(place->id, place->storage, {key});
@@ -102,7 +103,7 @@ std::optional<Attention> fused(const Contraction& first, Nest nest, const Contra
   }
   if (fits && scores != first.node) move_epilogue_into_nest(result);
   result.softmax.outer = {item, query};
-  for (const int id : {scores, weights}) result.softmax.row_buffers[id] = keys * size_of(DType::Float32);
+  for (const int id : {scores, weights}) result.softmax.row_buffers[id] = keys * size_of(type);
   return fits ? std::optional(std::move(result)) : std::nullopt;
 }
 

@@ -67,7 +67,8 @@ void simplify_axes(Nest& nest);
 //   for batch, row, column:
 //     destination = epilogue(sum over depth of left * right)
 struct Contraction {
-  int node;  // the epilogue's loads of it mean the sum
+  int node;                     // the epilogue's loads of it mean the sum
+  DType type = DType::Float32;  // of the sum
   std::vector<Axis> batch;
   Axis row, column, depth;
   Expr left, right;  // loads, which do not vary with the column and with the row

@@ -92,8 +92,8 @@ std::optional<Index> index_of_reader(const TraceNode& reader, int id, const Trac
 
 bool suits_vectors(const Contraction& c) {
   const Axis& along = c.is_depthwise || steps_by(c.destination, c.column, 1) ? c.column : c.row;
-  bool suits = fits_32_bit_lanes(c.epilogue) && compute_type(c.destination->storage) == DType::Float32 &&
-               steps_by(c.destination, along, 1);
+  const bool is_narrow = fits_32_bit_lanes(c.epilogue) && size_of(compute_type(c.destination->storage)) == 4;
+  bool suits = (is_narrow || size_of(c.type) == 8) && steps_by(c.destination, along, 1);
   for_each_load({&c.epilogue, 1},
                 [&](const Expr& load) { suits = suits && (steps_by(load, along, 0) || steps_by(load, along, 1)); });
   return suits;
@@ -121,6 +121,7 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
   const Expr sum = load(id, node.dtype, {0});
   Rewriter in_memory = addressing(trace);
   c.node = id;
+  c.type = node.dtype;
   c.left = in_memory(c.left);
   c.right = in_memory(c.right);
   c.epilogue = sum;
@@ -145,7 +146,9 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
 bool fits_32_bit_lanes(const Expr& x) {
   bool narrow = true;
   for_each_node({&x, 1}, [&](const Expr& node) {
-    const bool is_wide = size_of(node->type) == 8 || (node->op == ScalarOp::Pow && is_float(node->type));
+    const bool is_wide =
+        size_of(node->type) == 8 ||
+        (is_float(node->type) ? node->op == ScalarOp::Pow : node->op == ScalarOp::Div || node->op == ScalarOp::Rem);
     narrow = narrow && (node->vars == 0 || !is_wide);
   });
   return narrow;

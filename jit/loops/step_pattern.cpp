@@ -38,12 +38,12 @@ class PatternHasher {
   }
 
   void operator()(const Contraction& contraction) {
-    const auto& [node, batch, row, column, depth, left, right, taps, has_small_indices, destination, epilogue,
+    const auto& [node, type, batch, row, column, depth, left, right, taps, has_small_indices, destination, epilogue,
                  is_depthwise] = contraction;
     (*this)(node);
     add(batch);
     add({row, column, depth, taps});
-    hasher_.add(has_small_indices).add(is_depthwise);
+    hasher_.add(type).add(has_small_indices).add(is_depthwise);
     for (const Expr& x : {left, right, destination, epilogue}) add(x);
   }
 

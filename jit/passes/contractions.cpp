@@ -74,9 +74,9 @@ void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& f
   node.windows.clear();
 }
 
-TraceNode dense_node(Kind kind, const Sizes& sizes, const Sites& origin) {
+TraceNode dense_node(Kind kind, DType dtype, const Sizes& sizes, const Sites& origin) {
   return {.kind = kind,
-          .dtype = DType::Float32,
+          .dtype = dtype,
           .sizes = sizes,
           .order = row_major_order(static_cast<int>(sizes.size())),
           .origin = origin,
@@ -84,9 +84,10 @@ TraceNode dense_node(Kind kind, const Sizes& sizes, const Sites& origin) {
 }
 
 Window add_copy(Trace& trace, const Window& window, const Sites& origin) {
-  TraceNode copy = dense_node(Kind::Map, window.sizes, origin);
+  const DType dtype = window.element->op == ScalarOp::Load ? window.element->storage : window.element->type;
+  TraceNode copy = dense_node(Kind::Map, dtype, window.sizes, origin);
   copy.body = window.element;
-  return {window.sizes, load(trace.add(std::move(copy)), DType::Float32, loop_vars(window.sizes))};
+  return {window.sizes, load(trace.add(std::move(copy)), dtype, loop_vars(window.sizes))};
 }
 
 bool is_strided(const Trace& trace, const Window& window) {

@@ -19,14 +19,14 @@ inline const routine::Convolution& sliding_of(const TraceNode& convolution) {
 bool is_depthwise(const TraceNode& convolution);
 
 // Before inlining. Turns what suits no tiles into ordinary nodes, and lets products read through copies and
-// conversions.
-void prepare_contractions(Trace& trace);
+// conversions. With `multiplies_pairs`, the target multiplies bfloat16s as they are, two levels of the depth at a time.
+void prepare_contractions(Trace& trace, bool multiplies_pairs);
 // Parts of that, for a node that is not yet in the sequence.
 void make_product_of_filter_gradient(Trace& trace, int id);
 using Factors = std::function<std::pair<Expr, Expr>(const Index& result, const Index& window)>;
 void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors);
-// In float32 and in row-major order.
-TraceNode dense_node(TraceNode::Kind kind, const Sizes& sizes, const Sites& origin);
+// In row-major order.
+TraceNode dense_node(TraceNode::Kind kind, DType dtype, const Sizes& sizes, const Sites& origin);
 Window add_copy(Trace& trace, const Window& window, const Sites& origin);
 // Whether a step along either of the last two dimensions is always the same step in memory.
 bool is_strided(const Trace& trace, const Window& window);

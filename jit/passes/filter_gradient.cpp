@@ -33,15 +33,15 @@ class Rewrite {
     const Sym parts = product(without(pixels_, 0)).hint() > columns.hint() ? pixels_[0] : 1;
     const Sizes sizes = {parts, how_.groups, outputs_, columns};
     const Sym depth = parts.is(1) ? product(pixels_) : product(without(pixels_, 0));
-    TraceNode sums = dense_node(TraceNode::Kind::Call, sizes, original_.origin);
+    TraceNode sums = dense_node(TraceNode::Kind::Call, original_.dtype, sizes, original_.origin);
     sums.windows = {gradients(with(sizes, 3, depth)), images(with(sizes, 2, depth))};
     const int id = trace_.add(std::move(sums));
     make_sum_of_products(trace_.nodes[id_], {parts}, [&](const Index& i, const Index& part) {
       Index tap = subrange(i, 2, rank_);
       const Sym within = taps_per_run_.is(1) ? 0 : std::exchange(tap.back(), 0);
       const Sym column = dot(tap, contiguous_strides(runs_)) * run_ + within * channels_ + i[1];
-      return std::pair(load(id, DType::Float32, {part[0], i[0] / outputs_, i[0] % outputs_, column}),
-                       constant(DType::Float32, 1));
+      return std::pair(load(id, original_.dtype, {part[0], i[0] / outputs_, i[0] % outputs_, column}),
+                       constant(original_.dtype, 1));
     });
   }
 
@@ -77,7 +77,7 @@ class Rewrite {
     for (int d = 0; d < rank_ - 2; ++d)
       place[d + 2] = place[d + 2] * (how_.stride[d] / skipped(d)) + tap[d] * how_.dilation[d];
     place.push_back(i[3] % run_);  // past the channels, this reaches into the next pixels
-    return {sizes, load(copy.element->id, DType::Float32, place)};
+    return {sizes, load(copy.element->id, original_.dtype, place)};
   }
 
   Trace& trace_;

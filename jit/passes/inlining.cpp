@@ -50,9 +50,18 @@ void unroll(TraceNode& node) {
 class Inliner {
  public:
   explicit Inliner(Trace& trace)
-      : trace_(trace), uses_(trace.nodes.size()), reads_(trace.nodes.size()), stored_(trace.pinned()), writes_(trace) {
-    for (int place = 0; place < std::ssize(trace.sequence); ++place)
-      note_uses(trace.nodes[trace.sequence[place]], place);
+      : trace_(trace),
+        uses_(trace.nodes.size()),
+        reads_(trace.nodes.size()),
+        pinned_(trace.pinned()),
+        stored_(pinned_),
+        writes_(trace) {
+    for (int place = 0; place < std::ssize(trace.sequence); ++place) {
+      const TraceNode& node = trace.nodes[trace.sequence[place]];
+      note_uses(node, place);
+      const bool is_made = node.kind == Kind::Call || node.kind == Kind::Reduce || node.kind == Kind::Scan;
+      made_before_.push_back(made_before_.back() + (is_made ? static_cast<double>(node.bytes().hint()) : 0));
+    }
   }
 
   void run() {
@@ -69,7 +78,7 @@ class Inliner {
         if (inlined[read]) absorb(node.origin, trace_.nodes[read].origin);
       }
       if (node.kind == Kind::Reduce) unroll(node);
-      inlined[id] = node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) &&
+      inlined[id] = node.kind == Kind::Map && !stored_[id] && pays(node, uses_[id]) && !would_hoard(id, place) &&
                     writes_.allow_moving(id, trace_.sequence[uses_[id].last]);
     }
   }
@@ -93,6 +102,21 @@ class Inliner {
     });
   }
 
+  // Whether its operands would outlive work that could have had their memory, as a chunk's scores would if the few that
+  // were picked from them were read only at the end.
+  bool would_hoard(int id, int place) const {
+    const TraceNode& node = trace_.nodes[id];
+    const double made = made_before_[uses_[id].last] - made_before_[place];
+    if (made < policy::kLeastHeldBytes) return false;
+    double held = -static_cast<double>(node.bytes().hint());
+    for (const int read : node.reads()) {
+      const TraceNode& operand = trace_.nodes[read];
+      const bool lasts_anyway = operand.kind == Kind::Input || pinned_[read] || uses_[read].last >= uses_[id].last;
+      held += lasts_anyway ? 0 : static_cast<double>(operand.bytes().hint());
+    }
+    return held >= policy::kLeastHeldBytes;
+  }
+
   static bool pays(const TraceNode& node, const Uses& uses) {
     IndexGrowth own;
     own.add(node.body);
@@ -113,7 +137,8 @@ class Inliner {
   Trace& trace_;
   std::vector<Uses> uses_;
   std::vector<std::vector<int>> reads_;
-  std::vector<bool> stored_;
+  std::vector<bool> pinned_, stored_;
+  std::vector<double> made_before_ = {0};  // by place: the bytes of the nodes that cannot be inlined
   Writes writes_;
 };
 

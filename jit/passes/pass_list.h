@@ -17,7 +17,8 @@ struct PassSettings {
   // Libraries expect eager's layouts, so with those the intermediates keep them.
   Contractions contractions;
   ReductionParts reduction_parts;
-  std::vector<bool> frozen;  // by slot, or empty
+  std::vector<bool> frozen;       // by slot, or empty
+  bool multiplies_pairs = false;  // of bfloat16s
 };
 
 // Receives the text of a stage, such as "loops" or a pass's name. It calls `text` only if it wants that stage.

@@ -25,7 +25,8 @@ bool is_one_run(const StridedWindow& window, int first) {
 
 class Preparer {
  public:
-  explicit Preparer(Trace& trace) : trace_(trace), pinned_(trace.pinned()), writes_(trace) {}
+  Preparer(Trace& trace, bool multiplies_pairs)
+      : trace_(trace), multiplies_pairs_(multiplies_pairs), pinned_(trace.pinned()), writes_(trace) {}
 
   void run() {
     for (const int id : std::exchange(trace_.sequence, {})) {
@@ -61,9 +62,13 @@ class Preparer {
     };
     const bool streams = is_few(side(row, node.windows[1])) || is_few(side(column, node.windows[0]));
     const VarSet batch = var_bit(row) - 1;
-    // A tile broadcasts one operand from float32, so only the other can stay narrow. That is the weights.
-    read_through_copy(id, 0, streams);
-    read_through_copy(id, 1, streams || (node.windows[1].element->vars & batch) == 0);
+    const bool has_weights = (node.windows[1].element->vars & batch) == 0;
+    // Attention's products fuse only if they are not paired.
+    const bool may_attend =
+        !has_weights && std::min(depth.hint(), node.sizes[column].hint()) <= policy::kWidestFusedHead;
+    if (!streams && !may_attend && pair_product(id)) return;
+    // A tile broadcasts one operand in the type of its sums, so only the other can stay narrow. That is the weights.
+    node.windows = {through_copies(id, 0, streams), through_copies(id, 1, streams || has_weights)};
     split_depth(id);
   }
 
@@ -89,34 +94,81 @@ class Preparer {
     }
     partial.extents = partial.sizes = inserted(partial.sizes, 0, parts);
     partial.order = row_major_order(row + 3);
+    const DType type = partial.dtype;
     const int sums = trace_.add(std::move(partial));
     make_sum_of_products(trace_.nodes[id], {parts}, [&](const Index& i, const Index& part) {
-      return std::pair(load(sums, DType::Float32, inserted(i, 0, part[0])), constant(DType::Float32, 1));
+      return std::pair(load(sums, type, inserted(i, 0, part[0])), constant(type, 1));
     });
   }
 
-  void read_through_copy(int id, int operand, bool may_be_narrow) {
-    Window& window = trace_.nodes[id].windows[operand];
+  // What a window's element is a copy of, or null.
+  Expr source_of(const Expr& element, int reader) const {
+    const TraceNode& copy = trace_.nodes[element->id];
+    const bool is_copy = copy.kind == Kind::Map && !pinned_[element->id] && copy.body->op == ScalarOp::Load &&
+                         copy.body->operands.empty() && writes_.allow_moving(element->id, reader);
+    return is_copy ? at_index(element->coords)(copy.body) : Expr();
+  }
+
+  Window through_copies(int id, int operand, bool may_be_narrow) const {
+    Window window = trace_.nodes[id].windows[operand];
     const int rank = static_cast<int>(window.sizes.size());
     const std::vector<Axis> matrix = axes_of(window.sizes, rank - 2, rank);
-    for (int copy = window.element->id; trace_.nodes[copy].kind == Kind::Map && !pinned_[copy];
-         copy = window.element->id) {
-      const Expr& body = trace_.nodes[copy].body;
-      if (body->op != ScalarOp::Load || !body->operands.empty() || !writes_.allow_moving(copy, id)) return;
-      const Expr source = at_index(window.element->coords)(body);
+    while (const Expr source = source_of(window.element, id)) {
       const Expr addressed = addressing(trace_)(source);
       const Sym& address = addressed->coords.front();
-
       const bool keeps_batch =
           (source->vars & (var_bit(rank - 2) - 1)) == (window.element->vars & (var_bit(rank - 2) - 1));
-      if ((source->storage != DType::Float32 && !(may_be_narrow && keeps_batch)) || (address.vars() & kReadsData) ||
-          !is_strided(trace_, {window.sizes, source}) ||
+      if ((source->storage != trace_.nodes[id].dtype && !(may_be_narrow && keeps_batch)) ||
+          (address.vars() & kReadsData) || !is_strided(trace_, {window.sizes, source}) ||
           std::ranges::none_of(matrix, [&](const Axis& axis) { return steps_by(addressed, axis, 1); })) {
-        return;
+        break;
       }
       window.element = source;
     }
+    return window;
   }
+
+  bool may_pair(const TraceNode& node, const Sym& depth) const {
+    return multiplies_pairs_ && exact_quotient(depth, 2) &&
+           node.numel().hint() > policy::kLeastPairedProducts / depth.hint();
+  }
+
+  static bool are_bfloat16(const std::vector<Window>& windows) {
+    return std::ranges::all_of(windows, [](const Window& each) { return each.element->storage == DType::BFloat16; });
+  }
+
+  // The operand that tiles broadcast must have each pair side by side.
+  bool pair_product(int id) {
+    TraceNode& node = trace_.nodes[id];
+    const int row = static_cast<int>(node.sizes.size()) - 2;
+    const Sym depth = node.windows[1].sizes[row];
+    if (!may_pair(node, depth)) return false;
+    std::vector narrow = {through_copies(id, 0, true), through_copies(id, 1, true)};
+    const auto has_pairs = [&](int operand) {
+      return steps_by(addressing(trace_)(narrow[operand].element), {row + 1 - operand, depth}, 1);
+    };
+    if (!are_bfloat16(narrow) || !(has_pairs(0) || has_pairs(1))) return false;
+    node.windows = std::move(narrow);
+    return true;
+  }
+
+  void pair_convolution(int id) {
+    TraceNode& node = trace_.nodes[id];
+    if (!may_pair(node, node.windows[1].sizes[1])) return;
+    std::vector<Window> narrow = node.windows;
+    for (Window& window : narrow) {
+      const Expr source = source_of(window.element, id);
+      if (!source || (position_in_memory(source).vars() & kReadsData)) return;
+      window.element = source;
+      for (const Axis& axis : axes_of(window.sizes, 0, window.sizes.size())) {
+        const std::optional<Sym> step = coefficient_of(position_in_memory(source), axis.id);
+        if (!step || step->vars() != 0) return;
+      }
+    }
+    if (are_bfloat16(narrow)) node.windows = std::move(narrow);
+  }
+
+  Sym position_in_memory(const Expr& element) const { return addressing(trace_)(element)->coords.front(); }
 
   // An image whose rows are not consecutive would be gathered once for each tap. One that is a whole intermediate gets
   // the right layout later, for nothing.
@@ -132,6 +184,7 @@ class Preparer {
   }
 
   void prepare_convolution(int id) {
+    pair_convolution(id);
     const Window weight = trace_.nodes[id].windows[1];
     const int rank = static_cast<int>(weight.sizes.size());
     lay_out_by_planes(id);
@@ -142,7 +195,10 @@ class Preparer {
         return std::pair(convolved_element(node, i, 0, tap), element_of(weight, concatenated({i[1], 0}, tap)));
       });
     }
-    if (!is_one_run(strided_windows(trace_, id)[1], 1)) replace_operand(id, 1, weight.sizes, weight.element);
+    const StridedWindow filter = strided_windows(trace_, id)[1];
+    const bool parts_pairs =
+        filter.dtype == DType::BFloat16 && !same(filter.strides[1], product(subrange(filter.sizes, 2, rank)));
+    if (parts_pairs || !is_one_run(filter, 1)) replace_operand(id, 1, weight.sizes, weight.element);
     pad_image(id);
   }
 
@@ -166,14 +222,15 @@ class Preparer {
   }
 
   Trace& trace_;
+  bool multiplies_pairs_;
   std::vector<bool> pinned_;
   Writes writes_;
 };
 
 }  // namespace
 
-void prepare_contractions(Trace& trace) {
-  Preparer(trace).run();
+void prepare_contractions(Trace& trace, bool multiplies_pairs) {
+  Preparer(trace, multiplies_pairs).run();
   eliminate_dead_code(trace);
 }
 

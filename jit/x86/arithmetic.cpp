@@ -213,11 +213,14 @@ Vec Emitter::swap_lanes(const Instruction& x) {
 
 Vec Emitter::shuffle(const Instruction& x) {
   const int bytes = bytes_of(x.type);
-  const Shuffle how = Shuffle::decoded(x.imm);
-  const auto source = [&](int lane) { return how.source(lane, lanes_); };
+  // A wide lane moves as two narrow ones.
+  const int lanes = bytes / 4;
+  Shuffle how = Shuffle::decoded(x.imm);
+  how.width *= lanes / lanes_;
+  const auto source = [&](int lane) { return how.source(lane, lanes); };
   const Vec a = vec(x.a);
   const Vec b = vec(x.b);
-  const auto sources = [&] { return make(bytes, Inst::kIdVmovups, pooled(4, lanes_, source)); };
+  const auto sources = [&] { return make(bytes, Inst::kIdVmovups, pooled(4, lanes, source)); };
   const bool low = how.kind == Shuffle::Kind::Low;
   if (how.width == 2) return make(bytes, Inst::kIdVshufps, a, b, Imm(low ? 0x44 : 0xee));
   if (avx512_) {

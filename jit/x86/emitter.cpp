@@ -9,6 +9,20 @@ namespace {
 
 bool is_immediate(int64_t value) { return value == static_cast<int32_t>(value); }
 
+// asmjit's register allocator does not know that vdpbf16ps reads its destination. So an FMA stands in until it has run.
+class PairProducts : public asmjit::Pass {
+ public:
+  explicit PairProducts(std::vector<asmjit::InstNode*> nodes) : Pass("pairs"), nodes_(std::move(nodes)) {}
+
+  asmjit::Error run(asmjit::Zone* /*zone*/, asmjit::Logger* /*logger*/) override {
+    for (asmjit::InstNode* node : nodes_) node->setId(Inst::kIdVdpbf16ps);
+    return asmjit::kErrorOk;
+  }
+
+ private:
+  std::vector<asmjit::InstNode*> nodes_;
+};
+
 }  // namespace
 
 void Emitter::emit_function() {
@@ -19,6 +33,7 @@ void Emitter::emit_function() {
   for (size_t i = 0; i < parameters_.size(); ++i) function->setArg(i, parameters_[i] = cc_.newInt64());
   emit_block(0);
   cc_.endFunc();
+  if (!pair_products_.empty()) cc_.addPassT<PairProducts>(std::move(pair_products_));
 }
 
 void Emitter::emit_block(int block) {
@@ -101,6 +116,10 @@ Operand Emitter::emit(const Instruction& x) {
     case Code::Accumulate:
       cc_.emit(is_wide(x.type) ? Inst::kIdVfmadd231pd : Inst::kIdVfmadd231ps, values_[x.a], vec(x.b),
                vec_or_memory(x.c));
+      return {};
+    case Code::AddPairs:
+      cc_.emit(Inst::kIdVfmadd231ps, values_[x.a], vec(x.b), vec_or_memory(x.c));
+      pair_products_.push_back(cc_.cursor()->as<asmjit::InstNode>());
       return {};
     case Code::Variable: return copy_of_vec(x.a);
     case Code::Assign: cc_.emit(Inst::kIdVmovaps, values_[x.a], vec(x.b)); return {};

@@ -124,6 +124,7 @@ class Emitter {
   std::vector<Operand> values_;
   std::array<Gp, 4> parameters_;
   Mem spill_;
+  std::vector<asmjit::InstNode*> pair_products_;
 };
 
 }  // namespace tiercel::x86

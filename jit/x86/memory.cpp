@@ -48,7 +48,7 @@ void Emitter::load_element(const Gp& to, const Mem& from, DType element) {
 
 Operand Emitter::load_one(const Instruction& x) {
   const Mem from = address(x, size_of(x.element));
-  if (is_float(x.type))
+  if (x.type != Type::Scalar && !is_under_32_bits(x))
     return make(bytes_of(x.type), is_wide(x.type) ? Inst::kIdVbroadcastsd : Inst::kIdVbroadcastss, from);
   const Gp value = cc_.newInt64();
   load_element(value, from, x.element);

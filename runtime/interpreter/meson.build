@@ -6,6 +6,6 @@ interpreter_sources = files(
   'plain_loops.cpp',
   'product_in_runs.cpp',
   'routines.cpp',
-  'sorting.cpp',
+  'tiled_product.cpp',
   'vector_product.cpp',
 )

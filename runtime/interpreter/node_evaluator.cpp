@@ -81,6 +81,7 @@ Loops make_loops(const Trace& trace, int id, std::span<const int64_t> symbols) {
   // Sums are carried in float64, so that long ones do not drift.
   const bool widen = node.kind == Kind::Reduce && node.combine == Combine::Sum && is_float(node.dtype);
   loops.body = widen ? cast(roots[0], DType::Float64) : roots[0];
+  if (node.kind == Kind::Scan) loops.body = cast(roots[0], carried_type(node.combine, node.dtype));
   loops.destination = roots[1];
   return loops;
 }
@@ -180,15 +181,18 @@ class Evaluator {
   }
 
   void scan(Thread& t) const {
-    std::memcpy(t.carried, &identity_, width_);
+    Bits so_far = identity_;
     for (int64_t step = 0; step < reduced_.total(); ++step) {
       reduced_.set(step, t.vars.data());
       const int count = evaluate_block(t);
       for (int i = 0; i < count; ++i) {
-        combine_(t.carried, t.carried, t.registers[body_] + i * width_, nullptr, 1);
-        std::memcpy(t.finished + i * width_, t.carried, width_);
+        std::byte* const next = t.finished + i * width_;
+        combine_(next, i == 0 ? reinterpret_cast<std::byte*>(&so_far) : next - width_, t.registers[body_] + i * width_,
+                 nullptr, 1);
       }
-      write(t, t.finished, count);
+      std::memcpy(&so_far, t.finished + (count - 1) * width_, width_);
+      finish_(t.carried, t.finished, nullptr, nullptr, count);
+      write(t, t.carried, count);
     }
   }
 

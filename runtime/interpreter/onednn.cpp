@@ -29,7 +29,7 @@ Dims dense_in(const Dims& sizes, const std::vector<int>& order) {
   return strides;
 }
 
-bool has_strides(const FloatView& view, const Dims& strides) {
+bool has_strides(const View<float>& view, const Dims& strides) {
   for (size_t dim = 0; dim < strides.size(); ++dim) {
     if (view.sizes[dim] > 1 && view.strides[dim] != strides[dim]) return false;
   }
@@ -43,7 +43,7 @@ class Layout {
 
   Layout() = default;
 
-  Layout(const FloatView& view, const Desc& wanted, Flow flow) : wanted_(wanted) {
+  Layout(const View<float>& view, const Desc& wanted, Flow flow) : wanted_(wanted) {
     const int rank = static_cast<int>(view.sizes.size());
     bool described = false;
     std::vector<int> by_stride = row_major_order(rank);
@@ -67,13 +67,13 @@ class Layout {
   }
 
   // Where the primitive reads or writes. Takes its bytes from `scratch`.
-  dnnl::memory place(const FloatView& view, std::byte*& scratch) const {
+  dnnl::memory place(const View<float>& view, std::byte*& scratch) const {
     void* data = reorder_ ? static_cast<void*>(scratch) : view.data;
     scratch += bytes();
     return {wanted_, engine(), data};
   }
 
-  void bring_in(const FloatView& view, dnnl::memory& place, const dnnl::stream& stream) const {
+  void bring_in(const View<float>& view, dnnl::memory& place, const dnnl::stream& stream) const {
     if (!reorder_) return;
     float* data = view.data;
     if (gathers_) {
@@ -84,14 +84,14 @@ class Layout {
     reorder_.execute(stream, source, place);
   }
 
-  void send_out(const FloatView& view, dnnl::memory& place, const dnnl::stream& stream) const {
+  void send_out(const View<float>& view, dnnl::memory& place, const dnnl::stream& stream) const {
     if (!reorder_) return;
     dnnl::memory destination(actual_, engine(), view.data);
     reorder_.execute(stream, place, destination);
   }
 
  private:
-  static float* gather(const FloatView& view, size_t dim, const float* from, float* to) {
+  static float* gather(const View<float>& view, size_t dim, const float* from, float* to) {
     if (dim == view.sizes.size()) {
       *to = *from;
       return to + 1;
@@ -108,12 +108,12 @@ class Layout {
 // Activations are always channels-last to the primitive, which suits oneDNN's quickest kernels.
 class Convolution {
  public:
-  Convolution(const routine::Convolution& how, const Operands& views) {
+  Convolution(const routine::Convolution& how, const Operands<float>& views) {
     const bool is_forward = !how.is_filter_gradient;
-    const FloatView& input = views[0];
-    const FloatView& weight = views[is_forward ? 1 : 2];
-    const FloatView& out = views[is_forward ? 2 : 1];
-    const auto channels_last = [](const FloatView& view) {
+    const View<float>& input = views[0];
+    const View<float>& weight = views[is_forward ? 1 : 2];
+    const View<float>& out = views[is_forward ? 2 : 1];
+    const auto channels_last = [](const View<float>& view) {
       const Dims strides = dense_in(view.sizes, channels_last_order(static_cast<int>(view.sizes.size())));
       return Desc(dims_of(view.sizes), kFloat, dims_of(strides));
     };
@@ -153,7 +153,7 @@ class Convolution {
     }
   }
 
-  void run(const Operands& views) const {
+  void run(const Operands<float>& views) const {
     size_t bytes = scratchpad_.get_size();
     for (const Layout& layout : layouts_) bytes += layout.bytes();
     const Workspace workspace(Workspace::Purpose::Routine, bytes);
@@ -178,11 +178,12 @@ class Convolution {
   std::array<Layout, 3> layouts_;
 };
 
-std::shared_ptr<const Convolution> prepared(const routine::Convolution& how, const Operands& views, int threads) {
+std::shared_ptr<const Convolution> prepared(const routine::Convolution& how, const Operands<float>& views,
+                                            int threads) {
   Hasher hasher;
   hasher.add(threads).add(fingerprint_of(how)).add(views[0].sizes.size());
   const auto add = [&](const auto& numbers) { std::ranges::for_each(numbers, [&](int64_t x) { hasher.add(x); }); };
-  for (const FloatView& view : views) add(view.sizes), add(view.strides);
+  for (const View<float>& view : views) add(view.sizes), add(view.strides);
   const Fingerprint key = hasher.finish();
 
   static auto* const cache = new std::map<Fingerprint, std::shared_ptr<const Convolution>>;
@@ -198,14 +199,14 @@ std::shared_ptr<const Convolution> prepared(const routine::Convolution& how, con
 
 }  // namespace
 
-bool gemm(const Gemm& product) {
+bool gemm(const Gemm<float>& product) {
   const auto& [rows, columns, depth, a, b, out, out_leading, adds] = product;
   return dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', rows, columns, depth, 1, a.data, a.leading,
                     b.data, b.leading, adds ? 1 : 0, out, out_leading) == dnnl_success;
 }
 
-bool convolve(const routine::Convolution& how, Operands views, int threads) {
-  FloatView& grouped = views[how.is_filter_gradient ? 2 : 1];
+bool convolve(const routine::Convolution& how, Operands<float> views, int threads) {
+  View<float>& grouped = views[how.is_filter_gradient ? 2 : 1];
   if (how.groups > 1) {
     grouped.sizes[0] /= how.groups;
     grouped.strides.insert(grouped.strides.begin(), grouped.strides[0] * grouped.sizes[0]);

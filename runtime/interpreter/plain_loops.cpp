@@ -11,7 +11,7 @@ void for_each_index(Dims& index, const Dims& sizes, size_t first, size_t end, co
     for_each_index(index, sizes, first + 1, end, visit);
 }
 
-float& at(const FloatView& view, const Dims& index) {
+float& at(const View<float>& view, const Dims& index) {
   int64_t offset = 0;
   for (size_t dim = 0; dim < index.size(); ++dim) offset += index[dim] * view.strides[dim];
   return view.data[offset];
@@ -19,21 +19,9 @@ float& at(const FloatView& view, const Dims& index) {
 
 }  // namespace
 
-void plain_gemm(const Gemm& product) {
-  for (int64_t row = 0; row < product.rows; ++row) {
-    for (int64_t column = 0; column < product.columns; ++column) {
-      float& result = product.out[row * product.out_leading + column];
-      double sum = product.adds ? result : 0;
-      for (int64_t level = 0; level < product.depth; ++level)
-        sum += double{*product.a.from(row, level).data} * *product.b.from(level, column).data;
-      result = static_cast<float>(sum);
-    }
-  }
-}
-
-void plain_convolve(const routine::Convolution& how, const Operands& views) {
+void plain_convolve(const routine::Convolution& how, const Operands<float>& views) {
   const bool is_forward = !how.is_filter_gradient;
-  const FloatView &x = views[0], &filter = views[is_forward ? 1 : 2], &y = views[is_forward ? 2 : 1];
+  const View<float>&x = views[0], &filter = views[is_forward ? 1 : 2], &y = views[is_forward ? 2 : 1];
   const size_t rank = x.sizes.size();
   Dims of_x(rank), of_filter(rank), of_y(rank);
   const auto under_tap = [&] {

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "jit/policy.h"
-#include "runtime/interpreter/plain_loops.h"
+#include "runtime/interpreter/tiled_product.h"
 #include "runtime/system/allocator.h"
 #include "runtime/system/threads.h"
 
@@ -12,23 +12,28 @@ namespace {
 
 using routine::kLongestRun, routine::kLongestStretch;
 
-void add_runs(const Gemm& product) {
+template <typename T>
+void add_runs(const Gemm<T>& product) {
   for (int64_t level = 0; level < std::max<int64_t>(product.depth, 1); level += kLongestRun) {
-    Gemm run = product.levels(level, std::min(kLongestRun, product.depth - level));
+    Gemm<T> run = product.levels(level, std::min(kLongestRun, product.depth - level));
     run.adds = level > 0;
-    if (!gemm(run)) plain_gemm(run);
+    if constexpr (std::is_same_v<T, float>) {
+      if (gemm(run)) continue;
+    }
+    multiply_in_tiles(run);
   }
 }
 
-void add_stretches(const Gemm& product, float* scratch) {
+template <typename T>
+void add_stretches(const Gemm<T>& product, T* scratch) {
   add_runs(product.levels(0, std::min(kLongestStretch, product.depth)));
   for (int64_t level = kLongestStretch; level < product.depth; level += kLongestStretch) {
-    Gemm stretch = product.levels(level, std::min(kLongestStretch, product.depth - level));
+    Gemm<T> stretch = product.levels(level, std::min(kLongestStretch, product.depth - level));
     stretch.out = scratch;
     stretch.out_leading = product.columns;
     add_runs(stretch);
     for (int64_t row = 0; row < product.rows; ++row) {
-      float* const totals = product.out + row * product.out_leading;
+      T* const totals = product.out + row * product.out_leading;
       std::transform(totals, totals + product.columns, scratch + row * product.columns, totals, std::plus<>());
     }
   }
@@ -39,7 +44,8 @@ int64_t count_from(const Dims& sizes, size_t first) {
 }
 
 // Of the element that comes `number`th, counting row by row through the dimensions from `first` on.
-int64_t offset_of(const FloatView& view, size_t first, int64_t number) {
+template <typename T>
+int64_t offset_of(const View<T>& view, size_t first, int64_t number) {
   int64_t offset = 0;
   for (size_t dim = view.sizes.size(); dim-- > first; number /= view.sizes[dim])
     offset += number % view.sizes[dim] * view.strides[dim];
@@ -47,13 +53,14 @@ int64_t offset_of(const FloatView& view, size_t first, int64_t number) {
 }
 
 // A convolution as products: the filters are rows, and the pixels under each tap are copied out into columns.
+template <typename T>
 class Unfolding {
  public:
-  Unfolding(const routine::Convolution& how, const Operands& views)
+  Unfolding(const routine::Convolution& how, const Operands<T>& views)
       : how_(how),
         image_(views[0]),
-        filter_(views[1]),
-        out_(views[2]),
+        filter_(views[how.is_filter_gradient ? 2 : 1]),
+        out_(views[how.is_filter_gradient ? 1 : 2]),
         taps_(count_from(filter_.sizes, 2)),
         depth_(taps_ * filter_.sizes[1]),
         pixels_(count_from(out_.sizes, 2)),
@@ -66,9 +73,9 @@ class Unfolding {
     const bool across_tasks = tasks % threads == 0 || tasks >= 4L * threads;
     const int64_t each = block_ * (depth_ + 2 * filters_);
     const int64_t copied = has_dense_filters() ? 0 : filter_.sizes[0] * depth_;
-    const Workspace workspace(Workspace::Purpose::Routine, (each * threads + copied) * sizeof(float));
-    float* const scratch = reinterpret_cast<float*>(workspace.data());
-    const float* const filters = copied == 0 ? filter_.data : copy_filters(scratch + each * threads);
+    const Workspace workspace(Workspace::Purpose::Routine, (each * threads + copied) * sizeof(T));
+    T* const scratch = reinterpret_cast<T*>(workspace.data());
+    const T* const filters = copied == 0 ? filter_.data : copy_filters(scratch + each * threads);
     parallel_for(across_tasks ? threads : 1, tasks, [&](int thread, int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t first = task % blocks * block_;
@@ -76,6 +83,37 @@ class Unfolding {
                  filters, scratch + thread * each, across_tasks ? 1 : threads);
       }
     });
+  }
+
+  // Then `out_` is the gradient of the result, and its product with the same columns is added up in `filter_`.
+  void find_filter_gradient(int threads) const {
+    const int64_t weights = filters_ * depth_;
+    const Workspace workspace(Workspace::Purpose::Routine, (block_ * (depth_ + filters_) + 2 * weights) * sizeof(T));
+    T* const columns = reinterpret_cast<T*>(workspace.data());
+    T *const gradients = columns + block_ * depth_, *const sums = gradients + block_ * filters_;
+    const LibraryThreads library(threads);
+    for (int64_t task = 0; task < how_.groups * out_.sizes[0]; ++task) {
+      const int64_t group = task / out_.sizes[0], item = task % out_.sizes[0];
+      for (int64_t first = 0; first < pixels_; first += block_) {
+        const int64_t pixels = std::min(block_, pixels_ - first);
+        unfold({item, group, first, pixels}, columns, threads);
+        for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+          const T* const from = out_.data + item * out_.strides[0] + offset_of(out_, 2, first + pixel);
+          for (int64_t filter = 0; filter < filters_; ++filter)
+            gradients[filter * pixels + pixel] = from[(group * filters_ + filter) * out_.strides[1]];
+        }
+        multiply_in_runs<T>(
+            {filters_, depth_, pixels, {gradients, false, pixels}, {columns, true, pixels}, sums, depth_},
+            sums + weights);
+        for (int64_t level = 0; level < depth_; ++level) {
+          T* const to = filter_.data + offset_of(filter_, 1, level);
+          for (int64_t filter = 0; filter < filters_; ++filter) {
+            T& total = to[(group * filters_ + filter) * filter_.strides[0]];
+            total = (item == 0 && first == 0 ? T{} : total) + sums[filter * depth_ + level];
+          }
+        }
+      }
+    }
   }
 
  private:
@@ -90,9 +128,9 @@ class Unfolding {
     return true;
   }
 
-  const float* copy_filters(float* to) const {
+  const T* copy_filters(T* to) const {
     for (int64_t tap = 0; tap < taps_; ++tap) {
-      const float* const from = filter_.data + offset_of(filter_, 2, tap);
+      const T* const from = filter_.data + offset_of(filter_, 2, tap);
       for (int64_t row = 0; row < filter_.sizes[0]; ++row) {
         for (int64_t channel = 0; channel < filter_.sizes[1]; ++channel)
           to[row * depth_ + channel * taps_ + tap] = from[row * filter_.strides[0] + channel * filter_.strides[1]];
@@ -132,18 +170,18 @@ class Unfolding {
     return spans;
   }
 
-  void unfold(const Task& task, float* columns, int threads) const {
+  void unfold(const Task& task, T* columns, int threads) const {
     const int64_t step = how_.stride.back() * image_.strides.back();
-    const float* const planes =
+    const T* const planes =
         image_.data + task.item * image_.strides[0] + task.group * filter_.sizes[1] * image_.strides[1];
     parallel_for(threads, filter_.sizes[1], [&](int /*thread*/, int64_t begin, int64_t end) {
       for (int64_t tap = 0; tap < taps_; ++tap) {
         const std::vector<Span> spans = spans_under(task, tap);
         for (int64_t channel = begin; channel < end; ++channel) {
-          float* const row = columns + (channel * taps_ + tap) * task.pixels;
-          std::fill_n(row, task.pixels, 0.0F);
+          T* const row = columns + (channel * taps_ + tap) * task.pixels;
+          std::fill_n(row, task.pixels, T{});
           for (const Span& span : spans) {
-            const float* const from = planes + channel * image_.strides[1] + span.offset;
+            const T* const from = planes + channel * image_.strides[1] + span.offset;
             for (int64_t i = 0; i < span.count; ++i) row[span.column + i] = from[i * step];
           }
         }
@@ -151,29 +189,29 @@ class Unfolding {
     });
   }
 
-  void run_task(const Task& task, const float* filters, float* scratch, int threads) const {
-    float* const sums = scratch + block_ * depth_;
+  void run_task(const Task& task, const T* filters, T* scratch, int threads) const {
+    T* const sums = scratch + block_ * depth_;
     unfold(task, scratch, threads);
     const LibraryThreads library(threads);
-    multiply_in_runs({filters_,
-                      task.pixels,
-                      depth_,
-                      {filters + task.group * filters_ * depth_, false, depth_},
-                      {scratch, false, task.pixels},
-                      sums,
-                      task.pixels},
-                     sums + block_ * filters_);
+    multiply_in_runs<T>({filters_,
+                         task.pixels,
+                         depth_,
+                         {filters + task.group * filters_ * depth_, false, depth_},
+                         {scratch, false, task.pixels},
+                         sums,
+                         task.pixels},
+                        sums + block_ * filters_);
     // A result is dense, so its pixels are evenly spaced whether its channels come first or last.
     const int64_t step = offset_of(out_, 2, 1);
-    float* const planes = out_.data + task.item * out_.strides[0] + task.group * filters_ * out_.strides[1];
+    T* const planes = out_.data + task.item * out_.strides[0] + task.group * filters_ * out_.strides[1];
     for (int64_t filter = 0; filter < filters_; ++filter) {
-      float* const to = planes + filter * out_.strides[1] + task.first_pixel * step;
+      T* const to = planes + filter * out_.strides[1] + task.first_pixel * step;
       for (int64_t i = 0; i < task.pixels; ++i) to[i * step] = sums[filter * task.pixels + i];
     }
   }
 
   const routine::Convolution& how_;
-  const FloatView &image_, &filter_, &out_;
+  const View<T>&image_, &filter_, &out_;
   int64_t taps_, depth_, pixels_, filters_, block_;
 };
 
@@ -184,7 +222,8 @@ int64_t scratch_for_runs(int64_t rows, int64_t columns, int64_t depth) {
   return std::min(rows, policy::kInterpretedTile) * std::min(columns, policy::kInterpretedTile);
 }
 
-void multiply_in_runs(const Gemm& product, float* scratch) {
+template <typename T>
+void multiply_in_runs(const Gemm<T>& product, T* scratch) {
   if (product.depth <= kLongestRun) return add_runs(product);
   constexpr int64_t kTile = policy::kInterpretedTile;
   for (int64_t row = 0; row < product.rows; row += kTile) {
@@ -196,15 +235,26 @@ void multiply_in_runs(const Gemm& product, float* scratch) {
   }
 }
 
-bool needs_runs(const routine::Convolution& how, const Operands& views) {
+bool needs_runs(const routine::Convolution& how, const Operands<float>& views) {
   constexpr int64_t kChannelsInEagersRun = 16;  // with groups
   const Dims& filter = views[1].sizes;
   return !how.is_filter_gradient && count_from(filter, 1) > kLongestRun &&
          (how.groups == 1 || filter[1] > kChannelsInEagersRun);
 }
 
-void convolve_in_runs(const routine::Convolution& how, const Operands& views, int threads) {
-  Unfolding(how, views).run(threads);
+template <typename T>
+void convolve_in_runs(const routine::Convolution& how, const Operands<T>& views, int threads) {
+  const Unfolding<T> unfolding(how, views);
+  how.is_filter_gradient ? unfolding.find_filter_gradient(threads) : unfolding.run(threads);
 }
+
+template void multiply_in_runs(const Gemm<float>&, float*);
+template void multiply_in_runs(const Gemm<double>&, double*);
+template void multiply_in_runs(const Gemm<uint32_t>&, uint32_t*);
+template void multiply_in_runs(const Gemm<uint64_t>&, uint64_t*);
+template void convolve_in_runs(const routine::Convolution&, const Operands<float>&, int);
+template void convolve_in_runs(const routine::Convolution&, const Operands<double>&, int);
+template void convolve_in_runs(const routine::Convolution&, const Operands<uint32_t>&, int);
+template void convolve_in_runs(const routine::Convolution&, const Operands<uint64_t>&, int);
 
 }  // namespace tiercel

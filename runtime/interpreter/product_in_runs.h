@@ -6,12 +6,14 @@
 
 namespace tiercel {
 
-// The floats of scratch that `multiply_in_runs` needs.
+// The elements of scratch that `multiply_in_runs` needs.
 int64_t scratch_for_runs(int64_t rows, int64_t columns, int64_t depth);
-void multiply_in_runs(const Gemm& product, float* scratch);
+template <typename T>
+void multiply_in_runs(const Gemm<T>& product, T* scratch);
 
 // Whether oneDNN's own sums would be longer than eager's.
-bool needs_runs(const routine::Convolution& how, const Operands& views);
-void convolve_in_runs(const routine::Convolution& how, const Operands& views, int threads);
+bool needs_runs(const routine::Convolution& how, const Operands<float>& views);
+template <typename T>
+void convolve_in_runs(const routine::Convolution& how, const Operands<T>& views, int threads);
 
 }  // namespace tiercel

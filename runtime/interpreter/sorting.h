@@ -6,7 +6,8 @@
 
 namespace tiercel {
 
-void order_rows(const routine::Sort& how, const StridedWindow& keys, const StridedWindow& places,
-                std::span<std::byte* const> memory, const Launch& launch);
+// `windows` are the keys, for Part::Last the ranks, and then the result, which is contiguous.
+void order_rows(const routine::Sort& how, std::span<const StridedWindow> windows, std::span<std::byte* const> memory,
+                const Launch& launch);
 
 }  // namespace tiercel

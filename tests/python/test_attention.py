@@ -33,6 +33,13 @@ def test_a_hidden_nan_reaches_the_results_that_it_reaches_in_eager(queries, keys
     check(causal, q, k, v, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("masking", ["none", "causal", "mask"])
+def test_attention_in_groups_of_heads_and_blocks_of_queries(masking):
+    mask = torch.rand(1, 3, 1, 4200) < 0.9 if masking == "mask" else None
+    q, k, v = (x.requires_grad_() for x in operands(3, 1400, 4200, width=4))
+    check_gradients(lambda *x: attend(*x, mask, is_causal=masking == "causal"), q, k, v, targets=TARGETS[:1])
+
+
 def test_attention_that_eager_does_not_fuse_reads_every_key():
     q, k, v = operands(1, 5, 520)
     k[..., -1, :] = torch.nan

@@ -51,6 +51,50 @@ def test_products_of_any_size_and_layout(seed):
     check(lambda args: [f(x @ y, bias) for f, (x, y, bias) in zip(epilogues, args, strict=True)], args, exact=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64, torch.int32, torch.int8, torch.bfloat16])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_products_in_other_types(dtype, dynamic):
+    rng, args = random.Random(f"{dtype} {dynamic}"), []
+    for k in (3, 34, 96, 802):
+        (m, n), batch = rng.choices(SIZES, k=2), rng.choice([(), (2,)])
+        args.append((laid_out(rng, *batch, m, k, dtype=dtype), laid_out(rng, k, n, dtype=dtype), whole(n, dtype=dtype)))
+    check(lambda args: [(x @ y + bias).relu() for x, y, bias in args], args, dynamic=dynamic, exact=True)
+
+
+def test_integer_products_wrap():
+    x, y = torch.randint(-(2**62), 2**62, (2, 19, 19))
+    check(lambda x, y: (x @ y, x.int() @ y.int(), torch._int_mm(x.char(), y.char())), x, y, exact=True)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(70, 1700, 61), (9, 66, 600), (600, 34, 9)])
+def test_bfloat16_products_in_each_orientation(m, k, n):
+    x, y = whole(m, k, dtype=torch.bfloat16), whole(k, n, dtype=torch.bfloat16)
+    turned = [each.mT.contiguous().mT for each in (x, y)]
+    check(lambda xs, ys: [x @ y for x in xs for y in ys], [x, turned[0]], [y, turned[1]], exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64, torch.bfloat16])
+def test_convolutions_in_other_types(dtype):
+    def fn(x, w):
+        last = x.contiguous(memory_format=torch.channels_last)
+        plain = [F.conv2d(x, w, None, 1, 1), F.conv2d(x, w, None, 2, 2, 2), F.conv2d(last, w[..., :1, :1])]
+        return plain, F.conv2d(x, w[:, :45], groups=2), F.conv2d(x, w[:1].transpose(0, 1), groups=90)
+
+    check(fn, whole(2, 90, 9, 16, dtype=dtype), whole(10, 90, 3, 3, dtype=dtype), exact=True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_transposed_convolutions(seed):
+    rng, calls = random.Random(seed), []
+    for dims in (1, 1, 2, 2, 3):
+        taps, stride, dilation = ([rng.randint(1, most) for _ in range(dims)] for most in (5, 4, 3))
+        padding = [rng.randint(0, (n - 1) * step // 2) for n, step in zip(taps, dilation, strict=True)]
+        extra = [rng.randrange(max(pair)) for pair in zip(stride, dilation, strict=True)]
+        x, w = whole(2, 6, *rng.choices([1, 2, 3, 9], k=dims)), whole(6, rng.randint(1, 3), *taps)
+        calls.append((x, w, None, stride, padding, dilation, True, extra, rng.choice([1, 2, 6])))
+    check(lambda calls: [torch.convolution(*call) for call in calls], calls, exact=True)
+
+
 @pytest.mark.parametrize(
     ("m", "k", "n"), [(1, 700, 5000), (3, 1030, 515), (70, 900, 610), (5000, 800, 20), (600, 70, 700)]
 )

@@ -22,7 +22,30 @@ RANGES = {
     "erf": [(-1, 1), (-5, 5)],
     "sin": [(-4, 4), (-70000, 70000)],
     "cos": [(-4, 4), (-70000, 70000)],
+    "tan": [(-4, 4), (-70000, 70000)],
+    "exp2": [(-1, 1), (-126, 127)],
+    "log2": [(0.5, 2), (0, 1000)],
+    "log10": [(0.5, 2), (0, 1000)],
+    "erfc": [(-3, 3), (0, 9)],
+    "asin": [(-1, 1), (0.45, 0.6)],
+    "acos": [(-1, 1), (0.99, 1)],
+    "atan": [(-2, 2), (-100, 100)],
+    "sinh": [(-2, 2), (-89, 89)],
+    "cosh": [(-2, 2), (-89, 89)],
+    "asinh": [(-2, 2), (-1e10, 1e10)],
+    "acosh": [(1, 2), (1, 1e10)],
+    "atanh": [(-1, 1), (0.99, 0.9999)],
 }
+
+
+EXACT = {"exp2": lambda x: mpmath.mpf(2) ** x, "log2": lambda x: mpmath.log(x, 2), "pow": mpmath.power}
+
+
+def worst_ulps(name, got, *operands):
+    exact = EXACT.get(name) or getattr(mpmath, name)
+    with mpmath.workprec(120):
+        rows = zip(got.tolist(), *(x.tolist() for x in operands), strict=True)
+        return max(abs(exact(*at) - y) / math.ulp(y) for y, *at in rows)
 
 
 def stated_ulps(name, dtype):
@@ -47,7 +70,7 @@ def ulps(got, exact):
 def samples(name, dtype, count):
     uniform = [torch.empty(count, dtype=dtype).uniform_(low, high) for low, high in RANGES[name]]
     tiny = torch.empty(count, dtype=dtype).uniform_(-80, 0).exp()
-    return torch.cat([*uniform, tiny])
+    return torch.cat([*uniform, tiny + (name == "acosh")])
 
 
 @pytest.mark.parametrize("name", RANGES)
@@ -67,10 +90,52 @@ def test_float32_pow_error(first_tier):
 @pytest.mark.parametrize("name", RANGES)
 def test_float64_error(name, first_tier):
     x = samples(name, torch.float64, 1500)
-    pairs = zip(x.tolist(), on_tier(first_tier, getattr(torch, name), x).tolist(), strict=True)
-    with mpmath.workprec(120):
-        worst = max(abs(getattr(mpmath, name)(at) - got) / math.ulp(got) for at, got in pairs)
-    assert worst <= stated_ulps(name, torch.float64)
+    assert worst_ulps(name, on_tier(first_tier, getattr(torch, name), x), x) <= stated_ulps(name, torch.float64)
+
+
+@pytest.mark.parametrize("name", ["atan2", "hypot"])
+def test_error_with_two_operands(name, first_tier):
+    x, y = torch.randn(2, 500_000) * torch.randn(2, 500_000).exp()
+    function = getattr(torch, name)
+    assert ulps(on_tier(first_tier, function, x, y), function(x.double(), y.double())).max() <= stated_ulps(
+        name, x.dtype
+    )
+    x, y = torch.randn(2, 4500, dtype=torch.float64)
+    assert worst_ulps(name, on_tier(first_tier, function, x, y), x, y) <= stated_ulps(name, x.dtype)
+
+
+def test_float64_pow_error(first_tier):
+    x = torch.cat(
+        [torch.rand(3000, dtype=torch.float64) * 2, torch.empty(1500, dtype=torch.float64).uniform_(-600, 600).exp()]
+    )
+    y = torch.empty_like(x).uniform_(-700, 700) / x.log()
+    assert worst_ulps("pow", on_tier(first_tier, torch.pow, x, y), x, y) <= stated_ulps("pow", x.dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_whole_results_are_exact(dtype):
+    def fn(n, tens, bases):
+        return (
+            tens.log10(),
+            n.exp2(),
+            n.exp2().log2(),
+            bases[:, None] ** n[:7],
+            torch.hypot(3 * n, 4 * n),
+            (n * 0).cosh(),
+        )
+
+    n = torch.arange(11, dtype=dtype)
+    check(fn, n, torch.tensor([10**k for k in range(11)], dtype=dtype), torch.arange(-15, 16, dtype=dtype), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64])
+def test_integer_division_at_the_ends_of_the_range(dtype):
+    limits = torch.iinfo(dtype)
+    ends = [1, 2, 3, 7, limits.max, limits.max - 1, *(n for n in (2**31 - 1, 2**31, 2**53 + 1) if n <= limits.max)]
+    y = torch.tensor(ends + [-n for n in ends], dtype=dtype)
+    check(
+        lambda x, y: (x // y, x % y, x.fmod(y), x.div(y, rounding_mode="trunc")), y[:, None] - y.sign(), y, exact=True
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -78,6 +143,8 @@ def test_special_values(dtype):
     def fn(x):
         results = [getattr(torch, name)(x) for name in RANGES] + [
             x[:, None] ** x,
+            x[:, None].atan2(x),
+            x[:, None].hypot(x),
             x.sigmoid(),
             x.sqrt(),
         ]
@@ -90,6 +157,11 @@ def test_remainders_are_exact_for_any_quotient(first_tier):
     """Eager's own vector loop gives NaN once the quotient overflows, so the C library is the reference."""
     x = torch.tensor([1e30, 1.0, -7.5, 3e38, 1e-42] * 7)
     y = torch.tensor([1e-42, 7.0, math.inf, -0.3, 1e-30, 2.5, -1e20] * 5)
+    near = torch.rand(3000) + 0.1
+    x, y = (
+        torch.cat([x, near * torch.randint(-(2**24), 2**24, (3000,)) // 2 ** torch.randint(24, (3000,)), near * 7]),
+        torch.cat([y, near, near]),
+    )
     assert on_tier(first_tier, torch.fmod, x, y).tolist() == list(map(math.fmod, x.tolist(), y.tolist()))
 
 

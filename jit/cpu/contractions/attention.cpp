@@ -27,14 +27,14 @@ class AttentionKernel {
         query_(scores_.row),
         context_(lanes, lanes * TileWriter::kVectors, written_by(attention)),
         k_(context_.k),
-        tiles_(context_),
+        tiles_(context_, scores_.type),
         height_(TileWriter::height_for(target)) {
     stage_masks();
     // With room for the last tile, and for the last square of a transposition.
     for (const auto& [id, bytes] : softmax_.row_buffers)
-      context_.add_row_buffer(id, bytes + int64_t{height_ + lanes} * size_of(DType::Float32));
+      context_.add_row_buffer(id, bytes + int64_t{height_ + lanes} * size_of(scores_.type));
     const auto panel = [&](const Sym& rows) {
-      return context_.add_scratch(round_up(rows + height_, lanes) * tiles_.width() * size_of(DType::Float32));
+      return tiles_.add_scratch(round_up(rows + height_, lanes) * tiles_.width());
     };
     queries_at_ = panel(scores_.depth.extent);
     sums_at_ = panel(mixture_.column.extent);
@@ -63,21 +63,21 @@ class AttentionKernel {
       Rewriter stage;
       stage.loads = [&](const ExprNode& old, const Index& coords, const Expr& mask) {
         const Expr source = load(old.id, old.storage, coords);
-        const bool is_exact = old.storage == DType::Bool || compute_type(old.storage) == DType::Float32;
+        const bool is_exact = old.storage == DType::Bool || compute_type(old.storage) == scores_.type;
         if (mask || !is_exact || loop.axes.empty() || softmax_.row_buffers.contains(old.id) ||
             (coords.front().vars() & kReadsData) || !steps_by(source, loop.axes.front(), 1) ||
             steps_by(source, query_, 0)) {
           return Expr();
         }
         const Axis& key = loop.axes.front();
-        const Expr number = cast(source, DType::Float32);
+        const Expr number = cast(source, scores_.type);
         auto found =
             std::ranges::find_if(staged_, [&](const Staged& known) { return same(known.source.element, number); });
         if (found == staged_.end())
           found = staged_.insert(
               found, {-1 - static_cast<int>(staged_.size()), TileWriter::Packed{number, query_, key, scores_.taps}});
-        softmax_.row_buffers[found->id] = key.extent * size_of(DType::Float32);
-        return cast(load(found->id, DType::Float32, {var_of(key)}), source->type);
+        softmax_.row_buffers[found->id] = key.extent * size_of(scores_.type);
+        return cast(load(found->id, scores_.type, {var_of(key)}), source->type);
       };
       for (Statement& statement : loop.statements) statement.value = stage(statement.value);
     }

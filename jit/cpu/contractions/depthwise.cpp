@@ -69,7 +69,7 @@ class DepthwiseKernel {
   void run_tile(const LaneGroup& outer, const Inputs& inputs, const Sym& top, int64_t height) {
     LaneGroup group = outer;
     std::vector<Reg> sums(height);
-    for (Reg& sum : sums) sum = k_.variable(k_.constant(Type::F32, 0));
+    for (Reg& sum : sums) sum = k_.variable(k_.constant(vector_type(c_.type), 0));
     for (const auto& [input, uses] : inputs) {
       const Reg value = group.vector(input);
       for (const auto& [row, weight] : uses) k_.accumulate(sums[row], value, group.vector(weight));

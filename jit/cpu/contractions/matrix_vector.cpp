@@ -17,7 +17,7 @@ class MatrixVector {
         matrix_(rows_are_few ? c.right : c.left),
         context_(lanes, 1, {c.destination->id}),
         k_(context_.k),
-        tiles_(context_) {}
+        tiles_(context_, c.type) {}
 
   std::optional<LoweredKernel> write(int threads) && {
     const bool by_dots = steps_by(matrix_, c_.depth, 1);
@@ -27,9 +27,8 @@ class MatrixVector {
     // Long runs suit the prefetcher, so there are as few tasks as will do.
     const Sym parts = round_up(ceil_div(many_.extent, policy::kLongestSweep), ceil_div(threads, c_.items()));
     const Sym block = round_up(ceil_div(many_.extent, parts), tiles_.width());
-    const Sym sums_at = context_.add_scratch(block * few_.extent * size_of(DType::Float32));
-    const Sym stretch_at =
-        by_dots || is_shallow() ? sums_at : context_.add_scratch(block * few_.extent * size_of(DType::Float32));
+    const Sym sums_at = tiles_.add_scratch(block * few_.extent);
+    const Sym stretch_at = by_dots || is_shallow() ? sums_at : tiles_.add_scratch(block * few_.extent);
     for_each_item(context_, c_, {ceil_div(many_.extent, block)},
                   [&](const LaneGroup& outer, std::span<const Reg> digits) {
                     const LaneGroup item = outer.at(c_.taps.id, k_.scalar(0));
@@ -67,7 +66,7 @@ class MatrixVector {
     k_.loop(range.begin, is_large ? k_.plus(range.begin, apart) : range.end, is_large ? 1 : k_.lanes(), [&](Reg first) {
       for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
         std::vector<Reg> parts(k_.lanes());
-        for (Reg& part : parts) part = k_.variable(k_.constant(Type::F32, 0));
+        for (Reg& part : parts) part = k_.variable(tiles_.zero());
 
         tiles_.for_each_vector(depth, is_whole(c_.depth), [&](Reg level, Reg mask) {
           const Reg factor = group.along(c_.depth.id, level, 0, mask).vector(vector_);
@@ -88,11 +87,11 @@ class MatrixVector {
         const Reg to = tiles_.at(tiles_.row_of(sums, number), k_.subtract(first, range.begin));
         const Reg offsets = k_.multiply(k_.pure({Code::LaneNumbers, Type::I32}), k_.constant(Type::I32, apart));
         k_.here({.code = is_large ? Code::Scatter : Code::Store,
-                 .type = Type::F32,
+                 .type = vector_type(c_.type),
                  .a = to,
                  .b = is_large ? offsets : kNoReg,
                  .d = parts.front(),
-                 .element = DType::Float32});
+                 .element = c_.type});
       });
     });
   }
@@ -103,9 +102,7 @@ class MatrixVector {
     const auto for_each_place = [&](const std::function<void(Reg)>& body) {
       k_.loop(k_.scalar(0), k_.multiply(sums.pitch, context_.invariant(few_.extent)), k_.lanes(), body);
     };
-    const auto clear = [&](const Scratch& rows, Reg place) {
-      tiles_.store(rows.start, place, 0, k_.constant(Type::F32, 0));
-    };
+    const auto clear = [&](const Scratch& rows, Reg place) { tiles_.store(rows.start, place, 0, tiles_.zero()); };
     const auto for_each_level = [&](Reg begin, Reg end, const std::function<void(Reg)>& body) {
       if (is_shallow()) return k_.loop(begin, end, 1, body);
       const int64_t stretch = policy::kLongestPlainSum / 4;
@@ -126,13 +123,13 @@ class MatrixVector {
         for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
           const Reg row = tiles_.at(tiles_.row_of(sums, number), k_.subtract(k_.scalar(0), range.begin));
           tiles_.for_each_vector(range, is_whole(many_), [&](Reg first, Reg mask) {
-            Reg sum = k_.constant(Type::F32, 0);
+            Reg sum = tiles_.zero();
             for (int i = 0; i < count; ++i) {
               LaneGroup lanes =
                   (apart.is_constant() ? group.at(c_.depth.id, level, i * apart.hint())
                                        : group.at(c_.depth.id, k_.add(level, context_.invariant(apart * i))))
                       .along(many_.id, first, 0, mask);
-              sum = k_.apply(ScalarOp::Fma, lanes.vector(matrix_), lanes.vector(vector_), sum);
+              sum = k_.multiply_add(lanes.vector(matrix_), lanes.vector(vector_), sum);
             }
             tiles_.store(row, first, 0, k_.add(tiles_.load(row, first), sum));
           });

@@ -14,7 +14,8 @@ double typical(const Axis& axis) {
 // In cycles for each of the batch, roughly.
 double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   const Expr& x = way.broadcast;
-  if (x->op != ScalarOp::Load || x->storage != DType::Float32 || !x->operands.empty()) return HUGE_VAL;
+  if (x->op != ScalarOp::Load || !x->operands.empty()) return HUGE_VAL;
+  if (is_paired(c) ? !steps_by(x, c.taps.extent.is(1) ? c.depth : c.taps, 1) : x->storage != c.type) return HUGE_VAL;
   for (const Axis* axis : {&way.rows, c.taps.extent.is(1) ? &c.depth : &c.taps}) {
     const std::optional<Sym> step = coefficient_of(x->coords.front(), axis->id);
     if (!step || step->vars() != 0) return HUGE_VAL;
@@ -29,6 +30,11 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
 }
 
 }  // namespace
+
+bool is_paired(const Contraction& c) {
+  // The right one is a constant if it lies wholly in the padding.
+  return c.left->storage == DType::BFloat16 && (c.right->op != ScalarOp::Load || c.right->storage == DType::BFloat16);
+}
 
 bool is_transposed(const Contraction& c, const Orientation& way) {
   return !steps_by(c.destination, way.lanes, 1) && steps_by(c.destination, way.rows, 1);

@@ -11,6 +11,8 @@ struct Orientation {
 };
 
 Orientation orient(const Contraction& c, int lanes);
+// Whether tiles multiply bfloat16s as they are, two levels at a time. The passes leave both operands narrow only then.
+bool is_paired(const Contraction& c);
 // Whether the destination is consecutive along the rows, and not along the lanes.
 bool is_transposed(const Contraction& c, const Orientation& way);
 // A large operand that is read across its rows would keep missing the cache, so its tiles are copied first.

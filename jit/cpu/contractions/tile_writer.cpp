@@ -10,13 +10,8 @@ using routine::kLongestRun, routine::kLongestStretch;
 
 // No axis of a contraction has this id.
 constexpr int kSpareVar = kMaxVars - 3;
-constexpr int64_t kLineFloats = kCacheLine / sizeof(float);
 // Larger distances do not fit an instruction.
 constexpr int64_t kFurthestOffset = 1 << 24;
-
-Instruction access(Code code, Reg pointer, Reg index, int64_t further) {
-  return {.code = code, .type = Type::F32, .a = pointer, .b = index, .imm = further, .element = DType::Float32};
-}
 
 bool is_near(const Sym& step) { return step.is_constant() && std::abs(step.constant_term()) < kFurthestOffset; }
 
@@ -48,10 +43,19 @@ void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes
   for_each_load({&operand.element, 1}, [&](const Expr& load) { source = load; });
   const bool transposes = source && operand.taps.extent.is(1) && source->operands.empty() &&
                           steps_by(source, operand.depth, 1) && !steps_by(source, operand.lanes, 1);
+  if (is_paired_) depth = {k_.floor_divide(depth.begin, k_.scalar(2)), k_.floor_divide(depth.end, k_.scalar(2))};
   k_.isolated([&] {
     transposes ? pack_along_depth(operand, group, lanes, depth, panels)
                : pack_along_lanes(operand, group, lanes, depth, panels);
   });
+}
+
+// Both are bfloat16s in float32 form, so their low halves are zero.
+Reg TileWriter::pair_of(Reg first, Reg second) {
+  const auto bits = [&](Reg x) { return k_.pure({Code::Bitcast, Type::I32, x}); };
+  const Reg low = k_.apply(ScalarOp::And, k_.apply(ScalarOp::ShiftRight, bits(first), k_.constant(Type::I32, 16)),
+                           k_.constant(Type::I32, 0xffff));
+  return k_.pure({Code::Bitcast, Type::F32, k_.apply(ScalarOp::Or, low, bits(second))});
 }
 
 void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth,
@@ -67,15 +71,26 @@ void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer,
   const Expr element = is_split ? split(operand.element) : operand.element;
   const auto copy = [&](Reg panel, Reg tap, Reg level, bool is_masked) {
     const Reg first = k_.add(lanes.begin, k_.times(panel, width()));
-    const LaneGroup group = outer.at(operand.taps.id, tap).at(operand.depth.id, level);
+    // Pairs are counted through the taps of two channels.
+    const auto at_half = [&](int half) {
+      const Reg place = k_.plus(k_.times(tap, 2), half);
+      const Reg channel = operand.taps.extent.is(1) ? k_.scalar(half) : k_.floor_divide(place, taps);
+      return outer.at(operand.taps.id, k_.subtract(place, k_.multiply(channel, taps)))
+          .at(operand.depth.id, k_.add(k_.times(level, 2), channel));
+    };
     const Reg to = at(row_of(panels, panel), k_.times(k_.subtract(tap, k_.multiply(depth.begin, taps)), width()));
     for (int number = 0; number < kVectors; ++number) {
       const Reg left = k_.greater(k_.plus(k_.subtract(lanes.end, first), -int64_t{number} * k_.lanes()), k_.scalar(0));
       const Reg mask = is_masked ? k_.lanes_below(left) : kNoReg;
-      LaneGroup part = is_split ? group.at(vector.id, k_.floor_divide(first, k_.scalar(k_.lanes())), number)
-                                      .along(operand.lanes.id, k_.scalar(0), 0, mask)
-                                : group.along(operand.lanes.id, first, number, mask);
-      store(to, k_.multiply(level, k_.times(taps, width())), int64_t{number} * k_.lanes(), part.vector(element));
+      const auto read = [&](const LaneGroup& group) {
+        return (is_split ? group.at(vector.id, k_.floor_divide(first, k_.scalar(k_.lanes())), number)
+                               .along(operand.lanes.id, k_.scalar(0), 0, mask)
+                         : group.along(operand.lanes.id, first, number, mask))
+            .vector(element);
+      };
+      const Reg value = read(is_paired_ ? at_half(0) : outer.at(operand.taps.id, tap).at(operand.depth.id, level));
+      store(to, k_.multiply(level, k_.times(taps, width())), int64_t{number} * k_.lanes(),
+            is_paired_ ? pair_of(value, read(at_half(1))) : value);
     }
   };
   // Plain rows are read as they lie. Otherwise the depth goes inside, since masks and offsets do not vary with it.
@@ -111,17 +126,25 @@ void TileWriter::pack_along_depth(const Packed& operand, const LaneGroup& outer,
     const Reg panel = row_of(panels, k_.floor_divide(place, k_.scalar(width())));
     const Reg to =
         at(panel, k_.subtract(k_.apply(ScalarOp::And, place, k_.scalar(width() - 1)), k_.times(depth.begin, width())));
-    for_each_vector(depth, divides(k_.lanes(), operand.depth.extent), [&](Reg level, Reg mask) {
-      std::vector<Reg> square;
-      for (int i = 0; i < k_.lanes(); ++i) {
-        const LaneGroup row = is_whole
-                                  ? outer.at(operand.lanes.id, first, i)
-                                  : outer.at(operand.lanes.id, k_.lesser(k_.plus(first, i), k_.plus(lanes.end, -1)));
-        square.push_back(row.along(operand.depth.id, level, 0, mask).vector(operand.element));
-      }
-      k_.transpose(square);
-      for (int i = 0; i < k_.lanes(); ++i) store(to, k_.times(level, width()), int64_t{i} * width(), square[i]);
-    });
+    for_each_vector(
+        depth, divides(k_.lanes() * (is_paired_ ? 2L : 1L), operand.depth.extent), [&](Reg level, Reg mask) {
+          std::vector<Reg> square;
+          for (int i = 0; i < k_.lanes(); ++i) {
+            const LaneGroup row =
+                is_whole ? outer.at(operand.lanes.id, first, i)
+                         : outer.at(operand.lanes.id, k_.lesser(k_.plus(first, i), k_.plus(lanes.end, -1)));
+            if (!is_paired_) {
+              square.push_back(row.along(operand.depth.id, level, 0, mask).vector(operand.element));
+              continue;
+            }
+            Instruction pairs =
+                access(Code::Load, row.at(operand.depth.id, k_.scalar(0)).pointer(operand.element), level, 0);
+            pairs.c = mask;
+            square.push_back(k_.here(pairs));
+          }
+          k_.transpose(square);
+          for (int i = 0; i < k_.lanes(); ++i) store(to, k_.times(level, width()), int64_t{i} * width(), square[i]);
+        });
   });
 }
 
@@ -139,10 +162,11 @@ void TileWriter::for_each_tile(const Axis& axis, Range rows, int height,
 void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg row, bool repeats, const Tile& tile) {
   const Sym row_step = coefficient_of(operand.element->coords.front(), operand.rows.id).value();
   const auto start_of = [&](Reg which) { return outer.at(operand.rows.id, which).pointer(operand.element); };
+  const int per_lane = is_paired_ ? 2 : 1;
   Rows rows{.depth_step = operand.depth_step};
   for (int i = 0; i < tile.height; ++i) {
-    if (is_near(row_step) && !repeats) {
-      rows.starts.emplace_back(start_of(row), i * row_step.constant_term());
+    if (is_near(row_step) && !repeats && row_step.constant_term() % per_lane == 0) {
+      rows.starts.emplace_back(start_of(row), i * row_step.constant_term() / per_lane);
     } else {
       const Reg which = k_.plus(row, i);
       rows.starts.emplace_back(
@@ -150,7 +174,7 @@ void TileWriter::multiply(const Broadcast& operand, const LaneGroup& outer, Reg 
     }
   }
   // Further along than this tile is: rows a page apart share a set of the cache, which holds too few for both tiles.
-  if (operand.is_prefetched) rows.prefetched = row_step * tile.height + policy::kPrefetchSkew;
+  if (operand.is_prefetched) rows.prefetched = row_step * tile.height / per_lane + policy::kPrefetchSkew;
   multiply_rows(rows, tile);
 }
 
@@ -189,8 +213,7 @@ void TileWriter::multiply_rows(const Rows& rows, const Tile& tile) {
     const Range all{k_.scalar(0), tile.depth};
     if (is_at_most(tile.whole_depth, kLongestRun)) return multiply_run(rows, tile, all, tile.sums, tile.adds);
     if (is_at_most(tile.whole_depth, kLongestStretch)) return in_runs(all, tile.sums, tile.adds);
-    if (!stretch_at_)
-      stretch_at_ = context_.add_scratch(int64_t{policy::kTallestTile} * width() * size_of(DType::Float32));
+    if (!stretch_at_) stretch_at_ = add_scratch(int64_t{policy::kTallestTile} * width());
     const Scratch stretch{context_.scratch_at(*stretch_at_), k_.scalar(width())};
     k_.loop(all.begin, all.end, kLongestStretch, [&](Reg first) {
       in_runs({first, k_.lesser(k_.plus(first, kLongestStretch), all.end)}, stretch, k_.scalar(0));
@@ -209,7 +232,7 @@ void TileWriter::multiply_rows(const Rows& rows, const Tile& tile) {
 
 void TileWriter::multiply_run(const Rows& rows, const Tile& tile, Range levels, const Scratch& to, Reg adds) {
   std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
-  for (Reg& sum : sums) sum = k_.variable(k_.constant(Type::F32, 0));
+  for (Reg& sum : sums) sum = k_.variable(zero());
   const Reg step = context_.invariant(rows.depth_step);
   const auto run_levels = [&](Reg first, int count) {
     for (int level = 0; level < count; ++level) {
@@ -221,7 +244,11 @@ void TileWriter::multiply_run(const Rows& rows, const Tile& tile, Range levels, 
       for (int i = 0; i < tile.height; ++i) {
         const int64_t further = rows.starts[i].second + (near ? level * rows.depth_step.constant_term() : 0);
         const Reg factor = k_.here(access(Code::LoadOne, rows.starts[i].first, index, further));
-        for (int v = 0; v < tile.vectors; ++v) k_.accumulate(sums[i * tile.vectors + v], factor, vectors[v]);
+        for (int v = 0; v < tile.vectors; ++v) {
+          const Reg sum = sums[i * tile.vectors + v];
+          is_paired_ ? void(k_.here({Code::AddPairs, Type::F32, sum, factor, vectors[v]}))
+                     : k_.accumulate(sum, factor, vectors[v]);
+        }
       }
     }
   };
@@ -232,10 +259,11 @@ void TileWriter::multiply_run(const Rows& rows, const Tile& tile, Range levels, 
   };
   if (rows.prefetched) {
     const Reg next_tile = context_.invariant(*rows.prefetched);
-    k_.loop(levels.begin, even, kLineFloats, [&](Reg line) {
+    const int64_t per_line = kCacheLine / size_of(type_);
+    k_.loop(levels.begin, even, per_line, [&](Reg line) {
       for (const auto& [start, further] : rows.starts)
         k_.here(access(Code::Prefetch, start, k_.add(line, next_tile), further));
-      run_range(line, k_.lesser(k_.plus(line, kLineFloats), even));
+      run_range(line, k_.lesser(k_.plus(line, per_line), even));
     });
   } else {
     run_range(levels.begin, even);
@@ -267,7 +295,7 @@ void TileWriter::unpack_lane(Reg panel, Reg lane, Reg depth, Reg to) {
 void TileWriter::multiply_lane(const Broadcast& operand, const LaneGroup& outer, Reg row, const Tile& tile) {
   k_.isolated([&] {
     std::vector<Reg> sums(tile.height);
-    for (Reg& sum : sums) sum = k_.variable(k_.constant(Type::F32, 0));
+    for (Reg& sum : sums) sum = k_.variable(zero());
     for_each_vector({k_.scalar(0), tile.depth}, false, [&](Reg level, Reg mask) {
       const auto masked_load = [&](Reg pointer) {
         Instruction instruction = access(Code::Load, pointer, level, 0);

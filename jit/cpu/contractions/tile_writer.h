@@ -14,7 +14,7 @@ struct Range {
   Reg begin, end;
 };
 
-// float32 rows in a thread's scratch.
+// Rows in a thread's scratch, of the type of the sums.
 struct Scratch {
   Reg start, pitch;
 };
@@ -34,7 +34,7 @@ class TileWriter {
   };
 
   struct Broadcast {
-    Expr element;  // a float32 load
+    Expr element;  // a load of the type of the sums, or of bfloat16 if they are paired
     Axis rows;
     Sym depth_step;
     bool is_prefetched = false;
@@ -48,11 +48,19 @@ class TileWriter {
     Sym whole_depth;
   };
 
-  explicit TileWriter(KernelContext& context) : context_(context), k_(context.k) {}
+  // If `is_paired`, a lane of a panel holds two bfloat16s, from neighbouring levels. A tile's depth then counts pairs.
+  TileWriter(KernelContext& context, DType type, bool is_paired = false)
+      : context_(context), k_(context.k), type_(type), is_paired_(is_paired) {}
+
+  Reg zero() { return k_.constant(vector_type(type_), 0); }
+  Sym add_scratch(const Sym& elements) { return context_.add_scratch(elements * size_of(type_)); }
+  Instruction access(Code code, Reg pointer, Reg index, int64_t further) const {
+    return {.code = code, .type = vector_type(type_), .a = pointer, .b = index, .imm = further, .element = type_};
+  }
 
   int width() const { return k_.lanes() * kVectors; }
   Reg row_of(const Scratch& scratch, Reg row) { return at(scratch.start, k_.multiply(row, scratch.pitch)); }
-  Reg at(Reg pointer, Reg floats) { return k_.offset(pointer, floats, DType::Float32); }
+  Reg at(Reg pointer, Reg elements) { return k_.offset(pointer, elements, type_); }
   Reg load(Reg pointer, Reg index, int64_t further = 0);
   void store(Reg pointer, Reg index, int64_t further, Reg value);
 
@@ -85,18 +93,21 @@ class TileWriter {
 
  private:
   struct Rows {
-    std::vector<std::pair<Reg, int64_t>> starts;  // a pointer, and floats past it
+    std::vector<std::pair<Reg, int64_t>> starts;  // a pointer, and elements past it
     Sym depth_step;
     std::optional<Sym> prefetched;  // how far ahead
   };
 
   void multiply_rows(const Rows& rows, const Tile& tile);
   void multiply_run(const Rows& rows, const Tile& tile, Range levels, const Scratch& to, Reg adds);
+  Reg pair_of(Reg first, Reg second);
   void pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
   void pack_along_depth(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
 
   KernelContext& context_;
   KernelBuilder& k_;
+  DType type_;
+  bool is_paired_;
   std::optional<Sym> stretch_at_;
 };
 

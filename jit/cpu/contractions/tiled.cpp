@@ -24,7 +24,8 @@ class TiledKernel {
         way_(orient(c, lanes)),
         context_(lanes, 1, {c.destination->id}),
         k_(context_.k),
-        tiles_(context_),
+        tiles_(context_, c.type, is_paired(c)),
+        per_lane_(is_paired(c) ? 2 : 1),
         height_(TileWriter::height_for(target)),
         transposed_(is_transposed(c, way_)),
         packs_rows_(height_ <= lanes && packs_rows(c, way_)),  // a vector must hold a level of a tile
@@ -32,17 +33,16 @@ class TiledKernel {
     choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts
                       ? 1
                       : target.threads);
-    const Sym levels = round_up(depth_block_ * c.taps.extent, lanes);
+    const Sym levels = round_up(depth_block_ / per_lane_ * c.taps.extent, lanes);
     // An odd number of lines apart, so that panels do not meet in the cache.
     panel_pitch_ = (levels + 1) * tiles_.width();
     sums_pitch_ = lane_block_ + (lane_block_.is_constant() && lane_block_.hint() % 128 == 0 ? tiles_.width() : 0);
-    const auto floats = [&](const Sym& count) { return context_.add_scratch(count * size_of(DType::Float32)); };
-    panels_at_ = floats(panel_pitch_ * (lane_block_ / tiles_.width()));
-    sums_at_ = floats(sums_pitch_ * ((is_split() ? row_block_ : 0) + group_));
+    panels_at_ = tiles_.add_scratch(panel_pitch_ * (lane_block_ / tiles_.width()));
+    sums_at_ = tiles_.add_scratch(sums_pitch_ * ((is_split() ? row_block_ : 0) + group_));
     rows_pitch_ = (levels + 2) * lanes;
-    rows_at_ = floats(packs_rows_ ? rows_pitch_ * (group_ / height_) : 0);
-    stragglers_at_ = floats(levels * stragglers());
-    turned_at_ = floats(transposed_ ? lane_block_ * group_ : 0);
+    rows_at_ = tiles_.add_scratch(packs_rows_ ? rows_pitch_ * (group_ / height_) : 0);
+    stragglers_at_ = tiles_.add_scratch(levels * stragglers());
+    turned_at_ = tiles_.add_scratch(transposed_ ? lane_block_ * group_ : 0);
   }
 
   LoweredKernel write() && {
@@ -72,7 +72,7 @@ class TiledKernel {
   int64_t stragglers() const {
     const Sym spare = way_.lanes.extent % k_.lanes();
     const int64_t levels = (depth_block_ * c_.taps.extent).hint();
-    const bool may = spare.is_constant() && way_.rows.extent.is_constant() && depth_step().is(1) &&
+    const bool may = per_lane_ == 1 && spare.is_constant() && way_.rows.extent.is_constant() && depth_step().is(1) &&
                      levels >= policy::kLeastDepthPerStraggler * spare.hint() &&
                      levels <= policy::kMostDepth;  // they are added in one run
     return may && spare.hint() <= k_.lanes() / 2 ? spare.hint() : 0;
@@ -89,7 +89,8 @@ class TiledKernel {
   }
 
   Reg levels_in(Range depth) {
-    return k_.multiply(k_.subtract(depth.end, depth.begin), context_.invariant(c_.taps.extent));
+    return k_.multiply(k_.floor_divide(k_.subtract(depth.end, depth.begin), k_.scalar(per_lane_)),
+                       context_.invariant(c_.taps.extent));
   }
 
   // The packed operand is the weights, read along their rows: each block is fetched while the one before is in use.
@@ -105,13 +106,14 @@ class TiledKernel {
     const Sym& rows = way_.rows.extent;
     const Sym panels = ceil_div(way_.lanes.extent, width);
     const Sym& taps = c_.taps.extent;
-    const Sym most = max((streams_panels() ? policy::kStreamedDepth : policy::kMostDepth) / taps, 1);
+    const Sym most = max((streams_panels() ? policy::kStreamedDepth : policy::kMostDepth) / taps, 1) * per_lane_;
     const Sym parts = ceil_div(c_.depth.extent, most);
-    depth_block_ = parts.is(1)            ? c_.depth.extent
-                   : !parts.is_constant() ? most
-                                          : round_up(ceil_div(c_.depth.extent, parts), taps.is(1) ? 16 : 1);
+    depth_block_ = parts.is(1) ? c_.depth.extent
+                   : !parts.is_constant()
+                       ? most
+                       : round_up(ceil_div(c_.depth.extent, parts), (taps.is(1) ? 16L : 1L) * per_lane_);
     const Sym most_panels =
-        max(min(policy::kPackedFloats / (depth_block_ * taps),
+        max(min(policy::kPackedBytes / size_of(c_.type) / (depth_block_ / per_lane_ * taps),
                 transposed_ || streams_panels() ? policy::kMostTransposedLanes : policy::kMostLanes) /
                 width,
             1);
@@ -190,8 +192,13 @@ class TiledKernel {
     const Reg whole = k_.floor_divide(vectors, k_.scalar(TileWriter::kVectors));
     const auto run = [&](Reg panel, int count) {
       const Scratch place{tiles_.at(sums.start, k_.times(panel, tiles_.width())), sums.pitch};
-      const TileWriter::Tile tile{height, count, tiles_.row_of(panels, panel),    levels,
-                                  place,  adds,  c_.depth.extent * c_.taps.extent};
+      const TileWriter::Tile tile{height,
+                                  count,
+                                  tiles_.row_of(panels, panel),
+                                  levels,
+                                  place,
+                                  adds,
+                                  c_.depth.extent / per_lane_ * c_.taps.extent};
       packs_rows_ ? tiles_.multiply_packed(own.copy, tile) : tiles_.multiply(operand, start, row, own.repeats, tile);
     };
     k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {
@@ -263,6 +270,7 @@ class TiledKernel {
   KernelContext context_;
   KernelBuilder& k_;
   TileWriter tiles_;
+  int per_lane_;  // levels of the depth in a lane of a panel
   int height_;
   bool transposed_, packs_rows_;
   int64_t group_;                             // rows between epilogues

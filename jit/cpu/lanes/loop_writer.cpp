@@ -15,7 +15,7 @@ class Accumulator {
               bool compensated)
       : k_(k),
         statement_(statement),
-        value_(statement.value->type == DType::Bool ? cast(statement.value, DType::Int32) : statement.value),
+        value_(carried_value(statement)),
         op_(op_of(statement.combine, statement.value->type)),
         identity_(row.vector(cast(identity_of(statement.combine, statement.value->type), value_->type))) {
     for (size_t i = 0; i < parts; ++i) parts_.push_back(k.variable(identity_));
@@ -56,10 +56,7 @@ class Accumulator {
     return as_stated(across_lanes ? k_.across_lanes(op_, value) : value);
   }
 
-  Reg as_stated(Reg value) {
-    return statement_.value->type == DType::Bool ? k_.apply(ScalarOp::NotEqual, value, k_.constant(Type::I32, 0))
-                                                 : value;
-  }
+  Reg as_stated(Reg value) { return from_lanes(k_, value, statement_.value->type); }
 
  private:
   struct Total {
@@ -109,6 +106,19 @@ void run_statements(const Nest& nest, const Loop& loop, std::vector<Accumulator>
 }
 
 }  // namespace
+
+Expr carried_value(const Statement& statement) {
+  const bool is_scan = statement.kind == Statement::Kind::Scan;
+  return in_lanes(is_scan ? cast(statement.value, carried_type(statement.combine, statement.destination->storage))
+                          : statement.value);
+}
+
+Expr in_lanes(const Expr& x) { return x->type == DType::Bool ? cast(x, DType::Int32) : x; }
+
+Reg from_lanes(KernelBuilder& k, Reg value, DType type) {
+  return type == DType::Bool ? k.apply(ScalarOp::NotEqual, value, k.constant(Type::I32, 0))
+                             : k.convert(vector_type(type), value);
+}
 
 void LoopWriter::step_through(int var, Reg begin, Reg end, const Groups& groups, const Body& body) {
   k_.loop(begin, end, 1, [&](Reg index) {

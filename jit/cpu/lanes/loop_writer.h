@@ -8,6 +8,13 @@ namespace tiercel {
 
 using Groups = std::vector<LaneGroup>;
 
+// A truth as an int32, which can be stored and moved between lanes, and any other value as it is.
+Expr in_lanes(const Expr& x);
+// What a Reduce or a Scan accumulates.
+Expr carried_value(const Statement& statement);
+// Undoes either.
+Reg from_lanes(KernelBuilder& k, Reg value, DType type);
+
 class LoopWriter {
  public:
   using Body = std::function<void(Groups&)>;

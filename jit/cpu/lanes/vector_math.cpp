@@ -5,43 +5,10 @@
 #include <numbers>
 #include <span>
 
+#include "jit/cpu/lanes/polynomials.h"
+
 namespace tiercel {
 namespace {
-
-// From tools/fit_polynomials.py, which says what each one approximates.
-constexpr std::array kExp32 = {0.0001989134427, 0.001393373538, 0.008333310529,
-                               0.04166646416,   0.1666666668,   0.5000000014};
-constexpr std::array kExp64 = {2.0915066119079845e-9,
-                               2.51053181848189928e-8,
-                               2.75572726381906513e-7,
-                               2.7557255156868757e-6,
-                               0.0000248015873264629753,
-                               0.000198412698750126516,
-                               0.00138888888888834164,
-                               0.00833333333332608015,
-                               0.0416666666666666702,
-                               0.16666666666666671,
-                               0.5};
-constexpr std::array kLog32 = {0.2957994939, 0.3998878057, 0.6666668504};
-constexpr std::array kLog64 = {0.146164496850434059, 0.153317216005560413, 0.181828891252617221, 0.222222111347950799,
-                               0.285714286259754849, 0.399999999998995045, 0.666666666666666969};
-constexpr std::array kSin32 = {2.723757724e-6, -0.0001983998958, 0.008333331691, -0.1666666666};
-constexpr std::array kSin64 = {-7.58426399603416657e-13, 1.60584895095587418e-10,  -2.50521059613770006e-8,
-                               2.75573192185428349e-6,   -0.000198412698412640204, 0.008333333333333331,
-                               -0.166666666666666667};
-constexpr std::array kCos32 = {2.445023229e-5, -0.001388748249, 0.04166664863, -0.4999999996};
-constexpr std::array kCos64 = {-1.13638661538458303e-11,
-                               2.08758152175573758e-9,
-                               -2.75573151059411264e-7,
-                               0.0000248015872923409159,
-                               -0.00138888888888790009,
-                               0.041666666666666627,
-                               -0.5};
-constexpr std::array kErfNear32 = {-0.0006214585362, 0.005034370663, -0.02679294778,
-                                   0.112824966,      -0.3761255451,  0.1283791581};
-constexpr std::array kErfFar32 = {-3.533262993e-8, 2.104455302e-6, -3.711557476e-5, 0.0003568335193, -0.002316102657,
-                                  0.01144687227,   -0.0469495094,  -0.8265295001,   -2.430220836,    -1.532824419};
-constexpr double kErfSwitch = 0.875;
 
 // Each constant as a sum of parts that the type holds exactly.
 constexpr std::array kLn2Parts32 = {0x1.62e43p-1, -0x1.05c61p-29};
@@ -66,6 +33,29 @@ Expr polynomial(const Expr& x, Numbers coefficients) {
 Expr reduced(Expr x, const Expr& n, Numbers parts) {
   for (const double part : parts) x = fma(n, -part, x);
   return x;
+}
+
+// A number with twice its type's digits.
+struct Wide {
+  Expr high, low;
+};
+
+Wide wide_constant(const Expr& like, long double value) {
+  const Expr high = constant(like->type, value);
+  return {high, constant(like->type, value - value_of(high))};
+}
+
+Wide exact_product(const Expr& a, const Expr& b) { return {a * b, fma(a, b, -(a * b))}; }
+
+// The first is 0, or has an exponent no less than the second's.
+Wide exact_sum(const Expr& larger, const Expr& smaller) {
+  return {larger + smaller, smaller - ((larger + smaller) - larger)};
+}
+
+// angle - x, for a constant angle.
+Expr short_of(long double angle, const Expr& x) {
+  const auto [high, low] = wide_constant(x, angle);
+  return high - (x - low);
 }
 
 // e^x = 2^n * (1 + excess).
@@ -101,20 +91,68 @@ Expr vector_tanh(const Expr& x) {
   return copysign(grown / (grown + 2), x);
 }
 
-Expr vector_log(const Expr& x) {
+// e^|x| / 2, which may be finite where e^|x| is not, and e^|x| - 1.
+std::pair<Expr, Expr> half_exp_and_expm1(const Expr& x) {
+  const auto [n, excess] = split_exp(minimum(is_single(x) ? 90 : 711, abs(x)));
+  const Expr whole = scale(1, n);
+  return {scale(excess + 1, n - 1), fma(excess, whole, whole - 1)};
+}
+
+Expr vector_sinh(const Expr& x) {
+  const auto [half, grown] = half_exp_and_expm1(x);
+  return copysign(select(abs(x) < 20, (grown + grown / (grown + 1)) * 0.5, half), x);
+}
+
+Expr vector_cosh(const Expr& x) {
+  const Expr half = half_exp_and_expm1(x).first;
+  return half + 0.25 / half;
+}
+
+Expr vector_exp2(const Expr& x) {
+  const Expr bounded = minimum(is_single(x) ? 129 : 1025, x);
+  const Expr n = nearest(bounded), fraction = bounded - n;
+  const Numbers ln2 = for_type(x, kLn2Parts32, kLn2Parts64);
+  const Expr r = fma(fraction, ln2[0], fraction * ln2[1]);
+  const Expr excess = fma(polynomial(r, for_type(x, kExp32, kExp64)), r * r, r);
+  return scale(select(x < (is_single(x) ? -151 : -1076), 0, excess + 1), n);
+}
+
+// A positive, finite x is 2^exponent * (1 + f). Then log(1 + f) = 2 atanh(s), and 2s = f - s * f.
+struct Mantissa {
+  Expr exponent, f, s;
+
+  // log(1 + f) = f + s * slope.
+  Expr slope() const { return fma(polynomial(s * s, for_type(s, kLog32, kLog64)), s * s, -f); }
+};
+
+Mantissa split_log(const Expr& x) {
   const Expr subnormal = x < (is_single(x) ? 0x1p-126 : 0x1p-1022);
   const Expr normal = select(subnormal, x * 0x1p60, x);
   const Expr floor_exponent = apply(ScalarOp::Exponent, {normal});
   const Expr mantissa = scale(normal, -floor_exponent);
   const Expr high = mantissa > std::numbers::sqrt2;
   const Expr f = select(high, mantissa * 0.5, mantissa) - 1;
-  const Expr exponent = select(high, floor_exponent + 1, floor_exponent) - select(subnormal, constant(x->type, 60), 0);
-  // log(1 + f) = 2 atanh(s), and 2s = f - s * f.
-  const Expr s = f / (f + 2);
-  const Expr log_mantissa = fma(s, fma(polynomial(s * s, for_type(x, kLog32, kLog64)), s * s, -f), f);
-  const Numbers ln2 = for_type(x, kLn2Parts32, kLn2Parts64);
-  const Expr finite = fma(exponent, ln2[0], fma(exponent, ln2[1], log_mantissa));
+  return {select(high, floor_exponent + 1, floor_exponent) - select(subnormal, constant(x->type, 60), 0), f,
+          f / (f + 2)};
+}
+
+Expr with_ends_of_log(const Expr& x, const Expr& finite) {
   return select((x > 0) & (x < HUGE_VAL), finite, select(eq(x, 0), -HUGE_VAL, select(x < 0, NAN, x)));
+}
+
+Expr vector_log(const Expr& x) {
+  const Mantissa m = split_log(x);
+  const Numbers ln2 = for_type(x, kLn2Parts32, kLn2Parts64);
+  return with_ends_of_log(x, fma(m.exponent, ln2[0], fma(m.exponent, ln2[1], fma(m.s, m.slope(), m.f))));
+}
+
+// The large terms come last, so that a power of the base gives its exponent exactly.
+Expr vector_log_in(const Expr& x, long double base) {
+  const Mantissa m = split_log(x);
+  const Wide of_two = wide_constant(x, std::numbers::ln2_v<long double> / std::log(base));
+  const Wide of_e = wide_constant(x, 1 / std::log(base));
+  const Expr small = fma(m.f, of_e.low, fma(m.s * m.slope(), of_e.high, m.exponent * of_two.low));
+  return with_ends_of_log(x, fma(m.exponent, of_two.high, fma(m.f, of_e.high, small)));
 }
 
 Expr vector_log1p(const Expr& x) {
@@ -123,48 +161,203 @@ Expr vector_log1p(const Expr& x) {
   return select(eq(sum, 1), x, vector_log(sum) + lost);
 }
 
-Expr vector_erf(const Expr& x) {
-  const Expr near = fma(polynomial(x * x, kErfNear32), x, x);
-  const auto [n, excess] = split_exp(polynomial(minimum(4, abs(x)) - kErfSwitch, kErfFar32));
-  return select(abs(x) < kErfSwitch, near, copysign(1 - scale(excess + 1, n), x));
+// Past this, x^2 + 1 is x^2, and might overflow.
+constexpr double kVast = 0x1p28;
+
+Expr vector_asinh(const Expr& x) {
+  const Expr a = abs(x);
+  const Expr grown = select(a > kVast, a, a + a * a / (1 + sqrt(fma(a, a, 1))));
+  return copysign(vector_log1p(grown) + select(a > kVast, constant(x->type, std::numbers::ln2), 0), x);
 }
 
-VectorForm vector_sine(const Expr& x, bool is_cosine) {
+Expr vector_acosh(const Expr& x) {
+  const Expr t = x - 1;
+  const Expr grown = select(x > kVast, x, t + sqrt(fma(t, t, t + t)));
+  return select(x < 1, NAN, vector_log1p(grown) + select(x > kVast, constant(x->type, std::numbers::ln2), 0));
+}
+
+Expr vector_atanh(const Expr& x) { return copysign(vector_log1p(abs(x) * 2 / (1 - abs(x))) * 0.5, x); }
+
+Expr erf_near_zero(const Expr& x) { return fma(polynomial(x * x, for_type(x, kErfNear32, kErfNear64)), x, x); }
+
+// Of a magnitude of at least 0.5.
+Expr erfc_far_out(const Expr& magnitude) {
+  const Expr a = minimum(is_single(magnitude) ? 10.5 : 27.5, magnitude);
+  const auto [square, lost] = exact_product(a, a);
+  const auto [n, excess] = split_exp(-square);
+  const Expr flat = polynomial((a - kErfcPivot) / (a + kErfcPivot), for_type(a, kErfc32, kErfc64));
+  const Expr ratio = (flat + 1) / fma(a, 2, 1);
+  return scale(fma(ratio, fma(-lost, excess + 1, excess), ratio), n);
+}
+
+Expr vector_erf(const Expr& x) {
+  const auto [n, excess] = split_exp(polynomial(minimum(4, abs(x)) - kErfSwitch, kErfFar32));
+  const Expr rest = is_single(x) ? scale(excess + 1, n) : erfc_far_out(minimum(6, abs(x)));
+  return select(abs(x) < kErfSwitch, erf_near_zero(x), copysign(1 - rest, x));
+}
+
+Expr vector_erfc(const Expr& x) {
+  const Expr far = erfc_far_out(abs(x));
+  return select(abs(x) < 0.5, 1 - erf_near_zero(x), select(x < 0, 2 - far, far));
+}
+
+// x = turns * pi / 2 + r.
+struct Quadrant {
+  Expr turns, sine, cosine;  // of r
+};
+
+Quadrant split_angle(const Expr& x) {
   const Expr turns = nearest(x * (2 / std::numbers::pi));
   const Expr r = reduced(x, turns, for_type(x, kQuarterTurnParts32, kQuarterTurnParts64));
   const Expr square = r * r;
-  const Expr sine = fma(polynomial(square, for_type(x, kSin32, kSin64)) * square, r, r);
-  const Expr cosine = fma(polynomial(square, for_type(x, kCos32, kCos64)), square, 1);
-  const Expr quadrant = cast(turns, DType::Int32) + static_cast<int>(is_cosine);
-  const Expr magnitude = select(eq(quadrant & 1, 0), sine, cosine);
-  const Expr value = select(eq(quadrant & 2, 0), magnitude, -magnitude);
-  return {is_cosine ? value : select(eq(x, 0), x, value), abs(x) > 0x1p16};
+  return {cast(turns, DType::Int32), fma(polynomial(square, for_type(x, kSin32, kSin64)) * square, r, r),
+          fma(polynomial(square, for_type(x, kCos32, kCos64)), square, 1)};
 }
 
-// In float64 the product y * log(x) keeps more digits than the float32 result has.
+constexpr double kLargestAngle = 0x1p16;
+
+VectorForm vector_sine(const Expr& x, bool is_cosine) {
+  const auto [turns, sine, cosine] = split_angle(x);
+  const Expr quadrant = turns + static_cast<int>(is_cosine);
+  const Expr magnitude = select(eq(quadrant & 1, 0), sine, cosine);
+  const Expr value = select(eq(quadrant & 2, 0), magnitude, -magnitude);
+  return {is_cosine ? value : select(eq(x, 0), x, value), abs(x) > kLargestAngle};
+}
+
+VectorForm vector_tan(const Expr& x) {
+  const auto [turns, sine, cosine] = split_angle(x);
+  const Expr is_even = eq(turns & 1, 0);
+  return {select(eq(x, 0), x, select(is_even, sine, -cosine) / select(is_even, cosine, sine)), abs(x) > kLargestAngle};
+}
+
+constexpr long double kHalfTurn = std::numbers::pi_v<long double>;
+
+Expr vector_atan2(const Expr& y, const Expr& x) {
+  const Expr less = minimum(abs(x), abs(y)), more = maximum(abs(x), abs(y));
+  const Expr ratio = select(eq(more, 0), 0, select(eq(less, more), 1, less / more));
+  const Expr square = ratio * ratio;
+  const Expr shallow = fma(polynomial(square, for_type(x, kAtan32, kAtan64)) * square, ratio, ratio);
+  const Expr angle = select(abs(y) > abs(x), short_of(kHalfTurn / 2, shallow), shallow);
+  return copysign(select(copysign(1, x) < 0, short_of(kHalfTurn, angle), angle), y);
+}
+
+// asin|x| near 0. Further out it is half of acos|x|.
+Expr small_arcsine(const Expr& x) {
+  const Expr is_near = abs(x) < 0.5;
+  const Expr square = select(is_near, x * x, (1 - abs(x)) * 0.5);
+  const Expr root = select(is_near, abs(x), sqrt(square));
+  return fma(polynomial(square, for_type(x, kAsin32, kAsin64)) * square, root, root);
+}
+
+Expr vector_asin(const Expr& x) {
+  const Expr small = small_arcsine(x);
+  return copysign(select(abs(x) < 0.5, small, short_of(kHalfTurn / 2, small + small)), x);
+}
+
+Expr vector_acos(const Expr& x) {
+  const Expr small = small_arcsine(x);
+  return select(abs(x) < 0.5, short_of(kHalfTurn / 2, copysign(small, x)),
+                select(x < 0, short_of(kHalfTurn, small + small), small + small));
+}
+
+VectorForm vector_hypot(const Expr& x, const Expr& y) {
+  const Expr less = minimum(abs(x), abs(y)), more = maximum(abs(x), abs(y));
+  const double limit = is_single(x) ? 0x1p50 : 0x1p480;
+  return {sqrt(fma(more, more, less * less)), ~((more < limit) & ((more > 1 / limit) | eq(more, 0)))};
+}
+
+Wide wide_log(const Expr& x) {
+  const auto [exponent, f, s] = split_log(x);
+  const Wide divisor = exact_sum(constant(x->type, 2), f);
+  const Expr s_low = fma(-s, divisor.low, fma(-s, divisor.high, f)) * (0.5 - 0.5 * s);
+  // 2s + 2/3 s^3, and a tail that is small enough to need no more digits.
+  const Wide square = exact_product(s, s), cube = exact_product(square.high, s);
+  const Wide share = wide_constant(x, 2.0L / 3), third = exact_product(cube.high, share.high);
+  const Expr third_low = fma(fma(square.low, s, cube.low), share.high, fma(cube.high, share.low, third.low));
+  const Expr tail = polynomial(square.high, kLogTail64) * (cube.high * square.high);
+  const Wide whole = exact_product(exponent, constant(x->type, kLn2Parts64[0]));
+  const Wide first = exact_sum(whole.high, s + s), second = exact_sum(first.high, third.high);
+  const Expr rest = fma(exponent, kLn2Parts64[1], whole.low) + fma(s_low, fma(square.high, 2, 2), third_low + tail);
+  return exact_sum(second.high, (first.low + second.low) + rest);
+}
+
+// Rounded once, so that a power which the type holds comes out exactly.
+Expr exp_of_wide(const Expr& high, const Expr& low) {
+  const Expr n = nearest(high * std::numbers::log2e);
+  const Wide r = exact_sum(fma(n, -kLn2Parts64[0], high), fma(n, -kLn2Parts64[1], low));
+  const Wide sum = exact_sum(constant(high->type, 1), r.high);
+  const Expr rest = fma(polynomial(r.high, kExp64), r.high * r.high, fma(r.low, sum.high, sum.low));
+  return select(high < -746, 0, select(high > 710, HUGE_VAL, scale(sum.high + rest, n)));
+}
+
+// The product y * log(x) needs more digits than the result has.
+Expr magnitude_of_power(const Expr& x, const Expr& y) {
+  if (is_single(x))
+    return cast(vector_exp(cast(y, DType::Float64) * vector_log(cast(abs(x), DType::Float64))), x->type);
+  const Wide log = wide_log(abs(x)), product = exact_product(y, log.high);
+  return select(eq(x, 0), select(y < 0, constant(x->type, HUGE_VAL), 0),
+                exp_of_wide(product.high, fma(y, log.low, product.low)));
+}
+
 VectorForm vector_pow(const Expr& x, const Expr& y) {
-  const Expr magnitude = cast(vector_exp(cast(y, DType::Float64) * vector_log(cast(abs(x), DType::Float64))), x->type);
+  const Expr magnitude = magnitude_of_power(x, y);
   const Expr whole = eq(y, nearest(y));
   const Expr odd = whole & ne(y * 0.5, nearest(y * 0.5));
   const Expr ordinary = (abs(x) < HUGE_VAL) & (abs(y) < HUGE_VAL) & ne(y, 0) & (whole | (x >= 0));
   return {select(odd, copysign(magnitude, x), magnitude), ~ordinary};
 }
 
+// A quotient that the type holds is right or one too large, and either way the FMA is exact.
+VectorForm vector_fmod(const Expr& x, const Expr& y) {
+  const Expr quotient = trunc(abs(x) / abs(y));
+  const Expr rest = fma(-quotient, abs(y), abs(x));
+  return {copysign(select(rest < 0, rest + abs(y), rest), x),
+          ~((quotient < (is_single(x) ? 0x1p23 : 0x1p52)) & (abs(y) < HUGE_VAL))};
+}
+
+// A float64 quotient of int32s never rounds across a whole number.
+VectorForm vector_division(const Expr& x, const Expr& y, bool gives_remainder) {
+  const auto real = [](const Expr& n) { return cast(cast(n, DType::Int32), DType::Float64); };
+  const Expr quotient = cast(cast(real(x) / real(y), DType::Int32), x->type);
+  const Expr value = select(eq(y, 0), 0, gives_remainder ? x - quotient * y : quotient);
+  if (x->type == DType::Int32) return {value};
+  return {value, (minimum(x, y) <= INT32_MIN) | (maximum(x, y) > INT32_MAX)};
+}
+
 }  // namespace
 
 std::optional<VectorForm> vector_form(const ExprNode& node) {
-  if (node.operands.empty() || !is_float(node.type)) return std::nullopt;
-  const Expr& x = node.operands.front();
+  using enum ScalarOp;
+  if (node.operands.empty()) return std::nullopt;
+  const Expr &x = node.operands.front(), &y = node.operands.back();
+  if (is_integer(node.type) && (node.op == Div || node.op == Rem)) return vector_division(x, y, node.op == Rem);
+  if (!is_float(node.type)) return std::nullopt;
   switch (node.op) {
-    case ScalarOp::Exp: return VectorForm{vector_exp(x)};
-    case ScalarOp::Expm1: return VectorForm{vector_expm1(x)};
-    case ScalarOp::Tanh: return VectorForm{vector_tanh(x)};
-    case ScalarOp::Log: return VectorForm{vector_log(x)};
-    case ScalarOp::Log1p: return VectorForm{vector_log1p(x)};
-    case ScalarOp::Sin: return vector_sine(x, false);
-    case ScalarOp::Cos: return vector_sine(x, true);
-    case ScalarOp::Erf: return is_single(x) ? std::optional(VectorForm{vector_erf(x)}) : std::nullopt;
-    case ScalarOp::Pow: return is_single(x) ? std::optional(vector_pow(x, node.operands[1])) : std::nullopt;
+    case Exp: return VectorForm{vector_exp(x)};
+    case Exp2: return VectorForm{vector_exp2(x)};
+    case Expm1: return VectorForm{vector_expm1(x)};
+    case Log: return VectorForm{vector_log(x)};
+    case Log2: return VectorForm{vector_log_in(x, 2)};
+    case Log10: return VectorForm{vector_log_in(x, 10)};
+    case Log1p: return VectorForm{vector_log1p(x)};
+    case Sin: return vector_sine(x, false);
+    case Cos: return vector_sine(x, true);
+    case Tan: return vector_tan(x);
+    case Asin: return VectorForm{vector_asin(x)};
+    case Acos: return VectorForm{vector_acos(x)};
+    case Atan: return VectorForm{vector_atan2(x, constant(x->type, 1))};
+    case Atan2: return VectorForm{vector_atan2(x, y)};
+    case Sinh: return VectorForm{vector_sinh(x)};
+    case Cosh: return VectorForm{vector_cosh(x)};
+    case Tanh: return VectorForm{vector_tanh(x)};
+    case Asinh: return VectorForm{vector_asinh(x)};
+    case Acosh: return VectorForm{vector_acosh(x)};
+    case Atanh: return VectorForm{vector_atanh(x)};
+    case Erf: return VectorForm{vector_erf(x)};
+    case Erfc: return VectorForm{vector_erfc(x)};
+    case Hypot: return vector_hypot(x, y);
+    case Pow: return vector_pow(x, y);
+    case Rem: return vector_fmod(x, y);
     default: return std::nullopt;
   }
 }

@@ -48,7 +48,8 @@ class Structure {
       case Broadcast: return x.type != Type::Scalar && has(x.a, Type::Scalar);
       case FirstLane: return x.type == Type::Scalar && has_integers(x.a);
       case SwapLanes: return has(x.a, x.type) && x.imm > 0 && x.imm < kernel_.lanes;
-      case Shuffle: return !is_wide(x.type) && has(x.a, x.type) && has(x.b, x.type);
+      case Shuffle:
+        return (!is_wide(x.type) || Shuffle::decoded(x.imm).width > 0) && has(x.a, x.type) && has(x.b, x.type);
       case Apply: return is_well_applied(x);
       case Patch: return has(x.a, x.type) && may_have(x.b, x.type) && has(x.c, Type::Mask) && has(x.d, x.type);
       case FloorDiv:
@@ -60,6 +61,7 @@ class Structure {
       case Variable: return has(x.a, x.type);
       case Assign:
       case Accumulate:
+      case AddPairs:
         return has(x.a, x.type) && kernel_.instructions[x.a].code == Variable && has(x.b, x.type) &&
                (x.code == Assign || has(x.c, x.type));
       case Loop: return has(x.a, Type::Scalar) && has(x.b, Type::Scalar) && x.imm > 0;
