@@ -17,13 +17,16 @@ OTHERS = {
     **dict.fromkeys(("exported", "profiler"), "deployed"),
     "scaling": "scaling",
     "soak": "soak",
+    "sweep": "sweep",
     **dict.fromkeys(("stream", "decode", "generate"), "serving"),
 }
 BENCHMARKS = [*GROUPS, *OTHERS]
 GROUP_OF = {workload: group for group, workloads in GROUPS.items() for workload in workloads}
 
 
-def run(name: str, engines: Sequence[str]) -> bool:
+def run(name: str, engines: Sequence[str], ops: Sequence[str]) -> bool:
+    if name == "sweep":
+        return importlib.import_module(name).sweep(ops)
     if name in OTHERS:
         return getattr(importlib.import_module(OTHERS[name]), name)()
     return settled.run(name, (), engines) if name in GROUPS else settled.run(GROUP_OF[name], [name], engines)
@@ -34,10 +37,11 @@ def main() -> None:
     choices = f"{', '.join(BENCHMARKS)}, or one workload, such as resnet50"
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{choices} (default: all)")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=(), help="whose settled calls to time")
+    parser.add_argument("--ops", nargs="+", default=(), help="which ops the sweep times, by their ATen names")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in (*BENCHMARKS, *GROUP_OF)]:
         parser.error(f"there is no benchmark named {unknown[0]}; choose from {choices}")
-    results = [run(name, options.engines) for name in options.names or BENCHMARKS]
+    results = [run(name, options.engines, options.ops) for name in options.names or BENCHMARKS]
     sys.exit(not all(results))
 
 
