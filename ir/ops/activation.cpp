@@ -88,6 +88,13 @@ void define_activation_ops(OpTable& table) {
     require_float(a.self());
     return b.map(a.self().dtype, {a.self().sizes}, [&](const Index& i) { return log_sigmoid(b.load(a.self(), i)); });
   });
+  // On the CPU, its second result is for the backward op.
+  table.define("log_sigmoid_forward(Tensor self)", [](Builder& b, const Args& a) -> Arg {
+    const TensorRef& x = a.self();
+    b.require_libraries();
+    return Arg::List{invoke(b, "aten.log_sigmoid.default", a.all()),
+                     b.map(x.dtype, {x.sizes}, [&](const Index& i) { return exp(-abs(b.load(x, i))); })};
+  });
   table.define("_prelu_kernel(Tensor self, Tensor weight)", [](Builder& b, const Args& a) -> Arg {
     require_float(a.self());
     require_same_dtype(a.self(), a.at(1).tensor());

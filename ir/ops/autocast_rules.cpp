@@ -24,7 +24,7 @@ AutocastRule autocast_rule_for(std::string_view op, bool is_gpus) {
         {"addbmm", "addmm", "baddbmm", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
          "conv_transpose3d", "linear", "matmul", "mm", "prelu", "scaled_dot_product_attention"}},
        {Rule::Float32,
-        {"binary_cross_entropy_with_logits", "huber_loss", "l1_loss", "mse_loss", "multi_margin_loss", "prod",
+        {"binary_cross_entropy_with_logits", "cdist", "huber_loss", "l1_loss", "mse_loss", "multi_margin_loss", "prod",
          "smooth_l1_loss", "soft_margin_loss"}},
        {Rule::Inside, {"gru", "lstm", "nll_loss_nd", "rnn_relu", "rnn_tanh"}},
        {Rule::Hidden, {"_transformer_encoder_layer_fwd"}}});
@@ -33,6 +33,11 @@ AutocastRule autocast_rule_for(std::string_view op, bool is_gpus) {
         {"adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "binary_cross_entropy", "cross_entropy_loss",
          "max_pool3d", "max_unpool2d", "max_unpool3d", "reflection_pad1d", "reflection_pad2d", "replication_pad1d",
          "replication_pad2d", "replication_pad3d", "trace"}},
+       {Rule::Float32,
+        {"cholesky_inverse", "cholesky_solve", "fractional_max_pool2d", "fractional_max_pool3d", "grid_sampler",
+         "grid_sampler_2d", "grid_sampler_3d", "inverse", "linalg_cholesky", "linalg_cholesky_ex", "linalg_inv",
+         "linalg_inv_ex", "linalg_solve", "multilabel_margin_loss_forward", "triangular_solve"}},
+       {Rule::Inside, {"_euclidean_dist", "_trilinear", "affine_grid_generator", "bilinear"}},
        {Rule::Lower, {"_native_multi_head_attention"}},
        {Rule::Widest, {"index_copy"}},
        {Rule::Inside, {"einsum", "gru_cell", "lstm_cell", "pad", "rnn_relu_cell", "rnn_tanh_cell", "tensordot"}}});
@@ -70,7 +75,10 @@ AutocastRule autocast_rule_for(std::string_view op, bool is_gpus) {
          "tan"}},
        {Rule::Lower,
         {"addmv", "addr", "convolution", "einsum", "gru_cell", "lstm_cell", "mv", "rnn_relu_cell", "rnn_tanh_cell"}},
-       {Rule::Widest, {"addcdiv", "addcmul", "atan2", "dot", "index_put", "scatter_add", "tensordot", "vdot"}}});
+       {Rule::Float32, {"_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa", "erfinv", "pdist"}},
+       {Rule::Widest,
+        {"addcdiv", "addcmul", "atan2", "bilinear", "cross", "dot", "grid_sampler", "index_put", "scatter_add",
+         "tensordot", "vdot"}}});
   if (!op.starts_with("aten.")) return Rule::Untouched;
   const std::string_view name = op.substr(5, op.rfind('.') - 5);
   for (const Rules* rules : {&kShared, is_gpus ? &kGpu : &kCpu}) {

@@ -1,4 +1,5 @@
 // Loss functions. Each is computed in the compute type, and rounded once.
+#include "ir/builder/state.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/reducer.h"
@@ -169,6 +170,41 @@ Arg multi_margin(Builder& b, const Args& a) {
                  [&](const Index& i) { return b.load(shaped, i) / cast(position(x.sizes[1]), type); });
 }
 
+// Each row of the target lists some classes, and ends the list with -1.
+Arg multilabel_margin(Builder& b, const Args& a) {
+  const TensorRef& given = a["target"].tensor();
+  if (a.self().empty() || a.self().rank() == 0) throw Unsupported("an input that is empty or 0-d");
+  const TensorRef x = as_batch(b, a.self());
+  require_float(x);
+  reject_half_on_cpu(b, x);
+  if (x.rank() != 2 || given.dtype != DType::Int64) fail("expected a vector or a matrix, and an int64 target");
+  require_sizes("the target", given, a.self().sizes);
+  const TensorRef target = as_batch(b, given);
+  const Sym &rows = x.sizes[0], &classes = x.sizes[1];
+  const auto label = [&](const Index& i) { return b.load(target, i); };
+  b.check(x.sizes, [&](const Index& i) { return (label(i) < -1) | (label(i) >= position(classes)); }, label,
+          {ErrorKind::Runtime, "target {0} is out of range for {1} classes", classes});
+  const TensorRef lengths =
+      b.reduce(Combine::Min, DType::Int64, {{rows}}, {classes}, [&](const Index& i, const Index& k) {
+        return select(label({i[0], k[0]}) < 0, position(k[0]), position(classes));
+      });
+  const Sym longest = min(max(b.state().read(invoke(b, "aten.max.default", {lengths}).tensor()).sym(), 2), classes);
+  const auto is_listed = [&](const Index& i) { return position(i[1]) < b.load(lengths, {i[0]}); };
+  const auto listed = [&](const Index& i) { return Index{i[0], as_index(maximum(label(i), 0), classes)}; };
+  const TensorRef is_target = zeros(b, x.dtype, {x.sizes});
+  b.scatter(is_target, {rows, longest}, Combine::Max,
+            [&](const Index& i) { return Builder::Update{listed(i), is_listed(i)}; });
+  const TensorRef sums =
+      b.reduce(Combine::Sum, x.dtype, {{rows}}, {longest, classes}, [&](const Index& i, const Index& k) {
+        const Expr gap = 1 - b.load(x, listed({i[0], k[0]})) + b.load(x, {i[0], k[1]});
+        return select(is_listed({i[0], k[0]}) & eq(b.load(is_target, {i[0], k[1]}), 0) & (gap > 0), gap, 0);
+      });
+  const TensorRef shaped = a.self().rank() == 1 ? reshape(b, sums, {}) : sums;
+  const TensorRef loss = reduced(b, a, x.dtype, {shaped.sizes},
+                                 [&](const Index& i) { return b.load(shaped, i) / cast(position(classes), x.dtype); });
+  return Arg::List{loss, reshape(b, is_target, given.sizes)};
+}
+
 }  // namespace
 
 void define_loss_ops(OpTable& table) {
@@ -199,6 +235,7 @@ void define_loss_ops(OpTable& table) {
     table.define(fmt::format("{}_backward(Tensor grad_output, {}, Tensor total_weight)", name, arguments),
                  negative_log_likelihood_backward);
   }
+  table.define("multilabel_margin_loss_forward" + pair + "int reduction)", multilabel_margin);
   table.define("multi_margin_loss" + pair + "Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=1)",
                multi_margin);
 }

@@ -1,4 +1,5 @@
 // Elementwise functions of real numbers.
+#include <cfloat>
 #include <cmath>
 #include <numbers>
 
@@ -89,6 +90,59 @@ OpBody scaled_logarithm(ScalarOp op) {
   return to_float([op](const Values& v) { return select(eq(v[0], 0) & ~is_nan(v[1]), 0, v[0] * apply(op, {v[1]})); });
 }
 
+// The power of two at or below a magnitude, or the least normal number of the dtype if that is more.
+Expr exponent_of(const Expr& magnitude, DType dtype) {
+  const double least = dtype == DType::Float64 ? DBL_MIN : dtype == DType::Float16 ? 0x1p-14 : FLT_MIN;
+  return apply(ScalarOp::Exponent, {select(magnitude > least, minimum(magnitude, highest_of(dtype)), least)});
+}
+
+Arg next_after(Builder& b, const Args& a) {
+  const DType dtype = result_type(b, a.all());
+  const double epsilon = dtype == DType::Float64   ? DBL_EPSILON
+                         : dtype == DType::Float32 ? FLT_EPSILON
+                         : dtype == DType::Float16 ? 0x1p-10
+                                                   : 0x1p-7;
+  return elementwise(b, a.all(), dtype, [&](const Values& v) {
+    const auto gap_at = [&](const Expr& size) { return apply(ScalarOp::Scale, 1, exponent_of(size, dtype)) * epsilon; };
+    const Expr size = abs(v[0]), gap = gap_at(size);
+    // Below a power of two the numbers are closer together.
+    const Expr smaller = minimum(size - gap_at(size - gap), highest_of(dtype));
+    const Expr next = select(eq(v[0], 0), copysign(gap, v[1]),
+                             copysign(select((v[1] > v[0]) ^ (v[0] < 0), size + gap, smaller), v[0]));
+    return select(is_nan(v[0]) | is_nan(v[1]), NAN, select(eq(v[0], v[1]), v[1], next));
+  });
+}
+
+// A whole exponent scales in three steps, so that no power overflows where the result does not.
+Arg join_exponent(Builder& b, const Args& a) {
+  const DType given = a["other"].tensor().dtype;
+  if (!is_float(a.self().dtype) || !is_integer(given))
+    return invoke(b, "aten.mul.Tensor", {a.at(0), invoke(b, "aten.pow.Scalar", {Literal(2.0), a["other"]})});
+  return b.map(a.self().dtype, elementwise_geometry(a.all(), a.self().dtype), [&](const Index& i) {
+    const Expr x = cast(value_at(b, a.at(0), i), DType::Float64);
+    const Expr power = minimum(maximum(cast(cast(value_at(b, a["other"], i), DType::Int32), x->type), -3000), 3000);
+    const Expr third = trunc(power / 3), factor = apply(ScalarOp::Scale, 1, third);
+    return x * factor * factor * apply(ScalarOp::Scale, 1, power - third * 2);
+  });
+}
+
+Arg split_exponent(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  require_float(x);
+  const auto part = [&](DType dtype, bool is_exponent) {
+    return b.map(dtype, {x.sizes, preserved_strides(x)}, [&](const Index& i) {
+      // This makes a subnormal number normal, and keeps the power that undoes the exponent normal too.
+      const Expr value = b.load(x, i), shift = select(abs(value) < 1, constant(value->type, 60), -4);
+      const Expr scaled = value * select(abs(value) < 1, constant(value->type, 0x1p60), 0x1p-4);
+      const Expr exponent = exponent_of(abs(scaled), value->type) + 1,
+                 is_plain = ne(value, 0) & (abs(value) < HUGE_VAL);
+      return is_exponent ? select(is_plain, exponent - shift, 0)
+                         : select(is_plain, apply(ScalarOp::Scale, scaled, -exponent), value);
+    });
+  };
+  return Arg::List{part(x.dtype, false), part(DType::Int32, true)};
+}
+
 void define_special_functions(OpTable& table) {
   using std::numbers::pi;
   table.define_with_inplace("deg2rad(Tensor self)", to_float([](const Values& v) { return v[0] * (pi / 180); }));
@@ -136,6 +190,9 @@ void define_math_ops(OpTable& table) {
   unary("frac", of_floats(to_float([](const Values& v) { return v[0] - trunc(v[0]); })));
   table.define_with_inplace("atan2(Tensor self, Tensor other)", to_float(Atan2));
   table.define_with_inplace("hypot(Tensor self, Tensor other)", of_floats(to_float(Hypot)));
+  table.define_with_inplace("nextafter(Tensor self, Tensor other)", of_floats(next_after));
+  table.define("ldexp.Tensor(Tensor self, Tensor other)", join_exponent);
+  table.define("frexp.Tensor(Tensor self)", split_exponent);
   define_binary(table, "copysign", to_float(CopySign));
   table.define_with_inplace("nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)",
                             nan_to_num);

@@ -1,6 +1,7 @@
 // Max, average and adaptive pooling in one to three dimensions, and their backward ops. A window is a loop under a
 // mask, so it can be of any size.
 #include <algorithm>
+#include <cmath>
 
 #include "ir/ops/families.h"
 #include "ir/ops/indices.h"
@@ -68,6 +69,15 @@ void scatter_into_planes(Builder& b, const TensorRef& result, int lead, const Te
   });
 }
 
+// Eager picks the last NaN, or else the first maximum. Keys are ordered so that the greatest is that one.
+Expr winning_key(const Expr& value, const Expr& peak, const Sym& place) {
+  return select(is_nan(value), position(place), select(eq(value, peak), position(-1 - place), INT64_MIN));
+}
+
+TensorRef places_of_keys(Builder& b, const TensorRef& keys) {
+  return b.map(DType::Int64, keys, [&](const Index& o) { return maximum(b.load(keys, o), ~b.load(keys, o)); });
+}
+
 class Pool {
  public:
   // The windows come from `kernel_size` if the op has one, and otherwise adapt to `output_size` or to the gradient.
@@ -104,17 +114,14 @@ class Pool {
     });
   }
 
-  // Eager picks the last NaN, or else the first maximum. Keys are ordered so that the greatest is that one.
   TensorRef winners(const TensorRef& maxima) const {
     const Sizes plane = contiguous_strides(subrange(x_.sizes, lead_, x_.rank()));
     const TensorRef keys =
         over_windows(Combine::Max, DType::Int64, [&](const Index& o, const Index& source, const Expr& inside) {
-          const Expr value = b_.load(x_, source, inside);
           const Sym place = dot(subrange(source, lead_, x_.rank()), plane);
-          return select(inside & is_nan(value), position(place),
-                        select(inside & eq(value, b_.load(maxima, o)), position(-1 - place), INT64_MIN));
+          return select(inside, winning_key(b_.load(x_, source, inside), b_.load(maxima, o), place), INT64_MIN);
         });
-    return b_.map(DType::Int64, keys, [&](const Index& o) { return maximum(b_.load(keys, o), ~b_.load(keys, o)); });
+    return places_of_keys(b_, keys);
   }
 
   TensorRef maxima_backward() const {
@@ -233,6 +240,76 @@ Arg unpool(Builder& b, const Args& a) {
   return result;
 }
 
+// Where each window begins along one dimension, for each plane. `samples` has a number from 0 to 1 for each.
+TensorRef fractional_starts(Builder& b, const TensorRef& samples, const Sym& room, const Sym& output) {
+  const auto real = [&](const Sym& count) { return cast(position(count), samples.dtype); };
+  const int lead = samples.rank();
+  const TensorRef starts = b.map(DType::Int64, {concatenated(samples.sizes, {output})}, [&](const Index& i) {
+    const Expr sample = b.load(samples, subrange(i, 0, lead)), step = real(room) / real(output - 1);
+    const Expr start = trunc((real(i[lead]) + sample) * step) - trunc(sample * step);
+    return select(nonnegative(i[lead] + 1 - output), real(room), select(abs(start) < HUGE_VAL, start, -1));
+  });
+  const auto start = [&](const Index& i) { return b.load(starts, i); };
+  b.check(starts.sizes, [&](const Index& i) { return (start(i) < 0) | (start(i) > position(room)); }, start,
+          {ErrorKind::Runtime, "a sample puts a window at {0}, but the last place is {1}", room});
+  return starts;
+}
+
+OpBody fractional_pool(int dims) {
+  return [dims](Builder& b, const Args& a) -> Arg {
+    const TensorRef &x = a.self(), &given = a["random_samples"].tensor();
+    const Sizes window = a["kernel_size"].syms(dims), plane = a["output_size"].syms(dims);
+    const int lead = x.rank() - dims;
+    if ((lead != 1 && lead != 2) || std::ssize(window) != dims || std::ssize(plane) != dims || given.rank() != 3)
+      fail("expected {} or {} dimensions, and sizes and samples for each pooled one", dims + 1, dims + 2);
+    const Sizes planes = subrange(x.sizes, 0, lead);
+    if (!is_float(x.dtype) || is_half(x.dtype) || x.empty() || given.dtype != x.dtype ||
+        !equal(given.sizes, Sizes{lead == 2 ? planes[0] : 1, planes.back(), dims}))
+      throw Unsupported("anything but float32 or float64, with exactly the samples that it needs");
+    b.require_libraries();
+    const TensorRef samples = lead == 2 ? given : select(b, given, 0, 0);
+    std::vector<TensorRef> starts;
+    for (int d = 0; d < dims; ++d) {
+      const Sym room = x.sizes[lead + d] - window[d];
+      // In three dimensions eager wants one element to spare, and has the depth's sample first.
+      if (window[d] < 1 || plane[d] < 1 || plane[d] > room + (dims == 2 ? 1 : 0))
+        throw Unsupported("windows that are empty, or that do not fit");
+      starts.push_back(fractional_starts(b, select(b, samples, lead, dims == 2 ? 1 - d : d), room, plane[d]));
+    }
+    const auto source = [&](Index o, const Index& k) {
+      for (int d = 0; d < dims; ++d) {
+        const Expr start = b.load(starts[d], concatenated(subrange(o, 0, lead), {o[lead + d]}));
+        o[lead + d] = as_index(start, x.sizes[lead + d] - window[d] + 1) + k[d];
+      }
+      return o;
+    };
+    const Geometry result{concatenated(planes, plane)};
+    const TensorRef maxima = b.reduce(Combine::Max, x.dtype, result, window,
+                                      [&](const Index& o, const Index& k) { return b.load(x, source(o, k)); });
+    const Sizes strides = contiguous_strides(subrange(x.sizes, lead, x.rank()));
+    const TensorRef keys = b.reduce(Combine::Max, DType::Int64, result, window, [&](const Index& o, const Index& k) {
+      const Index where = source(o, k);
+      return winning_key(b.load(x, where), b.load(maxima, o), dot(subrange(where, lead, x.rank()), strides));
+    });
+    return Arg::List{maxima, places_of_keys(b, keys)};
+  };
+}
+
+OpBody fractional_pool_backward(int dims) {
+  return [dims](Builder& b, const Args& a) -> Arg {
+    const TensorRef &g = a.self(), &x = a["self"].tensor();
+    const int lead = x.rank() - dims;
+    if (lead != 1 && lead != 2) fail("expected {} or {} dimensions", dims + 1, dims + 2);
+    require_float(x);
+    require_same_dtype(x, g);
+    require_sizes("the gradient", g, concatenated(subrange(x.sizes, 0, lead), a["output_size"].syms(dims)));
+    require_sizes("the indices", a["indices"].tensor(), g.sizes);
+    TensorRef result = zeros(b, x.dtype, {x.sizes});
+    scatter_into_planes(b, result, lead, a["indices"].tensor(), g, Combine::Sum);
+    return result;
+  };
+}
+
 }  // namespace
 
 void define_pooling_ops(OpTable& table) {
@@ -253,6 +330,9 @@ void define_pooling_ops(OpTable& table) {
     define("adaptive_avg_pool{0}d(Tensor self, SymInt[{0}] output_size)", pool(dims, &Pool::averages));
     if (dims == 1) continue;
     const std::string backward = "_backward(Tensor grad_output, Tensor self";
+    const std::string fraction = ", int[{0}] kernel_size, int[{0}] output_size, Tensor ";
+    define("fractional_max_pool{0}d(Tensor self" + fraction + "random_samples)", fractional_pool(dims));
+    define("fractional_max_pool{0}d" + backward + fraction + "indices)", fractional_pool_backward(dims));
     const std::string settings = ", int[{0}] kernel_size, int[{0}] stride, int[{0}] padding, ";
     define("_adaptive_avg_pool{0}d(Tensor self, SymInt[{0}] output_size)", pool(dims, &Pool::averages));
     define("_adaptive_avg_pool{0}d" + backward + ")", pool(dims, &Pool::averages_backward));

@@ -1,5 +1,6 @@
 // Composite arithmetic, statistics and distances.
 #include <cmath>
+#include <numbers>
 
 #include "ir/builder/refusals.h"
 #include "ir/ops/composite/terms.h"
@@ -76,6 +77,25 @@ void define_composite_math_ops(OpTable& table) {
   table.define("isfinite(Tensor self)", [](Builder& b, const Args& a) { return is_finite(b, a.at(0)); });
   table.define("isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False)",
                is_close);
+  for (const auto& [name, op] :
+       std::initializer_list<std::pair<std::string_view, std::string_view>>{{"digamma", "digamma"},
+                                                                            {"psi", "digamma"},
+                                                                            {"erfc", "erfc"},
+                                                                            {"erfinv", "erfinv"},
+                                                                            {"exp2", "exp2"},
+                                                                            {"expm1", "expm1"},
+                                                                            {"gammaln", "lgamma"},
+                                                                            {"i0", "i0"},
+                                                                            {"log1p", "log1p"},
+                                                                            {"sinc", "sinc"}}) {
+    table.define(fmt::format("special_{}(Tensor self)", name),
+                 [op = op](Builder& b, const Args& a) { return aten(b, op, a.all()); });
+  }
+  table.define("special_polygamma(int n, Tensor self)",
+               [](Builder& b, const Args& a) { return aten(b, "polygamma", a.all()); });
+  table.define("special_ndtr(Tensor self)", [](Builder& b, const Args& a) {
+    return times(b, plus(b, aten(b, "erf", {times(b, a.at(0), real(1 / std::numbers::sqrt2))}), whole(1)), real(0.5));
+  });
   table.define("diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None)", differences);
   table.define("outer(Tensor self, Tensor vec2)", [](Builder& b, const Args& a) {
     if (a.self().rank() != 1 || a["vec2"].tensor().rank() != 1) fail("expected two vectors");
