@@ -27,7 +27,7 @@ AutocastRule autocast_rule_for(std::string_view op, bool is_gpus) {
         {"binary_cross_entropy_with_logits", "cdist", "huber_loss", "l1_loss", "mse_loss", "multi_margin_loss", "prod",
          "smooth_l1_loss", "soft_margin_loss"}},
        {Rule::Inside, {"gru", "lstm", "nll_loss_nd", "rnn_relu", "rnn_tanh"}},
-       {Rule::Hidden, {"_transformer_encoder_layer_fwd"}}});
+       {Rule::Hidden, {"_euclidean_dist", "_transformer_encoder_layer_fwd", "_trilinear", "affine_grid_generator"}}});
   static const Rules kCpu = rules_from(
       {{Rule::Float32,
         {"adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "binary_cross_entropy", "cross_entropy_loss",
@@ -37,7 +37,7 @@ AutocastRule autocast_rule_for(std::string_view op, bool is_gpus) {
         {"cholesky_inverse", "cholesky_solve", "fractional_max_pool2d", "fractional_max_pool3d", "grid_sampler",
          "grid_sampler_2d", "grid_sampler_3d", "inverse", "linalg_cholesky", "linalg_cholesky_ex", "linalg_inv",
          "linalg_inv_ex", "linalg_solve", "multilabel_margin_loss_forward", "triangular_solve"}},
-       {Rule::Inside, {"_euclidean_dist", "_trilinear", "affine_grid_generator", "bilinear"}},
+       {Rule::Inside, {"bilinear"}},
        {Rule::Lower, {"_native_multi_head_attention"}},
        {Rule::Widest, {"index_copy"}},
        {Rule::Inside, {"einsum", "gru_cell", "lstm_cell", "pad", "rnn_relu_cell", "rnn_tanh_cell", "tensordot"}}});

@@ -66,9 +66,12 @@ class Bags {
   TensorRef owners() const { return owners_of(b_, narrow(b_, offsets_, 0, 0, runs_.count()), items()); }
 
   TensorRef sizes() const {
-    if (padding_ < 0) { return b_.map(DType::Int64, {{runs_.count()}}, [&](const Index& i) {
- return select(nonnegative(i[0] + 1 - runs_.count()), position(items()) - b_.load(offsets_, i), runs_.length(i[0])); });
-}
+    if (padding_ < 0) {
+      return b_.map(DType::Int64, {{runs_.count()}}, [&](const Index& i) {
+        return select(nonnegative(i[0] + 1 - runs_.count()), position(items()) - b_.load(offsets_, i),
+                      runs_.length(i[0]));
+      });
+    }
     return runs_.reduce(Combine::Sum, DType::Int64, {},
                         [&](const Sym& item, const Sym&, const Index&) { return counts(item); });
   }
@@ -122,12 +125,13 @@ class Bags {
   }
 
   // Only eager's fast sum heeds a last offset that leaves some items out.
-Runs runs_of(bool has_last_offset, Mode mode) const {
+  Runs runs_of(bool has_last_offset, Mode mode) const {
     const Sym given = offsets_.sizes[0];
     if (has_last_offset && given == 0) fail("there must be a last offset");
     const Sym count = has_last_offset ? given - 1 : given;
     const Sym heeded = has_fast_sum() && mode != Mode::Max ? given : count;
-const TensorRef ends = b_.map(DType::Int64, {{count}}, [&](const Index& i) { const Expr has_next = nonnegative(heeded - 2 - i[0]);
+    const TensorRef ends = b_.map(DType::Int64, {{count}}, [&](const Index& i) {
+      const Expr has_next = nonnegative(heeded - 2 - i[0]);
       return select(has_next, b_.load(offsets_, {i[0] + 1}, has_next), position(items()));
     });
     return {b_, narrow(b_, offsets_, 0, 0, count), ends, items()};
@@ -172,10 +176,10 @@ OpBody embedding_bag(Form form) {
       return Arg::List{maxima, owners, copy_of(b, counts, index), copy_of(b, rows, index)};
     }
     const TensorRef sums = bags.sums();
-    const TensorRef result = b.map(table.dtype, {sums.sizes}, [&](const Index& i) {
-      const Expr sum = b.load(sums, i);
-      return mode == Mode::Sum ? sum : cast(sum, table.dtype) / cast(maximum(b.load(counts, {i[0]}), 1), table.dtype);
-    });
+    const TensorRef divisors =
+        b.map(table.dtype, counts, [&](const Index& i) { return maximum(b.load(counts, i), 1); });
+    const TensorRef rounded = convert(b, sums, table.dtype);
+    const Arg result = mode == Mode::Sum ? rounded : over(b, rounded, unsqueeze(b, divisors, 1));
     const auto sizes = [&] {
       if (mode == Mode::Mean) return copy_of(b, counts, index);
       return zeros(b, index, {form == Form::ForBackward ? counts.sizes : offsets.sizes});

@@ -3,6 +3,7 @@
 
 #include "ir/ops/composite/terms.h"
 #include "ir/ops/matmul.h"
+#include "ir/ops/runs.h"
 
 namespace tiercel {
 namespace {
@@ -127,16 +128,13 @@ Arg within_set(Builder& b, const Args& a) {
   const Sym& rows = x.sizes[0];
   if (rows < 2) return zeros(b, x.dtype, {{0}});
   const Sym pairs = rows * (rows - 1) / 2;
-  // Counted from the end, the rows have 1, 2, 3... pairs.
-  const TensorRef lower = b.map(DType::Int64, {{pairs}}, [&](const Index& i) {
-    const Expr root = sqrt(cast(position(pairs - 1 - i[0]), DType::Float64) * 8 + 1);
-    return position(rows - 2) - cast((root - 1) * 0.5, DType::Int64);
-  });
-  const TensorRef higher = b.map(DType::Int64, {{pairs}}, [&](const Index& i) {
-    return position(i[0] + 1) - first_pair_of(b.load(lower, i), rows) + b.load(lower, i);
-  });
+  const TensorRef firsts =
+      b.map(DType::Int64, {{rows}}, [&](const Index& i) { return first_pair_of(position(i[0]), rows); });
+  const TensorRef owners = owners_of(b, firsts, pairs);
   return metric.distances(x.dtype, {pairs}, x.sizes[1], [&](const Index& i, const Index& k) {
-    return b.load(x, {as_index(b.load(lower, i), rows), k[0]}) - b.load(x, {as_index(b.load(higher, i), rows), k[0]});
+    const Expr lower = b.load(owners, i);
+    const Expr higher = position(i[0] + 1) - b.load(firsts, {as_index(lower, rows)}) + lower;
+    return b.load(x, {as_index(lower, rows), k[0]}) - b.load(x, {as_index(higher, rows), k[0]});
   });
 }
 

@@ -13,12 +13,14 @@ Matrices reading(Builder& b, const TensorRef& x) {
   return [&b, x](const Sym& row, const Sym& column, const Sym& item) { return b.load(x, {row, column, item}); };
 }
 
-// The one of several tensors that `which` names.
-Expr load_one_of(const Builder& b, const std::vector<TensorRef>& parts, const Sym& which, const Index& index) {
-  Expr value = b.load(parts.back(), index);
-  for (size_t k = parts.size() - 1; k-- > 0;)
-    value = select(is(which, static_cast<int64_t>(k)), b.load(parts[k], index), value);
-  return value;
+// Along a new first dimension.
+TensorRef stacked(Builder& b, const std::vector<TensorRef>& parts, const Geometry& each) {
+  const Sizes strides = each.strides.empty() ? contiguous_strides(each.sizes) : each.strides;
+  TensorRef all =
+      b.uninitialized(DType::Float64, {inserted(each.sizes, 0, std::ssize(parts)), inserted(strides, 0, each.numel())});
+  for (int k = 0; k < std::ssize(parts); ++k)
+    b.assign(select(b, all, 0, k), [&](const Index& i) { return b.load(parts[k], i); });
+  return all;
 }
 
 }  // namespace
@@ -75,8 +77,7 @@ LuFactors lu_factors(Builder& b, const Matrices& x, int rows, int columns, const
       return select(is(i[0], k), above, select(nonnegative(i[0] - k), below, old));
     }));
   }
-  return {now, b.map(DType::Int64, {{std::ssize(pivots), batch}},
-                     [&](const Index& i) { return load_one_of(b, pivots, i[0], {i[1]}); })};
+  return {now, convert(b, stacked(b, pivots, {{batch}}), DType::Int64)};
 }
 
 TensorRef rows_after_swaps(Builder& b, const TensorRef& pivots, int rows) {
@@ -105,9 +106,7 @@ Matrices cholesky_factor(Builder& b, const Matrices& x, int side, const Sym& bat
       return select(is(i[0], k), diagonal, select(nonnegative(i[0] - k), b.load(rest, i) / diagonal, 0));
     }));
   }
-  return [&b, columns](const Sym& row, const Sym& column, const Sym& item) {
-    return load_one_of(b, columns, column, {row, item});
-  };
+  return transposed(reading(b, stacked(b, columns, {{side, batch}})));
 }
 
 Matrices substitute(Builder& b, const Triangle& triangle, const Matrices& y, int side, const Sym& columns,
@@ -126,9 +125,7 @@ Matrices substitute(Builder& b, const Triangle& triangle, const Matrices& y, int
       return triangle.has_unit_diagonal ? value : value / triangle.elements(row, row, i[1]);
     });
   }
-  return [&b, rows](const Sym& row, const Sym& column, const Sym& item) {
-    return load_one_of(b, rows, row, {column, item});
-  };
+  return reading(b, stacked(b, rows, geometry));
 }
 
 }  // namespace tiercel

@@ -1,14 +1,17 @@
 // The products of a mixture of experts, in which each run of rows has a matrix of its own.
+#include <bit>
+
 #include "ir/builder/state.h"
 #include "ir/ops/composite/terms.h"
-#include "ir/ops/matmul.h"
 #include "ir/ops/runs.h"
 
 namespace tiercel {
 namespace {
 
-// Up to this many multiplications, waiting for the runs' lengths costs more than tiles would save.
+// Up to this many multiplications, waiting for the runs' lengths costs more than blocks would save.
 constexpr int64_t kSmallProduct = 1 << 20;
+constexpr int64_t kShortBlock = 4, kTallBlock = 8;
+constexpr int64_t kNarrowestPanel = 32, kWeightsInPanel = 1 << 16;
 constexpr int64_t kRowBytes = 16;  // eager's rows are a multiple of this apart
 
 // Each row reads its matrix once, which is the best that can be done while few rows share one.
@@ -21,22 +24,49 @@ TensorRef row_by_row(Builder& b, const TensorRef& x, const TensorRef& matrices, 
                   });
 }
 
-// One product for each run, with its length as a symbol. Nothing here may branch on a length, or each routing would
-// need a variant of its own. So a run counts as two rows at least, and none starts at the start of its buffer.
-TensorRef run_by_run(Builder& b, const TensorRef& x, const TensorRef& matrices, const TensorRef& ends) {
-  Sizes edges = {0};
-  for (int64_t run = 0, runs = ends.sizes[0].pin(); run < runs; ++run)
-    edges.push_back(b.state().read(select(b, ends, 0, run)).sym());
-  const Sym& rows = x.sizes[0];
-  const TensorRef padded =
-      b.map(x.dtype, {{rows + 2, x.sizes[1]}}, [&](const Index& i) { return b.load(x, {min(i[0], rows - 1), i[1]}); });
-  const TensorRef products = zeros(b, compute_type(x.dtype), {{rows + 3, matrices.sizes[2]}});
-  for (int64_t run = 0; run + 1 < std::ssize(edges); ++run) {
-    const Sym length = max(edges[run + 1] - edges[run], 2);
-    const TensorRef part = matmul_unrounded(b, narrow(b, padded, 0, edges[run], length), select(b, matrices, 0, run));
-    b.assign(narrow(b, products, 0, edges[run] + 1, length), [&](const Index& i) { return b.load(part, i); });
+// The rows go in blocks that share a matrix. Each row of a block is a reduction of its own, and those fuse into one
+// loop, which loads each weight once for all of them. The columns go in panels that stay in the cache meanwhile.
+TensorRef block_by_block(Builder& b, const TensorRef& x, const TensorRef& matrices, const TensorRef& begins,
+                         const TensorRef& ends) {
+  const Sym &rows = x.sizes[0], &depth = x.sizes[1], &runs = matrices.sizes[0], &columns = matrices.sizes[2];
+  const int64_t height = rows >= runs * kTallBlock * 2 ? kTallBlock : kShortBlock;
+  int64_t width = 1;
+  while (columns % (2 * width) == 0 && (width < kNarrowestPanel || depth * 2 * width <= kWeightsInPanel)) width *= 2;
+  if (width < kNarrowestPanel) width = columns.pin();
+
+  const auto blocks_of = [&](const Index& i) { return (b.load(ends, i) - b.load(begins, i) + (height - 1)) / height; };
+  const TensorRef lasts = b.scan(Combine::Sum, DType::Int64, {runs}, 0, blocks_of);
+  // No routing may need a variant of its own, as one with a size of 0 or 1 would.
+  const Sym count = max(b.state().read(select(b, lasts, 0, runs - 1)).sym(), 2);
+  const TensorRef firsts =
+      b.map(DType::Int64, {{runs}}, [&](const Index& i) { return b.load(lasts, i) - blocks_of(i); });
+  const Pieces blocks(b, begins, firsts, count, height);
+  const TensorRef left = b.map(compute_type(x.dtype), {{count, height, depth}}, [&](const Index& i) {
+    return b.load(x, {as_index(minimum(blocks.begin(i[0]) + position(i[1]), position(rows - 1)), rows), i[2]});
+  });
+  std::vector<TensorRef> sums;
+  for (int64_t row = 0; row < height; ++row) {
+    sums.push_back(b.reduce(
+        Combine::Sum, left.dtype, {{columns / width, count, width}}, {depth}, [&](const Index& i, const Index& k) {
+          return b.load(left, {i[1], row, k[0]}) * b.load(matrices, {blocks.run(i[1]), k[0], i[0] * width + i[2]});
+        }));
   }
-  return narrow(b, products, 0, 1, rows);
+  const TensorRef owners = owners_of(b, begins, rows);
+  const TensorRef places = b.map(DType::Int64, {{rows}}, [&](const Index& i) {
+    const Index run = {as_index(b.load(owners, i), runs)};
+    return minimum(b.load(firsts, run) * height + position(i[0]) - b.load(begins, run), position(count * height - 1));
+  });
+  const TensorRef products = b.map(left.dtype, {{rows, columns / width, width}}, [&](const Index& i) {
+    const Expr place = b.load(places, {i[0]}),
+               block = apply(ScalarOp::ShiftRight, place, std::countr_zero<uint64_t>(height));
+    Expr value = constant(left.dtype, 0);
+    for (int64_t row = 0; row < height; ++row) {
+      const Expr is_here = eq(place & (height - 1), row);
+      value = select(is_here, b.load(sums[row], {i[1], as_index(block, count), i[2]}, is_here), value);
+    }
+    return value;
+  });
+  return reshape(b, products, {rows, columns});
 }
 
 // [rows, depth] x [runs, depth, columns]. Rows after the last run are zero.
@@ -60,7 +90,8 @@ TensorRef multiply_runs(Builder& b, const TensorRef& x, const TensorRef& matrice
   b.check({runs}, [&](const Index& i) { return end(i) < b.load(begins, i); }, end,
           {ErrorKind::Runtime, "the offsets must rise from 0, but fall to {0}"});
   const bool is_small = rows <= runs || x.numel() * matrices.sizes[2] <= kSmallProduct;
-  const TensorRef products = is_small ? row_by_row(b, x, matrices, begins) : run_by_run(b, x, matrices, ends);
+  const TensorRef products =
+      is_small ? row_by_row(b, x, matrices, begins) : block_by_block(b, x, matrices, begins, ends);
   return b.map(x.dtype, result,
                [&](const Index& i) { return select(position(i[0]) < end({runs - 1}), b.load(products, i), 0); });
 }

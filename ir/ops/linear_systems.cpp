@@ -192,9 +192,12 @@ Arg unpack(Builder& b, const Args& a) {
 
 OpBody determinant(bool takes_logarithm) {
   return [takes_logarithm](Builder& b, const Args& a) -> Arg {
-    const Factored x(b, a.self());
-    const DType dtype = a.self().dtype;
-    side_of(b, a.self());
+    const TensorRef& given = a.self();
+    const DType dtype = given.dtype;
+    // Eager factors the transpose if that saves it a copy, and the backward pass expects so.
+    const bool turns = given.rank() >= 2 && is_contiguous(given);
+    const Factored x(b, turns ? transpose(b, given, given.rank() - 2, given.rank() - 1) : given);
+    side_of(b, given);
     const auto product_of = [&](Expr (*part)(const Expr&)) {
       return x.batch.numbers(dtype, [&](const Sym& item) {
         Expr total = constant(DType::Float64, 1);
@@ -266,10 +269,13 @@ Arg solve(Builder& b, const Args& a) {
   const LuFactors factors = same(system.batch.count(), x.batch.count())
                                 ? x.factors
                                 : lu_factors(b, system.batch.read(matrix), x.rows, x.rows, system.batch.count());
-  const TensorRef result =
+  TensorRef result =
       system.result(solve_with(b, factors, system.given, system.side, system.columns, !is_left), is_left);
-  return checked(b, a,
-                 {is_vector ? select(b, result, result.rank() - 1, 0) : result, x.lu(), x.pivots(), x.failures()});
+  if (is_vector) result = select(b, result, result.rank() - 1, 0);
+  // Even a batch of vectors lies by columns.
+  if (const int last = result.rank() - 1; is_vector && last > 0)
+    result = transpose(b, copy_of(b, transpose(b, result, last - 1, last), result.dtype), last - 1, last);
+  return checked(b, a, {result, x.lu(), x.pivots(), x.failures()});
 }
 
 Arg solve_triangular(Builder& b, const Args& a) {

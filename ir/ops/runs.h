@@ -5,9 +5,8 @@
 
 namespace tiercel {
 
-// A loop's length cannot come from data. So the runs are cut into pieces no longer than the mean run, each piece is
-// reduced under a mask, and the few pieces of each run are then combined. However uneven the runs, there are at most
-// twice as many steps as items.
+// A loop has one length for all runs, so this waits to learn the longest. If the others are nearly as long, each is
+// one loop under a mask. If not, long runs are cut into pieces, and short ones are combined an item at a time.
 class Runs {
  public:
   // `rest` is the index of the result, after the run.
@@ -26,7 +25,22 @@ class Runs {
   Builder& b_;
   TensorRef begins_, ends_;
   Sym items_, longest_;
-  TensorRef owners_, piece_begins_, piece_ends_;
+};
+
+// Runs that are cut into `count` pieces of one length, so that a piece may reach past the end of its run.
+class Pieces {
+ public:
+  // Each run has its first item in `begins`, and its first piece in `firsts`.
+  Pieces(Builder& b, const TensorRef& begins, const TensorRef& firsts, const Sym& count, const Sym& length);
+
+  const Sym& count() const { return owners_.sizes[0]; }
+  Sym run(const Sym& piece) const { return as_index(b_.load(owners_, {piece}), runs_); }
+  Expr begin(const Sym& piece) const { return b_.load(begins_, {piece}); }
+
+ private:
+  Builder& b_;
+  Sym runs_;
+  TensorRef owners_, begins_;
 };
 
 // For each of `items`, the last run that begins at or before it, or 0. The int64 `begins` rise, from 0 to `items`.

@@ -43,11 +43,7 @@ TEXT = {
     **{kind: {} for kind in ("fnet", "nystromformer", "squeezebert", "big_bird", "esm", "rembert", "layoutlm")},
     **{kind: {} for kind in ("codegen", "mpt", "xglm", "biogpt", "persimmon", "nemotron", "glm4", "smollm3", "rwkv")},
     **dict.fromkeys(("qwen2_moe", "qwen3_moe", "olmoe", "granitemoe", "phimoe", "gpt_oss"), EXPERTS),
-    "deepseek_v3": EXPERTS
-    | LATENT
-    | {"first_k_dense_replace": 1, "n_group": 2, "topk_group": 1}
-    | {"num_key_value_heads": 4},
-    "longformer": {"attention_window": 4},
+    "deepseek_v3": LATENT | {"first_k_dense_replace": 1, "n_group": 2, "topk_group": 1, "num_key_value_heads": 4},
     "xlnet": {"d_head": 8, "d_inner": 64},
     "mamba2": {"head_dim": 16, "n_groups": 1, "state_size": 8, "chunk_size": 4},
     "lfm2": {},
@@ -77,17 +73,10 @@ TORCHVISION = {
 }
 
 
-def configured(kind, settings):
-    defaults = transformers.AutoConfig.for_model(kind).to_dict()
-    return transformers.AutoConfig.for_model(
-        kind,
-        **{k: v for k, v in SMALL.items() if k in defaults}
-        | {k: v for k, v in settings.items() if k in defaults or settings is not EXPERTS},
-    )
-
-
 def from_transformers(kind, settings, inputs):
-    return transformers.AutoModel.from_config(configured(kind, settings)), inputs
+    defaults = transformers.AutoConfig.for_model(kind).to_dict()
+    small = {key: value for key, value in (SMALL | EXPERTS).items() if key in defaults}
+    return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **small | settings)), inputs
 
 
 def detector(kind):

@@ -28,6 +28,15 @@ LAYOUTS = ["dense", "dense", "permuted", "gaps", "expanded"]
 # {x} and {y} are tensors, {d} and {e} dimensions of x, {n} a small int, {k} a number and {t} a dtype.
 WHOLE = "({x}.float().nan_to_num(0.0, 0.0, 0.0).clamp(-3, 3) * 2).round()"
 INDEX = "{y}.float().nan_to_num(0.0, 0.0, 0.0).clamp(0, 99).long().reshape(-1)[:5] % {x}.shape[{d}]"
+# Rows of small whole numbers; as many indices of those rows as y has elements, up to 40; and where runs of them begin.
+ROWS = WHOLE + ".reshape({x}.shape[0], -1)"
+IDS = "({y}.float().nan_to_num(0.0, 0.0, 0.0).clamp(0, 99).long().reshape(-1)[:40] % {x}.shape[0])"
+STARTS = "(torch.arange({n} + {d}, device={x}.device) ** ({e} + 1) * {n}).clamp(max=" + IDS + ".numel())"
+# An image with 1, 2, 3 or 18 channels, and places in it and around it that lie on the lines between pixels.
+IMAGE = ROWS + ".double()[None, None].repeat(1, {n} * (1 + {n} // 3 * {d} % 2 * 5), 1, 1)"
+GRID = "({y}.double().nan_to_num(0.0, 0.0, 0.0).clamp(-9, 9) * 4).round().reshape(1, 1, -1, 1).repeat(1, 2, 1, 2) / 8"
+# It is far from singular, and its rows need swapping.
+SQUARE = "(" + ROWS + "[:{n}, :{n}].double() + torch.eye({n}, device={x}.device).flip(0) * 20)"
 VIEWS = [
     *("{x}.transpose({d}, {e})", "{x}.unsqueeze({d})", "{x}.squeeze({d})", "{x}.select({d}, -1)", "{x}.detach()"),
     *("{x}[{n}:]", "{x}[..., :-{n}]", "{x}[::{n}]", "{x}[..., 1::2]", "{x}[None, ..., 0]", "{x}.chunk(2, {d})[-1]"),
@@ -49,6 +58,11 @@ PURE = [
     *("torch.arange({x}.shape[{d}], device={x}.device)", "torch.full_like({x}, {n})"),
     "torch.zeros({x}.shape, dtype=torch.{t}, device={x}.device)",
     "{x} * 2 if {y}.any() else {x}",
+    "torch.embedding_bag(" + ROWS + ", " + IDS + ", " + STARTS + ", False, {n} - 1)[0]",
+    "torch.embedding_bag(" + ROWS + ", " + IDS + ", " + STARTS + ", False, {n} - 1, False, None, True, 0)[0]",
+    *(WHOLE + ".histc({n} + {d})", IDS + ".bincount()", WHOLE + ".mode({d})[1]", "{x}.nextafter({y})"),
+    *("torch.cdist(" + ROWS + ", " + ROWS + ".flip(0), 1)", "torch.pdist(" + ROWS + ", 1)"),
+    "torch.grid_sampler(" + IMAGE + ", " + GRID + ", 1, {n} - 1, {e} == 0)",
 ]
 # A source is always a new tensor: where it overlaps the destination, eager's result depends on its loop order.
 WRITES = [
@@ -61,6 +75,9 @@ WRITES = [
 ROUNDED = [
     *("{x}.double().softmax({d})", "{x}.double().tanh()", "({x}.double() * 0.1).exp()", WHOLE + ".double().var({d})"),
     *(WHOLE + ".mean({d})", WHOLE + ".log_softmax({d})", "torch.layer_norm(" + WHOLE + ".double(), {x}.shape[-1:])"),
+    "torch.grid_sampler(" + IMAGE + ", " + GRID + ", {e} % 2 * 2, {n} - 1, {d} == 0)",
+    *("torch.inverse(" + SQUARE + ")", "torch.det(" + SQUARE + ")", "torch.cdist(" + ROWS + ", " + ROWS + ")"),
+    *("{x}.double().digamma()", "({x}.double() / 3).erfinv()", "{x}.double().i0()"),
 ]
 
 

@@ -28,6 +28,11 @@ def calls(x, y, places):
     unary = ("acos", "asin", "cosh", "exp", "expm1", "log", "log10", "log1p", "log2", "reciprocal", "rsqrt", "sinh")
     binary = ("mm", "matmul", "linear", "l1_loss", "mse_loss", "huber_loss", "smooth_l1_loss", "soft_margin_loss")
     more_binary = ("binary_cross_entropy_with_logits", "atan2", "pow", "dist", "cosine_similarity")
+    of_a_matrix = ("inverse", "linalg_inv", "linalg_inv_ex", "linalg_cholesky", "linalg_cholesky_ex")
+    systems = ("linalg_solve", "cholesky_solve", "triangular_solve")
+    widened = y if x.is_cuda else x  # For the ops that only the CPU's autocast widens.
+    positive = widened + widened.T + 8 * torch.eye(4, dtype=widened.dtype, device=y.device)
+
     return {
         **{
             name: lambda name=name: getattr(aten, name)(x)
@@ -57,6 +62,20 @@ def calls(x, y, places):
             name: lambda name=name: getattr(aten, name)(x5, [1, 2, 2])
             for name in ("avg_pool3d", "max_pool3d", "adaptive_avg_pool3d", "adaptive_max_pool3d")
         },
+        **{name: lambda name=name: getattr(aten, name)(positive) for name in (*of_a_matrix, "cholesky_inverse")},
+        **{name: lambda name=name: getattr(aten, name)(positive, positive) for name in systems},
+        **{
+            name: lambda name=name: getattr(aten, name)(x4, y.view(1, 2, 4, 2), 0, 0, False)
+            for name in ("grid_sampler", "grid_sampler_2d")
+        },
+        "grid_sampler_3d": lambda: aten.grid_sampler_3d(unsqueezed(widened, 5), y5[..., :3], 0, 0, False),
+        "fractional_max_pool2d": lambda: aten.fractional_max_pool2d(widened[None, None], [2, 2], [2, 2], y3[:, :1, :2]),
+        "fractional_max_pool3d": lambda: aten.fractional_max_pool3d(
+            widened.expand(1, 1, 4, 4, 4), [2] * 3, [2] * 3, y3[:, :1, :3]
+        ),
+        "multilabel_margin_loss_forward": lambda: aten.multilabel_margin_loss_forward(widened[0], places - 1, 1),
+        "cdist": lambda: torch.cdist(x, y),
+        "bilinear": lambda: F.bilinear(x, x, x3),
         "addbmm": lambda: torch.addbmm(x, x3, y3),
         "baddbmm": lambda: torch.baddbmm(x, x3, y3),
         "bmm": lambda: x3.bmm(y3),

@@ -16,6 +16,8 @@ constexpr int kSteps = 10;
 // Those of even index, from the second on.
 constexpr std::array kBernoulli = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
                                    5.0 / 66, -691.0 / 2730, 7.0 / 6,  -3617.0 / 510};
+// From here on eager's series multiplies an infinity by a sum that has underflowed.
+constexpr double kLeastOverflowingPower = 2.5e13;
 constexpr int64_t kHighestOrder = 30;  // its factorial fits in a float32
 
 Expr digamma(const Expr& given) {
@@ -91,7 +93,8 @@ Arg polygamma(Builder& b, const Args& a) {
 
 Expr hurwitz_zeta(const Values& v) {
   const Expr s = wide(v[0]);
-  return zeta(s, wide(v[1]), [&](const Expr& base) { return select(eq(base, 1), 1, exp(-s * log(base))); });
+  const Expr value = zeta(s, wide(v[1]), [&](const Expr& base) { return select(eq(base, 1), 1, exp(-s * log(base))); });
+  return select(eq(value, 0) & (s > kLeastOverflowingPower), NAN, value);
 }
 
 }  // namespace
