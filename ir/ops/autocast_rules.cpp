@@ -24,9 +24,9 @@ AutocastRule autocast_rule_for(std::string_view op, bool is_gpus) {
         {"addbmm", "addmm", "baddbmm", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d",
          "conv_transpose3d", "linear", "matmul", "mm", "prelu", "scaled_dot_product_attention"}},
        {Rule::Float32,
-        {"binary_cross_entropy_with_logits", "cdist", "huber_loss", "l1_loss", "mse_loss", "multi_margin_loss", "prod",
-         "smooth_l1_loss", "soft_margin_loss"}},
-       {Rule::Inside, {"gru", "lstm", "nll_loss_nd", "rnn_relu", "rnn_tanh"}},
+        {"binary_cross_entropy_with_logits", "cdist", "huber_loss", "kl_div", "l1_loss", "mse_loss",
+         "multi_margin_loss", "multilabel_margin_loss", "prod", "smooth_l1_loss", "soft_margin_loss"}},
+       {Rule::Inside, {"gru", "inner", "linalg_matmul", "lstm", "nll_loss_nd", "rnn_relu", "rnn_tanh"}},
        {Rule::Hidden, {"_euclidean_dist", "_transformer_encoder_layer_fwd", "_trilinear", "affine_grid_generator"}}});
   static const Rules kCpu = rules_from(
       {{Rule::Float32,

@@ -108,10 +108,7 @@ class Bags {
                       select(is_nan(value(first(i[0]), i[1])), part(first(i[0]), i), part(winner, i)));
       });
     };
-    return {of_winner(table_.dtype,
-                      [&](const Sym& item, const Index& i) {
-                        return select(is_nan(value(item, i[1])), NAN, b_.load(peaks, i));
-                      }),
+    return {of_winner(table_.dtype, [&](const Sym& item, const Index& i) { return value(item, i[1]); }),
             of_winner(DType::Int64, [&](const Sym& item, const Index&) { return position(rows_.at({item})); })};
   }
 

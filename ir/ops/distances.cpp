@@ -134,7 +134,9 @@ Arg within_set(Builder& b, const Args& a) {
   return metric.distances(x.dtype, {pairs}, x.sizes[1], [&](const Index& i, const Index& k) {
     const Expr lower = b.load(owners, i);
     const Expr higher = position(i[0] + 1) - b.load(firsts, {as_index(lower, rows)}) + lower;
-    return b.load(x, {as_index(lower, rows), k[0]}) - b.load(x, {as_index(higher, rows), k[0]});
+    // The verifier tries any lower row with any pair.
+    const Expr bounded = minimum(maximum(higher, 0), position(rows - 1));
+    return b.load(x, {as_index(lower, rows), k[0]}) - b.load(x, {as_index(bounded, rows), k[0]});
   });
 }
 

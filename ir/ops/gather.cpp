@@ -1,6 +1,9 @@
-// Ops that read through tensors of indices.
+// Ops that read through tensors of indices, and the indices of a triangle.
+#include <algorithm>
+
 #include "ir/ops/families.h"
 #include "ir/ops/indices.h"
+#include "ir/ops/runs.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
@@ -68,9 +71,45 @@ Arg take(Builder& b, const Args& a) {
   return b.map(flat.dtype, {picks.tensor().sizes}, [&](const Index& i) { return b.load(flat, {picks.at(i)}); });
 }
 
+// The rows and the columns of a triangle's elements, in row-major order.
+OpBody triangle_indices(bool is_lower) {
+  return [is_lower](Builder& b, const Args& a) -> Arg {
+    require_plain_tensor_options(a);
+    const int64_t rows = a["row"].integer(), columns = a["col"].integer();
+    const DType dtype = a["dtype"].dtype_or(DType::Int64);
+    if (rows < 0 || columns < 0) fail("sizes cannot be negative, but are {} and {}", rows, columns);
+    if ((dtype != DType::Int64 && dtype != DType::Int32) || std::max(rows, columns) > kSmallIndex)
+      throw Unsupported("so many indices, or in an odd dtype");
+    // The lower triangle ends where the upper one would begin, if that were one diagonal higher.
+    const int64_t shift = std::clamp(a["offset"].integer(), -rows - 1, columns) + (is_lower ? 1 : 0);
+    int64_t count = 0;
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t left = std::clamp<int64_t>(row + shift, 0, columns);
+      count += is_lower ? left : columns - left;
+    }
+    const auto edge = [&](const Sym& row) { return max(min(row + shift, columns), 0); };
+    const auto length = [&](const Index& i) { return position(is_lower ? edge(i[0]) : columns - edge(i[0])); };
+    const TensorRef ends = b.scan(Combine::Sum, DType::Int64, {rows}, 0, length);
+    const TensorRef begins = b.map(DType::Int64, ends, [&](const Index& i) { return b.load(ends, i) - length(i); });
+    const TensorRef owners = owners_of(b, begins, count);
+    return b.map(dtype, {{2, count}}, [&](const Index& i) {
+      const Sym row = as_index(b.load(owners, {i[1]}), rows);
+      const Expr column = position(is_lower ? i[1] : i[1] + columns) - b.load(is_lower ? begins : ends, {row});
+      return select(nonnegative(-i[0]), b.load(owners, {i[1]}), column);
+    });
+  };
+}
+
 }  // namespace
 
 void define_gather_ops(OpTable& table) {
+  for (const bool is_lower : {true, false}) {
+    table.define(
+        fmt::format("tri{}_indices(int row, int col, int offset=0, *, ScalarType? dtype=int64, Layout? layout=None, "
+                    "Device? device=None, bool? pin_memory=None)",
+                    is_lower ? 'l' : 'u'),
+        triangle_indices(is_lower));
+  }
   table.define("take(Tensor self, Tensor index)", take);
   table.define("_unsafe_index.Tensor(Tensor self, Tensor?[] indices)", index);
   table.define(

@@ -37,8 +37,8 @@ Arg trilinear(Builder& b, const Args& a) {
   for (int k = 0; k < 3; ++k) {
     const TensorRef& x = a.at(k).tensor();
     const std::vector<bool> lacks = dim_flags(a.at(k + 3), rank);
-    if (x.rank() != std::ranges::count(lacks, false) || x.empty() || x.dtype != a.self().dtype)
-      throw Unsupported("operands that are empty, or that do not fit together");
+    if (x.rank() != std::ranges::count(lacks, false) || x.dtype != a.self().dtype)
+      throw Unsupported("operands that do not fit together");
     for (int dim = 0, own = 0; dim < rank; ++dim) {
       if (k == 2 && !(lacks[dim] && is_summed[dim])) first_product = first_product * sizes[dim];
       if (lacks[dim]) continue;

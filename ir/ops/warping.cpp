@@ -111,7 +111,7 @@ class Sampler {
     }
     b.require_libraries();
     const int64_t interpolation = a["interpolation_mode"].integer(), padding = a["padding_mode"].integer();
-    if (interpolation < 0 || interpolation > (dims == 2 ? 2 : 1) || padding < 0 || padding > 2)
+    if (interpolation < 0 || interpolation > 2 || padding < 0 || padding > 2)
       throw Unsupported("an unknown mode of sampling");
     if ((x_.empty() || grid_.empty()) && (!is_float(x_.dtype) || x_.dtype != grid_.dtype))
       throw Unsupported("sampling nothing, in odd dtypes");
@@ -120,6 +120,7 @@ class Sampler {
     if (is_half(x_.dtype) && !b.device().is_gpu()) throw Unsupported("the CPU rounds each step to 16 bits");
     const Sizes sides = subrange(x_.sizes, 2, x_.rank()), steps = contiguous_strides(sides);
     pixels_ = product(sides), samples_ = product(subrange(grid_.sizes, 1, dims + 1));
+    is_brief_ = static_cast<Interpolation>(interpolation) != Interpolation::Cubic;
     const TensorRef grid = reshape(b, grid_, {x_.sizes[0], samples_, dims});
     for (int d = 0; d < dims; ++d) {
       if (sides[d] > kSmallIndex || pixels_ > -kOutside) throw Unsupported("an image with too many pixels to count");
@@ -162,7 +163,7 @@ class Sampler {
   };
 
   DType type() const { return compute_type(x_.dtype); }
-  bool has_few_channels() const { return x_.sizes[1].is_constant() && x_.sizes[1] <= kFewChannels; }
+  bool has_few_channels() const { return is_brief_ && x_.sizes[1].is_constant() && x_.sizes[1] <= kFewChannels; }
   TensorRef flat(const TensorRef& x) const {
     return reshape(b_, x, {x.sizes[0], x.sizes[1], product(subrange(x.sizes, 2, x.rank()))});
   }
@@ -275,6 +276,7 @@ class Sampler {
   Sym pixels_, samples_;
   TensorRef image_;
   bool has_channels_last_ = false;
+  bool is_brief_ = true;  // whether a sample has few enough taps to be written out for each channel
   std::vector<std::vector<Taps>> axes_;
 };
 

@@ -6,6 +6,8 @@ a result is wrong, or if fewer than 95% run. Exporting is slow, so the files are
 
 import argparse
 import collections
+import contextlib
+import io
 import logging
 import multiprocessing
 import os
@@ -47,6 +49,10 @@ TEXT = {
     "xlnet": {"d_head": 8, "d_inner": 64},
     "mamba2": {"head_dim": 16, "n_groups": 1, "state_size": 8, "chunk_size": 4},
     "lfm2": {},
+    "funnel": {"block_sizes": [1, 1], "d_head": 8, "d_inner": 64, "architectures": ["FunnelModel"]},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
+    "qwen3_next": {"num_hidden_layers": 4, **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 8)},
+    "recurrent_gemma": {"num_hidden_layers": 3, "lru_width": 32},
 }
 TRANSLATORS = {"longt5": {}, "umt5": {}, "mbart": {}, "blenderbot": {}}
 AUDIO = dict.fromkeys(("wav2vec2", "hubert", "wavlm", "data2vec-audio", "wav2vec2-conformer"), WAVES)
@@ -56,10 +62,12 @@ IMAGES = {
     "yolos": {"image_size": [32, 48], "num_detection_tokens": 5},
     "vitdet": {"pretrain_image_size": 32},
     "dinov2_with_registers": {"image_size": 48},
+    "dpt": {"backbone_out_indices": [0, 1], "neck_hidden_sizes": [8, 16]},
+    "focalnet": {"embed_dim": 8, "depths": [1] * 4, "patch_size": 2},
     "resnet": STAGES,
     "bit": STAGES | {"num_groups": 2, "hidden_sizes": [32] * 4},
 }
-DETECTORS = ("detr", "conditional_detr", "deformable_detr")
+DETECTORS = ("detr", "conditional_detr", "deformable_detr", "dab-detr", "rt_detr")
 TIMM = """maxvit_pico_rw_256 coat_lite_tiny pvt_v2_b0 efficientvit_b0 fastvit_t8 hrnet_w18_small dla34 tiny_vit_5m_224
     crossvit_tiny_240 eca_halonext26ts lambda_resnet26t"""
 TORCHVISION = {
@@ -163,7 +171,8 @@ def check(options, name):
     folder = options.files / VERSIONS / options.way / name
     if options.export_again or not (folder / "eager.safetensors").exists():
         try:
-            export(name, folder, options.way)
+            with contextlib.redirect_stderr(io.StringIO()):  # A failed export prints its whole graph.
+                export(name, folder, options.way)
         except Exception as error:
             return name, UNEXPORTED, f"{type(error).__name__}: {str(error).strip().splitlines()[0][:200]}"
     return name, *run(folder)

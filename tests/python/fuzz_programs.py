@@ -31,7 +31,7 @@ INDEX = "{y}.float().nan_to_num(0.0, 0.0, 0.0).clamp(0, 99).long().reshape(-1)[:
 # Rows of small whole numbers; as many indices of those rows as y has elements, up to 40; and where runs of them begin.
 ROWS = WHOLE + ".reshape({x}.shape[0], -1)"
 IDS = "({y}.float().nan_to_num(0.0, 0.0, 0.0).clamp(0, 99).long().reshape(-1)[:40] % {x}.shape[0])"
-STARTS = "(torch.arange({n} + {d}, device={x}.device) ** ({e} + 1) * {n}).clamp(max=" + IDS + ".numel())"
+STARTS = "(torch.arange({n} + {d} + 1, device={x}.device) ** ({e} + 1) * {n}).clamp(max=" + IDS + ".numel())"
 # An image with 1, 2, 3 or 18 channels, and places in it and around it that lie on the lines between pixels.
 IMAGE = ROWS + ".double()[None, None].repeat(1, {n} * (1 + {n} // 3 * {d} % 2 * 5), 1, 1)"
 GRID = "({y}.double().nan_to_num(0.0, 0.0, 0.0).clamp(-9, 9) * 4).round().reshape(1, 1, -1, 1).repeat(1, 2, 1, 2) / 8"
@@ -77,7 +77,7 @@ ROUNDED = [
     *(WHOLE + ".mean({d})", WHOLE + ".log_softmax({d})", "torch.layer_norm(" + WHOLE + ".double(), {x}.shape[-1:])"),
     "torch.grid_sampler(" + IMAGE + ", " + GRID + ", {e} % 2 * 2, {n} - 1, {d} == 0)",
     *("torch.inverse(" + SQUARE + ")", "torch.det(" + SQUARE + ")", "torch.cdist(" + ROWS + ", " + ROWS + ")"),
-    *("{x}.double().digamma()", "({x}.double() / 3).erfinv()", "{x}.double().i0()"),
+    *("({x}.double() + 0).digamma()", "({x}.double() / 3).erfinv()", "{x}.double().i0()"),
 ]
 
 

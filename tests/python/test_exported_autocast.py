@@ -27,7 +27,7 @@ def calls(x, y, places):
     grid = places.expand(4, 4) + places[:, None] * 4
     unary = ("acos", "asin", "cosh", "exp", "expm1", "log", "log10", "log1p", "log2", "reciprocal", "rsqrt", "sinh")
     binary = ("mm", "matmul", "linear", "l1_loss", "mse_loss", "huber_loss", "smooth_l1_loss", "soft_margin_loss")
-    more_binary = ("binary_cross_entropy_with_logits", "atan2", "pow", "dist", "cosine_similarity")
+    more_binary = ("binary_cross_entropy_with_logits", "kl_div", "atan2", "pow", "dist", "cosine_similarity")
     of_a_matrix = ("inverse", "linalg_inv", "linalg_inv_ex", "linalg_cholesky", "linalg_cholesky_ex")
     systems = ("linalg_solve", "cholesky_solve", "triangular_solve")
     widened = y if x.is_cuda else x  # For the ops that only the CPU's autocast widens.
@@ -74,6 +74,7 @@ def calls(x, y, places):
             widened.expand(1, 1, 4, 4, 4), [2] * 3, [2] * 3, y3[:, :1, :3]
         ),
         "multilabel_margin_loss_forward": lambda: aten.multilabel_margin_loss_forward(widened[0], places - 1, 1),
+        "multilabel_margin_loss": lambda: F.multilabel_margin_loss(x[0], places - 1),
         "cdist": lambda: torch.cdist(x, y),
         "bilinear": lambda: F.bilinear(x, x, x3),
         "addbmm": lambda: torch.addbmm(x, x3, y3),

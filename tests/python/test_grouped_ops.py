@@ -24,7 +24,8 @@ def check_in_segments(fn, *calls, **comparison):
         with counting() as gained:
             for args in calls:
                 assert_same(compiled, fn, args, **comparison)
-    assert COMPILED in gained.calls and not gained.host_ops
+    assert COMPILED in gained.calls
+    assert not gained.host_ops
     return gained.variants_compiled
 
 
@@ -56,7 +57,7 @@ def test_gradients_of_bags(mode):
 def test_a_bad_index_or_offset_raises_on_every_tier(ids, offsets):
     compiled = torch.compile(lambda *args: F.embedding_bag(*args), backend="tiercel", options={"fallback": False})
     for _ in range(3):
-        with pytest.raises(RuntimeError, match="out of range|offsets must rise"):
+        with pytest.raises(RuntimeError, match=r"out of range|offsets must rise"):
             compiled(torch.tensor(ids), torch.ones(9, 2), torch.tensor(offsets))
 
 

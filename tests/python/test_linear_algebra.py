@@ -37,6 +37,11 @@ def test_cross_and_bilinear_products():
     check_gradients(fn, *(torch.randn(sizes, requires_grad=True) for sizes in [(5, 3), (5, 3), (4, 3, 3)]))
 
 
+def test_indices_of_triangles():
+    ways = [(rows, columns, offset) for rows, columns in [(4, 6), (5, 2), (0, 3)] for offset in (-9, -1, 0, 2)]
+    check(lambda x: [(torch.tril_indices(*way) + x, torch.triu_indices(*way) + x) for way in ways], torch.tensor(0))
+
+
 def systems(x, y):
     positive = x @ x.mT + torch.eye(x.shape[-1])
     solutions = linalg.solve(x, y), linalg.solve_triangular(x, y, upper=True)

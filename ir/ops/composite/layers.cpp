@@ -119,6 +119,19 @@ Arg cross_entropy(Builder& b, const Args& a) {
   return class_loss(b, aten(b, "log_softmax.int", {a.at(0), whole(a.self().rank() > 1 ? 1 : 0)}).tensor(), a);
 }
 
+Arg reduced(Builder& b, const Args& a, const Arg& losses) {
+  return a["reduction"].integer() == 0 ? losses : aten(b, a["reduction"].integer() == 1 ? "mean" : "sum", {losses});
+}
+
+Arg divergence(Builder& b, const Args& a) {
+  const Arg &x = a.at(0), &target = a["target"];
+  require_float(x.tensor());
+  require_float(target.tensor());
+  return reduced(b, a,
+                 a["log_target"].flag() ? times(b, aten(b, "exp", {target}), minus(b, target, x))
+                                        : minus(b, aten(b, "xlogy.Tensor", {target, target}), times(b, target, x)));
+}
+
 }  // namespace
 
 void define_composite_layer_ops(OpTable& table) {
@@ -150,8 +163,11 @@ void define_composite_layer_ops(OpTable& table) {
   table.define("nll_loss_nd(" + loss + ")", [](Builder& b, const Args& a) { return class_loss(b, a.self(), a); });
   table.define("cross_entropy_loss(" + loss + ", float label_smoothing=0.0)", cross_entropy);
   table.define("l1_loss(Tensor self, Tensor target, int reduction=1)", [](Builder& b, const Args& a) {
-    const Arg gaps = aten(b, "abs", {minus(b, a.at(0), a["target"])});
-    return a["reduction"].integer() == 0 ? gaps : aten(b, a["reduction"].integer() == 1 ? "mean" : "sum", {gaps});
+    return reduced(b, a, aten(b, "abs", {minus(b, a.at(0), a["target"])}));
+  });
+  table.define("kl_div(Tensor self, Tensor target, int reduction=1, *, bool log_target=False)", divergence);
+  table.define("multilabel_margin_loss(Tensor self, Tensor target, int reduction=1)", [](Builder& b, const Args& a) {
+    return aten(b, "multilabel_margin_loss_forward", a.all()).list().front();
   });
 }
 

@@ -1,4 +1,4 @@
-// The public forms of the ops on small matrices and on pairs of rows.
+// The public forms of the ops on small matrices and on pairs of rows, and products that are made of others.
 #include <cmath>
 
 #include "ir/ops/composite/terms.h"
@@ -50,6 +50,24 @@ Arg bilinear(Builder& b, const Args& a) {
   return a["bias"].is_none() ? result : plus(b, result, a["bias"]);
 }
 
+Arg inner(Builder& b, const Args& a) {
+  if (a.self().rank() == 0 || a["other"].tensor().rank() == 0) return times(b, a.at(0), a["other"]);
+  if (a.self().sizes.back() != a["other"].tensor().sizes.back())
+    fail("{} and {} differ in their last size", a.at(0).describe(), a["other"].describe());
+  return aten(b, "tensordot", {a.at(0), a["other"], wholes({-1}), wholes({-1})});
+}
+
+Arg kronecker(Builder& b, const Args& a) {
+  const TensorRef &x = a.self(), &y = a["other"].tensor();
+  Sizes outer, inner, joined;
+  for (int back = std::max(x.rank(), y.rank()); back > 0; --back) {
+    const auto size = [&](const TensorRef& t) { return back > t.rank() ? Sym(1) : t.sizes[t.rank() - back]; };
+    outer = concatenated(outer, {size(x), 1}), inner = concatenated(inner, {1, size(y)});
+    joined.push_back(size(x) * size(y));
+  }
+  return reshape(b, times(b, reshape(b, x, outer), reshape(b, y, inner)).tensor(), joined);
+}
+
 }  // namespace
 
 void define_composite_linear_algebra_ops(OpTable& table) {
@@ -63,6 +81,10 @@ void define_composite_linear_algebra_ops(OpTable& table) {
   table.define("linalg_solve(Tensor A, Tensor B, *, bool left=True)", unless_failed("_linalg_solve_ex"));
   table.define("linalg_cholesky(Tensor self, *, bool upper=False)", unless_failed("linalg_cholesky_ex"));
   table.define("cross(Tensor self, Tensor other, int? dim=None)", cross);
+  table.define("inner(Tensor self, Tensor other)", inner);
+  table.define("kron(Tensor self, Tensor other)", kronecker);
+  table.define("linalg_matmul(Tensor self, Tensor other)",
+               [](Builder& b, const Args& a) { return aten(b, "matmul", a.all()); });
   table.define("bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None)", bilinear);
   table.define("pdist(Tensor self, float p=2.0)",
                [](Builder& b, const Args& a) { return aten(b, "_pdist_forward", a.all()); });

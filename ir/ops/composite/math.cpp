@@ -91,6 +91,8 @@ void define_composite_math_ops(OpTable& table) {
     table.define(fmt::format("special_{}(Tensor self)", name),
                  [op = op](Builder& b, const Args& a) { return aten(b, op, a.all()); });
   }
+  table.define("special_logit(Tensor self, float? eps=None)",
+               [](Builder& b, const Args& a) { return aten(b, "logit", a.all()); });
   table.define("special_polygamma(int n, Tensor self)",
                [](Builder& b, const Args& a) { return aten(b, "polygamma", a.all()); });
   table.define("special_ndtr(Tensor self)", [](Builder& b, const Args& a) {

@@ -30,7 +30,7 @@ Expr digamma(const Expr& given) {
   Expr tail = constant(x->type, 0);
   for (int k = std::ssize(kBernoulli); k > 0; --k) tail = (tail + kBernoulli[k - 1] / (2 * k)) * (inverse * inverse);
   const Expr value = log(large) - inverse * 0.5 - tail - select(is_small, derivative / product, 0);
-  const Expr angle = (x - apply(ScalarOp::Round, {x})) * pi;
+  const Expr angle = (x - trunc(x)) * pi;
   const Expr reflected = value - pi * apply(ScalarOp::Cos, {angle}) / apply(ScalarOp::Sin, {angle});
   return select(x < 0, select(eq(x, floor(x)), NAN, reflected), value);
 }
