@@ -6,6 +6,7 @@
 #include "ir/ops/op.h"
 #include "ir/support/join.h"
 #include "ir/support/limits.h"
+#include "runtime/values/complex.h"
 #include "runtime/values/object.h"
 #include "runtime/values/transfer.h"
 
@@ -147,6 +148,7 @@ Value Model::run(Value::List inputs, Host& host) {
 NamedTensors Model::outputs_of(const Value& result) const {
   NamedTensors outputs;
   gather(result, "", host_, 0, outputs);
+  for (auto& [name, tensor] : outputs) tensor = without_conjugation(tensor, host_);
   if (!program_.is_exported) return outputs;
   if (outputs.size() != program_.outputs.size()) fail("{} gave outputs other than those that it declares", name());
   for (size_t place = 0; place < outputs.size(); ++place) outputs[place].first = program_.outputs[place].name;

@@ -125,7 +125,7 @@ std::string Arg::describe() const {
 
 void Arg::reject(std::string_view expected) const {
   // The host may know what to do with its own.
-  if (object() || std::get_if<Opaque>(literal()))
+  if (object() || complex_number() || std::get_if<Opaque>(literal()))
     throw Unsupported(fmt::format("expected {}, but got {}", expected, describe()));
   fail(ErrorKind::Type, "expected {}, but got {}", expected, describe());
 }

@@ -42,6 +42,7 @@ class Arg {
   bool is_real() const { return std::holds_alternative<Expr>(value_); }
   bool is_tensor() const { return std::holds_alternative<TensorRef>(value_); }
   bool is_list() const { return std::holds_alternative<List>(value_); }
+  const ComplexNumber* complex_number() const { return std::get_if<ComplexNumber>(literal()); }
   const ObjectRef* object() const { return std::get_if<ObjectRef>(&value_); }
   // Anything but an int, a float, a tensor, a list or an object.
   const Literal* literal() const { return std::get_if<Literal>(&value_); }

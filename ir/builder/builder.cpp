@@ -29,6 +29,22 @@ void require_countable(const Sizes& sizes) {
   for (const Sym& size : sizes) count = count * std::max<int64_t>(size.hint(), 1);
 }
 
+void require_real(DType dtype) {
+  if (is_complex(dtype)) throw Unsupported(fmt::format("Tiercel does not have it for {}", name_of(dtype)));
+}
+
+Geometry with_pairs(Geometry geometry) {
+  for (Sym& stride : geometry.strides) stride = stride * 2;
+  geometry.sizes.emplace_back(2);
+  geometry.strides.emplace_back(1);
+  return geometry;
+}
+
+TensorRef as_pairs(const TensorRef& tensor) {
+  return {with_pairs(tensor), real_type(tensor.dtype), tensor.offset * 2, tensor.storage, -1, tensor.detached,
+          tensor.device};
+}
+
 bool any_zero(const Sizes& sizes) { return Geometry{sizes, {}}.empty(); }
 
 bool same_layout(const TensorRef& tensor, const TraceNode& node, const Sizes& strides) {
@@ -80,8 +96,9 @@ void Builder::claim_device() {
 }
 
 TensorRef Builder::input(int slot, DType dtype, Geometry geometry, Device device) {
+  const Sym span = span_of(geometry) * (is_complex(dtype) ? 2 : 1);
   const int id =
-      trace_.add({.kind = Kind::Input, .dtype = dtype, .sizes = {span_of(geometry)}, .order = {0}, .slot = slot});
+      trace_.add({.kind = Kind::Input, .dtype = real_type(dtype), .sizes = {span}, .order = {0}, .slot = slot});
   storages_.push_back({id, id});
   return {std::move(geometry), dtype, 0, static_cast<int>(storages_.size()) - 1, identities_++, false, device};
 }
@@ -103,7 +120,18 @@ TensorRef Builder::view(const TensorRef& base, Geometry geometry, const Sym& off
   require_countable(geometry.sizes);
   // An empty view may start anywhere, but that must be an address.
   static_cast<void>(Sym(offset.hint()) * size_of(base.dtype));
-  return {std::move(geometry), base.dtype, offset, base.storage, identities_++, base.detached, base.device};
+  return {std::move(geometry), base.dtype,    offset,      base.storage,
+          identities_++,       base.detached, base.device, base.conjugated};
+}
+
+TensorRef Builder::pairs_of(const TensorRef& tensor) {
+  const TensorRef pairs = as_pairs(tensor);
+  return view(pairs, pairs, pairs.offset);
+}
+
+Sym Builder::storage_size(const TensorRef& tensor) const {
+  const Sym reals = trace_.nodes[version_of(tensor)].numel();
+  return is_complex(tensor.dtype) ? reals / 2 : reals;
 }
 
 TensorRef Builder::restride(const TensorRef& tensor, const TensorRef& view) {
@@ -120,6 +148,7 @@ const TensorRef& Builder::current(const TensorRef& tensor) const {
 
 Expr Builder::load(const TensorRef& tensor, const Index& index, const Expr& mask) const {
   if (std::ssize(index) != tensor.rank()) bug("an index has the wrong rank");
+  require_real(tensor.dtype);
   if (tensor.empty()) return constant(tensor.dtype, 0);
   // As in eager, a GPU's kernel takes a number from the CPU as an argument.
   if (device_.is_gpu() && !tensor.device.is_gpu() && tensor.rank() == 0) {
@@ -127,10 +156,29 @@ Expr Builder::load(const TensorRef& tensor, const Index& index, const Expr& mask
   }
   require_here(tensor);
   const int id = version_of(tensor);
-  return tiercel::load(id, tensor.dtype, coordinates(tensor, index, trace_.nodes[id]), mask);
+  Index coords = coordinates(tensor, index, trace_.nodes[id]);
+  const auto parts = parts_.find(id);
+  if (parts == parts_.end() || !coords.back().is_constant())
+    return tiercel::load(id, tensor.dtype, std::move(coords), mask);
+  const int part = parts->second[coords.back().is(1) ? 1 : 0];
+  coords.pop_back();
+  return tiercel::load(part, tensor.dtype, std::move(coords), mask);
+}
+
+Complex Builder::load_complex(const TensorRef& tensor, const Index& index, const Expr& mask) const {
+  if (!is_complex(tensor.dtype)) return {load(tensor, index, mask), constant(tensor.dtype, 0)};
+  const auto part = [&](int64_t place) {
+    TensorRef each = as_pairs(tensor);
+    each.sizes.pop_back();
+    each.strides.pop_back();
+    each.offset = each.offset + place;
+    return load(each, index, mask);
+  };
+  return {part(0), tensor.conjugated ? -part(1) : part(1)};
 }
 
 TraceNode Builder::new_node(Kind kind, DType dtype, Geometry& geometry) {
+  require_real(dtype);
   claim_device();
   geometry.sizes = specialized(std::move(geometry.sizes));
   require_countable(geometry.sizes);
@@ -158,6 +206,21 @@ TensorRef Builder::map(DType dtype, Geometry geometry, const Element& element) {
   TraceNode node = new_node(Kind::Map, dtype, geometry);
   node.body = geometry.empty() ? constant(dtype, 0) : cast(element(loop_vars(node.extents)), dtype);
   return add_tensor(std::move(node), std::move(geometry));
+}
+
+TensorRef Builder::map_complex(DType dtype, const Geometry& geometry, const ComplexElement& element) {
+  const DType type = real_type(dtype);
+  Complex value;
+  const TensorRef real = map(type, geometry, [&](const Index& i) { return (value = element(i)).real; });
+  const TensorRef imag = map(type, real, [&](const Index&) { return value.imag; });
+  TensorRef result = map(type, with_pairs(real), [&](const Index& i) {
+    const Index place(i.begin(), i.end() - 1);
+    return select(nonnegative(-i.back()), load(real, place), load(imag, place));
+  });
+  parts_[version_of(result)] = {version_of(real), version_of(imag)};
+  static_cast<Geometry&>(result) = real;
+  result.dtype = dtype;
+  return result;
 }
 
 TensorRef Builder::uninitialized(DType dtype, Geometry geometry) {
@@ -222,6 +285,7 @@ void Builder::check(const Sizes& domain, const Element& is_bad, const Element& o
 }
 
 bool Builder::covers_storage(const TensorRef& tensor) const {
+  if (is_complex(tensor.dtype)) return covers_storage(as_pairs(tensor));
   return tensor.offset == 0 && tensor.numel() == storage_size(tensor) && is_dense(tensor);
 }
 
@@ -238,17 +302,33 @@ void Builder::bump_version(const TensorRef& tensor) {
 }
 
 void Builder::assign(const TensorRef& destination, const Element& element) {
+  require_real(destination.dtype);
   if (destination.empty()) return;
   if (covers_storage(destination)) {
     set_version(destination, version_of(map(destination.dtype, destination, element)));
     return;
   }
+  store(destination, element);
+}
+
+void Builder::store(const TensorRef& destination, const Element& element) {
   add_scatter(destination, destination.sizes, Combine::Replace, true,
               [&](const Index& i) { return Update{i, element(i)}; });
 }
 
 void Builder::overwrite(const TensorRef& destination, const TensorRef& result) {
   if (destination.empty()) return;
+  if (is_complex(destination.dtype) &&
+      (destination.dtype != result.dtype || destination.conjugated != result.conjugated)) {
+    TensorRef stored =
+        map_complex(destination.dtype, {destination.sizes, preserved_strides(destination)}, [&](const Index& i) {
+          const Complex z = load_complex(result, i);
+          return Complex{z.real, destination.conjugated ? -z.imag : z.imag};
+        });
+    stored.conjugated = destination.conjugated;
+    return overwrite(destination, stored);
+  }
+  if (is_complex(destination.dtype)) return overwrite(as_pairs(destination), as_pairs(result));
   const TraceNode& node = trace_.nodes[version_of(result)];
   if (destination.dtype == result.dtype && result.storage != destination.storage && !is_input(result) &&
       same_layout(result, node, node.strides()) && same_layout(destination, node, node.strides()) &&
@@ -298,6 +378,7 @@ bool Builder::may_read(const Expr& x, int version) const {
 
 void Builder::add_scatter(const TensorRef& destination, const Sizes& domain, Combine combine, bool distinct,
                           const std::function<Update(const Index&)>& update) {
+  require_real(destination.dtype);
   for (int dim = 0; dim < destination.rank(); ++dim) {
     if (destination.sizes[dim] > 1 && destination.strides[dim] == 0) {
       fail("more than one element of the written-to tensor refers to a single memory location; clone it first");
@@ -316,17 +397,19 @@ void Builder::add_scatter(const TensorRef& destination, const Sizes& domain, Com
     Expr early = value;
     value = load(map(destination.dtype, {domain, {}}, [&](const Index&) { return early; }), vars);
   }
-  set_version(destination, trace_.add({.kind = Kind::Scatter,
-                                       .dtype = destination.dtype,
-                                       .sizes = trace_.nodes[base].sizes,
-                                       .order = trace_.nodes[base].order,
-                                       .origin = origin_,
-                                       .extents = domain,
-                                       .body = value,
-                                       .combine = combine,
-                                       .target = load(destination, where),
-                                       .distinct = distinct,
-                                       .home = trace_.home_of(base)}));
+  set_version(
+      destination,
+      trace_.add({.kind = Kind::Scatter,
+                  .dtype = destination.dtype,
+                  .sizes = trace_.nodes[base].sizes,
+                  .order = trace_.nodes[base].order,
+                  .origin = origin_,
+                  .extents = domain,
+                  .body = value,
+                  .combine = combine,
+                  .target = tiercel::load(base, destination.dtype, coordinates(destination, where, trace_.nodes[base])),
+                  .distinct = distinct,
+                  .home = trace_.home_of(base)}));
 }
 
 Trace Builder::finish(std::vector<int> outputs) && {

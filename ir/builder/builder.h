@@ -19,6 +19,11 @@ struct TensorRef : Geometry {
   int identity = 0;       // equal for what eager would call one object
   bool detached = false;  // a view that autograd does not follow
   Device device;
+  bool conjugated = false;  // its memory holds the conjugates of its elements
+};
+
+struct Complex {
+  Expr real, imag;
 };
 
 // What a program takes for granted of the process that it runs in.
@@ -38,6 +43,7 @@ struct NeedsNewSegment {};
 class Builder {
  public:
   using Element = std::function<Expr(const Index&)>;
+  using ComplexElement = std::function<Complex(const Index&)>;
   using Reduced = std::function<Expr(const Index& kept, const Index& window)>;
 
   struct Update {
@@ -84,17 +90,22 @@ class Builder {
   // Reading. Views cost nothing.
   TensorRef view(const TensorRef& base, Geometry geometry, const Sym& offset);
   Expr load(const TensorRef& tensor, const Index& index, const Expr& mask = {}) const;
+  // Of a real tensor too. What reads, makes or writes an Expr is Unsupported for a complex tensor.
+  Complex load_complex(const TensorRef& tensor, const Index& index, const Expr& mask = {}) const;
+  // The memory of a complex tensor as a real one, with a last dimension of 2.
+  TensorRef pairs_of(const TensorRef& tensor);
   bool is_input(const TensorRef& tensor) const { return storages_[tensor.storage].input >= 0; }
   // Of the input whose storage it has.
   int slot_of(const TensorRef& tensor) const { return trace_.nodes[storages_[tensor.storage].input].slot; }
   bool is_unwritten_input(const TensorRef& tensor) const {
     return version_of(tensor) == storages_[tensor.storage].input;
   }
-  Sym storage_size(const TensorRef& tensor) const { return trace_.nodes[version_of(tensor)].numel(); }
+  Sym storage_size(const TensorRef& tensor) const;
   bool covers_storage(const TensorRef& tensor) const;
 
   // New tensors. The strides must be dense, and are contiguous if omitted. Elements are cast to `dtype`.
   TensorRef map(DType dtype, Geometry geometry, const Element& element);
+  TensorRef map_complex(DType dtype, const Geometry& geometry, const ComplexElement& element);
   // The caller assigns every element before any is read.
   TensorRef uninitialized(DType dtype, Geometry geometry);
   TensorRef reduce(Combine combine, DType dtype, Geometry geometry, const Sizes& window, const Reduced& element);
@@ -104,7 +115,9 @@ class Builder {
   // Effects. An op makes its checks before its writes.
   void check(const Sizes& domain, const Element& is_bad, const Element& offender, Failure failure);
   void assign(const TensorRef& destination, const Element& element);
-  // `result` has the destination's sizes, and nothing else refers to it.
+  // The same, but never as a Map, so the elements are sure to be in memory.
+  void store(const TensorRef& destination, const Element& element);
+  // `result` has the destination's sizes, and nothing else refers to it. The destination may be complex.
   void overwrite(const TensorRef& destination, const TensorRef& result);
   // In row-major order of the domain. Sums and products of 16-bit floats round once, at the end.
   void scatter(const TensorRef& destination, const Sizes& domain, Combine combine,
@@ -158,6 +171,8 @@ class Builder {
   std::vector<int> written_, bumped_;
   std::unordered_set<Fingerprint, Fingerprint::Hash> checks_made_;
   std::unordered_map<int, TensorRef> restrided_;  // by identity
+  // By the node that interleaves them. Reading a part goes straight to its own node, so most pairs are never formed.
+  std::unordered_map<int, std::array<int, 2>> parts_;
   bool has_stores_ = false;
   int identities_ = 0;
   Sites origin_;

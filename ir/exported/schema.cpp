@@ -74,7 +74,7 @@ std::string_view lack_in_argument(const Choice& argument) {
   const auto& [kind, value] = argument;
   if (kind == "as_scalar_type") return lack_in_dtype(value);
   if (kind == "as_layout" && value != kStrided) return kSparse;
-  return kind == "as_complex" ? "a complex number" : kind == "as_string_to_argument" ? "a dict" : "";
+  return kind == "as_string_to_argument" ? "a dict" : "";
 }
 
 const std::string* name_in(const Choice& argument) {
@@ -93,6 +93,7 @@ Literal literal_of(const Choice& argument) {
   if (kind == "as_none" || kind == "as_optional_tensor") return None{};
   if (kind == "as_int") return integer_in(value);
   if (kind == "as_float") return real_of(value);
+  if (kind == "as_complex") return ComplexNumber{real_of(value.at("real")), real_of(value.at("imag"))};
   if (kind == "as_bool") return value.get<bool>();
   if (kind == "as_string" || kind == "as_operator") return text_of(value);
   if (kind == "as_sym_int") return integer_in(value.at("as_int"));

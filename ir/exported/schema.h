@@ -28,7 +28,7 @@ struct FileDType {
 };
 FileDType file_dtype_of(const Json& code);
 DType dtype_of(const Json& code);
-// For a tensor's metadata, or a single argument: what Tiercel lacks to hold it, such as "complex64". Empty if nothing.
+// For a tensor's metadata, or a single argument: what Tiercel lacks to hold it, such as "complex32". Empty if nothing.
 std::string_view lack_in_tensor(const Json& meta);
 std::string_view lack_in_argument(const Choice& argument);
 

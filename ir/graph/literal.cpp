@@ -13,7 +13,12 @@ struct Spelling {
   std::string operator()(None /*none*/) const { return "None"; }
   std::string operator()(bool value) const { return value ? "True" : "False"; }
   std::string operator()(int64_t value) const { return std::to_string(value); }
-  std::string operator()(DType dtype) const { return std::string(name_of(dtype)); }
+  std::string operator()(DType dtype) const {
+    return fmt::format("{}{}", is_complex(dtype) ? "torch." : "", name_of(dtype));
+  }
+  std::string operator()(ComplexNumber z) const {
+    return fmt::format("complex({}, {})", (*this)(z.real), (*this)(z.imag));
+  }
   // A GPU is written as a string.
   std::string operator()(const Keyword& keyword) const {
     return keyword.name.starts_with("cuda") ? (*this)(keyword.name) : keyword.name;
@@ -49,6 +54,9 @@ bool is_keyword(std::string_view name) {
 }
 
 bool identical(const Literal& a, const Literal& b) {
+  const auto* z = std::get_if<ComplexNumber>(&a);
+  const auto* w = std::get_if<ComplexNumber>(&b);
+  if (z && w) return identical(z->real, w->real) && identical(z->imag, w->imag);
   const auto* x = std::get_if<double>(&a);
   const auto* y = std::get_if<double>(&b);
   return x && y ? std::bit_cast<uint64_t>(*x) == std::bit_cast<uint64_t>(*y) : a == b;

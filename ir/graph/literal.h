@@ -37,7 +37,12 @@ std::string_view name_of(ObjectKind kind);
 // `object.key` or `object[key]`.
 enum class Access : uint8_t { Attribute, Item };
 
-using Literal = std::variant<None, bool, int64_t, double, DType, Keyword, std::string, Opaque>;
+struct ComplexNumber {
+  double real, imag;
+  bool operator==(const ComplexNumber&) const = default;
+};
+
+using Literal = std::variant<None, bool, int64_t, double, DType, Keyword, std::string, Opaque, ComplexNumber>;
 
 // Bit for bit: NaN is itself, and 0.0 is not -0.0.
 bool identical(const Literal& a, const Literal& b);

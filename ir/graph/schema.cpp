@@ -65,6 +65,8 @@ bool literal_fits(const Literal& literal, const Formal& formal, bool strict) {
   if (std::holds_alternative<DType>(literal)) return type == "ScalarType";
   if (std::holds_alternative<Keyword>(literal)) return type == "MemoryFormat" || type == "Layout" || type == "Device";
   if (std::holds_alternative<std::string>(literal)) return type == "str" || type == "Device";
+  // Only the host can say what is wrong with one in another place.
+  if (std::holds_alternative<ComplexNumber>(literal)) return type == "Scalar" || !strict;
   if (type == "Scalar" || type == "float" || (type == "Tensor" && !strict)) return true;
   if (std::holds_alternative<double>(literal)) return false;
   const bool is_bool = std::holds_alternative<bool>(literal);

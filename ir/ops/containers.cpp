@@ -41,6 +41,7 @@ Arg tensor_attribute(Builder& b, const TensorRef& x, const std::string& name) {
   if (name == "dtype") return Literal(x.dtype);
   if (name == "device") return Literal(Keyword{name_of(x.device)});
   if (name == "mT" && x.rank() >= 2) return transpose(b, x, x.rank() - 2, x.rank() - 1);
+  if (name == "real" || name == "imag") return invoke(b, fmt::format("aten.{}.default", name), {x});
   if (name != "T") throw Unsupported(fmt::format("Tiercel's tensors have no attribute '{}'", name));
   std::vector<int> order = row_major_order(x.rank());
   std::ranges::reverse(order);

@@ -2,23 +2,41 @@
 
 #include <array>
 #include <cmath>
+#include <ranges>
 
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
+namespace {
+
+DType complex_as_precise_as(DType dtype) {
+  if (is_half(dtype)) throw Unsupported("complex numbers of 16-bit floats");
+  return complex_type(dtype);
+}
+
+DType dtype_of_number(const Builder& b, const Arg& number) {
+  if (number.complex_number()) return complex_as_precise_as(b.default_float());
+  return number.is_real() ? b.default_float() : number.number()->type;
+}
+
+}  // namespace
 
 DType result_type(const Builder& b, const Arg::List& operands) {
   // Tensors with dimensions outrank 0-d tensors, which outrank numbers, unless the lower is of a higher category.
   std::array<std::optional<DType>, 3> by_rank;
   for (const Arg& operand : operands) {
     const int rank = operand.is_tensor() ? static_cast<int>(operand.tensor().rank() == 0) : 2;
-    DType dtype = operand.is_tensor() ? operand.tensor().dtype : operand.number()->type;
-    if (rank == 2 && is_float(dtype)) dtype = b.default_float();
+    const DType dtype = operand.is_tensor() ? operand.tensor().dtype : dtype_of_number(b, operand);
     by_rank[rank] = promote_types(by_rank[rank].value_or(dtype), dtype);
   }
   std::optional<DType> result;
-  for (const std::optional<DType>& dtype : by_rank) {
-    if (dtype && (!result || category_of(*dtype) > category_of(*result))) result = dtype;
+  for (const std::optional<DType>& dtype : std::views::reverse(by_rank)) {
+    if (!dtype) continue;
+    if (result && is_complex(*result) && is_float(*dtype)) {
+      result = complex_as_precise_as(*dtype);
+    } else if (!result || category_of(*dtype) >= category_of(*result)) {
+      result = dtype;
+    }
   }
   return result.value();
 }

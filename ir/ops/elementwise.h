@@ -10,7 +10,9 @@ using Formula = std::function<Expr(const Values&)>;
 
 // torch.result_type of tensors and Python numbers.
 DType result_type(const Builder& b, const Arg::List& operands);
-inline DType float_type(const Builder& b, DType dtype) { return is_float(dtype) ? dtype : b.default_float(); }
+inline DType float_type(const Builder& b, DType dtype) {
+  return is_float(dtype) || is_complex(dtype) ? dtype : b.default_float();
+}
 
 // The sizes and strides of an elementwise result, if the operands are first converted to `common`.
 Geometry elementwise_geometry(const Arg::List& operands, DType common);

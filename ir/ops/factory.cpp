@@ -1,12 +1,19 @@
 // Ops that make tensors from nothing but sizes and numbers. `empty` gives zeros.
 #include <cmath>
 
+#include "ir/ops/complex/parts.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
 namespace {
+
+TensorRef full(Builder& b, DType dtype, Geometry geometry, const Arg& number) {
+  if (!is_complex(dtype)) return filled(b, dtype, std::move(geometry), checked_scalar(b, number, dtype));
+  const Complex value = checked_complex(b, number, dtype);
+  return b.map_complex(dtype, geometry, [&](const Index&) { return value; });
+}
 
 // With no value, the op's `fill_value` is used.
 OpBody full_of(std::optional<int> value) {
@@ -19,7 +26,7 @@ OpBody full_of(std::optional<int> value) {
     Geometry geometry = a["size"].is_none() ? Geometry(like.tensor()) : Geometry{a["size"].syms()};
     if (geometry.strides.empty()) geometry.strides = contiguous_strides(geometry.sizes);
     geometry.strides = format_strides(a["memory_format"], geometry);
-    return filled(b, dtype, std::move(geometry), checked_scalar(b, fill, dtype));
+    return full(b, dtype, std::move(geometry), fill);
   };
 }
 
@@ -83,8 +90,8 @@ Arg empty_strided(Builder& b, const Args& a) {
 Arg eye(Builder& b, const Args& a) {
   require_plain_tensor_options(a);
   const Sizes sizes = {a["n"].sym(), (a["m"].is_none() ? a["n"] : a["m"]).sym()};
-  return b.map(a["dtype"].dtype_or(b.default_float()), {sizes},
-               [](const Index& i) { return in_range(i[0] - i[1], 1); });
+  const DType dtype = a["dtype"].dtype_or(b.default_float());
+  return convert(b, b.map(real_type(dtype), {sizes}, [](const Index& i) { return in_range(i[0] - i[1], 1); }), dtype);
 }
 
 }  // namespace
@@ -108,8 +115,7 @@ void define_factory_ops(OpTable& table) {
   define("new_full", "Tensor self, SymInt[] size, Scalar fill_value", full_of({}));
   define("scalar_tensor", "Scalar s", [](Builder& b, const Args& a) -> Arg {
     require_plain_tensor_options(a);
-    const DType dtype = a["dtype"].dtype_or(b.default_float());
-    return b.map(dtype, {}, [&](const Index&) { return checked_scalar(b, a["s"], dtype); });
+    return full(b, a["dtype"].dtype_or(b.default_float()), {}, a["s"]);
   });
   define("arange", "Scalar end", arange);
   define("arange.start", "Scalar start, Scalar end", arange);

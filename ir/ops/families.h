@@ -36,6 +36,17 @@ void define_upsampling_ops(OpTable& table);
 void define_view_ops(OpTable& table);
 void define_view_copy_ops(OpTable& table);
 
+void define_complex_algebra_ops(OpTable& table);
+void define_complex_ops_by_parts(OpTable& table);
+void define_complex_pointwise_ops(OpTable& table);
+void define_complex_view_ops(OpTable& table);
+void define_fft_ops(OpTable& table);
+void define_istft_ops(OpTable& table);
+void define_window_ops(OpTable& table);
+
+void define_composite_complex_ops(OpTable& table);
+void define_composite_fft_ops(OpTable& table);
+void define_stft_ops(OpTable& table);
 void define_composite_math_ops(OpTable& table);
 void define_composite_layer_ops(OpTable& table);
 void define_composite_shape_ops(OpTable& table);
@@ -75,6 +86,15 @@ inline void define_all_ops(OpTable& table) {
   define_view_ops(table);
   define_view_copy_ops(table);
 
+  // These add to the ops above.
+  define_complex_algebra_ops(table);
+  define_complex_ops_by_parts(table);
+  define_complex_pointwise_ops(table);
+  define_complex_view_ops(table);
+  define_fft_ops(table);
+  define_istft_ops(table);
+  define_window_ops(table);
+
   table.begin_composites();
   define_composite_math_ops(table);
   define_composite_layer_ops(table);
@@ -82,6 +102,9 @@ inline void define_all_ops(OpTable& table) {
   define_einsum_ops(table);
   define_recurrent_ops(table);
   define_synonym_ops(table);
+  define_composite_complex_ops(table);
+  define_composite_fft_ops(table);
+  define_stft_ops(table);
 }
 
 }  // namespace tiercel

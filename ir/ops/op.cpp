@@ -1,5 +1,6 @@
 #include "ir/ops/op.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "ir/ops/families.h"
@@ -57,7 +58,33 @@ Device device_of(const Args& args, const Builder& builder) {
   return device.value_or(builder.device());
 }
 
+// Python's operators and containers compute nothing of a tensor themselves, and an Arg refuses to give them a complex
+// number as a real one.
+bool only_passes_values_on(const Op& op) {
+  return !op.name.starts_with("aten.") && std::ranges::count(op.schema.formals, "Any", &Formal::type) > 0;
+}
+
+const OpBody& body_for_call(const Op& op, const Args& args) {
+  if (std::ranges::none_of(args.all(), [](const Arg& arg) { return is_complex(arg); }) || only_passes_values_on(op))
+    return op.body;
+  if (!op.complex_body) throw Unsupported("Tiercel does not have it for complex numbers");
+  return op.complex_body;
+}
+
+OpBody writing(const OpBody& body) {
+  return [body](Builder& builder, const Args& args) -> Arg {
+    return write_result(builder, args, body(builder, args).tensor());
+  };
+}
+
 }  // namespace
+
+bool is_complex(const Arg& arg) {
+  if (arg.is_tensor()) return is_complex(arg.tensor().dtype);
+  if (arg.is_list()) return std::ranges::any_of(arg.list(), [](const Arg& item) { return is_complex(item); });
+  const auto* dtype = std::get_if<DType>(arg.literal());
+  return arg.complex_number() || (dtype && is_complex(*dtype));
+}
 
 Arg Op::record(Builder& builder, std::vector<Arg> args) const {
   // Eager bumps no version for these, whatever their schemas say. A dropout is native only if it drops nothing.
@@ -70,7 +97,7 @@ Arg Op::record(Builder& builder, std::vector<Arg> args) const {
   const Args bound(schema, std::move(args));
   const Device outer = builder.device();
   builder.set_device(device_of(bound, builder));
-  Arg result = body(builder, bound);
+  Arg result = body_for_call(*this, bound)(builder, bound);
   builder.set_device(outer);
   return result;
 }
@@ -84,6 +111,41 @@ void OpTable::define(std::string_view signature, OpBody body) {
     name = "aten." + name + (name.find('.') == std::string::npos ? ".default" : "");
   }
   ops_.push_back({std::move(name), std::string(signature), std::move(schema), std::move(body), in_composites_});
+  Op& op = ops_.back();
+  by_family_.emplace(std::string_view(op.name).substr(0, op.name.find('.', op.name.find('.') + 1)), &op);
+}
+
+std::vector<Op*> OpTable::named(std::string_view name) {
+  const size_t dot = name.find('.');
+  const size_t colons = name.find("::");
+  const std::string family = colons == std::string_view::npos
+                                 ? fmt::format("aten.{}", name.substr(0, dot))
+                                 : fmt::format("{}.{}", name.substr(0, colons), name.substr(colons + 2));
+  std::vector<Op*> ops;
+  for (auto [each, end] = by_family_.equal_range(family); each != end; ++each) {
+    if (dot == std::string_view::npos || each->second->name.ends_with(name.substr(dot))) ops.push_back(each->second);
+  }
+  return ops;
+}
+
+void OpTable::define_complex(std::initializer_list<std::string_view> names,
+                             const std::function<OpBody(const Op&)>& body_for) {
+  for (const std::string_view name : names) {
+    const std::vector<Op*> ops = named(name);
+    if (ops.empty()) bug(fmt::format("there is no op {}", name));
+    for (Op* op : ops) op->complex_body = body_for(*op);
+  }
+}
+
+void OpTable::define_complex_with_inplace(std::string_view name, const OpBody& body) {
+  define_complex({name}, [&](const Op&) { return body; });
+  std::string inplace(name);
+  inplace.insert(std::min(inplace.find('.'), inplace.size()), "_");
+  for (Op* op : named(inplace)) op->complex_body = writing(body);
+}
+
+void OpTable::admit_complex(std::initializer_list<std::string_view> names) {
+  define_complex(names, [](const Op& op) { return op.body; });
 }
 
 void OpTable::define_with_inplace(std::string_view signature, const OpBody& body) {
@@ -94,11 +156,7 @@ void OpTable::define_with_inplace(std::string_view signature, const OpBody& body
   define_inplace(inplace, body);
 }
 
-void OpTable::define_inplace(std::string_view signature, const OpBody& body) {
-  define(signature, [body](Builder& builder, const Args& args) -> Arg {
-    return write_result(builder, args, body(builder, args).tensor());
-  });
-}
+void OpTable::define_inplace(std::string_view signature, const OpBody& body) { define(signature, writing(body)); }
 
 const std::deque<Op>& all_ops() { return registry().table.ops(); }
 

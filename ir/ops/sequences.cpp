@@ -41,6 +41,7 @@ bool are_equal(Builder& b, const Arg& x, const Arg& y) {
   }
   for (const Arg* side : {&x, &y}) {
     if (side->is_tensor()) throw Unsupported("comparing containers that hold tensors");
+    if (side->complex_number()) throw Unsupported("comparing complex numbers");
     if (side->object() && !is_sequence(*side)) throw HostAccess("comparing objects", false);
   }
   if (is_sequence(x) && is_sequence(y) && x.is_list() == y.is_list()) {

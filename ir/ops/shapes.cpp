@@ -52,12 +52,16 @@ Sizes concatenated(Sizes a, const Sizes& b) {
   return a;
 }
 
-Expr load_broadcast(const Builder& b, const TensorRef& x, const Index& index) {
+Index broadcast_index(const TensorRef& x, const Index& index) {
   Index own(index.end() - x.rank(), index.end());
   for (int dim = 0; dim < x.rank(); ++dim) {
     if (x.sizes[dim].is(1)) own[dim] = 0;
   }
-  return b.load(x, own);
+  return own;
+}
+
+Expr load_broadcast(const Builder& b, const TensorRef& x, const Index& index) {
+  return b.load(x, broadcast_index(x, index));
 }
 
 TensorRef permute(Builder& b, const TensorRef& x, const std::vector<int>& order) {
@@ -141,13 +145,27 @@ int doublings_to(const Sym& size) {
 }
 
 TensorRef filled(Builder& b, DType dtype, Geometry geometry, const Expr& value) {
+  if (is_complex(dtype))
+    return b.map_complex(dtype, geometry, [&](const Index&) { return Complex{value, constant(value->type, 0)}; });
   return b.map(dtype, std::move(geometry), [&](const Index&) { return value; });
 }
 
 TensorRef at_least_1d(Builder& b, const TensorRef& x) { return x.rank() == 0 ? unsqueeze(b, x, 0) : x; }
 
 TensorRef copy_of(Builder& b, const TensorRef& x, DType dtype, Sizes strides) {
-  return b.map(dtype, {x.sizes, std::move(strides)}, [&](const Index& i) { return b.load(x, i); });
+  if (is_complex(dtype))
+    return b.map_complex(dtype, {x.sizes, std::move(strides)}, [&](const Index& i) { return b.load_complex(x, i); });
+  return b.map(dtype, {x.sizes, std::move(strides)}, [&](const Index& i) {
+    if (!is_complex(x.dtype)) return b.load(x, i);
+    const Complex z = b.load_complex(x, i);
+    return dtype == DType::Bool ? ne(z.real, 0) | ne(z.imag, 0) : z.real;
+  });
+}
+
+void write_copy(Builder& b, const TensorRef& destination, const TensorRef& source) {
+  if (!is_complex(destination.dtype) && !is_complex(source.dtype))
+    return b.assign(destination, [&](const Index& i) { return b.load(source, i); });
+  b.overwrite(destination, copy_of(b, source, destination.dtype, preserved_strides(destination)));
 }
 
 TensorRef convert(Builder& b, const TensorRef& x, DType dtype) {

@@ -20,7 +20,8 @@ Sizes inserted(Sizes values, int position, const Sym& value);
 Sizes subrange(const Sizes& values, int begin, int end);
 Sizes concatenated(Sizes a, const Sizes& b);
 
-// Reads a tensor at an index of the sizes that it broadcasts to.
+// A tensor's own index, and its element, at an index of the sizes that it broadcasts to.
+Index broadcast_index(const TensorRef& x, const Index& index);
 Expr load_broadcast(const Builder& b, const TensorRef& x, const Index& index);
 
 TensorRef permute(Builder& b, const TensorRef& x, const std::vector<int>& order);
@@ -39,12 +40,15 @@ Index unflatten(const Sym& place, const Sizes& sizes);
 int doublings_to(const Sym& size);
 TensorRef filled(Builder& b, DType dtype, Geometry geometry, const Expr& value);
 inline TensorRef zeros(Builder& b, DType dtype, Geometry geometry) {
-  return filled(b, dtype, std::move(geometry), constant(dtype, 0));
+  return filled(b, dtype, std::move(geometry), constant(real_type(dtype), 0));
 }
 // Gives a 0-d tensor one dimension.
 TensorRef at_least_1d(Builder& b, const TensorRef& x);
 
+// Either dtype may be complex. As in eager, a real copy keeps the real parts, and a bool says if either is nonzero.
 TensorRef copy_of(Builder& b, const TensorRef& x, DType dtype, Sizes strides = {});
+// The two have the same sizes, and either may be complex.
+void write_copy(Builder& b, const TensorRef& destination, const TensorRef& source);
 // `x` itself if it has the dtype already.
 TensorRef convert(Builder& b, const TensorRef& x, DType dtype);
 // The strides for a `memory_format` argument. None is preserve_format.

@@ -26,7 +26,7 @@ TensorRef with_view_replaced(Builder& b, const Args& a, std::string_view view, c
   args.front() = result;
   const TensorRef part = invoke(b, view, args).tensor();
   require_sizes("the source", source, part.sizes);
-  b.assign(part, [&](const Index& i) { return b.load(source, i); });
+  write_copy(b, part, source);
   return result;
 }
 

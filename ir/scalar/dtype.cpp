@@ -14,6 +14,7 @@ std::optional<DType> dtype_named(std::string_view name, std::string_view DTypeFa
 }
 
 DType promote_types(DType a, DType b) {
+  if (is_complex(a) || is_complex(b)) return complex_type(promote_types(real_type(a), real_type(b)));
   if (category_of(a) != category_of(b)) return category_of(a) > category_of(b) ? a : b;
   if (a == b || size_of(a) != size_of(b)) return size_of(a) > size_of(b) ? a : b;
   // Of two with one size, neither holds the other.

@@ -10,12 +10,25 @@
 namespace tiercel {
 
 // Their order means nothing. Each has its row in kDTypes.
-enum class DType : uint8_t { Bool, UInt8, Int8, Int16, Int32, Int64, Float16, BFloat16, Float32, Float64 };
+enum class DType : uint8_t {
+  Bool,
+  UInt8,
+  Int8,
+  Int16,
+  Int32,
+  Int64,
+  Float16,
+  BFloat16,
+  Float32,
+  Float64,
+  Complex64,
+  Complex128
+};
 
 struct DTypeFacts {
   // Each ranks above those before it. An op may write only to its own category or a higher one.
-  enum class Category : uint8_t { Bool, Integer, Float };
-  enum class DlpackCode : uint8_t { Int = 0, UInt = 1, Float = 2, BFloat = 4, Bool = 6 };
+  enum class Category : uint8_t { Bool, Integer, Float, Complex };
+  enum class DlpackCode : uint8_t { Int = 0, UInt = 1, Float = 2, BFloat = 4, Complex = 5, Bool = 6 };
 
   DType dtype;
   std::string_view name;
@@ -43,6 +56,8 @@ inline constexpr auto kDTypes = [] {
       {BFloat16, "bfloat16", Is::Float,   2, Float32, -0x1.fep127L, 0x1.fep127L, Dl::BFloat, "",   "BF16", "BFloat"},
       {Float32,  "float32",  Is::Float,   4, Float32, -FLT_MAX,     FLT_MAX,     Dl::Float,  "f4", "F32",  "float"},
       {Float64,  "float64",  Is::Float,   8, Float64, -DBL_MAX,     DBL_MAX,     Dl::Float,  "f8", "F64",  "double"},
+      {Complex64,  "complex64",  Is::Complex, 8,  Complex64,  -FLT_MAX, FLT_MAX, Dl::Complex, "c8",  "C64", ""},
+      {Complex128, "complex128", Is::Complex, 16, Complex128, -DBL_MAX, DBL_MAX, Dl::Complex, "c16", "",    ""},
   });
 }();
 // clang-format on
@@ -54,10 +69,22 @@ constexpr int size_of(DType dtype) { return facts_of(dtype).size; }
 constexpr int category_of(DType dtype) { return static_cast<int>(facts_of(dtype).category); }
 constexpr bool is_float(DType dtype) { return facts_of(dtype).category == DTypeFacts::Category::Float; }
 constexpr bool is_integer(DType dtype) { return facts_of(dtype).category == DTypeFacts::Category::Integer; }
+// No expression and no trace node is complex. They see pairs of reals, with the real part first.
+constexpr bool is_complex(DType dtype) { return facts_of(dtype).category == DTypeFacts::Category::Complex; }
 constexpr bool is_half(DType dtype) { return is_float(dtype) && size_of(dtype) == 2; }
 constexpr DType compute_type(DType dtype) { return facts_of(dtype).compute; }
 constexpr long double lowest_of(DType dtype) { return facts_of(dtype).lowest; }
 constexpr long double highest_of(DType dtype) { return facts_of(dtype).highest; }
+
+// The dtype of each part of a complex one. Any other is its own.
+constexpr DType real_type(DType dtype) {
+  if (!is_complex(dtype)) return dtype;
+  return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
+}
+// The narrowest complex dtype that holds it.
+constexpr DType complex_type(DType dtype) {
+  return real_type(dtype) == DType::Float64 ? DType::Complex128 : DType::Complex64;
+}
 
 // The one that has this name in a column of the table.
 std::optional<DType> dtype_named(std::string_view name, std::string_view DTypeFacts::* column = &DTypeFacts::name);

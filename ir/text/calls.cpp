@@ -64,7 +64,8 @@ std::optional<Literal> constant_named(const std::string& name) {
   if (name == "inf") return HUGE_VAL;
   if (name == "nan") return std::nan("");
   if (is_keyword(name)) return Keyword{name};
-  if (const std::optional<DType> dtype = dtype_named(name)) return *dtype;
+  // A file may have a variable called complex64, so the complex dtypes need `torch.` before them.
+  if (const std::optional<DType> dtype = dtype_named(name); dtype && !is_complex(*dtype)) return *dtype;
   return std::nullopt;
 }
 

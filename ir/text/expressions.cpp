@@ -314,6 +314,7 @@ Place ExpressionParser::named() {
   }
   const bool is_torch = token.text == "torch" && ahead == 2;
   std::optional<Literal> constant = constant_named(is_torch ? in_.peek(1).text : token.text);
+  if (is_torch && !constant) constant = dtype_named(in_.peek(1).text);
   if (!constant) return {Place::Kind::Variable, &token};
   if (is_torch) in_.seek(in_.place() + ahead);
   return {Place::Kind::Value, &token, {std::move(*constant)}};

@@ -109,7 +109,7 @@ Tensor borrowed(const DLTensor& tensor, std::string_view name, std::optional<Dev
   require(std::ranges::none_of(result->strides, is_negative), "has a negative stride; make it contiguous first");
   require(has_countable_bytes(*result), "has strides that overflow 64 bits");
   require(tensor.data || result->numel() == 0, "has no data");
-  require(reinterpret_cast<uintptr_t>(result->data) % size_of(*dtype) == 0, "is not aligned to its dtype");
+  require(reinterpret_cast<uintptr_t>(result->data) % size_of(real_type(*dtype)) == 0, "is not aligned to its dtype");
   return result;
 }
 

@@ -148,6 +148,9 @@ class Checker {
       return reject(guard.path + ".dtype", name_of(guard.dtype), name_of(tensor->dtype));
     if (tensor->device != guard.device)
       return reject(guard.path + ".device", name_of(guard.device), name_of(tensor->device));
+    if (tensor->is_conjugated != guard.is_conjugated)
+      return reject(guard.path + ".is_conj()", to_string(Literal(guard.is_conjugated)),
+                    to_string(Literal(tensor->is_conjugated)));
     if (tensor->sizes.size() != guard.sizes.size()) {
       return reject(guard.path + ".ndim", std::to_string(guard.sizes.size()), std::to_string(tensor->sizes.size()));
     }

@@ -44,6 +44,7 @@ struct Guard {
   IntegerGuard integer;                      // Int
   DType dtype = DType::Float32;              // Tensor
   Device device;                             // Tensor
+  bool is_conjugated = false;                // Tensor
   std::vector<IntegerGuard> sizes, strides;  // Tensor
   std::vector<Guard> items;                  // Tuple
   ObjectKind object_kind = ObjectKind::List;

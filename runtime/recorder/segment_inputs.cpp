@@ -166,6 +166,7 @@ TensorRef SegmentInputs::import_tensor(const Tensor& tensor, Guard& guard) {
   guard.kind = Guard::Kind::Tensor;
   guard.dtype = tensor->dtype;
   guard.device = tensor->device;
+  guard.is_conjugated = tensor->is_conjugated;
   Geometry geometry{{}, {tensor->strides.begin(), tensor->strides.end()}};
   for (const int64_t size : tensor->sizes) {
     guard.sizes.push_back(
@@ -190,8 +191,10 @@ TensorRef SegmentInputs::import_tensor(const Tensor& tensor, Guard& guard) {
   }
   guards_.slot_paths.push_back(guard.path);
   bindings_.tensors.push_back(&tensor);
-  return references_.emplace_back(
-      builder_.input(static_cast<int>(references_.size()), tensor->dtype, std::move(geometry), tensor->device));
+  TensorRef input =
+      builder_.input(static_cast<int>(references_.size()), tensor->dtype, std::move(geometry), tensor->device);
+  input.conjugated = tensor->is_conjugated;
+  return references_.emplace_back(std::move(input));
 }
 
 }  // namespace tiercel

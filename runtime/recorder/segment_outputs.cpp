@@ -26,22 +26,27 @@ LeavingValue SegmentOutputs::leave(ObjectRef object) {
 
 LeavingTensor SegmentOutputs::leave(const TensorRef& tensor) {
   using Source = LeavingTensor::Source;
+  const auto view_of = [&](Source source, int index) {
+    return LeavingTensor{source, index, tensor, tensor.offset, tensor.detached, tensor.dtype, tensor.conjugated};
+  };
   if (builder_.is_input(tensor)) {
     const int slot = builder_.slot_of(tensor);
     if (inputs_.references()[slot].identity == tensor.identity) return {Source::Input, slot};
-    return {Source::Input, slot, tensor, tensor.offset, tensor.detached};
+    return view_of(Source::Input, slot);
   }
   const int index = output_of_.try_emplace(tensor.storage, outputs_.size()).first->second;
   if (index == std::ssize(outputs_)) {
     outputs_.push_back(tensor);
     recording_.outputs.emplace_back();
+    recording_.output_dtypes.push_back(tensor.dtype);
     allocated_as_.push_back(false);
   }
   // A tensor that fills its storage is allocated as itself. Otherwise it is a view of a flat one.
-  if (allocated_as_[index] || !builder_.covers_storage(tensor))
-    return {Source::Output, index, tensor, tensor.offset, tensor.detached};
+  if (allocated_as_[index] || tensor.conjugated || !builder_.covers_storage(tensor))
+    return view_of(Source::Output, index);
   allocated_as_[index] = true;
   recording_.outputs[index] = tensor;
+  recording_.output_dtypes[index] = tensor.dtype;
   return {Source::Output, index};
 }
 
@@ -63,7 +68,11 @@ std::vector<int> SegmentOutputs::finish() && {
   std::vector<int> nodes;
   for (size_t i = 0; i < outputs_.size(); ++i) {
     nodes.push_back(builder_.version_of(outputs_[i]));
-    if (!allocated_as_[i]) recording_.outputs[i] = {{builder_.storage_size(outputs_[i])}, {1}};
+    if (allocated_as_[i]) continue;
+    // As reals, since their count may be odd.
+    TensorRef flat = outputs_[i];
+    recording_.output_dtypes[i] = flat.dtype = real_type(flat.dtype);
+    recording_.outputs[i] = {{builder_.storage_size(flat)}, {1}};
   }
   return nodes;
 }

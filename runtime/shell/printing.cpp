@@ -47,7 +47,11 @@ class TensorPrinter {
   }
 
   void collect(size_t dim, int64_t offset) {
-    if (dim == tensor_.sizes.size()) return elements_.push_back(element_at(tensor_, offset));
+    if (dim == tensor_.sizes.size()) {
+      const Literal element = element_at(tensor_, offset);
+      const auto* z = std::get_if<ComplexNumber>(&element);
+      return z ? void(elements_.insert(elements_.end(), {z->real, z->imag})) : elements_.push_back(element);
+    }
     for (const int64_t index : shown(dim)) {
       if (index != kGap) collect(dim + 1, offset + index * tensor_.strides[dim]);
     }
@@ -66,15 +70,24 @@ class TensorPrinter {
       decimals = std::max(decimals, static_cast<int>(fixed.find_last_not_of('0') - fixed.find('.')));
     }
     const bool is_scientific = most >= 1e8 || least < 1e-4;
-    size_t width = 0;
     for (const Literal& element : elements_) {
       const auto* real = std::get_if<double>(&element);
       words_.push_back(!real || !std::isfinite(*real) ? to_string(element)
                        : is_scientific                ? fmt::format("{:.{}e}", *real, kDecimals)
                                        : fmt::format("{:.{}f}{}", *real, decimals, decimals == 0 ? "." : ""));
-      width = std::max(width, words_.back().size());
     }
+    if (is_complex(tensor_.dtype)) join_parts();
+    size_t width = 0;
+    for (const std::string& word : words_) width = std::max(width, word.size());
     for (std::string& word : words_) word.insert(0, width - word.size(), ' ');
+  }
+
+  void join_parts() {
+    for (size_t i = 0; 2 * i < words_.size(); ++i) {
+      const std::string& imag = words_[2 * i + 1];
+      words_[i] = fmt::format("{}{}{}j", words_[2 * i], imag.starts_with('-') ? "" : "+", imag);
+    }
+    words_.resize(words_.size() / 2);
   }
 
   std::string block(size_t dim, size_t indent) {

@@ -3,6 +3,7 @@
 #include "ir/support/join.h"
 #include "ir/support/json.h"
 #include "ir/text/expressions.h"
+#include "runtime/values/complex.h"
 #include "runtime/values/transfer.h"
 
 namespace tiercel {
@@ -119,6 +120,8 @@ NamedTensors read_either(const InputFile& file, Host& host) {
 // In row-major order, each after `padding` zero bytes.
 void append_elements(const TensorData& tensor, size_t padding, std::string& out) {
   if (tensor.device.is_gpu()) return append_elements(*readable(tensor), padding, out);
+  if (tensor.is_conjugated)
+    return append_elements(*without_conjugation(readable(tensor), default_host()), padding, out);
   const size_t width = size_of(tensor.dtype);
   const auto* data = reinterpret_cast<const char*>(tensor.data);
   if (padding == 0 && tensor.strides == row_major_strides(tensor.sizes))
@@ -162,6 +165,8 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors) {
   Json header = Json::object();
   std::string data;
   for (auto& [name, tensor] : ordered) {
+    if (facts_of(tensor->dtype).safetensors.empty())
+      throw FileError(path, fmt::format("safetensors has no {}; use .npy", name_of(tensor->dtype)));
     while (header.contains(name) || name == "__metadata__") name += '_';
     const size_t begin = data.size();
     append_elements(*tensor, 0, data);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/support/error.h"
+
 namespace tiercel {
 namespace {
 
@@ -36,8 +38,10 @@ bool with_format(DType dtype, const Visit& visit) {
     case DType::BFloat16: return visit(Half<bfloat16_to_float, float_to_bfloat16>{});
     case DType::Float32: return visit(Plain<float>{});
     case DType::Float64: return visit(Plain<double>{});
+    case DType::Complex64:
+    case DType::Complex128: break;
   }
-  __builtin_unreachable();
+  bug("complex elements were to be moved as real ones");
 }
 
 // They are inside the memory, `step` apart.

@@ -13,7 +13,8 @@ Tensor copied(const TensorData& tensor, Device device, Host& host) {
     device.is_gpu() ? cuda::Gpu::at(gpu).upload(flat->data, {tensor.data, tensor.end()}, stream)
                     : cuda::Gpu::at(gpu).download({flat->data, flat->data + bytes}, tensor.data, stream);
   });
-  return host.view(flat, tensor.sizes, tensor.strides, 0, false);
+  const Tensor copy = host.view(flat, tensor.sizes, tensor.strides, 0, false);
+  return tensor.is_conjugated ? host.reinterpret(copy, Reinterpretation::Conjugate) : copy;
 }
 
 Value moved(Value value, Device device, Host& host) {

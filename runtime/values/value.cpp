@@ -20,6 +20,9 @@ Computed read_one(const TensorData& tensor, int64_t offset) {
   return value;
 }
 
+TensorData parts_of(const TensorData& tensor) { return {tensor.data, real_type(tensor.dtype)}; }
+double imaginary_sign(const TensorData& tensor) { return tensor.is_conjugated ? -1 : 1; }
+
 [[noreturn]] void reject_size() { fail(ErrorKind::Memory, "out of memory: a tensor's size overflows"); }
 
 }  // namespace
@@ -69,12 +72,21 @@ void for_each_offset(const TensorData& tensor, const std::function<void(int64_t)
 }
 
 void set_element(const TensorData& tensor, int64_t offset, const Literal& number) {
+  if (is_complex(tensor.dtype)) {
+    const auto* z = std::get_if<ComplexNumber>(&number);
+    set_element(parts_of(tensor), 2 * offset, z ? Literal(z->real) : number);
+    return set_element(parts_of(tensor), 2 * offset + 1, z ? imaginary_sign(tensor) * z->imag : 0.0);
+  }
   const Bits bits = cast(Arg(number).number(), tensor.dtype)->bits;
   write_elements(tensor.dtype, tensor.data, {.first = offset}, &bits, 1);
 }
 
 Literal element_at(const TensorData& tensor, int64_t offset) {
   if (tensor.device.is_gpu()) bug("the CPU was to read a GPU's memory");
+  if (is_complex(tensor.dtype)) {
+    const auto part = [&](int64_t place) { return std::get<double>(element_at(parts_of(tensor), 2 * offset + place)); };
+    return ComplexNumber{part(0), imaginary_sign(tensor) * part(1)};
+  }
   switch (compute_type(tensor.dtype)) {
     case DType::Bool: return read_one<uint8_t>(tensor, offset) != 0;
     case DType::Int32: return int64_t{read_one<int32_t>(tensor, offset)};

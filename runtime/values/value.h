@@ -23,6 +23,7 @@ struct TensorData {
   std::shared_ptr<TensorData> base;
   int64_t version = 0;
   Device device;
+  bool is_conjugated = false;  // its memory holds the conjugates of its elements
 
   int64_t numel() const;
   // One past the last element.
@@ -53,7 +54,7 @@ Dims row_major_strides(const Dims& sizes);
 // Calls `visit` with the offset of each element, in row-major order.
 void for_each_offset(const TensorData& tensor, const std::function<void(int64_t)>& visit);
 
-// The element at an offset from the first, as a bool, an int or a float. The tensor is on the CPU.
+// The element at an offset from the first, as a number. The tensor is on the CPU.
 Literal element_at(const TensorData& tensor, int64_t offset);
 
 // The number is converted as a tensor's element would be.

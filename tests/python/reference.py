@@ -24,18 +24,18 @@ def unchanged(x):
 def widened(x):
     """Takes a tensor or a dtype."""
     if isinstance(x, torch.dtype):
-        return torch.float64 if x in NEAR else x
-    return x.double() if x.dtype in NEAR else x
+        return torch.float64 if x in NEAR else torch.complex128 if x == torch.complex64 else x
+    return x.to(widened(x.dtype))
 
 
 def _nudging(seed):
     generator = torch.Generator().manual_seed(seed)
 
     def nudged(x):
-        if isinstance(x, torch.dtype) or x.dtype not in NEAR or x.layout != torch.strided:
+        if isinstance(x, torch.dtype) or x.dtype.to_real() not in NEAR or x.layout != torch.strided:
             return x
         # Towards zero, so that a probability stays one.
-        share = torch.rand(x.shape, generator=generator, dtype=torch.float32) * max(4 * NEAR[x.dtype], 2**-12)
+        share = torch.rand(x.shape, generator=generator, dtype=torch.float32) * max(4 * NEAR[x.dtype.to_real()], 2**-12)
         return torch.empty_like(x).copy_(x * (1 - share))
 
     return nudged

@@ -23,7 +23,8 @@ from single_ops import compare_ops
 from suite import Case, draw, draw_dtypes, parser_for, run_suite, seed_inputs
 
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
-DTYPES = (*FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
+INEXACT = (*FLOATS, torch.complex64, torch.complex128)
+DTYPES = (*INEXACT, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 # How many inputs each way draws, in float32 and in each of the other dtypes that it draws, and how many those are.
 DRAWS = {
     "ops": (6, 2, 3),
@@ -70,6 +71,8 @@ def with_special_values(args, seed):
     generator = torch.Generator().manual_seed(seed)
 
     def planted(x):
+        if x.is_complex() and x.layout == torch.strided:
+            return torch.empty_like(x).copy_(torch.complex(planted(x.real), planted(x.imag)))
         if not x.is_floating_point() or x.layout != torch.strided:
             return x
         values = torch.tensor(SPECIAL, dtype=x.dtype)[torch.randint(len(SPECIAL), x.shape, generator=generator)]
@@ -95,9 +98,9 @@ def error_cases(info, options):
 
 
 def drawn_cases(info, options, way, inputs_of):
-    dtypes = [dtype for dtype in (FLOATS if way in FLOAT_WAYS else DTYPES) if dtype in info.supported_dtypes("cpu")]
+    dtypes = [dtype for dtype in (INEXACT if way in FLOAT_WAYS else DTYPES) if dtype in info.supported_dtypes("cpu")]
     for rank, dtype in enumerate(draw_dtypes(options, dtypes, DRAWS[way][2], info.full_name, way)):
-        backward = way in ("backward", "compile") and info.supports_autograd and dtype in FLOATS
+        backward = way in ("backward", "compile") and info.supports_autograd and dtype in INEXACT
         if way == "backward" and not backward:
             return
         compare = partial(compare_compiled if way == "compile" else compare_ops, backward=backward)

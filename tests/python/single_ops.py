@@ -43,7 +43,7 @@ class Comparing(TorchDispatchMode):
                 return op._op_dk(COMPOSITE, *args, **kwargs)
         if op.namespace == "profiler" or op is torch.ops.aten.lift_fresh.default:
             return op(*args, **kwargs)  # Neither computes anything.
-        if name not in TABLE or any(x.layout != torch.strided or x.is_complex() for x in tensors((args, kwargs))):
+        if name not in TABLE or any(x.layout != torch.strided for x in tensors((args, kwargs))):
             self.host_ops.add(name)
         elif "empty" not in name and not self.fault:  # What eager leaves in a new tensor is no answer.
             with _disable_current_modes(), torch._C._ForceDispatchKeyGuard(*PLAIN_DISPATCH):

@@ -133,7 +133,7 @@ def test_random_inputs_are_seeded_and_owned_up_to():
         ("run same.tir -i x=same.tir", 1, "neither a .npy file nor a safetensors file"),
         ("run same.tir -i x=cut.npy", 1, "cut.npy: the file is truncated: it needs 5 more bytes"),
         ("run same.tir -i x=objects.npy", 1, "a pickle, which Tiercel never runs"),
-        ("run same.tir -i x=complex.npy", 1, "its dtype, 'c16', is not one that Tiercel has"),
+        ("run same.tir -i x=unsigned.npy", 1, "its dtype, 'u4', is not one that Tiercel has"),
         ("run same.tir -i x=x.npy -o x.npy", 1, "x.npy: Not a directory"),
         ("run scale.tir -i x=1 -i k=x.npy", 1, "line 2"),
     ],
@@ -141,7 +141,7 @@ def test_random_inputs_are_seeded_and_owned_up_to():
 def test_exit_codes_and_messages(tmp_path, arguments, code, message):
     np.save("x", np.ones((2, 3), "f4"))
     np.save("objects", np.array([{}]))
-    np.save("complex", np.ones(2, complex))
+    np.save("unsigned", np.ones(2, "u4"))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-5])
     done = command(*arguments.split(), code=code)
     assert (done.stdout, done.stderr.count("\n")) == ("", 1)

@@ -38,7 +38,7 @@ def higher_order_ops(x):
 
 
 def other_dtypes(x):
-    return (x * (1 + 2j)).abs(), x.to(torch.complex64), x.to(torch.float8_e4m3fn).float(), x.to_sparse().to_dense()
+    return x.abs().to(torch.uint16), x.to(torch.float8_e4m3fn).float(), x.to_sparse().to_dense()
 
 
 @pytest.mark.parametrize(
@@ -63,27 +63,28 @@ def test_an_effect_still_raises(tmp_path):
         loaded(torch.zeros(2, 2))
 
 
-class Rotating(nn.Module):
+class Counting(nn.Module):
     def __init__(self):
         super().__init__()
-        self.turns = nn.Buffer(torch.randn(4, 3, dtype=torch.complex64).T[1:, 1:])
+        self.counts = nn.Buffer(torch.randint(99, (4, 3)).to(torch.uint32).T[1:, 1:])
         self.small = nn.Buffer(torch.randn(3).to(torch.float8_e5m2))
 
     def forward(self, z):
-        return torch.view_as_real(z * self.turns.mul_(1j)) * 2, z + self.small.float()
+        before = self.counts.float()
+        return before * 2, self.counts.copy_(before + z.float()).clone(), z.float() + self.small.float()
 
 
 @pytest.mark.parametrize("decomposed", [False, True])
 def test_weights_inputs_and_outputs_of_dtypes_that_tiercel_lacks(decomposed, tmp_path):
-    model, z = Rotating(), torch.randn(3, dtype=torch.complex64)
+    model, z = Counting(), torch.arange(3).to(torch.uint32)
     path = save(tmp_path / "f.pt2", copy.deepcopy(model), z, decomposed=decomposed)
     loaded = tiercel.load(path)
     for _ in range(3):
         torch.testing.assert_close(loaded(z), model(z))
-    for wrong in (z.real, z[:1]):
+    for wrong in (z.float(), z[:1]):
         with pytest.raises(RuntimeError, match="mismatch"):
             loaded(wrong)
-    with pytest.raises(RuntimeError, match="a tensor with complex64, a tensor with float8_e5m2"):
+    with pytest.raises(RuntimeError, match="a tensor with uint32, a tensor with float8_e5m2"):
         tiercel.load(path, {"fallback": False})
 
 

@@ -69,9 +69,10 @@ def test_vmap_around_a_compiled_function():
 
 
 @pytest.mark.parametrize(
-    "fn", [lambda z: (z * z.conj()).real + 1, lambda z: z.conj().imag * 2, lambda z: torch.fft.fft(z.abs()).angle()]
+    "fn", [lambda z: z.conj().asin().real + 1, lambda z: z.conj().imag * 2, lambda z: z.chalf().cfloat().angle()]
 )
-def test_complex_tensors(fn):
+@pytest.mark.filterwarnings("ignore:ComplexHalf support")
+def test_what_complex_tensors_lack(fn):
     assert_hosted(fn, torch.randn(6, dtype=torch.complex64))
 
 

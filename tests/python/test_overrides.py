@@ -55,7 +55,7 @@ def test_an_empty_destination_is_resized_and_another_dtype_is_left_to_pytorch():
 
 def test_what_tiercel_lacks_and_what_eager_rejects():
     z = torch.randn(3, dtype=torch.complex64)
-    check_overridden(["mul"], lambda z: z * 2, z, hosted=["aten.mul.Tensor"])
+    check_overridden(["asin"], torch.asin, z, hosted=["aten.asin.default"])
     with tiercel.override_ops(["add"]), pytest.raises(RuntimeError, match="must match the size"):
         torch.ones(2) + torch.ones(3)
 

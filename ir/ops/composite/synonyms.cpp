@@ -1,4 +1,4 @@
-// Other names for ops, and ops that have nothing to do for a real, dense tensor.
+// Other names for ops, and ops that have nothing to do for a dense tensor.
 #include "ir/ops/composite/terms.h"
 
 namespace tiercel {
@@ -11,7 +11,11 @@ void define_synonym(OpTable& table, const std::string& synonym, const std::strin
     if (each.name.starts_with("aten." + op + ".") || each.name.starts_with("aten." + op + "_."))
       overloads.push_back(&each);
   }
-  for (const Op* overload : overloads) table.define(synonym + overload->signature.substr(op.size()), overload->body);
+  for (const Op* overload : overloads) {
+    table.define(synonym + overload->signature.substr(op.size()), overload->body);
+    const std::string_view name = std::string_view(table.ops().back().name).substr(std::string_view("aten.").size());
+    table.define_complex({name}, [&](const Op&) { return overload->complex_body; });
+  }
 }
 
 Arg assert_metadata(Builder& /*b*/, const Args& a) {
@@ -44,6 +48,7 @@ void define_synonym_ops(OpTable& table) {
   }
   const auto same_arguments = [&](std::string_view signature, std::string_view op) {
     table.define(signature, [op](Builder& b, const Args& a) { return aten(b, op, a.all()); });
+    table.admit_complex({signature.substr(0, signature.find('('))});
   };
   same_arguments("max.other(Tensor self, Tensor other)", "maximum");
   same_arguments("min.other(Tensor self, Tensor other)", "minimum");
@@ -57,8 +62,7 @@ void define_synonym_ops(OpTable& table) {
   same_arguments("special_expit(Tensor self)", "sigmoid");
   same_arguments("unsafe_chunk(Tensor self, int chunks, int dim=0)", "chunk");
   same_arguments("argwhere(Tensor self)", "nonzero");
-  for (const std::string_view name : {"conj", "real", "resolve_conj", "resolve_neg"})
-    table.define(fmt::format("{}(Tensor(a) self)", name), [](Builder&, const Args& a) { return a.at(0); });
+  table.define("resolve_neg(Tensor(a) self)", [](Builder&, const Args& a) { return a.at(0); });
   table.define("positive(Tensor(a) self)", [](Builder&, const Args& a) {
     if (a.self().dtype == DType::Bool) fail("it is not defined for bool");
     return a.at(0);
@@ -68,6 +72,7 @@ void define_synonym_ops(OpTable& table) {
       "_assert_tensor_metadata(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, ScalarType? dtype=None, *, "
       "Device? device=None, Layout? layout=None)",
       assert_metadata);
+  table.admit_complex({"resolve_neg", "positive", "_assert_tensor_metadata"});
   for (const std::string_view name : {"sym_constrain_range", "sym_constrain_range_for_size"})
     table.define(fmt::format("{}(Scalar size, *, int? min=None, int? max=None)", name), constrain_range);
 }

@@ -19,6 +19,7 @@ bool fits_item(Recording& r, PyObject* object, const Formal& formal, Leeway leew
     if (type == "Scalar" || type == "float" || (type == "Tensor" && leeway == Leeway::NumberAsTensor)) return true;
     return type == "bool" ? PyBool_Check(object) : (type == "int" || type == "SymInt") && is_integer(object);
   }
+  if (PyComplex_Check(object)) return type == "Scalar" || (type == "Tensor" && leeway == Leeway::NumberAsTensor);
   if (PyUnicode_Check(object)) return type == "str" || type == "Device";
   const auto is = [&](std::string_view name, PyObject* known) { return type == name && r.library.is_a(object, known); };
   return is("ScalarType", "dtype"_s) || is("Device", "device"_s) || is("MemoryFormat", "memory_format"_s) ||

@@ -29,7 +29,7 @@ Register add_input(Recording& r, PyObject* tensor) {
     return r.graph.add_input({slot, Script::Input::Kind::Tensor, (*data)->dtype, (*data)->device, (*data)->sizes,
                               r.objects.is_weight(tensor)});
   }
-  // The engine passes a complex one on to the ops that PyTorch runs.
+  // The engine passes a complex32 one on to the ops that PyTorch runs.
   if (!r.library.fact("can_be_passed_on"_s)(nb::handle(tensor)).is(Py_True))
     throw Stop{
         "it reads a tensor that is sparse, quantised, nested, lazily negated, or on another device than the CPU or "

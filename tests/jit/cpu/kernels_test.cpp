@@ -77,6 +77,7 @@ class Contractions : public Kernels {};
 
 TEST_P(Kernels, MatchTheInterpreterAtEveryTailLength) {
   for (const DTypeFacts& row : kDTypes) {
+    if (is_complex(row.dtype)) continue;  // kernels see only its parts
     for (const std::string_view length : {"n", "1", "7", "16", "37"}) {
       // LLVM is slow, and a constant length only folds what a symbolic one computes.
       if (std::get<0>(GetParam()).tier == Tier::Baseline || length == "n" || length == "37")

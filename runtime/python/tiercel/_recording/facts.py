@@ -195,6 +195,7 @@ FACTS: dict[str, Any] = {
         "mT": "aten.mT.default",
         "mH": "aten.mH.default",
         "real": "aten.real.default",
+        "imag": "aten.imag.default",
         "data": "aten.detach.default",
     },
 }

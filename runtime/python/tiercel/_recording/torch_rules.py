@@ -82,7 +82,7 @@ _OPERATORS = {
     "rshift": "bitwise_right_shift",
     **{name: name for name in ["add", "sub", "mul", "matmul", "pow", "eq", "ne", "lt", "le", "gt", "ge"]},
 }
-_CONVERSIONS = "to type_as type cpu cuda float double half bfloat16 long int short char byte bool"
+_CONVERSIONS = "to type_as type cpu cuda float double half bfloat16 long int short char byte bool cfloat cdouble"
 _FIXED = "dim ndimension is_floating_point is_complex is_signed element_size get_device result_type"
 _RESHAPING = "squeeze_ unsqueeze_ t_ transpose_ swapdims_ swapaxes_ as_strided_"
 # These touch a tensor's storage, its place in autograd or the world outside, which no graph describes.
