@@ -7,6 +7,13 @@ namespace {
 
 Expr is_finite(const Expr& x) { return abs(x) < HUGE_VAL; }
 
+// The rounding errors of the squares may be all that is left.
+Expr squares_less_one(const Expr& larger, const Expr& smaller) {
+  const Expr first = larger * larger;
+  const Expr second = smaller * smaller;
+  return first - 1 + second + (fma(larger, larger, -first) + fma(smaller, smaller, -second));
+}
+
 }  // namespace
 
 Complex operator+(const Complex& z, const Complex& w) { return {z.real + w.real, z.imag + w.imag}; }
@@ -50,8 +57,8 @@ Complex log(const Complex& z) {
   const Expr smaller = minimum(abs(z.real), abs(z.imag));
   const Expr ratio = select(eq(smaller, 0), 0, smaller / larger);
   // Near the unit circle, the two logarithms would cancel.
-  const Expr is_near_one = (larger > 0.5) & (larger < 2);
-  const Expr excess = select(is_near_one, fma(smaller, smaller, (larger - 1) * (larger + 1)), ratio * ratio);
+  const Expr is_near_one = (larger > 0.7) & (larger < 2);
+  const Expr excess = select(is_near_one, squares_less_one(larger, smaller), ratio * ratio);
   const Expr real = fma(log1p(excess), 0.5, select(is_near_one, 0, log(larger)));
   return {select(eq(abs(z.real), HUGE_VAL) | eq(abs(z.imag), HUGE_VAL), HUGE_VAL, real), angle(z)};
 }

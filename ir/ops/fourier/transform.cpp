@@ -13,8 +13,6 @@
 namespace tiercel {
 namespace {
 
-// The terms of a sum are added in runs of this many, and the runs in pairs.
-constexpr int64_t kRun = 4;
 // With this many elements inside the transformed dimension, they fill the lanes instead.
 constexpr int64_t kLeastInnerElements = 8;
 
@@ -33,10 +31,28 @@ Complex root_of_unity(const Expr& turns, int64_t period, bool is_inverse) {
   return {select(quadrant < 2, real, -real), select(is_inverse ? quadrant < 2 : quadrant >= 2, imag, -imag)};
 }
 
-Expr sum_in_pairs(std::span<const Expr> terms) {
-  if (terms.size() == 1) return terms.front();
-  return sum_in_pairs(terms.first(terms.size() / 2)) + sum_in_pairs(terms.subspan(terms.size() / 2));
-}
+// Products are added in short runs, and the runs in pairs. That loses less than one long chain, and waits less.
+class Sum {
+ public:
+  explicit Sum(Expr first) : runs_{std::move(first)} {}
+
+  void add(const Expr& x, const Expr& y) {
+    if (++products_ % kRun == 0) return runs_.push_back(x * y);
+    runs_.back() = fma(x, y, runs_.back());
+  }
+  Expr total() const { return in_pairs(runs_); }
+
+ private:
+  static constexpr int kRun = 7;
+
+  static Expr in_pairs(std::span<const Expr> runs) {
+    if (runs.size() == 1) return runs.front();
+    return in_pairs(runs.first(runs.size() / 2)) + in_pairs(runs.subspan(runs.size() / 2));
+  }
+
+  std::vector<Expr> runs_;
+  int products_ = 0;
+};
 
 bool is_innermost(const Transform& how, const Sizes& sizes) {
   Sym inside = 1;
@@ -51,12 +67,13 @@ class Step {
         x_(x),
         how_(how),
         done_(done),
+        radix_(radix),
         rest_(how.length / done / radix),
         given_(x.real.sizes[how.dim].pin()),
         terms_((given_ - 1) / (rest_ * done) + 1),
         bins_(rest_ == 1 ? (how.kept - 1) / done + 1 : radix),
         flat_(laid_out(rest_ * bins_ * done)),
-        coefficients_(map_planes(b, x.real.dtype, {{terms_ - 1, bins_, done}}, [&](const Index& i) {
+        coefficients_(map_planes(b, x.real.dtype, {{tabled_terms(), bins_, done}}, [&](const Index& i) {
           return root_of_unity(real_of(i[0] + 1) * real_of(i[1] * done + i[2]), done * radix, how.is_inverse);
         })) {}
 
@@ -96,33 +113,37 @@ class Step {
   Complex element(const Index& i) const {
     const int dim = how_.dim;
     const Index others = without(without(i, dim + 2), dim + 1);
-    std::vector<Expr> real, imag;
-    const auto add = [](std::vector<Expr>& sums, bool begins, const Expr& x, const Expr& y) {
-      begins || sums.empty() ? sums.push_back(x * y) : void(sums.back() = fma(x, y, sums.back()));
-    };
-    for (int64_t term = 0; term < terms_; ++term) {
+    const auto operand = [&](int64_t term) {
       const Sym place = (term * rest_ + i[dim]) * done_ + i[dim + 2];
-      const Complex z = x_.load(b_, with(others, dim, place), in_range(place, given_));
-      if (term == 0) {
-        real.push_back(z.real);
-        imag.push_back(z.imag);
-        continue;
-      }
+      return x_.load(b_, with(others, dim, place), in_range(place, given_));
+    };
+    Sum real(operand(0).real), imag(operand(0).imag);
+    for (int64_t term = 1; term <= tabled_terms(); ++term) {
       const Complex w = coefficients_.load(b_, {term - 1, i[dim + 1], i[dim + 2]});
-      add(real, term % kRun == 0, z.real, w.real);
-      add(imag, term % kRun == 0, z.real, w.imag);
-      if (!x_.imag) continue;
-      add(real, false, -z.imag, w.imag);
-      add(imag, false, z.imag, w.real);
+      // What the cosine and the sine multiply. In the first step, two terms with conjugate coefficients share them.
+      Complex even = operand(term), odd = even;
+      const int64_t mirror = radix_ - term;
+      if (done_ == 1 && mirror > term && mirror < terms_) {
+        const Complex other = operand(mirror);
+        even = even + other;
+        odd = {odd.real - other.real, odd.imag - other.imag};
+      }
+      real.add(even.real, w.real);
+      if (x_.imag) imag.add(even.imag, w.real);
+      if (done_ == 1 && mirror == term) continue;
+      imag.add(odd.real, w.imag);
+      if (x_.imag) real.add(-odd.imag, w.imag);
     }
     const double scale = rest_ == 1 ? how_.scale : 1;
-    return {sum_in_pairs(real) * scale, sum_in_pairs(imag) * scale};
+    return {real.total() * scale, imag.total() * scale};
   }
+
+  int64_t tabled_terms() const { return done_ == 1 ? std::min(terms_ - 1, radix_ / 2) : terms_ - 1; }
 
   Builder& b_;
   const Planes& x_;
   const Transform& how_;
-  int64_t done_, rest_, given_, terms_, bins_;
+  int64_t done_, radix_, rest_, given_, terms_, bins_;
   Geometry flat_;
   Planes coefficients_;  // by term after the first, and by the two bins
 };
