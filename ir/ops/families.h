@@ -49,6 +49,17 @@ void define_view_ops(OpTable& table);
 void define_view_copy_ops(OpTable& table);
 void define_warping_ops(OpTable& table);
 
+void define_complex_algebra_ops(OpTable& table);
+void define_complex_ops_by_parts(OpTable& table);
+void define_complex_pointwise_ops(OpTable& table);
+void define_complex_view_ops(OpTable& table);
+void define_fft_ops(OpTable& table);
+void define_istft_ops(OpTable& table);
+void define_window_ops(OpTable& table);
+
+void define_composite_complex_ops(OpTable& table);
+void define_composite_fft_ops(OpTable& table);
+void define_stft_ops(OpTable& table);
 void define_composite_math_ops(OpTable& table);
 void define_composite_layer_ops(OpTable& table);
 void define_composite_linear_algebra_ops(OpTable& table);
@@ -102,6 +113,15 @@ inline void define_all_ops(OpTable& table) {
   define_view_copy_ops(table);
   define_warping_ops(table);
 
+  // These add to the ops above.
+  define_complex_algebra_ops(table);
+  define_complex_ops_by_parts(table);
+  define_complex_pointwise_ops(table);
+  define_complex_view_ops(table);
+  define_fft_ops(table);
+  define_istft_ops(table);
+  define_window_ops(table);
+
   table.begin_composites();
   define_composite_math_ops(table);
   define_composite_layer_ops(table);
@@ -110,6 +130,9 @@ inline void define_all_ops(OpTable& table) {
   define_einsum_ops(table);
   define_recurrent_ops(table);
   define_synonym_ops(table);
+  define_composite_complex_ops(table);
+  define_composite_fft_ops(table);
+  define_stft_ops(table);
 }
 
 }  // namespace tiercel
