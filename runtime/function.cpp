@@ -12,6 +12,7 @@
 #include "ir/text/printer.h"
 #include "runtime/call.h"
 #include "runtime/events/guard_failures.h"
+#include "runtime/interpreter/host_steps.h"
 #include "runtime/system/allocator.h"
 #include "runtime/system/compiler_thread.h"
 #include "runtime/variant.h"
@@ -54,6 +55,14 @@ void note_symbolic_results(const Graph& graph, const Recording& recording, std::
   }
 }
 
+// Whether such a call has run before, by a variant that ended at an op which can now be one of its steps.
+bool was_cut_short(VariantTable& variants, std::span<const Value> frame) {
+  return std::ranges::any_of(variants.all(), [&](const VariantTable::Lease& each) {
+    Bindings bindings;
+    return each->is_retired() && each->recording().open_question && each->recording().guards.check(frame, bindings);
+  });
+}
+
 }  // namespace
 
 struct Function::Segment {
@@ -77,7 +86,7 @@ Value resolve(const Graph& graph, const Operand& operand, std::span<const Value>
 Function::Function(Graph graph, Options options) : Function(std::move(graph), std::move(options), nullptr) {}
 
 Function::Function(Graph graph, Options options, Regions* of_outermost)
-    : graph_(verified(std::move(graph))), flow_(graph_), options_(std::move(options)), segments_(graph_.nodes.size()) {
+    : graph_(verified(std::move(graph))), flow_(graph_), options_(std::move(options)), segments_(graph_.nodes.size()), lessons_(graph_.nodes.size()) {
   if (!of_outermost && wants_dump("graph"))
     emit({.kind = Event::Kind::Dump, .detail = to_string(graph_), .stage = "graph"});
   for (int index = 0; const Node& node : graph_.nodes) {
@@ -177,8 +186,10 @@ Value Function::run(Call& call) {
       run_region(next++, call);
     } else if (is_call(node) && options_.call_by_name) {
       run_by_name(next++, call);
+    } else if (lessons_for(call.host) && lessons_.may_be_step(next, node, call.host)) {
+      next = run_segment(next, call);
     } else {
-      run_refused(next++, Unsupported("Tiercel does not have this op"), true, call);
+      run_refused(next++, Unsupported(kMissingOp), true, call);
     }
   }
   return resolve(graph_, *result, call.frame);
@@ -227,6 +238,7 @@ int Function::run_segment(int start, Call& call) {
   const int64_t additions = segment.variants.additions();
   VariantTable::Lease variant = find_variant(segment, call, bindings);
   const bool is_new = !variant;
+  const bool has_run_in_parts = is_new && was_cut_short(segment.variants, call.frame);
   if (is_new) {
     variant = record_variant(segment, start, call, additions);
     // Only another thread's store to an object can fail it.
@@ -240,22 +252,32 @@ int Function::run_segment(int start, Call& call) {
   call.is_interpreted = call.is_interpreted || (recording.host_access && recording.host_access->stores());
   if (call.is_interpreted) call.tier.note(Tier::Interpreter, 0);
   if (recording.refusal) {
-    run_refused(start, *recording.refusal, !recording.host_access, call);
+    recording.open_question ? run_and_learn(*variant, bindings, call)
+                            : run_refused(start, *recording.refusal, !recording.host_access, call);
     return start + 1;
   }
-  const bool will_return = !is_new || (options_.skips_interpreter && variant.number() != 0);
+  const bool will_return = !is_new || has_run_in_parts || (options_.skips_interpreter && variant.number() != 0);
   const bool is_hot = options_.tier != Tier::Interpreter && will_return && !call.is_interpreted;
-  if (recording.end < std::ssize(graph_.nodes)) {
-    for (const Guards::Overlap& written : recording.guards.overlaps)
-      call.host.before_early_write(*bindings.tensors[written.slot]);
+  for (const Guards::Overlap& written : recording.guards.overlaps) {
+    call.host.require_writable(*bindings.tensors[written.slot]);
+    if (recording.end < std::ssize(graph_.nodes)) call.host.before_early_write(*bindings.tensors[written.slot]);
   }
   const bool is_eager = !variant->executor().advance(call.host, is_hot);
   const int end = is_eager ? run_eagerly(start, *variant, is_new, call) : recording.end;
-  const Tier tier = is_eager ? Tier::Interpreter : variant->run(bindings, call.frame, call.host, is_hot);
+  Tier tier = Tier::Interpreter;
+  try {
+    if (!is_eager) tier = variant->run(bindings, call.frame, call.host, is_hot);
+  } catch (const HostSteps::Surprise& surprise) {
+    lessons_.bar(surprise.node);
+    variant->retire();
+    return start;
+  }
   if (variant->note_run(tier)) ++first_runs_;
   call.has_changed_metadata = call.has_changed_metadata || recording.restride;
   call.tier.note(tier, variant->executor().precedence());
-  return end;
+  if (!recording.open_question || end != recording.end) return end;
+  run_and_learn(*variant, bindings, call);
+  return end + 1;
 }
 
 VariantTable::Lease Function::record_variant(Segment& segment, int start, Call& call, int64_t additions) {
@@ -276,7 +298,7 @@ VariantTable::Lease Function::record_variant(Segment& segment, int start, Call& 
     return symbolic_paths_.contains(path);
   };
   const Setting setting{options_.default_float, options_.device, options_.leans_on(call.host)};
-  Recording fresh = record(graph_, flow_, setting, start, call.frame, history);
+  Recording fresh = record(graph_, flow_, setting, start, call.frame, history, call.host, lessons_for(call.host));
   {
     const ShortLock lock;
     segment.history = std::make_unique<History>(std::move(history));

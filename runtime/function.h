@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ir/graph/flow.h"
+#include "runtime/recorder/lessons.h"
 #include "runtime/values/host.h"
 #include "runtime/values/options.h"
 #include "runtime/variant_table.h"
@@ -53,6 +54,9 @@ class Function {
   // By graph, and by which of its parameters are frozen.
   using Regions = std::map<std::pair<const Graph*, std::set<int>>, std::unique_ptr<Function>>;
 
+  // Gets the arguments and the result, before the frame does.
+  using Onlooker = std::function<void(const Value::List& args, const Host::Keywords& kwargs, const Value& result)>;
+
   Function(Graph graph, Options options, Regions* of_outermost);
   Function& region_for(const Node& node, Regions& regions) const;
   void emit(Event event) const;
@@ -66,8 +70,11 @@ class Function {
   Value::List arguments_of(const Node& node, const Call& call, Host::Keywords& kwargs) const;
   void run_by_name(int index, Call& call);
   void keep_result(int index, Value result, Call& call) const;
-  void run_refused(int index, const Error& refusal, bool is_op, Call& call);
-  void run_in_host(int index, Call& call);
+  void run_refused(int index, const Error& refusal, bool is_op, Call& call, const Onlooker& look = {});
+  void run_and_learn(Variant& variant, const Bindings& bindings, Call& call);
+  void run_in_host(int index, Call& call, const Onlooker& look = {});
+  // Null if no op of the host's can be a step of a plan.
+  Lessons* lessons_for(const Host& host);
 
   Graph graph_;
   Flow flow_;
@@ -75,6 +82,7 @@ class Function {
   std::vector<Segment> segments_;         // by first node
   std::set<std::string> symbolic_paths_;  // that a segment has left so
   std::set<int> mispredicted_;            // see History
+  Lessons lessons_;
   std::atomic<int64_t> first_runs_ = 0, unkept_variants_ = 0;
   Regions regions_;                   // only the outermost function has any
   std::map<int, Function*> callees_;  // by node

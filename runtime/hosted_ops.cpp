@@ -52,7 +52,7 @@ void Function::run_by_name(int index, Call& call) {
   keep_result(index, std::move(result), call);
 }
 
-void Function::run_refused(int index, const Error& refusal, bool is_op, Call& call) {
+void Function::run_refused(int index, const Error& refusal, bool is_op, Call& call, const Onlooker& look) {
   const Node& node = graph_.nodes[index];
   const auto explained = [&](std::string_view remark) {
     return Error(refusal.kind(), fmt::format("{}{}{}: {}{}", node.source, node.source.empty() ? "" : ": ",
@@ -62,7 +62,7 @@ void Function::run_refused(int index, const Error& refusal, bool is_op, Call& ca
   if (is_op && !options_.fallback) throw explained(" (fallback is off)");
 
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
-  run_in_host(index, call);
+  run_in_host(index, call, look);
   if (!is_op) return;
   emit({.kind = Event::Kind::HostOp,
         .detail = exported::label_of(node),
@@ -71,11 +71,25 @@ void Function::run_refused(int index, const Error& refusal, bool is_op, Call& ca
         .reason = refusal.what()});
 }
 
-void Function::run_in_host(int index, Call& call) {
+Lessons* Function::lessons_for(const Host& host) {
+  return options_.leans_on(host) && !options_.device.is_gpu() ? &lessons_ : nullptr;
+}
+
+// Runs the op that a variant ends before. Once its results are known, a longer variant can take that one's place.
+void Function::run_and_learn(Variant& variant, const Bindings& bindings, Call& call) {
+  const Lessons::Question& question = *variant.recording().open_question;
+  run_refused(variant.recording().end, Unsupported(question.reason), true, call,
+              [&](const Value::List& args, const Host::Keywords& kwargs, const Value& result) {
+                if (lessons_.learn(question, bindings.values(), args, kwargs, result)) variant.retire();
+              });
+}
+
+void Function::run_in_host(int index, Call& call, const Onlooker& look) {
   const Node& node = graph_.nodes[index];
   Host::Keywords kwargs;
   const Value::List args = arguments_of(node, call, kwargs);
   Value result = call.host.run_op(node, args, kwargs);
+  if (look) look(args, kwargs, result);
   // An op such as resize_ may have moved memory that other values point into.
   bool changed = false;
   for (const Value& arg : args) changed = refresh(arg, call.host) || changed;

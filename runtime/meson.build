@@ -9,9 +9,12 @@ runtime_dependencies = [
 runtime_blocks = static_library(
   'tiercel_runtime_blocks',
   'interpreter/block_program.cpp',
+  'interpreter/draws.cpp',
   'values/elements.cpp',
+  'values/generator.cpp',
   implicit_include_directories: false,
   dependencies: ir,
+  cpp_args: '-fopenmp-simd',
   override_options: ['optimization=3'],
 )
 
@@ -36,10 +39,13 @@ runtime_core = static_library(
   'function.cpp',
   'hosted_ops.cpp',
   'inputs.cpp',
+  'interpreter/host_steps.cpp',
   interpreter_sources,
   'model.cpp',
   'recorder/guards.cpp',
+  'recorder/lessons.cpp',
   'recorder/object_model.cpp',
+  'recorder/ordered_steps.cpp',
   'recorder/predictions.cpp',
   'recorder/recorder.cpp',
   'recorder/recording_text.cpp',

@@ -35,6 +35,14 @@ class State {
   virtual Objects& objects() = 0;
   // The bytes from the start of one storage to the start of another, if they are inputs that share memory.
   virtual std::optional<Sym> distance(const TensorRef& from, const TensorRef& to) = 0;
+  // A new tensor of random numbers. Like a check, it comes before the op's writes.
+  virtual TensorRef draw(const routine::Draw& how, DType dtype, Geometry geometry) = 0;
 };
+
+// For a kind of op whose kernel in the host is the faster one. If there is a host and fallback is on, the body ends
+// here and the host runs the op. The reason completes "it ran in the host: ...".
+inline void prefer_host(const Builder& b, const std::string& reason) {
+  if (b.setting().leans_on_host) throw Unsupported(reason);
+}
 
 }  // namespace tiercel

@@ -9,6 +9,7 @@
 #include "ir/exported/translator.h"
 #include "ir/exported/weights.h"
 #include "ir/ops/op_nodes.h"
+#include "ir/ops/restored_writes.h"
 #include "ir/support/join.h"
 #include "ir/text/calls.h"
 
@@ -73,6 +74,7 @@ class Reader {
     add_result(signature.at("output_specs"), body.at("outputs"),
                Translator(body, program_.graph, Autocasts::of_caller(autocast)).translate(inputs));
     verify(program_.graph);
+    restore_writes(program_.graph);
     return std::move(program_);
   }
 

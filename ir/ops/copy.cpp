@@ -1,5 +1,6 @@
 // Copies, conversions and fills. Several of these return their argument itself when there is nothing to do, and a
 // later write through the result must then reach it.
+#include "ir/builder/state.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/mutation.h"
@@ -72,10 +73,17 @@ Arg fill(Builder& b, const TensorRef& x, const Arg& value) {
   return x;
 }
 
-Arg dropout(Builder& b, const Args& a) {
-  const Expr p = cast(a["p"].number(), DType::Float64);
-  if (!b.holds((p >= 0) & (p <= 1))) fail("the probability must be between 0 and 1");
-  if (a["train"].flag() && b.holds(ne(p, 0))) throw Unsupported("in training mode, dropout draws random numbers");
+bool are_same_elements(Builder& b, const TensorRef& x, const TensorRef& y) {
+  const std::optional<Sym> bytes = x.storage == y.storage ? Sym(0) : b.state().distance(x, y);
+  bool are_same = bytes && x.dtype == y.dtype && equal(x.sizes, y.sizes) && *bytes == (x.offset - y.offset) * size_of(x.dtype);
+  for (int dim = 0; are_same && dim < x.rank(); ++dim) are_same = x.sizes[dim] == 1 || x.strides[dim] == y.strides[dim];
+  return are_same;
+}
+
+// A `copy_` whose source may overlap its destination in any way.
+Arg write_back(Builder& b, const Args& a) {
+  const TensorRef source = expand(b, a["src"].tensor(), a.self().sizes);
+  if (!are_same_elements(b, a.self(), source)) b.assign(a.self(), [&](const Index& i) { return b.load(source, i); });
   return a.at(0);
 }
 
@@ -117,10 +125,13 @@ void define_copy_ops(OpTable& table) {
   }
   table.define("zero_(Tensor(a!) self)", [](Builder& b, const Args& a) { return fill(b, a.self(), Sym(0)); });
 
-  for (const std::string_view name : {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}) {
-    table.define(fmt::format("{}(Tensor input, float p, bool train)", name), dropout);
-    table.define(fmt::format("{}_(Tensor(a!) self, float p, bool train)", name), dropout);
-  }
+  // See restored_writes.h.
+  table.define("tiercel::write_back.default(Tensor(a!) self, Tensor src)", write_back);
+  table.define("tiercel::own_copy.default(Any value)",
+               [](Builder& b, const Args& a) {
+    if (a.at(0).object()) throw Unsupported("a copy of what Tiercel cannot read");
+    return a.at(0).is_tensor() ? invoke(b, "aten.clone.default", a.all()) : a.at(0);
+  });
 }
 
 }  // namespace tiercel

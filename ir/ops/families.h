@@ -26,6 +26,7 @@ void define_normalization_backward_ops(OpTable& table);
 void define_padding_ops(OpTable& table);
 void define_pooling_ops(OpTable& table);
 void define_python_ops(OpTable& table);
+void define_random_ops(OpTable& table);
 void define_rearrangement_ops(OpTable& table);
 void define_reduction_ops(OpTable& table);
 void define_scan_ops(OpTable& table);
@@ -65,6 +66,7 @@ inline void define_all_ops(OpTable& table) {
   define_padding_ops(table);
   define_pooling_ops(table);
   define_python_ops(table);
+  define_random_ops(table);
   define_rearrangement_ops(table);
   define_reduction_ops(table);
   define_scan_ops(table);

@@ -3,6 +3,7 @@
 
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
+#include "ir/ops/rounding.h"
 #include "ir/ops/sequences.h"
 #include "ir/ops/shapes.h"
 #include "ir/support/limits.h"
@@ -125,13 +126,10 @@ void define_with_update(OpTable& table, const std::string& name, const std::stri
 
 Arg number_in(Builder& b, const Arg& x) { return x.is_tensor() ? b.state().read(x.tensor()) : x; }
 
-OpBody to_integer(double (*round)(double)) {
+OpBody to_integer(Sym (*round)(Builder&, const Expr&)) {
   return [=](Builder& b, const Args& a) -> Arg {
     const Arg x = number_in(b, a.at(0));
-    if (!x.is_real()) return x.sym();
-    const double value = round(b.pin(x.number()));
-    if (!(std::abs(value) < 0x1p63)) fail("{} is not a 64-bit integer", value);
-    return Sym(static_cast<int64_t>(value));
+    return x.is_real() ? round(b, x.number()) : x.sym();
   };
 }
 
@@ -232,10 +230,10 @@ void define_functions(OpTable& table) {
   for (const char* signature : {"torch::sym_float(Any a)", "builtins::float(Any x)"}) {
     table.define(signature, [](Builder& b, const Args& a) -> Arg { return real(number_in(b, a.at(0))); });
   }
-  table.define("math::floor(Any x)", to_integer([](double x) { return std::floor(x); }));
-  table.define("math::ceil(Any x)", to_integer([](double x) { return std::ceil(x); }));
+  table.define("math::floor(Any x)", to_integer(rounded_down));
+  table.define("math::ceil(Any x)", to_integer([](Builder& b, const Expr& x) { return -rounded_down(b, -x); }));
   for (const char* signature : {"math::trunc(Any x)", "builtins::int(Any x)"}) {
-    table.define(signature, to_integer([](double x) { return std::trunc(x); }));
+    table.define(signature, to_integer(rounded_to_zero));
   }
   table.define("math::sqrt(Any x)", [](Builder& b, const Args& a) -> Arg {
     if (b.holds(real(a.at(0)) < 0)) fail(ErrorKind::Value, "the square root of a negative number");

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ir/ops/families.h"
+#include "ir/ops/rounding.h"
 #include "ir/ops/shapes.h"
 
 namespace tiercel {
@@ -74,14 +75,14 @@ double scale_of(Builder& b, const Args& a, int d, int dims) {
   return given.is_none() ? 0 : std::max(b.pin(cast(given.number(), DType::Float64)), 0.0);
 }
 
-Sym scaled(const Sym& size, double scale) {
+Sym scaled(Builder& b, const Sym& size, double scale) {
   if (scale < 0x1p30 && scale == std::floor(scale)) return size * static_cast<int64_t>(scale);
   int exponent = 0;
   if (std::frexp(scale, &exponent) == 0.5 && exponent > -30 && exponent <= 0)
     return size / (int64_t{1} << (1 - exponent));
-  const double result = static_cast<double>(size.pin()) * scale;
-  if (!(result < 0x1p62)) fail("a scale of {} is too large", scale);
-  return static_cast<int64_t>(result);
+  const Expr result = cast(position(size), DType::Float64) * scale;
+  if (!b.holds(result < 0x1p62)) fail("a scale of {} is too large", scale);
+  return rounded_down(b, result);
 }
 
 std::vector<Resizing> axes_of(Builder& b, const Args& a, Mode mode, int dims, const Sizes& input) {
@@ -98,7 +99,7 @@ std::vector<Resizing> axes_of(Builder& b, const Args& a, Mode mode, int dims, co
   Sym edges = 0;
   for (int d = 0; d < dims; ++d) {
     const double scale = scale_of(b, a, d, dims);
-    const Sym output = by_scale ? scaled(input[d + 2], scale) : a["output_size"].syms(dims)[d];
+    const Sym output = by_scale ? scaled(b, input[d + 2], scale) : a["output_size"].syms(dims)[d];
     if (input[d + 2] < 1 || output < 1 || input[1] == 0)
       fail("sizes {} cannot be resized to {} along dimension {}", describe(input), output.hint(), d + 2);
     axes.push_back({mode, input[d + 2], output, scale, a["align_corners"].flag(),

@@ -3,16 +3,20 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <variant>
 #include <vector>
 
+#include "ir/scalar/expr.h"
 #include "ir/support/fingerprint.h"
 
 namespace tiercel {
 
 // A float32 holds every integer below this, and the quotient of two exactly enough to round it down.
 constexpr int64_t kSmallIndex = 1 << 23;
+
+struct HostedCall;
 
 namespace routine {
 
@@ -43,11 +47,45 @@ struct Sort {
   bool descending = false, sorted = true, stable = true;
 };
 
+// A Draw and a Host have effects. Each is followed by a receipt, which is an int64 that a Check reads, and that the next
+// of them takes as its last operand. So no pass drops, merges or reorders them, and they precede all writes to inputs.
+
+// Fills its memory, in order, with what PyTorch's generator gives on a CPU.
+struct Draw {
+  enum class Distribution : uint8_t {
+    Uniform,        // from `first` up to `second`
+    Normal,         // their mean and their deviation, made two at a time
+    BlockedNormal,  // the same, sixteen at a time
+    Exponential,    // at the rate `first`
+    Bernoulli,      // bools, which are true with the probability `first`
+    Integers,       // int64, from `first` up to `second`
+    Permutation,    // int64
+  };
+
+  Distribution distribution;
+  Expr first, second;  // in symbols and constants
+};
+
+// Gives the receipt of its operand, which is a Draw.
+struct Receipt {};
+
+// An op that the host runs. It gives its own receipt.
+struct Host {
+  std::shared_ptr<const HostedCall> call;
+};
+
+// One of the tensors that its operand, which is a Host, has made.
+struct HostResult {
+  int place;
+};
+
 }  // namespace routine
 
 // Code that treats each kind visits it, and so stops compiling when there is a new one.
-using Routine = std::variant<routine::MatMul, routine::Convolution, routine::Sort>;
+using Routine = std::variant<routine::MatMul, routine::Convolution, routine::Sort, routine::Draw, routine::Receipt, routine::Host, routine::HostResult>;
 
+// Whether it is one of those four, which only a call's host can do.
+bool needs_host(const Routine& routine);
 std::string_view name_of(const Routine& routine);
 Fingerprint fingerprint_of(const Routine& routine);
 

@@ -68,7 +68,7 @@ class Verifier {
       case Kind::Blank: return;
       case Kind::Constant: return require(node.contents != nullptr, "has contents");
       case Kind::Call:
-        require(!node.windows.empty(), "has operands");
+        require(!node.windows.empty() || needs_host(node.routine), "has operands");
         for (const Window& window : node.windows) check_expression(window.element, window.sizes.size());
         return;
       case Kind::Check:

@@ -79,7 +79,7 @@ class Tally {
                               const Sizes& sizes = node.windows[1].sizes;
                               return sizes[how.is_filter_gradient ? 0 : 1] * product(std::span(sizes).subspan(2));
                             },
-                            [](const routine::Sort&) { return Sym(0); }},
+                            [](const auto&) { return Sym(0); }},
                       node.routine);
   }
 

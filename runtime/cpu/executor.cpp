@@ -5,6 +5,7 @@
 
 #include "runtime/cpu/frozen_weights.h"
 #include "runtime/cpu/promotion.h"
+#include "runtime/interpreter/host_steps.h"
 #include "runtime/interpreter/interpreter.h"
 #include "runtime/system/compiler_thread.h"
 #include "runtime/system/threads.h"
@@ -32,6 +33,18 @@ Sym iterations_of(const Trace& trace) {
   return work;
 }
 
+// Without the steps that only keep a host's ops and draws in order.
+Summaries shown_steps(const CompiledTrace& compiled) {
+  Summaries shown;
+  for (size_t place = 0; place < compiled.steps.size(); ++place) {
+    const auto* call = std::get_if<RoutineStep>(&compiled.steps[place]);
+    const auto* check = std::get_if<CheckStep>(&compiled.steps[place]);
+    const TraceNode* node = call ? &compiled.trace.nodes[call->node] : check ? &compiled.trace.nodes[check->node] : nullptr;
+    if (!node || is_own_work(*node) || node->calls<routine::Host>()) shown.push_back(compiled.summaries[place]);
+  }
+  return shown;
+}
+
 struct Compiled {
   Compiled(const Trace& trace, const CpuTarget& target, const std::vector<bool>& frozen, std::string_view function)
       : plan(trace, target, frozen, function), promotion(plan, function), weights(plan.preparation()) {}
@@ -43,7 +56,7 @@ struct Compiled {
 
 class CpuExecutor final : public Executor {
  public:
-  explicit CpuExecutor(const Subject& subject) : Executor(subject), iterations_(iterations_of(recording_.trace)) {}
+  explicit CpuExecutor(const Subject& subject) : Executor(subject), iterations_(iterations_of(recording_.trace)), needs_host_(std::ranges::any_of(recording_.trace.nodes, needs_host, &TraceNode::routine)) {}
   ~CpuExecutor() override { delete compiled_.load(); }
 
   // It compiles once. Other threads go on interpreting meanwhile, and so does everyone if compilation fails.
@@ -54,7 +67,7 @@ class CpuExecutor final : public Executor {
     return true;
   }
 
-  Tier run(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, bool is_hot) override {
+  Tier run(const Bindings& bindings, std::span<Tensor> outputs, Host& host, bool is_hot) override {
     Compiled* const compiled = is_hot ? usable_code(host) : nullptr;
     Operands operands(bindings, outputs);
     std::shared_ptr<const FrozenWeights::Prepared> prepared;
@@ -64,7 +77,13 @@ class CpuExecutor final : public Executor {
     }
     Launch launch = operands.launch(bindings);
     launch.stop = StopSignal::of_this_thread();
-    return compiled ? run_plan(*compiled, launch, host) : run_interpreter(launch, host);
+    const auto run_trace = [&] { return compiled ? run_plan(*compiled, launch, host) : run_interpreter(launch, host); };
+    if (!needs_host_) return run_trace();
+    HostSteps steps(host, bindings.slots(), outputs, options_.is_silent ? std::nullopt : std::optional(function_));
+    launch.host_steps = &steps;
+    const Tier tier = run_trace();
+    steps.hand_over_outputs();
+    return tier;
   }
 
   int precedence() const override { return 0; }
@@ -79,7 +98,7 @@ class CpuExecutor final : public Executor {
 
   Summaries summaries(Host& host) const override {
     const Compiled* compiled = compiled_.load(std::memory_order_acquire);
-    return compiled ? compiled->plan.compiled().summaries : preview(host, no_dump).summaries;
+    return compiled ? shown_steps(compiled->plan.compiled()) : shown_steps(preview(host, no_dump));
   }
 
   std::string stage_text(std::string_view stage, Host& host) const override {
@@ -161,6 +180,7 @@ class CpuExecutor final : public Executor {
   }
 
   Sym iterations_;
+  bool needs_host_;
   // The fork depth of the process that has taken its promotion on. A child cannot count on its parent's threads.
   std::atomic<int> promoter_ = -1;
   std::atomic<int64_t> interpreted_ = 0, retry_at_ = 0;  // in runs

@@ -1,11 +1,13 @@
 // A compiled trace, ready to run: kernels, routines and checks in order, over one planned arena.
 #pragma once
 
+#include <map>
 #include <string_view>
 
 #include "jit/cpu/pipeline.h"
 #include "runtime/events/events.h"
 #include "runtime/interpreter/launch.h"
+#include "runtime/system/allocator.h"
 
 namespace tiercel {
 
@@ -32,11 +34,17 @@ class Plan {
   Tier run(const Launch& launch, Tier highest, std::span<Timing> timings) const;
 
  private:
+  void follow_host_results();
+  void run_with_host(const RoutineStep& step, size_t place, std::span<std::byte*> memory, const Launch& launch,
+                     Workspace& arena) const;
+
   CompiledTrace compiled_;
   std::vector<const KernelStep*> kernels_;
   Sym cost_;
   size_t argument_count_ = 0;
   Sizes scratch_sizes_;  // the distinct ones
+  std::multimap<size_t, int> expiring_results_;  // a host's results, by the first of its steps that outlasts them
+  std::multimap<int, int> scatters_;             // by the host's result that they work in
 };
 
 }  // namespace tiercel

@@ -25,7 +25,7 @@ class GpuExecutor final : public Executor {
   // If there is no host to lean on the plan must run, and so a failure is raised.
   bool advance(Host& host, bool is_hot) override;
 
-  Tier run(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, bool /*is_hot*/) override {
+  Tier run(const Bindings& bindings, std::span<Tensor> outputs, Host& host, bool /*is_hot*/) override {
     const Operands operands(bindings, outputs);
     Launch launch = operands.launch(bindings);
     const Plan& ready = *plan();

@@ -59,7 +59,7 @@ void Plan::load(Host& host) {
       constants_[id] = copied(bytes, gpu_.device(), host);
     } else if (node.kind == TraceNode::Kind::Call) {
       std::visit(Cases{[&](const routine::MatMul&) { open_cublas(gpu_); },
-                       [&](const routine::Convolution&) { open_cudnn(gpu_); }, [](const routine::Sort&) {}},
+                       [&](const routine::Convolution&) { open_cudnn(gpu_); }, [](const auto&) {}},
                  node.routine);
     }
   }
@@ -87,7 +87,7 @@ size_t Plan::scratch_bytes(size_t step, const Launch& launch) const {
       Cases{[](const routine::MatMul&) { return policy::kLibraryWorkspace; },
             // cuDNN's faster algorithms work on copies in another layout.
             [&](const routine::Convolution&) { return policy::kLibraryWorkspace + bytes(0) + bytes(1) + bytes(2); },
-            [&](const routine::Sort&) { return 2 * bytes(0); }},
+            [&](const routine::Sort&) { return 2 * bytes(0); }, [](const auto&) { return int64_t{0}; }},
       compiled_.trace.nodes[call->node].routine);
 }
 
@@ -152,7 +152,7 @@ void Plan::enqueue(size_t step, const Launch& launch, const Run& run, Stream str
     call.tensors[place] = bound(windows[place], run.memory, launch.symbols);
   std::visit(Cases{[&](const routine::MatMul&) { multiply(call); },
                    [&](const routine::Convolution& how) { convolve(how, call); },
-                   [](const routine::Sort&) { bug("a sort has kernels of its own"); }},
+                   [](const auto&) { bug("a routine that no library has was given to one"); }},
              compiled_.trace.nodes[node].routine);
 }
 

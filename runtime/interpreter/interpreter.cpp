@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "runtime/interpreter/checks.h"
+#include "runtime/interpreter/host_steps.h"
 #include "runtime/interpreter/node_evaluator.h"
 #include "runtime/interpreter/routines.h"
 #include "runtime/system/allocator.h"
@@ -37,7 +38,7 @@ bool lies_inside(const Trace& trace, const StridedWindow& window, std::span<cons
   return least >= 0 && greatest < trace.nodes[window.node].numel().evaluate(symbols);
 }
 
-void run_node(const Trace& trace, int id, std::span<std::byte* const> memory, const Launch& launch) {
+void run_node(const Trace& trace, int id, std::span<std::byte*> memory, const Launch& launch) {
   const TraceNode& node = trace.nodes[id];
   if (node.has_no_work()) return;
   if (node.kind == Kind::Check) {
@@ -47,7 +48,7 @@ void run_node(const Trace& trace, int id, std::span<std::byte* const> memory, co
     for (const StridedWindow& window : windows) {
       if (!lies_inside(trace, window, launch.symbols)) report_stray(node);
     }
-    run_routine(node.routine, windows, memory, launch);
+    needs_host(node.routine) ? launch.host_steps->run(trace, id, windows, memory, launch) : run_routine(node.routine, windows, memory, launch);
   } else {
     evaluate_node(trace, id, memory, launch);
   }
@@ -69,18 +70,21 @@ void interpret(const Trace& trace, const Launch& launch) {
       memory[id] = node.contents->data();
     } else if (node.kind == Kind::Scatter) {
       memory[id] = memory[node.target->id];
-    } else if (!memory[id] && node.kind != Kind::Check) {
+    } else if (!memory[id] && node.kind != Kind::Check && !node.calls<routine::HostResult>()) {
       owned[id] = allocate(node.bytes().evaluate(launch.symbols));
       memory[id] = owned[id].get();
     }
-    if (launch.observer && !node.has_no_work()) {
+    if (launch.observer && !node.has_no_work() && is_own_work(node)) {
       (*launch.observer)(summarize(trace, LoneNode{id}), Tier::Interpreter,
                          [&] { run_node(trace, id, memory, launch); });
     } else {
       run_node(trace, id, memory, launch);
     }
     launch.stop.check();
-    for (const int dead : expiring[place]) owned[dead].reset();
+    for (const int dead : expiring[place]) {
+owned[dead].reset();
+if (trace.nodes[dead].calls<routine::HostResult>()) launch.host_steps->release(dead);
+}
   }
   for (const auto [input, value] : trace.commits) {
     if (memory[value] != memory[input])

@@ -10,6 +10,8 @@
 
 namespace tiercel {
 
+class HostSteps;
+
 // Gets each step of a run in turn, and calls `work` to do it.
 using StepObserver =
     std::function<void(const std::shared_ptr<const StepSummary>& step, Tier tier, const std::function<void()>& work)>;
@@ -22,6 +24,7 @@ struct Launch {
   int threads = 1;
   StopSignal stop;
   const StepObserver* observer = nullptr;
+  HostSteps* host_steps = nullptr;  // if the trace has routines that need its host
 };
 
 }  // namespace tiercel

@@ -10,7 +10,8 @@ void run_routine(const Routine& routine, std::span<const StridedWindow> windows,
                  const Launch& launch) {
   std::visit(Cases{[&](const routine::MatMul&) { run_product(windows, memory, launch); },
                    [&](const routine::Convolution& how) { run_convolution(how, windows, memory, launch); },
-                   [&](const routine::Sort& how) { order_rows(how, windows[0], windows[1], memory, launch); }},
+                   [&](const routine::Sort& how) { order_rows(how, windows[0], windows[1], memory, launch); },
+ [](const auto&) { bug("a routine that needs its host was run without one"); }},
              routine);
 }
 

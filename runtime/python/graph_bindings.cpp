@@ -1,6 +1,7 @@
 #include "runtime/python/graph_bindings.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
@@ -10,6 +11,7 @@
 
 #include "ir/graph/flow.h"
 #include "ir/ops/op_nodes.h"
+#include "ir/ops/restored_writes.h"
 #include "ir/text/parser.h"
 #include "ir/text/printer.h"
 
@@ -123,6 +125,7 @@ void bind_graph(nb::module_& m) {
            [](const Graph& self, size_t index) {
              return std::vector{self.nodes.at(index).name, self.nodes.at(index).source};
            })
+      .def("restore_writes", &restore_writes)
       .def("hosted", &hosted);
 }
 

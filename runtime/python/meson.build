@@ -17,6 +17,7 @@ core = python.extension_module(
   'host/errors.cpp',
   'host/python_object.cpp',
   'host/shutdown.cpp',
+  'host/torch_generator.cpp',
   'host/torch_host.cpp',
   'marks/marks.cpp',
   'marks/site.cpp',

@@ -8,6 +8,8 @@
 #include "ir/trace/verify.h"
 #include "jit/passes/simplifying.h"
 #include "jit/policy.h"
+#include "runtime/interpreter/draws.h"
+#include "runtime/recorder/ordered_steps.h"
 #include "runtime/recorder/segment_outputs.h"
 
 namespace tiercel {
@@ -50,15 +52,17 @@ struct NeedsAnswer {
 class Pass : public State {
  public:
   Pass(const Graph& graph, const Flow& flow, int start, std::span<const Value> frame, History& history,
-       const Setting& setting, bool inputs_overlap)
+       const Setting& setting, bool inputs_overlap, Host& host, Lessons* lessons)
       : graph_(graph),
         flow_(flow),
         frame_(frame),
         mispredicted_(history.mispredicted),
+        host_(host),
+ lessons_(lessons),
         next_(start),
         builder_(*this, setting, inputs_overlap),
         inputs_(builder_, assumptions_, history, recording_.guards),
-        objects_(inputs_, builder_) {}
+        objects_(inputs_, builder_), ordered_(builder_) {}
 
   int steps() const { return recording_.steps; }
 
@@ -67,13 +71,16 @@ class Pass : public State {
       for (bool goes_on = true; goes_on && steps() < most_steps && next_ < std::ssize(graph_.nodes);
            ++recording_.steps) {
         const Node& node = graph_.nodes[next_];
-        if (!is_recordable(node)) return;
+        if (!is_recordable(node) && steps() > 0 && !may_be_host_step()) return;
         // All that follows such a write would be thrown away. Looking for one is too slow for every step.
         if (std::has_single_bit(static_cast<unsigned>(steps())) && first_overlapping_write()) return;
         goes_on = node.kind == Node::Kind::Op ? record_op(node) : follow(node);
       }
     } catch (const NeedsAnswer& question) {
       question_ = question.tensor;
+    } catch (const Lessons::Question& question) {
+      recording_.open_question = question;
+      if (steps() == 0) throw Unsupported(question.reason);
     } catch (const HostAccess& access) {
       recording_.host_access = access;
       if (steps() == 0) throw;
@@ -115,6 +122,7 @@ class Pass : public State {
     recording_.guards.size_conditions = assumptions_.conditions();
     recording_.guards.scalar_conditions = builder_.scalar_conditions();
     recording_.trace = std::move(builder_).finish(std::move(outputs));
+    ordered_.add_checks(recording_.trace);
     eliminate_dead_code(recording_.trace);
     if (is_verifying()) verify(recording_.trace, "recording");
     recording_.end = next_;
@@ -153,18 +161,64 @@ class Pass : public State {
     return bytes.is_none() ? std::nullopt : std::optional(bytes.sym());
   }
 
+  TensorRef draw(const routine::Draw& how, DType dtype, Geometry geometry) override {
+    if (builder_.device().is_gpu()) throw Unsupported("on a GPU, only the host draws random numbers");
+    if (!draws_as_host_does(how.distribution, dtype, host_))
+      throw Unsupported("this build of the host draws other numbers than Tiercel would");
+    if (geometry.empty()) return builder_.map(dtype, std::move(geometry), {});
+    if (has_written()) throw NeedsNewSegment{};
+    return ordered_.add_draw(how, dtype, std::move(geometry));
+  }
+
  private:
-  // These two return whether the segment may go on.
-  bool record_op(const Node& node) {
+  // Writes land when their segment ends, and those before a step that raises must land.
+  bool has_written() const { return !builder_.written_inputs().empty() || !objects_.effects().empty(); }
+
+  bool may_be_host_step() const {
+    return lessons_ && !builder_.uses_gpu() && !has_written() && lessons_->may_be_step(next_, graph_.nodes[next_], host_);
+  }
+
+  Arg record_natively(const Node& node) {
+    if (!node.op) throw Unsupported(kMissingOp);
     if (mispredicted_.contains(next_))
       throw Unsupported("the host's kernel lays its result out otherwise than Tiercel's");
     std::vector<Arg> args;
     for (const Operand* operand : node.op->schema.bind(node)) {
       args.push_back(prepare(resolve(*operand), node.op->schema.formals[args.size()]));
     }
+    return node.op->record(builder_, std::move(args));
+  }
+
+  // A pure op's body has written nothing, so whatever it recorded before it gave up is merely dead.
+  Arg record_anyhow(const Node& node) {
+    const Device device = builder_.device();
+    try {
+      return record_natively(node);
+    } catch (const HostAccess&) {
+      throw;
+    } catch (const Unsupported& refusal) {
+      builder_.set_device(device);
+      if (!may_be_host_step()) throw;
+      HostedCall call{&node, next_, refusal.what()};
+      for_each_register(node, [&](int id) { call.registers.emplace(id, as_it_is_now(resolve({Register{id}}))); });
+      const std::optional<Lessons::Answer> answer = lessons_->answer(call);
+      if (!answer) throw;
+      return ordered_.add_host_op(std::move(call), *answer, inputs_.references());
+    }
+  }
+
+  Arg as_it_is_now(const Arg& arg) const {
+    if (!arg.is_list()) return arg.is_tensor() ? builder_.current(arg.tensor()) : arg;
+    Arg::List items;
+    for (const Arg& item : arg.list()) items.push_back(as_it_is_now(item));
+    return items;
+  }
+
+  // These two return whether the segment may go on.
+  bool record_op(const Node& node) {
     builder_.set_origin({steps(), node.name, node.source, node.module});
     answers_.clear();
-    const Arg& result = values_[node.result] = node.op->record(builder_, std::move(args));
+    const Arg& result = values_[node.result] = record_anyhow(node);
     if (builder_.uses_gpu() && builder_.setting().leans_on_host) recording_.predictions.add(steps(), result);
     assigned_.insert(node.result);
     first_writes_.resize(builder_.written_inputs().size(), steps());
@@ -237,12 +291,15 @@ class Pass : public State {
   const Flow& flow_;
   std::span<const Value> frame_;
   const std::set<int>& mispredicted_;
+  Host& host_;
+  Lessons* lessons_;
   int next_;
   Assumptions assumptions_;
   Recording recording_;
   Builder builder_;
   SegmentInputs inputs_;
   ObjectModel objects_;
+  OrderedSteps ordered_;
   std::map<int, Arg> values_;    // by register
   std::map<int, Arg> elements_;  // by slot
   std::set<int> assigned_;
@@ -260,13 +317,13 @@ bool is_recordable(const Node& node) {
 }
 
 Recording record(const Graph& graph, const Flow& flow, const Setting& setting, int start, std::span<const Value> frame,
-                 History& history) {
+                 History& history, Host& host, Lessons* lessons) {
   history.begin_recording();
   int most_steps = INT_MAX;
   bool inputs_overlap = false;
   bool reusable = true;
   while (true) {
-    Pass pass(graph, flow, start, frame, history, setting, inputs_overlap);
+    Pass pass(graph, flow, start, frame, history, setting, inputs_overlap, host, lessons);
     std::optional<Error> refusal;
     try {
       pass.run(most_steps);

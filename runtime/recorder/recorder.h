@@ -12,7 +12,11 @@ inline int answers_register(const Graph& graph) { return graph.register_count();
 // Whether the recorder can take a node on at all.
 bool is_recordable(const Node& node);
 
+// Why the host runs a node that is not.
+constexpr const char* kMissingOp = "Tiercel does not have this op";
+
+// With no `lessons`, each op that the host runs ends the segment.
 Recording record(const Graph& graph, const Flow& flow, const Setting& setting, int start, std::span<const Value> frame,
-                 History& history);
+                 History& history, Host& host = default_host(), Lessons* lessons = nullptr);
 
 }  // namespace tiercel

@@ -5,6 +5,7 @@
 
 #include "ir/scalar/strides.h"
 #include "ir/trace/trace.h"
+#include "runtime/recorder/lessons.h"
 #include "runtime/recorder/object_model.h"
 #include "runtime/recorder/predictions.h"
 
@@ -63,6 +64,8 @@ struct Recording {
   std::optional<Error> refusal;
   // Of the node at `end`, if that is what stopped it.
   std::optional<HostAccess> host_access;
+  // Of the node at `end`, if it could have been a step but for knowing what its results are like.
+  std::optional<Lessons::Question> open_question;
   // False if it stopped at an error, which says nothing about later calls.
   bool reusable = true;
 };

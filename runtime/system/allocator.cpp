@@ -71,8 +71,12 @@ size_t all_memory() {
   return bytes;
 }
 
-// A thread's idle blocks, by purpose. Any thread may take them away.
-using KeptBlocks = std::array<std::atomic<Workspace::Block*>, 2>;
+// A thread's idle blocks, a small and a large one for each purpose. Any thread may take them away.
+using KeptBlocks = std::array<std::atomic<Workspace::Block*>, 4>;
+
+// Only large blocks are shared, so a brief call takes no lock.
+bool is_large(size_t bytes) { return bytes > kHugePage; }
+size_t place_of(Workspace::Purpose purpose, bool large) { return 2 * static_cast<size_t>(purpose) + large; }
 
 std::set<KeptBlocks*>& of_all_threads() {
   static auto* const all = new std::set<KeptBlocks*>;
@@ -94,9 +98,7 @@ class OwnBlocks {
   OwnBlocks(const OwnBlocks&) = delete;
   OwnBlocks& operator=(const OwnBlocks&) = delete;
 
-  std::atomic<Workspace::Block*>& operator[](Workspace::Purpose purpose) {
-    return (*blocks_)[static_cast<size_t>(purpose)];
-  }
+  std::atomic<Workspace::Block*>& operator[](size_t place) { return (*blocks_)[place]; }
 
  private:
   std::unique_ptr<KeptBlocks> blocks_ = std::make_unique<KeptBlocks>();
@@ -105,6 +107,14 @@ class OwnBlocks {
 OwnBlocks& own_blocks() {
   thread_local OwnBlocks blocks;
   return blocks;
+}
+
+std::unique_ptr<Workspace::Block> take_idle_block(size_t place) {
+  const ShortLock lock;
+  for (KeptBlocks* blocks : of_all_threads()) {
+    if (Workspace::Block* block = (*blocks)[place].exchange(nullptr)) return std::unique_ptr<Workspace::Block>(block);
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -118,7 +128,7 @@ Buffer allocate(size_t bytes) {
 }
 
 void release_unused_memory() {
-  delete own_blocks()[Workspace::Purpose::Routine].exchange(nullptr);
+  for (const bool large : {false, true}) delete own_blocks()[place_of(Workspace::Purpose::Routine, large)].exchange(nullptr);
   mimalloc().collect(true);
 }
 
@@ -132,10 +142,16 @@ void release_all_unused_memory() {
   if (is_open) mimalloc().collect(true);
 }
 
-Workspace::Workspace(Purpose purpose, size_t bytes) : kept_(own_blocks()[purpose]), block_(kept_.exchange(nullptr)) {
+Workspace::Workspace(Purpose purpose, size_t bytes) : kept_(own_blocks()[place_of(purpose, is_large(bytes))]), block_(kept_.exchange(nullptr)) {
   if (block_ && block_->bytes >= bytes) return;
   block_ = nullptr;
-  if (bytes > kHugePage) mimalloc().collect(true);
+  if (is_large(bytes)) {
+    // One that is too small is freed, so there are never more blocks than calls have run at once.
+    while ((block_ = take_idle_block(place_of(purpose, true)))) {
+      if (block_->bytes >= bytes) return;
+    }
+    mimalloc().collect(true);
+  }
   block_ = std::make_unique<Block>(allocate(bytes), bytes);
   // Kernels stride through the arena, and a miss in the TLB is slow, above all in a virtual machine.
   void* start = data();
@@ -143,7 +159,7 @@ Workspace::Workspace(Purpose purpose, size_t bytes) : kept_(own_blocks()[purpose
 }
 
 Workspace::~Workspace() {
-  if (block_->bytes <= policy::kMostKeptArenaBytes) delete kept_.exchange(block_.release());
+  if (block_ && block_->bytes <= policy::kMostKeptArenaBytes) delete kept_.exchange(block_.release());
 }
 
 }  // namespace tiercel

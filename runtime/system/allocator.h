@@ -25,7 +25,7 @@ void release_unused_memory();
 void release_all_unused_memory();
 
 // Working memory for one running call. A thread keeps its block for the next call, so that no call pays for fresh
-// pages; `Purpose` lets a routine have a block while the plan that called it has another.
+// pages, and one that lacks a large block takes another thread's idle one. `Purpose` lets a routine have a block while the plan that called it has another.
 class Workspace {
  public:
   enum class Purpose { Arena, Routine };
@@ -41,6 +41,10 @@ class Workspace {
     Buffer memory;
     size_t bytes = 0;
   };
+
+  bool holds(const std::byte* address) const { return address >= data() && address < data() + block_->bytes; }
+  // For a block that something may go on pointing into. The workspace is of no more use.
+  std::unique_ptr<Block> surrender() { return std::move(block_); }
 
  private:
   std::atomic<Block*>& kept_;

@@ -29,8 +29,9 @@ class Executor {
 
   // Comes before each call, and may compile if the call is hot. False if the host is to run the ops one by one instead.
   virtual bool advance(Host& host, bool is_hot) = 0;
-  // Computes the trace's outputs and commits its writes. Returns the tier that did so.
-  virtual Tier run(const Bindings& bindings, std::span<const Tensor> outputs, Host& host, bool is_hot) = 0;
+  // Computes the trace's outputs and commits its writes. Returns the tier that did so. An output may be replaced by
+  // a tensor of the same geometry.
+  virtual Tier run(const Bindings& bindings, std::span<Tensor> outputs, Host& host, bool is_hot) = 0;
   // A call's tier is the lowest among those of its parts that have the highest precedence.
   virtual int precedence() const = 0;
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
+#include <random>
 
+#include "ir/support/short_lock.h"
 #include "runtime/system/allocator.h"
 #include "runtime/system/cuda_driver.h"
 #include "runtime/system/threads.h"
@@ -35,7 +38,26 @@ class VersionWatch : public Watch {
   int64_t version_;
 };
 
+uint32_t first_seed() {
+  const char* const chosen = std::getenv("TIERCEL_SEED");
+  return chosen ? static_cast<uint32_t>(std::strtoull(chosen, nullptr, 10)) : std::random_device()();
+}
+
 }  // namespace
+
+// A draw may be long, so it holds the lock only once it has lost a race.
+void Host::advance_generator(const std::function<void(Generator&)>& draw) {
+  static Generator shared = Generator::seeded(first_seed());
+  const Generator before = (ShortLock(), Generator(shared));
+  Generator after = before;
+  draw(after);
+  const ShortLock lock;
+  if (shared == before) {
+    shared = after;
+  } else {
+    draw(shared);
+  }
+}
 
 void Host::note_write(const Tensor& tensor) { ++version_of(tensor); }
 std::unique_ptr<Watch> Host::watch(const Tensor& tensor) { return std::make_unique<VersionWatch>(tensor); }

@@ -7,6 +7,7 @@
 
 #include "ir/graph/graph.h"
 #include "ir/support/error.h"
+#include "runtime/values/generator.h"
 #include "runtime/values/object.h"
 
 namespace tiercel {
@@ -26,7 +27,7 @@ class Host {
 
   virtual ~Host() = default;
 
-  // The strides are dense.
+  // The strides are dense, unless the host has ops.
   virtual Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides, Device device);
   // The CUstream that a GPU's work goes to, and that its memory is had and freed on.
   virtual void* stream(Device /*device*/) { return nullptr; }
@@ -35,6 +36,8 @@ class Host {
   // The offset counts from the base's first element.
   virtual Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached);
   virtual void note_write(const Tensor& tensor);
+  // Comes before a segment writes to a tensor, and raises if it must not.
+  virtual void require_writable(const Tensor& /*tensor*/) {}
   // Comes before a segment writes to a tensor, if more of the call is to follow. A host may want to undo the call.
   virtual void before_early_write(const Tensor& /*tensor*/) {}
   virtual std::unique_ptr<Watch> watch(const Tensor& tensor);
@@ -49,12 +52,23 @@ class Host {
   virtual bool has_ops() const { return false; }
   virtual bool has_op(const std::string& /*name*/) const { return false; }
   virtual Value run_op(const Node& node, const Value::List& args, const Keywords& kwargs);
+  // Whether the op only computes new tensors from its arguments, with sizes that do not depend on their contents.
+  virtual bool is_pure(const Node& /*node*/) { return false; }
+
+  // Lets `draw` advance the generator of random numbers. It is called again if another thread has drawn meanwhile.
+  virtual void advance_generator(const std::function<void(Generator&)>& draw);
+  // Runs one of the host's own ops that fill a tensor with random numbers, on this generator and not on its own. False if
+  // it could not.
+  virtual bool fill_from(Generator& /*generator*/, const std::string& /*op*/, const Value::List& /*args*/) { return false; }
+
   // Called between segments. It raises to stop a long call.
   virtual void poll() {}
 
   virtual int threads();
   // Runs long work that touches none of the host's objects.
   virtual void run_detached(const std::function<void()>& work) { work(); }
+  // Runs work that does touch them, whether or not this thread is detached.
+  virtual void run_attached(const std::function<void()>& work) { work(); }
   virtual void warn(const std::string& message);
 
   // Whether a profiler of the host's own is running. Each step then goes through `run_named`.

@@ -29,7 +29,7 @@ VIEWS = {
     "reversed and plain": lambda a: (a[::-1], a),
     "both reversed": lambda a: (a[::-1], a[::-1]),
     "a part": lambda a: (a[:2], a[2:0:-1]),
-    "read-only": lambda a: (a, read_only(a)),
+    "read-only and reversed": lambda a: (a, read_only(a)[::-1]),
     "a tensor": lambda a: (torch.from_numpy(a), a[::-1]),
 }
 
@@ -61,6 +61,11 @@ def test_a_write_to_a_read_only_array_is_an_error(load):
     with pytest.raises(ValueError, match="read-only"):
         load("return x.add_(y)")(read_only(array), 1)
     assert not array.any()
+
+
+def test_a_read_only_array_shows_a_write_through_another(load):
+    array = np.arange(2, dtype="f4")
+    assert load("return x.add_(10) + y")(array, read_only(array)).tolist() == [20, 22]
 
 
 def test_a_masked_array_is_refused_wherever_it_is(load):

@@ -206,7 +206,7 @@ def test_checkpointing_saves_less_and_draws_the_same(p):
         return sum(40 in each for each in sizes)
 
     args = leaf(40, 8), leaf(8, 8)
-    draws = ["aten.bernoulli_.float", "random.get_rng_state", "random.set_rng_state"]
+    draws = ["random.get_rng_state", "random.set_rng_state"]
     check_gradients(fn, *args, hosted=draws if p else (), targets=TARGETS[:2])
     assert saved_floats(fn) == 2 < saved_floats(lambda x, w: block(block(x, w), w))
 

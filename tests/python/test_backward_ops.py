@@ -142,7 +142,7 @@ def test_dropout_draws_what_eager_draws():
         attended = F.scaled_dot_product_attention(q, q, q, dropout_p=0.2)
         return F.dropout(x, 0.3), F.dropout(x.t(), 0.5), F.dropout(x, 1.0), F.dropout(x, 0.0) * 2, attended
 
-    check_gradients(fn, leaf(9, 20), leaf(1, 2, 9, 8), hosted=["aten.bernoulli_.float"])
+    check_gradients(fn, leaf(9, 20), leaf(1, 2, 9, 8))
 
 
 def test_a_large_transposed_operand_in_a_kernel_with_few_lanes():

@@ -49,7 +49,7 @@ def test_random_draws_take_the_generator_in_order():
         last, _, first = torch.rand(4), torch.rand(9), torch.randn(4)
         return F.dropout(x + first, 0.5) - last, torch.rand(2), torch.rand(2)
 
-    check(fn, torch.randn(4), hosted={"aten.rand.default", "aten.randn.default", "aten.dropout.default"}, exact=True)
+    check(fn, torch.randn(4), exact=True)
 
 
 @pytest.mark.parametrize("where", ["the model", "a layer", "every module"])

@@ -38,7 +38,7 @@ def gradient(y, x, **options):
 @pytest.mark.parametrize(
     ("fn", "use", "cause"),
     [
-        (lambda x: torch.vmap(torch.sin)(x), lambda f: f(torch.ones(3)), "it uses vmap"),
+        (lambda x: torch.func.jvp(torch.sin, (x,), (x,)), lambda f: f(leaf()), "a function transform other than vmap"),
         (lambda x: x.sin(), lambda f: torch.vmap(f)(torch.ones(3)), "under vmap"),
         (lambda x: x.sin(), with_a_tangent, "under forward-mode"),
         (lambda x: x.sin(), lambda f: (f(torch.ones(3)), with_a_tangent(f)), "forward-mode tangent"),

@@ -18,7 +18,6 @@ from compare import counting, relative_error
 from detector import Detector
 
 STEPS = 50
-DRAWS = {"aten.bernoulli_.float"}
 
 
 def sgd(weights):
@@ -124,7 +123,7 @@ def test_fifty_steps(make):
     want, (slopes, _) = train(task, lambda fn: fn)
     with counting() as gained:
         got, first = train(task, lambda fn: torch.compile(fn, backend="tiercel"))
-    assert set(gained.host_ops) <= DRAWS
+    assert not gained.host_ops
     assert gained.calls.get("baseline", 0) + gained.calls.get("optimized", 0) > 2 * STEPS
     for each in first:
         assert error_of(each, slopes) < 1e-3

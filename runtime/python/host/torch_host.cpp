@@ -91,6 +91,10 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   keyword_of_.function = helpers.attr("keyword_of");
   from_keyword_.function = helpers.attr("from_keyword");
   has_op_.function = helpers.attr("has_op");
+  is_pure_.function = helpers.attr("is_pure");
+  require_writable_.function = helpers.attr("require_writable");
+  fill_from_.function = helpers.attr("fill_from");
+  generator_ = torch_.attr("default_generator");
   from_dlpack_ = torch_.attr("from_dlpack");
   named_range_ = helpers.attr("named_range");
   profiler_globals_ = helpers.attr("profiler_globals");
@@ -236,6 +240,10 @@ void TorchHost::note_write(const Tensor& tensor) {
   if (mode_ != Mode::Uncounted) bump_versions_(nb::make_tuple(object_of(tensor)));
 }
 
+void TorchHost::require_writable(const Tensor& tensor) {
+  if (mode_ == Mode::Direct) require_writable_(object_of(tensor));
+}
+
 std::unique_ptr<Watch> TorchHost::watch(const Tensor& tensor) {
   return std::make_unique<TorchWatch>(object_of(tensor));
 }
@@ -265,6 +273,8 @@ Value TorchHost::run_op(const Node& node, const Value::List& args, const Keyword
   return from_python(run_op_(node.name, node.source, to_python({args}), named));
 }
 
+bool TorchHost::is_pure(const Node& node) { return is_pure_(lenient_str(node.name), mode_ == Mode::Direct).is(Py_True); }
+
 void TorchHost::poll() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
@@ -282,6 +292,14 @@ void TorchHost::run_detached(const std::function<void()>& work) {
     }
     PyThreadState* state;
   } const released{PyEval_SaveThread()};
+  work();
+}
+
+void TorchHost::run_attached(const std::function<void()>& work) {
+  struct Acquired {
+    ~Acquired() { PyGILState_Release(state); }
+    PyGILState_STATE state;
+  } const acquired{sleeping_if_ended(PyGILState_Ensure)};
   work();
 }
 

@@ -33,6 +33,7 @@ class TorchHost : public Host {
   Tensor adopt(TensorData tensor, std::shared_ptr<void> owner) override;
   Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached) override;
   void note_write(const Tensor& tensor) override;
+  void require_writable(const Tensor& tensor) override;
   std::unique_ptr<Watch> watch(const Tensor& tensor) override;
   void restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) override;
   bool refresh(TensorData& tensor) override;
@@ -40,9 +41,13 @@ class TorchHost : public Host {
   bool has_ops() const override { return true; }
   bool has_op(const std::string& name) const override;
   Value run_op(const Node& node, const Value::List& args, const Keywords& kwargs) override;
+  bool is_pure(const Node& node) override;
+  void advance_generator(const std::function<void(Generator&)>& draw) override;
+  bool fill_from(Generator& generator, const std::string& op, const Value::List& args) override;
   void poll() override;
   int threads() override;
   void run_detached(const std::function<void()>& work) override;
+  void run_attached(const std::function<void()>& work) override;
   void warn(const std::string& message) override;
   bool is_profiling() override;
   void run_named(const std::string& name, const std::function<void()>& work) override;
@@ -53,6 +58,8 @@ class TorchHost : public Host {
  private:
   // False if Tiercel cannot read it.
   bool describe(nb::handle object, TensorData& tensor) const;
+  // A generator's state, as the bytes that PyTorch saves it in.
+  Tensor state_of(nb::handle generator) const;
   bool is_negated(nb::handle tensor) const;
   Tensor import_tensor(nb::handle object) const;
   Tensor import_own(const nb::object& object) const;
@@ -63,9 +70,9 @@ class TorchHost : public Host {
   int first_thread_count_;
   nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, bump_versions_, thread_count_;
   Helper empty_on_gpu_, view_, restride_, run_op_, has_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_,
-      is_opaque_;
+      is_opaque_, is_pure_, require_writable_, fill_from_;
   std::array<nb::object, kDTypes.size()> dtypes_;
-  nb::object from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
+  nb::object generator_, from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
   const ExchangeTable* exchange_;
   std::optional<std::tuple<size_t, size_t, uint64_t>> negation_bit_;  // see _negation.py
 };

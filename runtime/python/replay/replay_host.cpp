@@ -72,6 +72,11 @@ Value ReplayHost::run_op(const Node& node, const Value::List& args, const Keywor
   return from_python(checked(sleeping_if_ended([&] { return PyObject_Call(callable.ptr(), own.ptr(), named.ptr()); })));
 }
 
+void ReplayHost::advance_generator(const std::function<void(Generator&)>& draw) {
+  run_attached([] { journal->keep_generators(); });
+  TorchHost::advance_generator(draw);
+}
+
 void ReplayHost::poll() {
   if (PyErr_CheckSignals() != 0) throw Interruption{nb::python_error()};
 }

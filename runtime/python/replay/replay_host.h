@@ -37,6 +37,7 @@ class ReplayHost final : public TorchHost {
 
   void before_early_write(const Tensor& tensor) override;
   Value run_op(const Node& node, const Value::List& args, const Keywords& kwargs) override;
+  void advance_generator(const std::function<void(Generator&)>& draw) override;
   void poll() override;
 
  private:

@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 import threading
+import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from tiercel._private import tree_map_only
 
 _MOST_OVERLAP_WORK = 10_000
+_READ_ONLY = "the call writes to an array that is read-only"
 
 
 class _Current(threading.local):
@@ -35,12 +37,19 @@ class _Pair:
         return self.tensor._version != self.version
 
 
-def _pair_of(array: Any) -> _Pair:
-    is_plain = array.flags.writeable and array.flags.aligned and array.dtype.isnative
+def _writable_view(array: Any) -> Any:
+    """PyTorch has no read-only tensors, and warns of that."""
+    interface = array.__array_interface__
+    holder = types.SimpleNamespace(__array_interface__=interface | {"data": (interface["data"][0], False)}, array=array)
+    return sys.modules["numpy"].asarray(holder)
+
+
+def _pair_of(array: Any, shares_read_only: bool) -> _Pair:
+    is_plain = (array.flags.writeable or shares_read_only) and array.flags.aligned and array.dtype.isnative
     # An inference tensor would not count its writes.
     with torch.inference_mode(False):
         if is_plain and all(step >= 0 and step % array.itemsize == 0 for step in array.strides):
-            return _Pair(array, torch.from_numpy(array))
+            return _Pair(array, torch.from_numpy(array if array.flags.writeable else _writable_view(array)))
         with warnings.catch_warnings(action="ignore"):
             copy = array.astype(array.dtype.newbyteorder("="), order="C")
         return _Pair(array, torch.from_numpy(copy), copy)
@@ -51,10 +60,14 @@ def _overlap(first: Any, second: Any) -> bool:
 
 
 class SharedArrays:
-    """Inside it, the engine takes NumPy arrays as tensors. One that had to be copied is written back at the end."""
+    """Inside it, the engine takes NumPy arrays as tensors. One that had to be copied is written back at the end.
 
-    def __init__(self, arguments: Callable[[], Iterable[Any]] = tuple) -> None:
-        self._arguments = arguments
+    A read-only one is shared only if no tensor over it can outlast the call, other than through `in_kind`.
+    """
+
+    def __init__(self, arguments: Callable[[], Iterable[Any]] = tuple, shares_read_only: bool = False) -> None:
+        self._arguments, self._shares_read_only = arguments, shares_read_only
+        self.read_only: list[torch.Tensor] = []  # Over arrays that are shared.
         self._met: dict[int, _Pair] = {}  # by the array's id
         self._entangled: list[_Pair] = []  # These overlap, and a copy hides that from the engine.
 
@@ -69,7 +82,9 @@ class SharedArrays:
 
     def tensor_for(self, array: Any) -> torch.Tensor:
         if id(array) not in self._met:
-            new = _pair_of(array)
+            new = _pair_of(array, self._shares_read_only and all(map(_holds_nothing, self._arguments())))
+            if new.copy is None and not array.flags.writeable:
+                self.read_only.append(new.tensor)
             others = [pair for pair in self._met.values() if pair.copy is not None or new.copy is not None]
             for other in others if new.copy is None else [*others, *self._storages()]:
                 if _overlap(array, other.array):
@@ -80,16 +95,24 @@ class SharedArrays:
 
     def in_kind(self, result: Any) -> Any:
         """Return the result with arrays for its tensors, if the call had arrays and no tensor."""
-        if not self._met or next(self._tensors(), None) is not None:
+        if not self._met:
             return result
+        if next(self._tensors(), None) is not None:
+            return tree_map_only(self.is_read_only, torch.clone, result) if self.read_only else result
         known = {id(pair.tensor): pair.array for pair in self._met.values()}
 
         def convert(tensor: torch.Tensor) -> Any:
             if id(tensor) not in known:
                 known[id(tensor)] = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+                if self.is_read_only(tensor):
+                    known[id(tensor)].flags.writeable = False
             return known[id(tensor)]
 
         return tree_map_only(torch.Tensor, convert, result)
+
+    def is_read_only(self, value: Any) -> bool:
+        is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
+        return is_dense and any(value.untyped_storage() is each.untyped_storage() for each in self.read_only)
 
     def _tensors(self) -> Iterator[torch.Tensor]:
         return (leaf for leaf in self._arguments() if isinstance(leaf, torch.Tensor))
@@ -121,7 +144,42 @@ class SharedArrays:
             if pair.array.flags.writeable:
                 pair.array[...] = pair.copy
         if not all(pair.array.flags.writeable for pair in written):
-            raise ValueError("the call writes to an array that is read-only")
+            raise ValueError(_READ_ONLY)
+
+
+def _holds_nothing(argument: Any) -> bool:
+    """Whether a call cannot store a tensor in it."""
+    if isinstance(argument, tuple):
+        return all(map(_holds_nothing, argument))
+    return argument is None or isinstance(argument, torch.Tensor | int | float | str | torch.dtype) or is_numpy(argument)
+
+
+def has_read_only_arrays() -> bool:
+    return _current.arrays is not None and bool(_current.arrays.read_only)
+
+
+def require_writable(tensor: torch.Tensor) -> None:
+    if _current.arrays is not None and _current.arrays.is_read_only(tensor):
+        raise ValueError(_READ_ONLY)
+
+
+def sparing_read_only(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call what may write to its arguments. It gets copies of those that are read-only, and must not write to them."""
+    assert _current.arrays is not None
+    copies: list[torch.Tensor] = []
+
+    def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+        with torch.inference_mode(False):
+            copies.append(tensor.clone())
+        return copies[-1]
+
+    args, kwargs = tree_map_only(_current.arrays.is_read_only, copy_of, (args, kwargs))
+    result = function(*args, **kwargs)
+    if any(copy._version for copy in copies):
+        raise ValueError(_READ_ONLY)
+    # A later write to a view of a copy must be refused too.
+    _current.arrays.read_only += copies
+    return result
 
 
 def is_numpy(value: object) -> bool:

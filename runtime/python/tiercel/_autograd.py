@@ -35,8 +35,9 @@ class Request(NamedTuple):
 
 
 class Node(threading.local):
-    """What the backward that this thread is running was given."""
+    """What the backward that this thread is running was given, and what its forward left."""
 
+    overwritten: Sequence[Any] = ()  # By the forward that it has just run. See `restore_writes`.
     request = Request()
     # With an obstacle, AOTAutograd is given zeros and no transform, since it would refuse these.
     tangents: Sequence[torch.Tensor] = ()
@@ -75,7 +76,7 @@ def _obstacle(tangents: Sequence[Any]) -> str | None:
 
 
 def match_eager(
-    name: str, function: Any, node: Node, module: GraphModule | None, drawn_on: set[torch.device], settings: Options
+    name: str, function: Any, node: Node, module: GraphModule | None, drawn_on: set[torch.device], logged: dict[int, bool], settings: Options
 ) -> None:
     """`module` is the graph that the class was made from, if running it twice would do no harm."""
     forward, backward, metadata = function.forward, function.backward, function.metadata
@@ -83,7 +84,7 @@ def match_eager(
     written = {place for place, info in enumerate(metadata.input_info) if info.mutates_data or info.mutates_metadata}
     if any(metadata.input_info[place].requires_grad for place in written):
         module = None
-    replayed = None if module is None else Forward(module, metadata, written, drawn_on)
+    replayed = None if module is None else Forward(module, metadata, written, drawn_on, logged)
     sets_autocast = module is not None and a_backward_sets_autocast(module)
 
     @functools.cache
@@ -95,8 +96,9 @@ def match_eager(
     def recording_forward(ctx: Any, *args: Any) -> Any:
         ctx.replay = None if replayed is None else Replay(replayed, args)
         results = forward(ctx, *args)
+        overwritten, node.overwritten = node.overwritten, ()
         if ctx.replay is not None:
-            ctx.replay.note_contents(args)
+            ctx.replay.note_contents(args, overwritten)
         constant = set(map(id, ctx.non_differentiable or ()))
         ctx.tangents = {
             place: (y.shape, y.dtype, y.device)

@@ -16,7 +16,7 @@ Reader = Callable[[Sequence[Any]], list[torch.Tensor]]
 # To copy every weight on every step would cost too much, so of a larger input only a checksum is kept.
 _MOST_COPIED = 4096
 _WORDS_IN_A_ROW = 1021
-_LOOKUPS = (F.embedding, torch.embedding, torch.index_select)
+_LOOKUPS = (F.embedding, torch.embedding, torch.index_select, operator.getitem)
 
 
 def lookups_in(module: GraphModule, written: set[int]) -> dict[int, Reader]:

@@ -9,14 +9,13 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from tiercel import _private
 from tiercel._devices import DEVICE_TYPES
+from tiercel._parts import transforms_in
 from tiercel._private import (
     FakeTensor,
     _are_functorch_transforms_active,
     _set_grad_enabled,
     is_traceable_wrapper_subclass,
 )
-
-_TRANSFORM_MODULES = ("torch._functorch", "torch._C._functorch", "torch.autograd.forward_ad")
 
 
 class NeedsPyTorch(Exception):
@@ -54,8 +53,6 @@ def require_eligible(module: GraphModule, example_inputs: Sequence[Any]) -> None
             if value.is_neg():
                 raise NeedsPyTorch("an input is a lazily negated view")
     for node in module.graph.nodes:
-        if str(getattr(node.target, "__module__", "")).startswith(_TRANSFORM_MODULES):
-            raise NeedsPyTorch("it uses vmap or another function transform")
         if isinstance(node.meta.get("example_value"), torch.Stream | torch.Event):
             raise NeedsPyTorch("it chooses its own streams")
         for tensor in _tensors_of(node):
@@ -77,7 +74,8 @@ def _require_plain(tensor: torch.Tensor) -> None:
 
 
 def needs_gradients(module: GraphModule) -> bool:
-    nodes = list(module.graph.nodes)
+    hidden = {node for part in transforms_in(module) for node in set(part.nodes).difference(part.outputs)}
+    nodes = [node for node in module.graph.nodes if node not in hidden]
     tracked = [t for node in nodes if node.op.startswith("call_") for t in _tensors_of(node) if t.requires_grad]
     if not tracked:
         return False

@@ -66,7 +66,7 @@ TRACERS: dict[str, Callable[..., Any]] = {
 
 
 def dropout(x: torch.Tensor, p: float, train: bool | None) -> tuple[torch.Tensor, torch.Tensor]:
-    """`native_dropout`, with only the draw left to PyTorch. It draws what eager's dropout would on the CPU."""
+    """`native_dropout`, drawn and rounded as eager's dropout, which it stands for, is on the CPU."""
     if train is False or p == 1:
         return x * (train is False), torch.full_like(x, train is False, dtype=torch.bool)
     mask = torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - p)

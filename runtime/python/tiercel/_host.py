@@ -10,7 +10,8 @@ import torch
 
 from tiercel import _private
 from tiercel._arrays import from_numpy as from_numpy  # The engine looks it up here.
-from tiercel._arrays import is_numpy
+from tiercel._arrays import has_read_only_arrays, is_numpy, sparing_read_only
+from tiercel._arrays import require_writable as require_writable
 from tiercel._devices import CPU, autocasting, get_rng_state, set_rng_state
 from tiercel._exported_nodes import find_op, run_nodes
 from tiercel._private import (
@@ -19,6 +20,8 @@ from tiercel._private import (
     _DisableAutocast,
     _is_any_autocast_enabled,
 )
+from tiercel._purity import is_pure as is_pure
+from tiercel._purity import only_reads
 
 
 def _empty_strided(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -36,6 +39,8 @@ profiler_globals = vars(torch.autograd.profiler) if _private.has(_private.NAMED_
 
 # A keyword that the tracer adds to an op whose kernel, in eager, runs under autocast. Its value is the state.
 AUTOCAST = "_autocast"
+# The namespace of the ops whose first argument is a function to call on the rest. It sets its own modes.
+PART = "part."
 
 _KEYWORDS: dict[str, object] = {
     "contiguous_format": torch.contiguous_format,
@@ -85,6 +90,8 @@ _LANGUAGE_OPS: dict[str, Callable[..., Any]] = {
     "random.get_rng_state": get_rng_state,
     "random.set_rng_state": set_rng_state,
     "tiercel.boundary.default": lambda: None,
+    "tiercel.own_copy.default": lambda value: value.clone() if isinstance(value, torch.Tensor) else value,
+    "tiercel.write_back.default": lambda x, source: x if source is x else x.copy_(source.clone()),
     "triton.launch": lambda launch, *values: launch(*values),
     "aten.sym_size.default": lambda tensor: tensor.shape,
     "aten.sym_stride.default": lambda tensor: tensor.stride(),
@@ -123,6 +130,20 @@ def restride(tensor: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, .
         tensor.as_strided_(sizes, strides, tensor.storage_offset() + offset)
 
 
+def fill_from(generator: torch.Generator, state: torch.Tensor, op: str, args: tuple[Any, ...]) -> bool:
+    """Fill the first argument from a generator in this state. Return whether PyTorch could."""
+    x, *numbers = args
+    try:
+        generator.set_state(state)
+        if op == "randperm":
+            torch.randperm(len(x), generator=generator, out=x)
+        else:
+            getattr(x, op)(*numbers, generator=generator)
+    except RuntimeError:
+        return False
+    return True
+
+
 @functools.cache
 def _resolve(name: str, any_overload: bool) -> Callable[..., Any]:
     namespace, *path = name.split(".")
@@ -150,6 +171,8 @@ def _name_in(error: Exception, name: str, source: str) -> None:
 def run_captured_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Autocast's conversions are already in the graph, and no gradient is needed."""
     try:
+        if name.startswith(PART):
+            return args[0](*args[1:])
         if kwargs and AUTOCAST in kwargs:
             with _AutoDispatchBelowAutograd(), autocasting(kwargs.pop(AUTOCAST)):
                 return _resolve(name, False)(*args, **kwargs)
@@ -167,6 +190,8 @@ def run_direct_op(name: str, source: str, args: tuple[Any, ...], kwargs: dict[st
     """The parser chose an overload without knowing the arguments' types, so PyTorch chooses again."""
     try:
         with _DisableAutocast():
+            if has_read_only_arrays() and ("out" in kwargs or not only_reads(name)):
+                return sparing_read_only(_resolve(name, True), args, kwargs)
             return _resolve(name, True)(*args, **kwargs)
     except Exception as error:
         _name_in(error, name, source)

@@ -40,7 +40,7 @@ class _TextFunction(Loaded):
         if dtype not in self._functions:
             tier, fallback = self._settings.tier, self._settings.fallback
             self._functions[dtype] = _core.Function(self._graph, tier, fallback, dtype, _core.Mode.Direct)
-        with SharedArrays(lambda: args) as arrays:
+        with SharedArrays(lambda: args, shares_read_only=True) as arrays:
             result = self._functions[dtype](*args)
         return arrays.in_kind(result)
 
@@ -61,7 +61,7 @@ class _ExportedProgram(Loaded):
         model = (
             self._under_autocast(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else self._model
         )
-        with torch.no_grad(), SharedArrays(lambda: tree_leaves((args, kwargs))) as arrays:
+        with torch.no_grad(), SharedArrays(lambda: tree_leaves((args, kwargs)), shares_read_only=True) as arrays:
             outputs = model.call(args, kwargs)
         return self._build(iter(arrays.in_kind(outputs)))
 

@@ -35,7 +35,8 @@ TRACING = Feature(
     {
         "torch._C": """_are_functorch_transforms_active _dispatch_kernel_for_dispatch_key_is_fallthrough
             _set_grad_enabled _autograd._unsafe_set_version_counter StorageBase._cdata
-            _AutoDispatchBelowADInplaceOrView TensorBase._has_symbolic_sizes_strides""",
+            _AutoDispatchBelowADInplaceOrView TensorBase._has_symbolic_sizes_strides
+            _functorch.is_functorch_wrapped_tensor""",
         "torch._decomp.decompositions": "upsample_compute_output_size",
         "torch._dynamo.guards": """GuardBuilder GuardBuilder.DUAL_LEVEL GuardBuilder.SEQUENCE_LENGTH
             GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT""",
@@ -45,6 +46,7 @@ TRACING = Feature(
         "torch._prims_common": "is_non_overlapping_and_dense_or_false",
         "torch._subclasses.fake_tensor": "FakeTensor FakeTensorMode",
         "torch.amp.autocast_mode": "_enter_autocast",
+        "torch.nn.attention": "_sdpa_kernel _cur_sdpa_kernel_backends",
         "torch.nn.modules": "module._global_forward_hooks",
         "torch.utils._python_dispatch": "TorchDispatchMode _disable_current_modes is_traceable_wrapper_subclass",
         "torch": "autograd.forward_ad._current_level ops.aten.add.Tensor._op_dk",
@@ -65,7 +67,8 @@ TRAINING = Feature(
     "graphs that need gradients run in PyTorch",
     {
         "torch._C": """_dispatch_keys _vmapmode_increment_nesting _vmapmode_decrement_nesting TensorBase._base
-            _autograd._get_current_graph_task_keep_graph _functorch.is_legacy_batchedtensor""",
+            _autograd._get_current_graph_task_keep_graph _functorch.is_legacy_batchedtensor
+            _autograd._top_saved_tensors_default_hooks""",
         "torch._decomp": "get_decompositions meta_table",
         "torch._dynamo.backends.common": "aot_autograd",
         "torch._dynamo.exc": "RestartAnalysis",

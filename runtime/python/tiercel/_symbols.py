@@ -8,6 +8,7 @@ import sympy
 import torch
 
 from tiercel._eligibility import NeedsPyTorch
+from tiercel._host import PART
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -41,6 +42,11 @@ _OPS = {
     "Or": "operator.or_",
     "Not": "operator.not_",
 }
+
+
+def _evaluate(function: Any, is_integer: bool, *numbers: Any) -> int | float:
+    result = function(*map(sympy.sympify, numbers))
+    return int(result) if is_integer else float(result)
 
 
 class Symbols:
@@ -94,9 +100,12 @@ class Symbols:
             if node.expr == expression:
                 return self._emit(*source)
         op = _OPS.get(type(expression).__name__)
-        if op is None:
+        if op is None and not isinstance(expression, sympy.Function):
             raise NeedsPyTorch(f"it computes the size {expression}")
         operands = [self._translate(operand) for operand in expression.args]
+        if op is None:
+            function = functools.partial(_evaluate, type(expression), bool(expression.is_integer))
+            return self._emit(PART + type(expression).__name__, function, *operands)
         if len(operands) == 1:
             return self._emit(op, *operands)
         return functools.reduce(functools.partial(self._emit, op), operands)

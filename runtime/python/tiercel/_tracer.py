@@ -3,9 +3,10 @@
 Views, in-place ops and autocast's conversions stay as eager would run them: the engine resolves mutation itself.
 """
 
+import contextlib
 import enum
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,19 +18,24 @@ from tiercel import _autocast, _control_flow, _core, _functionalized, _private, 
 from tiercel._devices import DEVICE_TYPES, Autocast, restoring_modes
 from tiercel._eligibility import NeedsPyTorch, require_names
 from tiercel._fakes import fake_of
-from tiercel._host import AUTOCAST
+from tiercel._host import AUTOCAST, PART
 from tiercel._ops import COMPOSITE, NATIVE, functional_form, has_kernel, run_kernel
+from tiercel._parts import Part, as_op, transforms_in
 from tiercel._places import module_of, source_of
 from tiercel._private import (
     FakeTensorMode,
     HigherOrderOperator,
     TorchDispatchMode,
     _AutoDispatchBelowAutograd,
+    _cur_sdpa_kernel_backends,
     _disable_current_modes,
+    _sdpa_kernel,
+    _set_grad_enabled,
     detect_fake_mode,
     has_effects,
     is_non_overlapping_and_dense_or_false,
     tree_leaves,
+    tree_map_only,
 )
 from tiercel._program import Program
 from tiercel._region_options import RegionOptions, options_of_call
@@ -59,7 +65,10 @@ _STATE_CHANGES = {
     "_check",
     "_check_is_size",
     "setitem",
+    "_sdpa_kernel",
+    "lazy_load_decompositions",
 }
+_DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
 _INLINED = ("tag_activation_checkpoint", "wrap")
 # AOTAutograd's graphs write to no view, so they need not depend on the strides that they were traced with.
 _RESHAPES = dict.fromkeys((aten.view.default, aten._unsafe_view.default), "aten.reshape.default")
@@ -102,7 +111,7 @@ def translate(
     placeholders = module.graph.find_nodes(op="placeholder")
     try:
         inputs = [tracer.add_input(node, value) for node, value in zip(placeholders, example_inputs, strict=True)]
-        with restoring_modes(), _AutoDispatchBelowAutograd(), fake_mode, tracer:
+        with restoring_modes(), _restoring_attention(), _AutoDispatchBelowAutograd(), fake_mode, tracer:
             for kind in () if stage is Stage.INFERENCE else DEVICE_TYPES:
                 torch.set_autocast_enabled(kind, False)  # Its conversions are in the graph already.
             result = tracer.run(module, inputs)
@@ -119,6 +128,22 @@ def translate(
     return Translation(
         graph, program.constants, changed_mode, accesses, aliases, tracer.has_effects, regions.options, tracer.drawn_on
     )
+
+
+@contextlib.contextmanager
+def _restoring_attention() -> Iterator[None]:
+    before = _cur_sdpa_kernel_backends(with_priority=True)
+    try:
+        yield
+    finally:
+        if _cur_sdpa_kernel_backends(with_priority=True) != before:
+            _sdpa_kernel(before, True)
+
+
+def _has_effects(body: Any) -> bool:
+    graphs = (each.graph for each in body.modules() if isinstance(each, GraphModule))
+    targets = (node.target for graph in graphs for node in graph.nodes)
+    return any(getattr(op, "namespace", "aten") not in ("aten", "higher_order") for op in targets)
 
 
 def _shares_storage(outs: Sequence[torch.Tensor], operands: Sequence[Any]) -> bool:
@@ -147,6 +172,7 @@ class _Tracer(TorchDispatchMode):
         self._stage, self._regions, self._keep_whole, self._boundaries = stage, regions, keep_whole, boundaries
         self._dispatches = 0
         self._node: Node | None = None
+        self._usual_attention = _cur_sdpa_kernel_backends(with_priority=True)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -161,8 +187,11 @@ class _Tracer(TorchDispatchMode):
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         values: dict[Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        parts = {node: part for part in transforms_in(module) for node in part.nodes}
         for node in module.graph.nodes:
-            if node.op == "placeholder":
+            if node in parts and node is parts[node].nodes[0]:
+                values |= self._call_part(parts[node], module, values)
+            if node.op == "placeholder" or node in parts:
                 continue
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "output":
@@ -221,20 +250,52 @@ class _Tracer(TorchDispatchMode):
     def _expand(self, func: Any, name: str, args: Any, kwargs: dict[str, Any], autocast: Autocast | None) -> Any:
         """Trace the parts of an op that Tiercel lacks or that autocast reaches into, or return NotImplemented."""
         is_native, kernel = name in NATIVE, None
-        if not is_native and has_kernel(func, COMPOSITE):
+        if (not is_native or self._is_better_in_parts(func, args)) and has_kernel(func, COMPOSITE):
             kernel = COMPOSITE
         elif autocast:
             kernel = _autocast.kernel_that_converts(func, args, kwargs, autocast)
         if kernel is not None:
             with _autocast.inside(autocast), self:
                 return run_kernel(func, kernel, args, kwargs)
-        if is_native:
-            return NotImplemented
         if func is aten.native_dropout.default and self._stage is not Stage.INFERENCE and args[0].is_cpu:
             with self:
                 return _functionalized.dropout(*args, **kwargs)
-        result = self._as_functional_and_copy(func, args, kwargs)
+        result = None if is_native else self._as_functional_and_copy(func, args, kwargs)
         return NotImplemented if result is None else result
+
+    def _is_better_in_parts(self, func: Any, args: Any) -> bool:
+        if func is aten.scaled_dot_product_attention.default:
+            return self._chosen_attention() is not None  # Its kernel heeds the choice, so the graph need not.
+        # If this build's draws are not Tiercel's, only the draw then runs in PyTorch.
+        return func.namespace == "aten" and func._opname.rstrip("_") in _DROPOUTS and args[2] and args[0].is_cpu
+
+    def _chosen_attention(self) -> list[Any] | None:
+        """The kernels that the graph has allowed at this point, if it has made a choice."""
+        chosen: list[Any] = _cur_sdpa_kernel_backends(with_priority=True)
+        return None if chosen == self._usual_attention else chosen
+
+    def _call_part(self, part: Part, module: GraphModule, values: dict[Node, Any]) -> dict[Node, Any]:
+        first = part.nodes[0]
+        self._program.source, self._program.module = source_of(first) or self._program.source, module_of(first)
+        if any("example_value" not in node.meta for node in part.outputs):
+            raise NeedsPyTorch("a block of it ends inside a function transform")
+        with _disable_current_modes(), self._fake_mode:
+            examples = [node.meta["example_value"] for node in part.outputs]
+            result = tree_map_only(torch.Tensor, lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device), examples)
+        body = part.as_module(module)
+        self.has_effects |= _has_effects(body)
+        self._hand_over(part.name, body.forward, [values[node] for node in part.inputs], {}, torch.is_grad_enabled(), result)
+        for node in part.nodes:
+            if node.target is _set_grad_enabled:
+                _set_grad_enabled(*node.args)
+        return dict(zip(part.outputs, result, strict=True))
+
+    def _hand_over(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any, grad_mode: bool, result: Any) -> None:
+        """Emit one op that makes the call in PyTorch. `result` is what it gives on fake tensors."""
+        run, operands = as_op(function, args, kwargs, grad_mode, self._chosen_attention())
+        self.writes.note(operands, Access(True))
+        self.drawn_on.update(x.device for x in tree_leaves(result) if isinstance(x, torch.Tensor))
+        self._program.bind(result, self._program.emit(PART + name, run, *self._program.operand(operands)))
 
     def _as_functional_and_copy(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Trace an `out=` overload whose destinations already fit its results. Return None for any other call."""
@@ -286,14 +347,16 @@ class _Tracer(TorchDispatchMode):
             require_names(_private.TRITON)
             self.writes.note(kwargs, Access(True))
             return _triton.TRACERS[name](self._program, **kwargs)
-        if name != "invoke_subgraph" and name not in _control_flow.TRACERS:
-            raise NeedsPyTorch(f"it uses {name}")
         with _disable_current_modes(), self._fake_mode:
             result = op(*args, **kwargs)
         if name == "invoke_subgraph":
             self._call_region(args[0], args[1], args[2:], result)
-        else:
+        elif name in _control_flow.TRACERS:
             _control_flow.TRACERS[name](self._program, self.run, args[:4], result)
+        else:
+            bodies = (x for x in tree_leaves((args, kwargs)) if isinstance(x, GraphModule))
+            self.has_effects |= result is None or any(map(_has_effects, bodies))
+            self._hand_over(name, op, args, kwargs, False, result)
         return result
 
     def _call_region(self, body: GraphModule, identifier: str, operands: Sequence[Any], result: Any) -> None:

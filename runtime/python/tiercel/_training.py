@@ -15,7 +15,9 @@ from tiercel._decompositions import decompositions, with_eagers_kernels
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options
+from tiercel._overwritten import LEAST_LOGGED
 from tiercel._partition import partition
+from tiercel._parts import transforms_in
 from tiercel._private import RestartAnalysis, TracingContext, aot_autograd
 from tiercel._pruning import pruned
 from tiercel._region_options import tag_bodies
@@ -34,6 +36,8 @@ _CONFIG = {
 
 
 def compile_for_training(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
+    if any(part.name != "vmap" for part in transforms_in(module)):  # AOTAutograd turns that one into plain ops.
+        raise NeedsPyTorch("it needs gradients through a function transform other than vmap")
     require_visible_conversions(module, example_inputs)
     # Older versions round a region's gradients as if the autocast blocks inside it were not there.
     is_inlined = torch.__version__ < "2.16" and uses_autocast(module) and inline_regions(module)
@@ -71,7 +75,7 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
     inline_regions(module)  # From here on it runs only in eager.
     if graphs.has_backward:
         function = find_function(graphs.metadata)
-        match_eager(name, function, graphs.node, None if graphs.has_effects else module, graphs.drawn_on, settings)
+        match_eager(name, function, graphs.node, None if graphs.has_effects else module, graphs.drawn_on, graphs.logged, settings)
     written = [place for place, info in enumerate(inputs) if info.mutates_data]
     if not written:
         return compiled
@@ -95,6 +99,7 @@ class _Graphs:
         self.node = Node()
         self.metadata: Any = None
         self.counted: set[int] = set()  # The inputs whose versions go up in eager.
+        self.logged: dict[int, bool] = {}  # The inputs whose overwritten parts are noted, and whether each is counted.
         self.has_backward = self.has_effects = False
         self.drawn_on: set[torch.device] = set()
         self._name, self._settings = name, settings
@@ -137,6 +142,8 @@ class _Graphs:
         )
         self.has_effects |= translation.has_effects
         self.drawn_on |= translation.drawn_on
+        logged = self._inputs_to_log(examples) if stage is Stage.FORWARD else set()
+        self.logged |= {place: place in self.counted for place in translation.graph.restore_writes(logged)}
         function, constants = function_of(translation, stage, self._settings), translation.constants
         if self._settings.check:
             entry = entry_of(function, translation, module, self._settings)
@@ -144,9 +151,20 @@ class _Graphs:
 
         def run(args: list[Any]) -> list[Any]:
             args += constants
-            return list(function.consume(args))
+            results = list(function.consume(args))
+            if logged:
+                self.node.overwritten = results.pop()
+            return results
 
         return run
+
+    def _inputs_to_log(self, examples: Sequence[Any]) -> set[int]:
+        """The large ones that the forward writes to. To run again in eager, a call needs them as they were."""
+        if not self.has_backward or self._settings.check or self.metadata.tokens:
+            return set()
+        sizes = {place: examples[place].numel() for place, info in enumerate(self.metadata.input_info) if info.mutates_data}
+        hints = {place: size if isinstance(size, int) else size.node.hint or 0 for place, size in sizes.items()}
+        return {place for place, size in hints.items() if size >= LEAST_LOGGED}
 
 
 def _boxed(function: Boxed) -> Boxed:
