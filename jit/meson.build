@@ -7,6 +7,7 @@ jit_core = static_library(
   'cpu/contractions/depthwise.cpp',
   'cpu/contractions/matrix_vector.cpp',
   'cpu/contractions/orientation.cpp',
+  'cpu/contractions/strips.cpp',
   'cpu/contractions/tile_writer.cpp',
   'cpu/contractions/tiled.cpp',
   'cpu/lanes/kernel_context.cpp',

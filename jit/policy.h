@@ -135,6 +135,11 @@ constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;
 constexpr int64_t kLeastDepthPerStraggler = 64;
 constexpr int64_t kLongestSweep = 4096;
 
+// A convolution's strips. A line may waste this many multiplications for each copy of a vector that it saves.
+constexpr int64_t kMostStripTaps = 64, kMostStripTapsAcross = 16;
+constexpr int64_t kStripLanes = 384, kLeastStripLanes = 128, kWidestStrip = 256, kMostStripRows = 256;
+constexpr double kWastedProductsPerCopy = 12;
+
 // Its prefetching.
 constexpr int64_t kLeastPrefetchedFloats = 1 << 15, kPrefetchSkew = 128;
 constexpr int64_t kLeastStreamedFloats = 1 << 18, kStreamedDepth = 192;

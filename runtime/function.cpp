@@ -86,7 +86,11 @@ Value resolve(const Graph& graph, const Operand& operand, std::span<const Value>
 Function::Function(Graph graph, Options options) : Function(std::move(graph), std::move(options), nullptr) {}
 
 Function::Function(Graph graph, Options options, Regions* of_outermost)
-    : graph_(verified(std::move(graph))), flow_(graph_), options_(std::move(options)), segments_(graph_.nodes.size()), lessons_(graph_.nodes.size()) {
+    : graph_(verified(std::move(graph))),
+      flow_(graph_),
+      options_(std::move(options)),
+      segments_(graph_.nodes.size()),
+      lessons_(graph_.nodes.size()) {
   if (!of_outermost && wants_dump("graph"))
     emit({.kind = Event::Kind::Dump, .detail = to_string(graph_), .stage = "graph"});
   for (int index = 0; const Node& node : graph_.nodes) {

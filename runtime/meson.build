@@ -57,6 +57,7 @@ runtime_core = static_library(
   'system/interruption.cpp',
   'system/threads.cpp',
   'target/executor.cpp',
+  'values/complex.cpp',
   'values/host.cpp',
   'values/object.cpp',
   'values/transfer.cpp',

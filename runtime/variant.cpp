@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "runtime/targets.h"
+#include "runtime/values/complex.h"
 #include "runtime/values/transfer.h"
 
 namespace tiercel {
@@ -15,6 +16,14 @@ Dims evaluate_all(const Sizes& sizes, const Bindings& bindings) {
   Dims values;
   for (const Sym& size : sizes) values.push_back(size.evaluate(bindings.values()));
   return values;
+}
+
+Tensor view_of(const Tensor& base, const LeavingTensor& tensor, const Bindings& bindings, Host& host) {
+  const TensorData view{.dtype = tensor.dtype,
+                        .sizes = evaluate_all(tensor.view.value().sizes, bindings),
+                        .strides = evaluate_all(tensor.view.value().strides, bindings),
+                        .is_conjugated = tensor.conjugated};
+  return view_as(base, view, tensor.offset.evaluate(bindings.values()), tensor.detached, host);
 }
 
 Value value_of(const LeavingValue& leaving, std::span<const Tensor> tensors, const Bindings& bindings, Host& host) {
@@ -66,9 +75,8 @@ Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, bool i
   const Trace& trace = recording_.trace;
   Few<Tensor> outputs;
   for (const Geometry& geometry : recording_.outputs) {
-    outputs.push_back(host.allocate(trace.nodes[trace.outputs[outputs.size()]].dtype,
-                                    evaluate_all(geometry.sizes, bindings), evaluate_all(geometry.strides, bindings),
-                                    trace.device));
+    outputs.push_back(host.allocate(recording_.output_dtypes[outputs.size()], evaluate_all(geometry.sizes, bindings),
+                                    evaluate_all(geometry.strides, bindings), trace.device));
   }
   const Tier tier = executor_->run(bindings, {outputs.data(), outputs.size()}, host, is_hot);
   for (const int slot : recording_.bumped_slots) host.note_write(*bindings.tensors[slot]);
@@ -76,10 +84,7 @@ Tier Variant::run(Bindings& bindings, std::span<Value> frame, Host& host, bool i
   for (const LeavingTensor& tensor : recording_.tensors) {
     const Tensor& base =
         tensor.source == LeavingTensor::Source::Input ? *bindings.tensors[tensor.index] : outputs[tensor.index];
-    leaving.push_back(!tensor.view ? base
-                                   : host.view(base, evaluate_all(tensor.view->sizes, bindings),
-                                               evaluate_all(tensor.view->strides, bindings),
-                                               tensor.offset.evaluate(bindings.values()), tensor.detached));
+    leaving.push_back(tensor.view ? view_of(base, tensor, bindings, host) : base);
   }
   if (const auto& change = recording_.restride) {
     host.restride(*bindings.tensors[change->slot], evaluate_all(change->geometry.sizes, bindings),

@@ -75,7 +75,8 @@ Arg fill(Builder& b, const TensorRef& x, const Arg& value) {
 
 bool are_same_elements(Builder& b, const TensorRef& x, const TensorRef& y) {
   const std::optional<Sym> bytes = x.storage == y.storage ? Sym(0) : b.state().distance(x, y);
-  bool are_same = bytes && x.dtype == y.dtype && equal(x.sizes, y.sizes) && *bytes == (x.offset - y.offset) * size_of(x.dtype);
+  bool are_same =
+      bytes && x.dtype == y.dtype && equal(x.sizes, y.sizes) && *bytes == (x.offset - y.offset) * size_of(x.dtype);
   for (int dim = 0; are_same && dim < x.rank(); ++dim) are_same = x.sizes[dim] == 1 || x.strides[dim] == y.strides[dim];
   return are_same;
 }
@@ -127,8 +128,7 @@ void define_copy_ops(OpTable& table) {
 
   // See restored_writes.h.
   table.define("tiercel::write_back.default(Tensor(a!) self, Tensor src)", write_back);
-  table.define("tiercel::own_copy.default(Any value)",
-               [](Builder& b, const Args& a) {
+  table.define("tiercel::own_copy.default(Any value)", [](Builder& b, const Args& a) {
     if (a.at(0).object()) throw Unsupported("a copy of what Tiercel cannot read");
     return a.at(0).is_tensor() ? invoke(b, "aten.clone.default", a.all()) : a.at(0);
   });

@@ -24,8 +24,9 @@ void require_real_float(const TensorRef& x) {
 }
 
 void require_of_each(Builder& b, const TensorRef& x, Expr (*holds)(const Expr&), std::string message) {
-  b.check(x.sizes, [&](const Index& i) { return ~holds(b.load(x, i)); }, [](const Index&) { return constant(DType::Int64, 0); },
-          {ErrorKind::Runtime, std::move(message)});
+  b.check(
+      x.sizes, [&](const Index& i) { return ~holds(b.load(x, i)); },
+      [](const Index&) { return constant(DType::Int64, 0); }, {ErrorKind::Runtime, std::move(message)});
 }
 
 // Eager walks through a tensor in the order of its memory.
@@ -66,8 +67,9 @@ TensorRef integers(Builder& b, const Args& a, const TensorRef& like) {
     if (is_float(like.dtype)) throw Unsupported("random integers that a float may not hold exactly");
     fail("{} up to {} is out of bounds for {}", low.hint(), high.hint(), name_of(like.dtype));
   }
-  return convert(b, b.state().draw({Distribution::Integers, position(low), position(high)}, DType::Int64, in_memory_order(like)),
-                 like.dtype);
+  return convert(
+      b, b.state().draw({Distribution::Integers, position(low), position(high)}, DType::Int64, in_memory_order(like)),
+      like.dtype);
 }
 
 TensorRef exponential(Builder& b, const Args& a, const TensorRef& like) {
@@ -90,9 +92,11 @@ TensorRef bernoulli(Builder& b, const Args& a, const TensorRef& like) {
   if (a["p"].is_tensor() && given.tensor().storage == a.self().storage)
     throw Unsupported("probabilities that share memory with the destination");
   const TensorRef p = expand(b, given.tensor(), like.sizes);
-  require_of_each(b, p, [](const Expr& each) { return (each >= 0) & (each <= 1); }, "each probability must be between 0 and 1");
-  const TensorRef fractions = b.state().draw({Distribution::Uniform, constant(DType::Float64, 0), constant(DType::Float64, 1)},
-                                             compute_type(p.dtype), in_memory_order(like));
+  require_of_each(
+      b, p, [](const Expr& each) { return (each >= 0) & (each <= 1); }, "each probability must be between 0 and 1");
+  const TensorRef fractions =
+      b.state().draw({Distribution::Uniform, constant(DType::Float64, 0), constant(DType::Float64, 1)},
+                     compute_type(p.dtype), in_memory_order(like));
   return b.map(like.dtype, in_memory_order(like), [&](const Index& i) { return b.load(fractions, i) < b.load(p, i); });
 }
 
@@ -107,7 +111,9 @@ void require_default_generator(const Args& a) {
   if (!a["generator"].is_none()) fail(ErrorKind::Type, "the generator must be None");
 }
 
-TensorRef contiguous_like(DType dtype, const Sizes& sizes) { return {Geometry{sizes, contiguous_strides(sizes)}, dtype}; }
+TensorRef contiguous_like(DType dtype, const Sizes& sizes) {
+  return {Geometry{sizes, contiguous_strides(sizes)}, dtype};
+}
 
 OpBody in_place(const Drawer& drawer) {
   return [drawer](Builder& b, const Args& a) -> Arg {
@@ -124,7 +130,8 @@ OpBody to_copy(const Drawer& drawer, Layout layout = Layout::Preserved) {
   return [=](Builder& b, const Args& a) -> Arg {
     require_default_generator(a);
     const TensorRef& x = a.self();
-    return drawer(b, a, layout == Layout::Preserved ? TensorRef{in_memory_order(x), x.dtype} : contiguous_like(x.dtype, x.sizes));
+    return drawer(
+        b, a, layout == Layout::Preserved ? TensorRef{in_memory_order(x), x.dtype} : contiguous_like(x.dtype, x.sizes));
   };
 }
 
@@ -151,11 +158,13 @@ Arg normal_around(Builder& b, const Args& a) {
   const TensorRef& first = (mean.is_tensor() ? mean : deviation).tensor();
   const Sizes sizes = deviation.is_tensor() ? broadcast_sizes(first.sizes, deviation.tensor().sizes) : first.sizes;
   if (deviation.is_tensor())
-    require_of_each(b, deviation.tensor(), [](const Expr& each) { return each >= 0; }, "no standard deviation can be negative");
+    require_of_each(
+        b, deviation.tensor(), [](const Expr& each) { return each >= 0; }, "no standard deviation can be negative");
   const TensorRef result = normal_with(b, contiguous_like(first.dtype, sizes), constant(DType::Float64, 0),
                                        real_or(deviation.is_tensor() ? Arg() : deviation, 1));
   if (deviation.is_tensor()) invoke(b, "aten.mul_.Tensor", {result, deviation});
-  return invoke(b, "aten.add_.Tensor", {result, mean.is_tensor() ? mean : Arg(filled(b, first.dtype, {}, mean.number()))});
+  return invoke(b, "aten.add_.Tensor",
+                {result, mean.is_tensor() ? mean : Arg(filled(b, first.dtype, {}, mean.number()))});
 }
 
 // A race: each class arrives after an exponential wait at its own rate, and the first to arrive are chosen.
@@ -167,13 +176,16 @@ Arg multinomial(Builder& b, const Args& a) {
   if (weights.rank() < 1 || weights.rank() > 2) fail("the probabilities must have 1 or 2 dimensions");
   if (count < 1) fail("it must draw at least one sample");
   if (a["replacement"].flag() && count > 1) throw Unsupported("several samples with replacement");
-  if (weights.empty() || weights.sizes.back() > (1 << 24)) throw Unsupported("no classes, or more than a float can count");
+  if (weights.empty() || weights.sizes.back() > (1 << 24))
+    throw Unsupported("no classes, or more than a float can count");
   if (count > weights.sizes.back()) fail("it cannot draw more samples than there are classes, without replacement");
-  require_of_each(b, weights, [](const Expr& each) { return (each >= 0) & (each < HUGE_VAL); },
-                  "probability tensor contains either `inf`, `nan` or element < 0");
+  require_of_each(
+      b, weights, [](const Expr& each) { return (each >= 0) & (each < HUGE_VAL); },
+      "probability tensor contains either `inf`, `nan` or element < 0");
   const Sym last = weights.rank() - 1;
-  require_of_each(b, invoke(b, "aten.amax.default", {weights, Arg::List{last}}).tensor(), [](const Expr& each) { return each > 0; },
-                  "invalid multinomial distribution (sum of probabilities <= 0)");
+  require_of_each(
+      b, invoke(b, "aten.amax.default", {weights, Arg::List{last}}).tensor(), [](const Expr& each) { return each > 0; },
+      "invalid multinomial distribution (sum of probabilities <= 0)");
   const Arg speeds = invoke(b, "aten.div.Tensor", {weights, exponential(b, a, weights)});
   if (count == 1) return invoke(b, "aten.argmax.default", {speeds, last, Literal(true)});
   return invoke(b, "aten.topk.default", {speeds, count}).list().back();
@@ -187,7 +199,9 @@ OpBody dropout(bool is_by_feature, bool is_alpha, bool is_in_place) {
     if (!b.holds((p >= 0) & (p <= 1))) fail("the probability must be between 0 and 1");
     if (!a["train"].flag() || b.holds(eq(p, 0)) || x.empty()) return x;
     if (b.device().is_gpu() || !is_float(x.dtype)) throw Unsupported("dropout on a GPU, or of integers");
-    const auto times = [&](const Arg& noise) { return invoke(b, is_in_place ? "aten.mul_.Tensor" : "aten.mul.Tensor", {x, noise}); };
+    const auto times = [&](const Arg& noise) {
+      return invoke(b, is_in_place ? "aten.mul_.Tensor" : "aten.mul.Tensor", {x, noise});
+    };
     if (b.holds(eq(p, 1))) return times(zeros(b, x.dtype, {}));
     if (is_by_feature && x.rank() < 2) fail("feature dropout needs at least 2 dimensions");
     const Sizes sizes = is_by_feature ? concatenated(subrange(x.sizes, 0, 2), Sizes(x.rank() - 2, 1)) : x.sizes;
@@ -195,7 +209,8 @@ OpBody dropout(bool is_by_feature, bool is_alpha, bool is_in_place) {
     if (!is_alpha) return times(invoke(b, "aten.div.Scalar", {kept, 1 - p}));
     constexpr double kSaturation = 1.7580993408473766;  // of SELU
     const Expr scale = 1 / sqrt((kSaturation * kSaturation * p + 1) * (1 - p));
-    const Arg dropped = invoke(b, "aten.mul.Scalar", {invoke(b, "aten.add.Scalar", {kept, Sym(-1)}), kSaturation * scale});
+    const Arg dropped =
+        invoke(b, "aten.mul.Scalar", {invoke(b, "aten.add.Scalar", {kept, Sym(-1)}), kSaturation * scale});
     const Arg shift = invoke(b, "aten.add.Scalar", {dropped, kSaturation * scale * p});
     return invoke(b, "aten.add_.Tensor", {times(invoke(b, "aten.mul.Scalar", {kept, scale})), shift});
   };
@@ -210,7 +225,8 @@ Arg native_dropout(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
   if (x.empty()) throw Unsupported("dropout of an empty tensor");
   if (!a["train"].is_none() && !a["train"].flag())
-    return Arg::List{copy_of(b, x, x.dtype, preserved_strides(x)), filled(b, DType::Bool, in_memory_order(x), boolean(true))};
+    return Arg::List{copy_of(b, x, x.dtype, preserved_strides(x)),
+                     filled(b, DType::Bool, in_memory_order(x), boolean(true))};
   const Expr kept = 1 - real_or(a["p"], 0);
   const TensorRef mask = truths(b, x, kept);
   return Arg::List{scaled_where(b, x, mask, select(eq(kept, 0), 0, 1 / kept)), mask};
@@ -220,10 +236,12 @@ void define_factories(OpTable& table) {
   const auto define = [&](const std::string& name, const std::string& arguments, const Drawer& drawer) {
     const bool is_like = name.find("_like") != std::string::npos;
     const bool is_whole = !is_like && (name.starts_with("randint") || name == "randperm");
-    table.define(fmt::format("{}({}, *, {}ScalarType? dtype={}, Layout? layout=None, Device? device=None, bool? pin_memory=None{})",
-                             name, arguments, name.starts_with("normal") ? "Generator? generator=None, " : "",
-                             is_whole ? "int64" : "None", is_like ? ", MemoryFormat? memory_format=None" : ""),
-                 factory(drawer));
+    table.define(
+        fmt::format(
+            "{}({}, *, {}ScalarType? dtype={}, Layout? layout=None, Device? device=None, bool? pin_memory=None{})",
+            name, arguments, name.starts_with("normal") ? "Generator? generator=None, " : "",
+            is_whole ? "int64" : "None", is_like ? ", MemoryFormat? memory_format=None" : ""),
+        factory(drawer));
   };
   define("rand", "SymInt[] size", uniform);
   define("rand_like", "Tensor self", uniform);
@@ -268,7 +286,8 @@ void define_random_ops(OpTable& table) {
   for (const std::string_view name : {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}) {
     const bool is_by_feature = name.starts_with("feature"), is_alpha = name.ends_with("alpha_dropout");
     table.define(fmt::format("{}(Tensor input, float p, bool train)", name), dropout(is_by_feature, is_alpha, false));
-    table.define(fmt::format("{}_(Tensor(a!) self, float p, bool train)", name), dropout(is_by_feature, is_alpha, true));
+    table.define(fmt::format("{}_(Tensor(a!) self, float p, bool train)", name),
+                 dropout(is_by_feature, is_alpha, true));
   }
   table.define("native_dropout(Tensor input, float p, bool? train)", native_dropout);
   table.define("native_dropout_backward(Tensor grad_output, Tensor mask, float scale)",

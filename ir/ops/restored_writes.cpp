@@ -26,18 +26,22 @@ constexpr Indexing kByIndices{1, "aten.index.Tensor", "aten.index_put_.default"}
 
 // By the names of ops that change a copy, and have a form that works in place.
 const std::map<std::string_view, Indexing> kUpdates = {
-    {"index_put", kByIndices}, {"index_copy", kAlongDimension}, {"index_add", kAlongDimension}, {"index_reduce", kAlongDimension},
-    {"scatter", kByElement}, {"scatter_add", kByElement}, {"scatter_reduce", kByElement}, {"index_fill", kUnreadable},
-    {"put", kUnreadable}};
+    {"index_put", kByIndices},         {"index_copy", kAlongDimension}, {"index_add", kAlongDimension},
+    {"index_reduce", kAlongDimension}, {"scatter", kByElement},         {"scatter_add", kByElement},
+    {"scatter_reduce", kByElement},    {"index_fill", kUnreadable},     {"put", kUnreadable}};
 // The view that each of these replaces. Their arguments after the second are the view's.
-const std::map<std::string_view, std::string_view> kViewOf = {{"aten.slice_scatter.default", "aten.slice.Tensor"},
-                                                              {"aten.select_scatter.default", "aten.select.int"},
-                                                              {"aten.diagonal_scatter.default", "aten.diagonal.default"}};
+const std::map<std::string_view, std::string_view> kViewOf = {
+    {"aten.slice_scatter.default", "aten.slice.Tensor"},
+    {"aten.select_scatter.default", "aten.select.int"},
+    {"aten.diagonal_scatter.default", "aten.diagonal.default"}};
 // Each gives all of its operand's elements, once each.
-const std::set<std::string_view> kSynonyms = {"alias", "clone", "detach"}, kReshapes = {"reshape", "squeeze", "unsqueeze"}, kPermutations = {"permute", "t", "transpose"};
+const std::set<std::string_view> kSynonyms = {"alias", "clone", "detach"},
+                                 kReshapes = {"reshape", "squeeze", "unsqueeze"},
+                                 kPermutations = {"permute", "t", "transpose"};
 
 // Each gives the same memory, or the same number, whenever it is given the same.
-const std::set<std::string_view> kRepeatable = {"alias", "diagonal", "permute", "select", "slice", "squeeze", "sym_size", "t", "transpose", "unsqueeze"};
+const std::set<std::string_view> kRepeatable = {"alias",   "diagonal", "permute", "select",    "slice",
+                                                "squeeze", "sym_size", "t",       "transpose", "unsqueeze"};
 
 std::string_view stem_of(const Node& node) {
   const std::string_view name = node.name;
@@ -70,13 +74,14 @@ std::optional<int64_t> integer_in(const Operand& operand) {
 bool may_alias_operands(const Node& node) {
   const std::string_view stem = stem_of(node);
   if (stem.starts_with("sym_")) return false;
-  return stem.empty() || node.op->is_composite || std::ranges::count(node.op->signature, '(') > 1 || stem.ends_with("dropout") ||
-         stem == "type_as" || stem.starts_with("_unsafe") || stem.starts_with("unsafe");
+  return stem.empty() || node.op->is_composite || std::ranges::count(node.op->signature, '(') > 1 ||
+         stem.ends_with("dropout") || stem == "type_as" || stem.starts_with("_unsafe") || stem.starts_with("unsafe");
 }
 
 class Restorer {
  public:
-  explicit Restorer(Graph& graph) : graph_(graph), makers_(graph.register_count(), kNone), users_(graph.register_count()) {
+  explicit Restorer(Graph& graph)
+      : graph_(graph), makers_(graph.register_count(), kNone), users_(graph.register_count()) {
     int depth = 0;
     for (int place = 0; const Node& node : graph.nodes) {
       depth += (node.kind == Node::Kind::If || node.kind == Node::Kind::Loop) - (node.kind == Node::Kind::End);
@@ -86,8 +91,9 @@ class Restorer {
       }
       ++place;
     }
-    for (int place = 0; Node& node : graph.nodes) {
-      if (std::optional<Node> scatter = as_select_scatter(node)) choices_.emplace(place, std::exchange(node, *std::move(scatter)));
+    for (int place = 0; Node & node : graph.nodes) {
+      if (std::optional<Node> scatter = as_select_scatter(node))
+        choices_.emplace(place, std::exchange(node, *std::move(scatter)));
       for_each_register(node, [&](int id) { users_[id].push_back(place); });
       ++place;
     }
@@ -104,7 +110,8 @@ class Restorer {
       Chain chain{parameter, place};
       if (!follow(register_in(args[1]), parameter, chain) || chain.writes.empty() || !is_safe(chain)) continue;
       const auto is_readable = [&](int write) { return !indexing_of(write) || indexing_of(write)->arguments > 0; };
-      const bool logs = logged.contains(parameter) && !chain.is_permuted && std::ranges::all_of(chain.writes, is_readable);
+      const bool logs =
+          logged.contains(parameter) && !chain.is_permuted && std::ranges::all_of(chain.writes, is_readable);
       rewrite(chain, args[1], logs);
       if (logs) restored.insert(parameter);
     }
@@ -131,11 +138,13 @@ class Restorer {
     if (a.value.index() != b.value.index()) return false;
     if (const auto* literal = std::get_if<Literal>(&a.value)) return identical(*literal, std::get<Literal>(b.value));
     if (const auto* items = std::get_if<Operands>(&a.value))
-      return std::ranges::equal(*items, std::get<Operands>(b.value), [&](const Operand& x, const Operand& y) { return are_same(x, y, depth); });
+      return std::ranges::equal(*items, std::get<Operands>(b.value),
+                                [&](const Operand& x, const Operand& y) { return are_same(x, y, depth); });
     if (register_in(a) == register_in(b)) return true;
     const Node *first = maker_of(register_in(a)), *second = maker_of(register_in(b));
     if (!first || !second || first->op != second->op || depth == kDeepestView) return false;
-    return kRepeatable.contains(stem_of(*first)) && are_same({arguments_of(*first)}, {arguments_of(*second)}, depth + 1);
+    return kRepeatable.contains(stem_of(*first)) &&
+           are_same({arguments_of(*first)}, {arguments_of(*second)}, depth + 1);
   }
 
   // The arguments of the node that makes an operand, if it is this op. Otherwise none.
@@ -148,12 +157,14 @@ class Restorer {
   std::optional<Node> as_select_scatter(const Node& node) const {
     if (!node.op || node.name != "aten.where.self") return std::nullopt;
     const Operands choice = arguments_of(node), test = made_by("aten.eq.Scalar", choice, 0);
-    const Operands shaped = made_by("aten.reshape.default", test, 0), range = made_by("aten.arange.start_step", shaped, 0);
+    const Operands shaped = made_by("aten.reshape.default", test, 0),
+                   range = made_by("aten.arange.start_step", shaped, 0);
     const Operands source = made_by("aten.unsqueeze.default", made_by("aten.expand.default", choice, 1), 0);
     if (range.empty() || source.empty() || integer_in(range[0]) != 0 || integer_in(range[2]) != 1) return std::nullopt;
     const std::optional<int64_t> index = integer_in(test[1]), dim = integer_in(source[1]);
     const auto* sizes = std::get_if<Operands>(&shaped[1].value);
-    if (!sizes || index < 0 || index >= integer_in(range[1]) || dim < 0 || dim >= std::ssize(*sizes)) return std::nullopt;
+    if (!sizes || index < 0 || index >= integer_in(range[1]) || dim < 0 || dim >= std::ssize(*sizes))
+      return std::nullopt;
     for (int64_t each = 0; each < std::ssize(*sizes); ++each) {
       if (integer_in((*sizes)[each]) != (each == dim ? -1 : 1)) return std::nullopt;
     }
@@ -217,8 +228,8 @@ class Restorer {
     chain.has_whole_views = had_whole_views;
   }
 
-  // The registers that may share the parameter's memory once the chain works in place, each with the last write that it is
-  // meant to show, or -1.
+  // The registers that may share the parameter's memory once the chain works in place, each with the last write that it
+  // is meant to show, or -1.
   std::map<int, int> aliases_of(const Chain& chain) const {
     std::map<int, int> aliases = {{chain.parameter, -1}};
     for (std::vector<int> open = {chain.parameter}; !open.empty();) {
@@ -230,7 +241,9 @@ class Restorer {
         if (!chain.links.contains(place) && node.name.starts_with("aten.copy_.") && place != chain.copy_back &&
             register_in(node.args.front()) != id)
           continue;
-        const int shown = chain.writes.contains(place) ? place : place == chain.copy_back ? *chain.writes.rbegin() : aliases[id];
+        const int shown = chain.writes.contains(place) ? place
+                          : place == chain.copy_back   ? *chain.writes.rbegin()
+                                                       : aliases[id];
         const auto [entry, is_new] = aliases.try_emplace(node.result, shown);
         if (is_new || shown < entry->second) entry->second = shown, open.push_back(node.result);
       }
@@ -244,11 +257,13 @@ class Restorer {
     for (const auto& [id, shown] : aliases) {
       const auto next_write = chain.writes.upper_bound(shown);
       const int last_chance = next_write == chain.writes.end() ? INT32_MAX : *next_write;
-      if (makers_[id] == kSeveral || (id != chain.parameter && last_chance != INT32_MAX && is_returned(id))) return false;
+      if (makers_[id] == kSeveral || (id != chain.parameter && last_chance != INT32_MAX && is_returned(id)))
+        return false;
       for (const int place : users_[id]) {
         const Node& node = graph_.nodes[place];
         if (place == chain.copy_back || stem_of(node).starts_with("sym_size")) continue;
-        if (chain.links.contains(place) ? !is_sound_link(place, id, last_chance, chain) : place > last_chance || is_intrusive(node, id))
+        if (chain.links.contains(place) ? !is_sound_link(place, id, last_chance, chain)
+                                        : place > last_chance || is_intrusive(node, id))
           return false;
       }
     }
@@ -272,7 +287,8 @@ class Restorer {
     bool writes = false;
     for (size_t i = 0; i < args.size(); ++i) {
       const Formal& formal = node.op->schema.formals[i];
-      if (formal.written || formal.name.starts_with("running_")) for_each_register(args[i], [&](int each) { writes = writes || each == id; });
+      if (formal.written || formal.name.starts_with("running_"))
+        for_each_register(args[i], [&](int each) { writes = writes || each == id; });
     }
     return writes;
   }
@@ -299,7 +315,8 @@ class Restorer {
         if (logs) {
           const Operands located(args.begin(), args.begin() + 1 + indexing->arguments);
           undoing.insert(undoing.end(), {Operand{Literal(std::string(indexing->restore))}, args[0]});
-          for (const Operand& each : std::span(located).subspan(1)) undoing.push_back(snapshot(place, each, &each == &located.back()));
+          for (const Operand& each : std::span(located).subspan(1))
+            undoing.push_back(snapshot(place, each, &each == &located.back()));
           undoing.push_back(emit(place, indexing->read, located));
         }
         Node in_place = node;
@@ -317,7 +334,9 @@ class Restorer {
           Operands viewing = args;
           viewing.erase(viewing.begin() + 1);
           const Operand view = emit(place, kViewOf.at(node.name), viewing);
-          if (logs) undoing.insert(undoing.end(), {Operand{Literal(std::string("aten.copy_.default"))}, view, emit(place, kClone, {view})});
+          if (logs)
+            undoing.insert(undoing.end(),
+                           {Operand{Literal(std::string("aten.copy_.default"))}, view, emit(place, kClone, {view})});
           emit(place, kWriteBack, {view, args[1]});
         }
         emit(place, kAssign, {args[0]}, node.result);
@@ -326,7 +345,8 @@ class Restorer {
     }
     // Even with nothing to copy, it shows that the parameter is written.
     const Operand parameter{Register{chain.parameter}};
-    emit(chain.copy_back, kWriteBack, {parameter, chain.has_whole_views ? new_value : parameter}, graph_.nodes[chain.copy_back].result);
+    emit(chain.copy_back, kWriteBack, {parameter, chain.has_whole_views ? new_value : parameter},
+         graph_.nodes[chain.copy_back].result);
   }
 
   // Indices may be the caller's, and change later.
@@ -341,8 +361,12 @@ class Restorer {
   // Adds to the nodes that take one's place.
   Operand emit(int place, std::string_view op, Operands args, int result = -1) {
     const Node& replaced = graph_.nodes[place];
-    Node node{.name = std::string(op), .args = std::move(args), .op = find_op(op),
-              .result = result < 0 ? graph_.add_local().id : result, .source = replaced.source, .module = replaced.module};
+    Node node{.name = std::string(op),
+              .args = std::move(args),
+              .op = find_op(op),
+              .result = result < 0 ? graph_.add_local().id : result,
+              .source = replaced.source,
+              .module = replaced.module};
     return {Register{replacements_[place].emplace_back(std::move(node)).result}};
   }
 
@@ -357,7 +381,8 @@ class Restorer {
     Operands& results = std::get<Operands>(graph_.result.value);
     // A result must not change with the parameter.
     for (Operand& result : results) {
-      if (copied_if_returned_.contains(register_in(result))) result = {add_op(graph_, {"tiercel.own_copy.default", {result}})};
+      if (copied_if_returned_.contains(register_in(result)))
+        result = {add_op(graph_, {"tiercel.own_copy.default", {result}})};
     }
     if (has_log) results.push_back({std::move(log_)});
   }

@@ -1,5 +1,5 @@
-// A functional graph has no write to a part of a tensor. It makes a changed copy of the whole, and at its end copies that
-// over the parameter. This turns such chains back into the writes that they came from.
+// A functional graph has no write to a part of a tensor. It makes a changed copy of the whole, and at its end copies
+// that over the parameter. This turns such chains back into the writes that they came from.
 #pragma once
 
 #include <set>

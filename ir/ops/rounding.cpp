@@ -22,7 +22,8 @@ std::optional<Fraction> fraction_near(double x) {
   std::array<int64_t, 2> numerators = {0, 1}, denominators = {1, 0};
   for (double rest = std::abs(x); rest < kLargestTerm; rest = 1 / (rest - std::floor(rest))) {
     const auto whole = static_cast<int64_t>(rest);
-    const int64_t numerator = whole * numerators[1] + numerators[0], denominator = whole * denominators[1] + denominators[0];
+    const int64_t numerator = whole * numerators[1] + numerators[0],
+                  denominator = whole * denominators[1] + denominators[0];
     if (std::max(numerator, denominator) > kLargestTerm) break;
     numerators = {numerators[1], numerator};
     denominators = {denominators[1], denominator};

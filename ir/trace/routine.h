@@ -24,10 +24,10 @@ namespace routine {
 // libraries have runs of 64 to 192, and a sum's error grows with that length.
 constexpr int64_t kLongestRun = 64, kLongestStretch = 2048;
 
-// [batch..., M, K] x [batch..., K, N], in float32.
+// [batch..., M, K] x [batch..., K, N], in the type of the result.
 struct MatMul {};
 
-// [N, C, spatial...] with [O, C / groups, window...], in float32.
+// [N, C, spatial...] with [O, C / groups, window...], in the type of the result.
 struct Convolution {
   std::vector<int64_t> stride, padding, dilation;
   int64_t groups = 1;
@@ -35,20 +35,21 @@ struct Convolution {
   bool is_filter_gradient = false;  // then the second operand is the gradient of the result, and it gives the filter's
 };
 
-// Gives int64 places along the last dimension of an int64 or float64 operand. NaN is the greatest.
+// Gives int64 places along the last dimension of its operand. NaN is the greatest.
 struct Sort {
   enum class Part : uint8_t {
     All,
     First,  // as many as the result has
-    Last,   // the same, of which only the last is in its place
+    Last,   // one: that of the rank which a second operand gives
   };
 
   Part part = Part::All;
   bool descending = false, sorted = true, stable = true;
 };
 
-// A Draw and a Host have effects. Each is followed by a receipt, which is an int64 that a Check reads, and that the next
-// of them takes as its last operand. So no pass drops, merges or reorders them, and they precede all writes to inputs.
+// A Draw and a Host have effects. Each is followed by a receipt, which is an int64 that a Check reads, and that the
+// next of them takes as its last operand. So no pass drops, merges or reorders them, and they precede all writes to
+// inputs.
 
 // Fills its memory, in order, with what PyTorch's generator gives on a CPU.
 struct Draw {
@@ -82,7 +83,8 @@ struct HostResult {
 }  // namespace routine
 
 // Code that treats each kind visits it, and so stops compiling when there is a new one.
-using Routine = std::variant<routine::MatMul, routine::Convolution, routine::Sort, routine::Draw, routine::Receipt, routine::Host, routine::HostResult>;
+using Routine = std::variant<routine::MatMul, routine::Convolution, routine::Sort, routine::Draw, routine::Receipt,
+                             routine::Host, routine::HostResult>;
 
 // Whether it is one of those four, which only a call's host can do.
 bool needs_host(const Routine& routine);

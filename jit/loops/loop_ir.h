@@ -8,6 +8,7 @@
 // A softmax is one nest of three loops: the maximum, the exponentials and their sum, and the quotients.
 #pragma once
 
+#include <array>
 #include <map>
 #include <set>
 #include <string>
@@ -67,6 +68,16 @@ void simplify_axes(Nest& nest);
 //   for batch, row, column:
 //     destination = epilogue(sum over depth of left * right)
 struct Contraction {
+  // A convolution that slides one place at a time along its last two dimensions, which the column counts through.
+  struct Strips {
+    Axis layer;         // the taps of its other dimensions
+    Axis line, place;   // of the padded image
+    Expr element;       // at those three and the depth
+    Sym lines, places;  // of the result
+    std::array<int64_t, 2> taps, dilation;
+    int64_t padding;  // at each end of a line
+  };
+
   int node;                     // the epilogue's loads of it mean the sum
   DType type = DType::Float32;  // of the sum
   std::vector<Axis> batch;
@@ -78,6 +89,7 @@ struct Contraction {
   Expr destination, epilogue;
   // Then the row and the column are the image's, `left` varies with neither and `right` with both.
   bool is_depthwise = false;
+  std::optional<Strips> strips;
 
   Sym items() const;
   Sym multiplications() const { return items() * row.extent * column.extent * depth.extent * taps.extent; }

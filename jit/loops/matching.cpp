@@ -48,25 +48,52 @@ Draft draft_depthwise(const TraceNode& node) {
   return {std::move(c), result};
 }
 
+// The dimensions before the last two are part of the batch.
+Contraction::Strips strips_of(const TraceNode& node, const Contraction& c, const Index& result) {
+  const routine::Convolution& how = sliding_of(node);
+  const int rank = static_cast<int>(node.sizes.size()), layers = std::max(rank - 4, 0);
+  const Sizes &filter = node.windows[1].sizes, &image = node.windows[0].sizes;
+  const bool has_lines = rank > 3;
+  const Sizes outer = subrange(filter, 2, 2 + layers);
+  Contraction::Strips strips{.layer = {c.taps.id + 1, product(outer)},
+                             .line = {c.taps.id + 2, has_lines ? image[rank - 2] + 2 * how.padding[layers] : 1},
+                             .place = {c.taps.id + 3, image.back() + 2 * how.padding.back()},
+                             .lines = has_lines ? node.sizes[rank - 2] : 1,
+                             .places = node.sizes.back(),
+                             .taps = {has_lines ? filter[rank - 2].constant_term() : 1, filter.back().constant_term()},
+                             .dilation = {how.dilation[layers], how.dilation.back()},
+                             .padding = how.padding.back()};
+  Index corner = subrange(result, 0, 2 + layers);
+  if (has_lines) corner.push_back(var_of(strips.line));
+  corner.push_back(var_of(strips.place));
+  Index tap = unflatten(var_of(strips.layer), outer);
+  tap.resize(rank - 2);
+  strips.element = convolved_element(node, corner, var_of(c.depth), tap);
+  return strips;
+}
+
 Draft draft_convolution(const TraceNode& node) {
   if (is_depthwise(node)) return draft_depthwise(node);
   const Window& weight = node.windows[1];
   const int rank = static_cast<int>(node.sizes.size());
-  const Sizes plane = subrange(node.sizes, 2, rank);
+  const bool has_strips = suits_strips(node);
+  const int row = has_strips ? std::max(rank - 2, 2) : 2;
+  const Sizes plane = subrange(node.sizes, row, rank);
   const Sizes filter = subrange(weight.sizes, 2, rank);
-  const Sizes batch = {node.sizes[0], sliding_of(node).groups};
-  Contraction c{.batch = axes_of(batch, 0, 2),
-                .row = Axis{2, node.sizes[1] / sliding_of(node).groups},
-                .column = Axis{3, product(plane)},
-                .depth = Axis{4, weight.sizes[1]},
-                .taps = Axis{5, product(filter)},
+  const Sizes batch = with(subrange(node.sizes, 0, row), 1, sliding_of(node).groups);
+  Contraction c{.batch = axes_of(batch, 0, row),
+                .row = Axis{row, node.sizes[1] / sliding_of(node).groups},
+                .column = Axis{row + 1, product(plane)},
+                .depth = Axis{row + 2, weight.sizes[1]},
+                .taps = Axis{row + 3, product(filter)},
                 .has_small_indices = sliding_of(node).has_small_planes};
   const Index item = loop_vars(batch);
   const Index result =
-      concatenated({item[0], item[1] * c.row.extent + var_of(c.row)}, unflatten(var_of(c.column), plane));
+      concatenated(with(item, 1, item[1] * c.row.extent + var_of(c.row)), unflatten(var_of(c.column), plane));
   const Index tap = unflatten(var_of(c.taps), filter);
   c.left = element_of(weight, concatenated({result[1], var_of(c.depth)}, tap));
   c.right = convolved_element(node, result, var_of(c.depth), tap);
+  if (has_strips) c.strips = strips_of(node, c, result);
   return {std::move(c), result};
 }
 
@@ -124,6 +151,7 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
   c.type = node.dtype;
   c.left = in_memory(c.left);
   c.right = in_memory(c.right);
+  if (c.strips) c.strips->element = in_memory(c.strips->element);
   c.epilogue = sum;
   if (last != id) {
     const std::optional<Index> index = index_of_reader(trace.nodes[last], id, node, result);

@@ -39,12 +39,18 @@ class PatternHasher {
 
   void operator()(const Contraction& contraction) {
     const auto& [node, type, batch, row, column, depth, left, right, taps, has_small_indices, destination, epilogue,
-                 is_depthwise] = contraction;
+                 is_depthwise, strips] = contraction;
     (*this)(node);
     add(batch);
     add({row, column, depth, taps});
     hasher_.add(type).add(has_small_indices).add(is_depthwise);
     for (const Expr& x : {left, right, destination, epilogue}) add(x);
+    if (!strips) return;
+    const auto& [layer, line, place, element, lines, places, window, dilation, padding] = *strips;
+    add({layer, line, place});
+    add(element);
+    hasher_.add(lines.fingerprint()).add(places.fingerprint()).add(padding);
+    for (const int dim : {0, 1}) hasher_.add(window[dim]).add(dilation[dim]);
   }
 
   void operator()(const Attention& attention) {

@@ -17,6 +17,23 @@ bool is_depthwise(const TraceNode& convolution) {
   return convolution.windows[1].sizes[1].is(1) && sliding_of(convolution).groups > 1;
 }
 
+bool suits_strips(const TraceNode& convolution) {
+  const routine::Convolution& how = sliding_of(convolution);
+  const Sizes& weight = convolution.windows[1].sizes;
+  const int dims = static_cast<int>(how.stride.size()), first = std::max(dims - 2, 0);
+  const Sym taps = product(subrange(weight, first + 2, dims + 2));
+  if (is_depthwise(convolution) || !product(weight).is_constant() || taps.is(1) ||
+      taps.hint() > policy::kMostStripTaps || weight.back().hint() > policy::kMostStripTapsAcross ||
+      how.stride[first] != 1 || how.stride.back() != 1)
+    return false;
+  // Lanes run on from one line to the next, through the padding between them. A line may also be whole vectors.
+  const int64_t places = convolution.sizes.back().hint(), reach = (weight.back().hint() - 1) * how.dilation.back();
+  const int64_t below = dims > 1 ? (weight.end()[-2].hint() - 1) * how.dilation[first] : 0;
+  const int64_t gap = std::min(reach - std::min(how.padding.back(), reach), -places & 15);
+  const double wasted = static_cast<double>(gap * weight[0].hint() / how.groups) / static_cast<double>(places);
+  return reach <= policy::kWidestStrip && below <= policy::kMostStripTaps && wasted <= policy::kWastedProductsPerCopy;
+}
+
 bool steps_by(const Expr& load, const Axis& axis, int64_t step) {
   if (load->op != ScalarOp::Load) return false;  // a window that lies wholly in the padding
   const std::optional<Sym> found = coefficient_of(load->coords.front(), axis.id);

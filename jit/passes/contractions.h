@@ -17,6 +17,8 @@ inline const routine::Convolution& sliding_of(const TraceNode& convolution) {
   return std::get<routine::Convolution>(convolution.routine);
 }
 bool is_depthwise(const TraceNode& convolution);
+// Whether its taps are read from one copy of the image, and not from a copy each.
+bool suits_strips(const TraceNode& convolution);
 
 // Before inlining. Turns what suits no tiles into ordinary nodes, and lets products read through copies and
 // conversions. With `multiplies_pairs`, the target multiplies bfloat16s as they are, two levels of the depth at a time.

@@ -55,8 +55,8 @@ class Freezer {
     };
     if (is_contraction(node) && (!std::ranges::all_of(node.windows, is_plain) || !std::ranges::is_sorted(node.order)))
       return false;
-    return node.kind != Kind::Check && node.kind != Kind::Blank && !needs_host(node.routine) && is_static(node.extents) &&
-           std::ranges::all_of(node.windows, is_static, &Window::sizes) &&
+    return node.kind != Kind::Check && node.kind != Kind::Blank && !needs_host(node.routine) &&
+           is_static(node.extents) && std::ranges::all_of(node.windows, is_static, &Window::sizes) &&
            std::ranges::all_of(node.roots(), [&](const Expr& root) { return is_fixed(root); });
   }
 

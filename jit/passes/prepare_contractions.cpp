@@ -23,6 +23,8 @@ bool is_one_run(const StridedWindow& window, int first) {
   return true;
 }
 
+bool is_odd(const Sym& stride) { return !exact_quotient(stride, 2); }
+
 class Preparer {
  public:
   Preparer(Trace& trace, bool multiplies_pairs)
@@ -196,10 +198,23 @@ class Preparer {
       });
     }
     const StridedWindow filter = strided_windows(trace_, id)[1];
+    if (suits_strips(trace_.nodes[id])) return lay_out_for_strips(id, filter);
     const bool parts_pairs =
         filter.dtype == DType::BFloat16 && !same(filter.strides[1], product(subrange(filter.sizes, 2, rank)));
     if (parts_pairs || !is_one_run(filter, 1)) replace_operand(id, 1, weight.sizes, weight.element);
     pad_image(id);
+  }
+
+  // Strips take weights with any fixed steps between taps and between channels. A pair is of two channels.
+  void lay_out_for_strips(int id, const StridedWindow& filter) {
+    const bool is_paired = filter.dtype == DType::BFloat16;
+    if (is_one_run(filter, 2) && std::ranges::all_of(filter.strides, &Sym::is_constant) &&
+        (!is_paired || (filter.strides[1].is(1) && std::ranges::count_if(filter.strides, is_odd) == 1)))
+      return;
+    const Window weight = trace_.nodes[id].windows[1];
+    replace_operand(id, 1, weight.sizes, weight.element);
+    std::vector<int>& order = trace_.nodes[trace_.nodes[id].windows[1].element->id].order;
+    if (is_paired) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   }
 
   // With few channels, packing a strided image would spend more on its masks than on its elements.

@@ -39,7 +39,9 @@ Summaries shown_steps(const CompiledTrace& compiled) {
   for (size_t place = 0; place < compiled.steps.size(); ++place) {
     const auto* call = std::get_if<RoutineStep>(&compiled.steps[place]);
     const auto* check = std::get_if<CheckStep>(&compiled.steps[place]);
-    const TraceNode* node = call ? &compiled.trace.nodes[call->node] : check ? &compiled.trace.nodes[check->node] : nullptr;
+    const TraceNode* node = call    ? &compiled.trace.nodes[call->node]
+                            : check ? &compiled.trace.nodes[check->node]
+                                    : nullptr;
     if (!node || is_own_work(*node) || node->calls<routine::Host>()) shown.push_back(compiled.summaries[place]);
   }
   return shown;
@@ -56,7 +58,10 @@ struct Compiled {
 
 class CpuExecutor final : public Executor {
  public:
-  explicit CpuExecutor(const Subject& subject) : Executor(subject), iterations_(iterations_of(recording_.trace)), needs_host_(std::ranges::any_of(recording_.trace.nodes, needs_host, &TraceNode::routine)) {}
+  explicit CpuExecutor(const Subject& subject)
+      : Executor(subject),
+        iterations_(iterations_of(recording_.trace)),
+        needs_host_(std::ranges::any_of(recording_.trace.nodes, needs_host, &TraceNode::routine)) {}
   ~CpuExecutor() override { delete compiled_.load(); }
 
   // It compiles once. Other threads go on interpreting meanwhile, and so does everyone if compilation fails.

@@ -70,16 +70,19 @@ void Plan::follow_host_results() {
   }
   for (const Commit& commit : trace.commits) last_uses.erase(trace.home_of(commit.value));
   for (const auto& [result, last] : last_uses) {
-    if (const auto next = host_steps.upper_bound(last); next != host_steps.end()) expiring_results_.emplace(*next, result);
+    if (const auto next = host_steps.upper_bound(last); next != host_steps.end())
+      expiring_results_.emplace(*next, result);
   }
 }
 
 // A host's result stays where the host made it, so the steps after it get its address.
 void Plan::run_with_host(const RoutineStep& step, size_t place, std::span<std::byte*> memory, const Launch& launch,
                          Workspace& arena) const {
-  for (auto [each, end] = expiring_results_.equal_range(place); each != end; ++each) launch.host_steps->release(each->second);
+  for (auto [each, end] = expiring_results_.equal_range(place); each != end; ++each)
+    launch.host_steps->release(each->second);
   launch.host_steps->run(compiled_.trace, step.node, step.windows, memory, launch, &arena);
-  for (auto [each, end] = scatters_.equal_range(step.node); each != end; ++each) memory[each->second] = memory[step.node];
+  for (auto [each, end] = scatters_.equal_range(step.node); each != end; ++each)
+    memory[each->second] = memory[step.node];
 }
 
 Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) const {

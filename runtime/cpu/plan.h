@@ -42,7 +42,7 @@ class Plan {
   std::vector<const KernelStep*> kernels_;
   Sym cost_;
   size_t argument_count_ = 0;
-  Sizes scratch_sizes_;  // the distinct ones
+  Sizes scratch_sizes_;                          // the distinct ones
   std::multimap<size_t, int> expiring_results_;  // a host's results, by the first of its steps that outlasts them
   std::multimap<int, int> scatters_;             // by the host's result that they work in
 };

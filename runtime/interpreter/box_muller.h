@@ -20,8 +20,9 @@ float polynomial(float x, const std::array<float, kCount>& highest_first) {
 
 // Of a positive, normal number.
 inline float logarithm(float x) {
-  constexpr std::array kSeries = {7.0376836292e-2F, -1.1514610310e-1F, 1.1676998740e-1F, -1.2420140846e-1F, 1.4249322787e-1F,
-                                  -1.6668057665e-1F, 2.0000714765e-1F, -2.4999993993e-1F, 3.3333331174e-1F};
+  constexpr std::array kSeries = {7.0376836292e-2F,  -1.1514610310e-1F, 1.1676998740e-1F,
+                                  -1.2420140846e-1F, 1.4249322787e-1F,  -1.6668057665e-1F,
+                                  2.0000714765e-1F,  -2.4999993993e-1F, 3.3333331174e-1F};
   constexpr float kLogTwo = 0.693359375F, kRestOfLogTwo = -2.12194440e-4F;
   // x is (1 + t) * 2^power, with 1 + t from the root of a half up to the root of two.
   const int32_t bits = std::bit_cast<int32_t>(x);
@@ -44,11 +45,13 @@ inline std::pair<float, float> on_circle(float turn) {
   for (const float part : kEighthOfTurn) angle = std::fma(static_cast<float>(2 * quarters), -part, angle);
   const float square = angle * angle;
   const auto sine = std::bit_cast<uint32_t>(std::fma(polynomial(square, kSine) * square, angle, angle));
-  const auto cosine = std::bit_cast<uint32_t>(std::fma(polynomial(square, kCosine) * square, square, square * -0.5F) + 1);
+  const auto cosine =
+      std::bit_cast<uint32_t>(std::fma(polynomial(square, kCosine) * square, square, square * -0.5F) + 1);
   // Each quarter of a turn swaps the two, and negates one.
   const uint32_t swap = (sine ^ cosine) & -(quarters & 1);
   const auto sign_after = [](uint32_t count) { return (count & 2) << 30; };
-  return {std::bit_cast<float>(cosine ^ swap ^ sign_after(quarters + 1)), std::bit_cast<float>(sine ^ swap ^ sign_after(quarters))};
+  return {std::bit_cast<float>(cosine ^ swap ^ sign_after(quarters + 1)),
+          std::bit_cast<float>(sine ^ swap ^ sign_after(quarters))};
 }
 
 inline std::pair<double, double> on_circle(double turn) {

@@ -29,7 +29,8 @@ void vectorised(const Work& work) {
 template <typename Work>
 void in_batches(int64_t count, const Work& work) {
   vectorised([&] {
-    for (int64_t first = 0; first < count; first += kBatch) work(first, static_cast<int>(std::min<int64_t>(kBatch, count - first)));
+    for (int64_t first = 0; first < count; first += kBatch)
+      work(first, static_cast<int>(std::min<int64_t>(kBatch, count - first)));
   });
 }
 
@@ -46,8 +47,7 @@ void fill_fractions(Generator& generator, float* out, int count) {
 void fill_fractions(Generator& generator, double* out, int count) {
   std::array<uint32_t, size_t{2} * kBatch> words;
   generator.fill({words.data(), size_t{2} * count});
-  for (ptrdiff_t i = 0; i < count; ++i)
-    out[i] = static_cast<double>(low_53_bits(&words[2 * i])) * 0x1p-53;
+  for (ptrdiff_t i = 0; i < count; ++i) out[i] = static_cast<double>(low_53_bits(&words[2 * i])) * 0x1p-53;
 }
 
 template <typename Real>
@@ -61,8 +61,11 @@ template <typename Real>
 class Floats {
  public:
   Floats(const Drawing& drawing, std::byte* out, Generator& generator)
-      : dtype_(drawing.dtype), first_(std::bit_cast<double>(drawing.first)), second_(std::bit_cast<double>(drawing.second)),
-        out_(out), generator_(generator) {}
+      : dtype_(drawing.dtype),
+        first_(std::bit_cast<double>(drawing.first)),
+        second_(std::bit_cast<double>(drawing.second)),
+        out_(out),
+        generator_(generator) {}
 
   void uniform(int64_t count) {
     const auto low = static_cast<Real>(first_), high = static_cast<Real>(second_);
@@ -92,7 +95,8 @@ class Floats {
     });
   }
 
-  // A last block is drawn over the end. Before that, the wider floats use up numbers for the part of a block that is left.
+  // A last block is drawn over the end. Before that, the wider floats use up numbers for the part of a block that is
+  // left.
   void blocked_normal(int64_t count) {
     const auto fill_blocks = [&](int64_t start, int64_t length) {
       in_batches(length, [&](int64_t first, int size) {
@@ -143,7 +147,8 @@ void fill_integers(uint64_t low, uint64_t range, uint64_t* out, int64_t count, G
     std::array<uint32_t, size_t{2} * kBatch> words;
     generator.fill({words.data(), static_cast<size_t>(size) << takes_two_words});
     for (ptrdiff_t i = 0; i < size; ++i)
-      out[first + i] = low + (takes_two_words ? joined(words[2 * i], words[2 * i + 1]) % range : words[i] % static_cast<uint32_t>(range));
+      out[first + i] = low + (takes_two_words ? joined(words[2 * i], words[2 * i + 1]) % range
+                                              : words[i] % static_cast<uint32_t>(range));
   });
 }
 
@@ -152,7 +157,8 @@ void fill_permutation(int64_t* out, int64_t count, Generator& generator) {
   in_batches(count - 1, [&](int64_t first, int size) {
     std::array<uint32_t, kBatch> words;
     generator.fill({words.data(), static_cast<size_t>(size)});
-    for (int64_t i = first; i < first + size; ++i) std::swap(out[i], out[i + words[i - first] % static_cast<uint32_t>(count - i)]);
+    for (int64_t i = first; i < first + size; ++i)
+      std::swap(out[i], out[i + words[i - first] % static_cast<uint32_t>(count - i)]);
   });
 }
 
@@ -169,8 +175,10 @@ void fill_truths(double probability, uint8_t* out, int64_t count, Generator& gen
 }
 
 // Compares one draw, and the generator after it, with the host's.
-bool agrees(Host& host, Distribution distribution, DType dtype, const std::vector<Literal>& numbers, Generator generator) {
-  static constexpr std::array kOps = {"uniform_", "normal_", "normal_", "exponential_", "bernoulli_", "random_", "randperm"};
+bool agrees(Host& host, Distribution distribution, DType dtype, const std::vector<Literal>& numbers,
+            Generator generator) {
+  static constexpr std::array kOps = {"uniform_",   "normal_", "normal_", "exponential_",
+                                      "bernoulli_", "random_", "randperm"};
   const int64_t count = distribution == Distribution::Normal ? box_muller::kBlock - 1 : kBatch + 13;
   const Tensor theirs = host.allocate(dtype, {count}, {1}, kCpu);
   Value::List args = {{theirs}};
@@ -192,7 +200,8 @@ bool samples_agree(Host& host, Distribution distribution, DType dtype) {
     std::vector<Literal> numbers = {-0.3 * seed, 1.7};
     if (distribution == Distribution::Permutation) numbers.clear();
     if (distribution == Distribution::Integers) numbers = {int64_t{-5}, int64_t{1} << (6 * seed + 5)};
-    if (distribution == Distribution::Bernoulli || distribution == Distribution::Exponential) numbers = {0.11 * (seed + 1)};
+    if (distribution == Distribution::Bernoulli || distribution == Distribution::Exponential)
+      numbers = {0.11 * (seed + 1)};
     if (!agrees(host, distribution, dtype, numbers, Generator::seeded(seed))) return false;
   }
   return true;
@@ -203,8 +212,10 @@ bool samples_agree(Host& host, Distribution distribution, DType dtype) {
 void draw(const Drawing& drawing, std::byte* out, int64_t count, Generator& generator) {
   const auto [distribution, dtype, first, second] = drawing;
   switch (distribution) {
-    case Distribution::Bernoulli: return fill_truths(std::bit_cast<double>(first), reinterpret_cast<uint8_t*>(out), count, generator);
-    case Distribution::Integers: return fill_integers(first, second - first, reinterpret_cast<uint64_t*>(out), count, generator);
+    case Distribution::Bernoulli:
+      return fill_truths(std::bit_cast<double>(first), reinterpret_cast<uint8_t*>(out), count, generator);
+    case Distribution::Integers:
+      return fill_integers(first, second - first, reinterpret_cast<uint64_t*>(out), count, generator);
     case Distribution::Permutation: return fill_permutation(reinterpret_cast<int64_t*>(out), count, generator);
     default: (dtype == DType::Float64 ? fill_floats<double> : fill_floats<float>)(drawing, out, count, generator);
   }

@@ -18,7 +18,8 @@ struct Drawing {
 
 void draw(const Drawing& drawing, std::byte* out, int64_t count, Generator& generator);
 
-// Some builds and versions have other algorithms, such as MKL's. So the first time that it is asked, it compares samples.
+// Some builds and versions have other algorithms, such as MKL's. So the first time that it is asked, it compares
+// samples.
 bool draws_as_host_does(routine::Draw::Distribution distribution, DType dtype, Host& host);
 
 }  // namespace tiercel

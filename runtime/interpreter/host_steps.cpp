@@ -88,7 +88,9 @@ bool are_new_tensors(std::span<const Value* const> leaves, const Value::List& ar
   for (const Value* leaf : leaves) {
     if (std::get_if<None>(leaf->literal())) continue;
     if (!leaf->tensor() || (*leaf->tensor())->device.is_gpu()) return false;
-    const auto meets = [&](const Value* other) { return other->tensor() && overlap(**other->tensor(), **leaf->tensor()); };
+    const auto meets = [&](const Value* other) {
+      return other->tensor() && overlap(**other->tensor(), **leaf->tensor());
+    };
     if (std::ranges::any_of(others, meets)) return false;
     others.push_back(leaf);
   }
@@ -137,7 +139,8 @@ void HostSteps::run(const Trace& trace, int id, std::span<const StridedWindow> w
   if (const auto* how = node.calls<routine::Draw>()) {
     const bool is_first = !first_generator_;
     if (is_first) first_generator_ = std::make_unique<Generator>();
-    const Drawing drawing{how->distribution, node.dtype, evaluate(how->first, launch.symbols), evaluate(how->second, launch.symbols)};
+    const Drawing drawing{how->distribution, node.dtype, evaluate(how->first, launch.symbols),
+                          evaluate(how->second, launch.symbols)};
     return host_.advance_generator([&](Generator& generator) {
       if (is_first) *first_generator_ = generator;
       draw(drawing, memory[id], node.numel().evaluate(launch.symbols), generator);
@@ -174,7 +177,8 @@ void HostSteps::run_op(const Trace& trace, const HostedCall& call, std::span<con
       const Dims sizes = evaluated(operand.sizes, launch), strides = evaluated(operand.strides, launch);
       const int64_t offset = window.offset.evaluate(launch.symbols);
       if (!base || (*base)->dtype != operand.dtype) {
-        tensors.push_back(lender.lend({memory[window.node] + offset * size_of(operand.dtype), operand.dtype, sizes, strides}));
+        tensors.push_back(
+            lender.lend({memory[window.node] + offset * size_of(operand.dtype), operand.dtype, sizes, strides}));
       } else if (is_an_input || (offset == 0 && (*base)->sizes == sizes && (*base)->strides == strides)) {
         tensors.push_back(*base);
       } else {
@@ -211,7 +215,8 @@ void HostSteps::place_result(const Trace& trace, int id, std::span<std::byte*> m
   // The plan may have put the new contents of an input in the input's own memory.
   const auto is_in_place = [&](const Commit& commit) { return memory[commit.input] == memory[id]; };
   const std::optional<size_t> output = output_in(trace, id);
-  if (output ? outputs_[*output]->dtype != result->dtype : memory[id] && std::ranges::any_of(trace.commits, is_in_place)) {
+  if (output ? outputs_[*output]->dtype != result->dtype
+             : memory[id] && std::ranges::any_of(trace.commits, is_in_place)) {
     std::memcpy(memory[id], result->data, trace.nodes[id].bytes().evaluate(launch.symbols));
     return release(id);
   }

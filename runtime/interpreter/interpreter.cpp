@@ -48,7 +48,8 @@ void run_node(const Trace& trace, int id, std::span<std::byte*> memory, const La
     for (const StridedWindow& window : windows) {
       if (!lies_inside(trace, window, launch.symbols)) report_stray(node);
     }
-    needs_host(node.routine) ? launch.host_steps->run(trace, id, windows, memory, launch) : run_routine(node.routine, windows, memory, launch);
+    needs_host(node.routine) ? launch.host_steps->run(trace, id, windows, memory, launch)
+                             : run_routine(node.routine, windows, memory, launch);
   } else {
     evaluate_node(trace, id, memory, launch);
   }
@@ -82,9 +83,9 @@ void interpret(const Trace& trace, const Launch& launch) {
     }
     launch.stop.check();
     for (const int dead : expiring[place]) {
-owned[dead].reset();
-if (trace.nodes[dead].calls<routine::HostResult>()) launch.host_steps->release(dead);
-}
+      owned[dead].reset();
+      if (trace.nodes[dead].calls<routine::HostResult>()) launch.host_steps->release(dead);
+    }
   }
   for (const auto [input, value] : trace.commits) {
     if (memory[value] != memory[input])

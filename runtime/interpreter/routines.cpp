@@ -11,7 +11,7 @@ void run_routine(const Routine& routine, std::span<const StridedWindow> windows,
   std::visit(Cases{[&](const routine::MatMul&) { run_product(windows, memory, launch); },
                    [&](const routine::Convolution& how) { run_convolution(how, windows, memory, launch); },
                    [&](const routine::Sort& how) { order_rows(how, windows, memory, launch); },
- [](const auto&) { bug("a routine that needs its host was run without one"); }},
+                   [](const auto&) { bug("a routine that needs its host was run without one"); }},
              routine);
 }
 

@@ -29,7 +29,8 @@ std::string name_of(const Segment& segment) {
 std::string state_of(const Variant& variant) {
   if (const std::optional<Error>& refusal = variant.recording().refusal)
     return fmt::format("left to the host: {}", refusal->what());
-  if (variant.is_retired() && !variant.recording().open_question) return "retired, because the host laid a result out otherwise";
+  if (variant.is_retired() && !variant.recording().open_question)
+    return "retired, because the host laid a result out otherwise";
   Lines runs;
   for (const Tier tier : {Tier::Interpreter, Tier::Baseline, Tier::Optimized, Tier::Cuda}) {
     if (variant.runs(tier) > 0) runs.push_back(fmt::format("{} on {}", variant.runs(tier), name_of(tier)));

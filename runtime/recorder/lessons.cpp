@@ -26,7 +26,8 @@ bool describe(const Arg& arg, Hasher& form, Sizes& numbers) {
   if (!arg.is_tensor()) return !arg.object();
   const TensorRef& tensor = arg.tensor();
   form.add(tensor.dtype).add(tensor.rank());
-  for (const int dim : order_by_stride(tensor)) form.add(dim).add(tensor.sizes[dim].is(1)).add(tensor.strides[dim].is(0));
+  for (const int dim : order_by_stride(tensor))
+    form.add(dim).add(tensor.sizes[dim].is(1)).add(tensor.strides[dim].is(0));
   numbers.insert(numbers.end(), tensor.sizes.begin(), tensor.sizes.end());
   return is_real(tensor.dtype) && !tensor.device.is_gpu() && !tensor.empty();
 }
@@ -63,7 +64,8 @@ std::optional<Lessons::Answer> Lessons::generalised(const std::vector<Example>& 
   Answer answer{first.nesting};
   for (size_t k = 0; k < first.tensors.size(); ++k) {
     const TensorData& seen = first.tensors[k];
-    if (!always([&](const Example& each) { return each.tensors[k].sizes.size() == seen.sizes.size(); })) return std::nullopt;
+    if (!always([&](const Example& each) { return each.tensors[k].sizes.size() == seen.sizes.size(); }))
+      return std::nullopt;
     Sizes sizes;
     for (size_t dim = 0; dim < seen.sizes.size(); ++dim) {
       Sizes candidates;
@@ -76,7 +78,8 @@ std::optional<Lessons::Answer> Lessons::generalised(const std::vector<Example>& 
         candidates.emplace_back(seen.sizes[dim]);
       // Two that have only happened to be equal leave it open.
       const auto is_first = [&](const Sym& each) { return same(each, candidates.front()); };
-      if (candidates.empty() || !std::ranges::all_of(candidates, is_first) || candidates.front().hint() < 0) return std::nullopt;
+      if (candidates.empty() || !std::ranges::all_of(candidates, is_first) || candidates.front().hint() < 0)
+        return std::nullopt;
       sizes.push_back(candidates.front());
     }
     answer.tensors.push_back({seen.dtype, Geometry{sizes, dense_strides(sizes, order_by_stride(geometry_of(seen)))}});
@@ -93,7 +96,8 @@ std::optional<Lessons::Answer> Lessons::answer(const HostedCall& call) {
   std::vector<Example> examples;
   {
     const ShortLock lock;
-    if (const auto found = examples_.find({call.index, question.form}); found != examples_.end()) examples = found->second;
+    if (const auto found = examples_.find({call.index, question.form}); found != examples_.end())
+      examples = found->second;
   }
   if (std::ranges::all_of(question.numbers, &Sym::is_constant)) {
     for (const Example& example : examples) {

@@ -1,5 +1,5 @@
-// What a function has seen of its host's ops. An op first runs between two segments. Once the geometry of its results is
-// known from that, it can be a step inside one, where each run checks the geometry again.
+// What a function has seen of its host's ops. An op first runs between two segments. Once the geometry of its results
+// is known from that, it can be a step inside one, where each run checks the geometry again.
 #pragma once
 
 #include <atomic>
@@ -58,7 +58,7 @@ class Lessons {
 
   std::vector<std::atomic<Standing>> standings_;                          // by node
   std::map<std::pair<int, Fingerprint>, std::vector<Example>> examples_;  // by node and form
-  std::map<int, size_t> counts_;  // of those, by node
+  std::map<int, size_t> counts_;                                          // of those, by node
 };
 
 }  // namespace tiercel

@@ -30,7 +30,8 @@ Arg OrderedSteps::add_host_op(HostedCall call, const Lessons::Answer& answer, co
   std::vector<TensorRef> tensors;
   for (const auto& [id, arg] : call.registers) add_tensors(arg, tensors);
   for (const TensorRef& tensor : tensors)
-    call.operands.push_back({tensor, builder_.is_input(tensor) && inputs[builder_.slot_of(tensor)].identity == tensor.identity});
+    call.operands.push_back(
+        {tensor, builder_.is_input(tensor) && inputs[builder_.slot_of(tensor)].identity == tensor.identity});
   const auto shared = std::make_shared<HostedCall>(std::move(call));
   const TensorRef receipt = builder_.call(routine::Host{shared}, DType::Int64, {}, after_the_last(tensors));
   receipts_.push_back(receipt);

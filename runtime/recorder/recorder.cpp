@@ -58,11 +58,12 @@ class Pass : public State {
         frame_(frame),
         mispredicted_(history.mispredicted),
         host_(host),
- lessons_(lessons),
+        lessons_(lessons),
         next_(start),
         builder_(*this, setting, inputs_overlap),
         inputs_(builder_, assumptions_, history, recording_.guards),
-        objects_(inputs_, builder_), ordered_(builder_) {}
+        objects_(inputs_, builder_),
+        ordered_(builder_) {}
 
   int steps() const { return recording_.steps; }
 
@@ -175,7 +176,8 @@ class Pass : public State {
   bool has_written() const { return !builder_.written_inputs().empty() || !objects_.effects().empty(); }
 
   bool may_be_host_step() const {
-    return lessons_ && !builder_.uses_gpu() && !has_written() && lessons_->may_be_step(next_, graph_.nodes[next_], host_);
+    return lessons_ && !builder_.uses_gpu() && !has_written() &&
+           lessons_->may_be_step(next_, graph_.nodes[next_], host_);
   }
 
   Arg record_natively(const Node& node) {

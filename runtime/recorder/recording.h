@@ -20,6 +20,8 @@ struct LeavingTensor {
   std::optional<Geometry> view;
   Sym offset;
   bool detached = false;
+  DType dtype = DType::Float32;  // of the view, which may see complex numbers as reals, or the reverse
+  bool conjugated = false;
 };
 
 struct LeavingValue {
@@ -50,6 +52,7 @@ struct Recording {
   Guards guards;
   Trace trace;
   std::vector<Geometry> outputs;  // what to allocate for each of the trace's outputs
+  std::vector<DType> output_dtypes;
   std::vector<int> bumped_slots;  // whose version counters go up
   std::vector<LeavingTensor> tensors;
   std::vector<ObjectKind> made_objects;

@@ -128,7 +128,8 @@ Buffer allocate(size_t bytes) {
 }
 
 void release_unused_memory() {
-  for (const bool large : {false, true}) delete own_blocks()[place_of(Workspace::Purpose::Routine, large)].exchange(nullptr);
+  for (const bool large : {false, true})
+    delete own_blocks()[place_of(Workspace::Purpose::Routine, large)].exchange(nullptr);
   mimalloc().collect(true);
 }
 
@@ -142,7 +143,8 @@ void release_all_unused_memory() {
   if (is_open) mimalloc().collect(true);
 }
 
-Workspace::Workspace(Purpose purpose, size_t bytes) : kept_(own_blocks()[place_of(purpose, is_large(bytes))]), block_(kept_.exchange(nullptr)) {
+Workspace::Workspace(Purpose purpose, size_t bytes)
+    : kept_(own_blocks()[place_of(purpose, is_large(bytes))]), block_(kept_.exchange(nullptr)) {
   if (block_ && block_->bytes >= bytes) return;
   block_ = nullptr;
   if (is_large(bytes)) {

@@ -25,7 +25,8 @@ void release_unused_memory();
 void release_all_unused_memory();
 
 // Working memory for one running call. A thread keeps its block for the next call, so that no call pays for fresh
-// pages, and one that lacks a large block takes another thread's idle one. `Purpose` lets a routine have a block while the plan that called it has another.
+// pages, and one that lacks a large block takes another thread's idle one. `Purpose` lets a routine have a block while
+// the plan that called it has another.
 class Workspace {
  public:
   enum class Purpose { Arena, Routine };

@@ -81,7 +81,8 @@ Tensor Host::adopt(TensorData tensor, std::shared_ptr<void> owner) {
 
 Tensor Host::view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool /*detached*/) {
   return std::make_shared<TensorData>(TensorData{base->data + offset * size_of(base->dtype), base->dtype, sizes,
-                                                 strides, base->base ? base->base : base, 0, base->device});
+                                                 strides, base->base ? base->base : base, 0, base->device,
+                                                 base->is_conjugated});
 }
 
 void Host::restride(const Tensor& tensor, const Dims& sizes, const Dims& strides, int64_t offset) {

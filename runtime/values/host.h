@@ -21,6 +21,9 @@ class Watch {
   virtual bool is_current() const = 0;
 };
 
+// Another way to see a tensor's memory: as pairs of reals, as complex numbers, or as their conjugates.
+enum class Reinterpretation : uint8_t { Real, Complex, Conjugate };
+
 class Host {
  public:
   using Keywords = std::vector<std::pair<std::string, Value>>;
@@ -35,6 +38,7 @@ class Host {
   virtual Tensor adopt(TensorData tensor, std::shared_ptr<void> owner);
   // The offset counts from the base's first element.
   virtual Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached);
+  virtual Tensor reinterpret(const Tensor& base, Reinterpretation how);
   virtual void note_write(const Tensor& tensor);
   // Comes before a segment writes to a tensor, and raises if it must not.
   virtual void require_writable(const Tensor& /*tensor*/) {}
@@ -57,9 +61,11 @@ class Host {
 
   // Lets `draw` advance the generator of random numbers. It is called again if another thread has drawn meanwhile.
   virtual void advance_generator(const std::function<void(Generator&)>& draw);
-  // Runs one of the host's own ops that fill a tensor with random numbers, on this generator and not on its own. False if
-  // it could not.
-  virtual bool fill_from(Generator& /*generator*/, const std::string& /*op*/, const Value::List& /*args*/) { return false; }
+  // Runs one of the host's own ops that fill a tensor with random numbers, on this generator and not on its own. False
+  // if it could not.
+  virtual bool fill_from(Generator& /*generator*/, const std::string& /*op*/, const Value::List& /*args*/) {
+    return false;
+  }
 
   // Called between segments. It raises to stop a long call.
   virtual void poll() {}

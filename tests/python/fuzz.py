@@ -21,11 +21,23 @@ import torch._dynamo  # Once, and not in each worker.
 from compare import TARGETS, counting
 from fuzz_exact import fault_of
 from fuzz_layers import random_layers
-from fuzz_programs import random_program
+from fuzz_loops import LOOPS
+from fuzz_programs import MIXED, random_program
 from fuzz_routes import ROUTES, fault_on_route
 from fuzz_workers import outcomes, watch
 
-FAMILY_SHARES = {"mixed": 12, "attention": 11, "convolution": 10, "product": 15, "norm": 24, "scatter": 15, "views": 13}
+# These take only the text route, and must give eager's bits.
+EXACT_FAMILIES = {"mixed": MIXED, "loops": LOOPS}
+FAMILY_SHARES = {
+    "mixed": 12,
+    "loops": 7,
+    "attention": 11,
+    "convolution": 10,
+    "product": 15,
+    "norm": 20,
+    "scatter": 14,
+    "views": 11,
+}
 # The last three cost ten times as much as the others, or more.
 ROUTE_SHARES = {"text": 77, "listed": 22, "compiled": 0.4, "exported": 0.6, "decomposed": 0.25}
 # How often a program on each route has gradients, runs under autocast, and is called with other sizes.
@@ -51,20 +63,24 @@ class Case:
     @staticmethod
     def of(seed, family=None, route=None):
         rng = random.Random(f"case {seed}")
-        families = {name: share for name, share in FAMILY_SHARES.items() if name != "mixed" or route in (None, "text")}
+        families = {
+            name: share
+            for name, share in FAMILY_SHARES.items()
+            if name not in EXACT_FAMILIES or route in (None, "text")
+        }
         drawn = rng.choices(list(families), list(families.values()))[0]
         family = family or drawn
         # Attention has other ops for training, and one large kernel decides its cost either way.
         routes = ROUTE_SHARES | ({"text": 44, "listed": 55} if family == "attention" else {})
         drawn = rng.choices(list(routes), list(routes.values()))[0]
-        return Case(seed, family, "text" if family == "mixed" else route or drawn)
+        return Case(seed, family, "text" if family in EXACT_FAMILIES else route or drawn)
 
     def command(self):
         return f"python fuzz.py --first {self.seed} --count 1 --family {self.family} --route {self.route}"
 
     def program(self):
-        if self.family == "mixed":
-            return random_program(self.seed)
+        if self.family in EXACT_FAMILIES:
+            return random_program(self.seed, EXACT_FAMILIES[self.family])
         rng = random.Random(f"features {self.seed}")
         gradients, autocast, resized = (rng.random() < share for share in FEATURES[self.route])
         dtype = rng.choice([torch.bfloat16, torch.bfloat16, torch.float16]) if autocast else None
@@ -76,7 +92,7 @@ class Case:
         (isa,) = rng.choices(isas, [1 if isa == "wide" else 4 for isa in isas])  # LLVM is slow to split vectors.
         targets = [(isa if (isa, "baseline") in TARGETS else "avx2", "baseline"), (isa, "optimized")]
         torch.set_num_threads(3 if rng.random() < 0.1 else 1)
-        if self.family != "mixed":
+        if self.family not in EXACT_FAMILIES:
             return fault_on_route(program, self.route, targets, folder, tally)
         for (isa, tier), repeated in zip(targets, (None, rng.choice([0, 0, 1, 2]) % len(program.calls)), strict=True):
             with mock.patch.dict(os.environ, TIERCEL_ISA=isa):
@@ -87,7 +103,7 @@ class Case:
     def reproducer(self, program, fault):
         """A .tir file."""
         notes = [self.command(), *fault.splitlines(), *(f"Called with {call}" for call in program.calls)]
-        if self.family != "mixed":
+        if self.family not in EXACT_FAMILIES:
             notes.append(f"Gradients: {program.gradients}. Autocast: {program.autocast}.")
         return "".join(f"# {note}\n" for note in notes) + program.text()
 
@@ -162,8 +178,8 @@ def main():
     reproducers = Path(__file__).resolve().parents[2] / "build/fuzz"
     parser.add_argument("--out", type=Path, default=reproducers, help="the folder for reproducers")
     options = parser.parse_args()
-    if options.family == "mixed" and options.route not in (None, "text"):
-        parser.error("the mixed family has only the text route")
+    if options.family in EXACT_FAMILIES and options.route not in (None, "text"):
+        parser.error(f"the {options.family} family has only the text route")
     case_of = functools.partial(Case.of, family=options.family, route=options.route)
     torch.set_num_threads(1)  # A fork would not inherit OpenMP's threads.
     gc.freeze()  # Or each full collection would walk all of PyTorch.

@@ -10,6 +10,7 @@ from compare import counting, facts_of, tensors
 
 def outcome(fn, args):
     versions = [t._version for t in tensors(args)]
+    torch.default_generator.manual_seed(0)
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             result = fn(*args)
@@ -53,7 +54,10 @@ def fault_of(program, path, tier, device=None, repeated=None):
     With `repeated`, only that call is, and it is the last.
     """
     path.write_text(program.text())
-    scope, function = {"torch": torch}, tiercel.load(path, {"tier": tier, "fallback": not device})
+    scope, function = (
+        {"torch": torch, "aten": torch.ops.aten},
+        tiercel.load(path, {"tier": tier, "fallback": not device}),
+    )
     exec(program.text(), scope)
     rounded = {k for k, name in enumerate(program.results) if name.startswith("r")}
     for number, call in enumerate(program.calls[: None if repeated is None else repeated + 1]):

@@ -183,7 +183,7 @@ def convolution(d):
     else:
         taps = d.fixed(49, *[[1, 2, 3, 3, 3, 4, 5, 7]] * dims)
         stride, dilation = ([d.pick(pool) for _ in range(dims)] for pool in ([1, 1, 1, 2, 2, 3], [1, 1, 1, 1, 2, 3]))
-        groups = {"grouped": d.pick([2, 3, 4]), "depthwise": d.pick(ANY)}.get(form, 1)
+        groups = d.pick({"grouped": [2, 3, 4], "depthwise": ANY, "transposed": [1, 1, 2, 3]}.get(form, [1]))
         inputs, outputs = (1, d.pick([1, 1, 2])) if form == "depthwise" else d.fixed(300 // groups, ANY, ANY)
     padding = [d.pick([0, n // 2, n // 2, n - 1]) for n in taps]
     most = min(1_000_000 // (groups * inputs * outputs * math.prod(taps)), 10_000 // (groups * max(inputs, outputs)))
@@ -194,8 +194,8 @@ def convolution(d):
     x, bias = d.computed(d.input(batch, groups * inputs, *places)), d.optional_weight(groups * outputs)
     # Whether the padding's zeros are multiplied by the weights depends on which of its kernels eager picks.
     if form == "transposed":
-        weight, extra = d.weight(inputs, outputs, *taps, finite=True), [d.rng.randrange(step) for step in stride]
-        d.let(f"torch.conv_transpose{dims}d({x}, {weight}, {bias}, {stride}, {padding}, {extra}, 1, {dilation})")
+        weight, extra = d.weight(groups * inputs, outputs, *taps, finite=True), [d.rng.randrange(n) for n in stride]
+        d.let(f"torch.conv_transpose{dims}d({x}, {weight}, {bias}, {stride}, {padding}, {extra}, {groups}, {dilation})")
         places = [
             (n - 1) * step + span + more for n, step, span, more in zip(places, stride, spans, extra, strict=True)
         ]

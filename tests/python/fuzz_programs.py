@@ -82,6 +82,22 @@ ROUNDED = [
 
 
 @dataclasses.dataclass(frozen=True)
+class Menu:
+    """What a family's programs are made of. Each list of forms comes with its share of the lines."""
+
+    sizes: list[int]
+    most_elements: int  # Of an input.
+    most_made: int
+    most_lines: int
+    exact: tuple[tuple[list[str], int], ...]
+    writes: tuple[list[str], int]
+    rounded: tuple[list[str], int]
+
+
+MIXED = Menu(SIZES, 20000, 50000, 24, ((VIEWS, 5), (PURE, 10)), (WRITES, 5), (ROUNDED, 1))
+
+
+@dataclasses.dataclass(frozen=True)
 class Input:
     dtype: str
     dims: tuple[int, ...]  # Which of the call's sizes.
@@ -143,11 +159,11 @@ def random_input(rng, dims):
     return Input(rng.choice(DTYPES), dims, rng.choice(LAYOUTS), rng.random() < 0.1)
 
 
-def random_calls(rng):
+def random_calls(rng, menu):
     """The calls after the first fail its guards: each changes the sizes, the number, or something about one input."""
 
     def sizes():
-        while math.prod(drawn := [rng.choice(SIZES) for _ in range(4)]) > 20000:
+        while math.prod(drawn := [rng.choice(menu.sizes) for _ in range(4)]) > menu.most_elements:
             pass
         return tuple(drawn)
 
@@ -163,14 +179,15 @@ def random_calls(rng):
     return tuple(calls)
 
 
-def random_program(seed):
+def random_program(seed, menu=MIXED):
     rng = random.Random(seed)
-    calls = random_calls(rng)
+    calls = random_calls(rng, menu)
     *tensors, number = calls[0].arguments()
     usable, rounded, lines = [f"a{i}" for i in range(len(tensors))], [], []
-    scope = {"torch": torch, "k": number, **dict(zip(usable, tensors, strict=True))}
-    for attempt in range(rng.randint(3, 24)):
-        family = rng.choices([VIEWS, PURE, WRITES, ROUNDED], [5, 10, 5, 1])[0]
+    scope = {"torch": torch, "aten": torch.ops.aten, "k": number, **dict(zip(usable, tensors, strict=True))}
+    for attempt in range(rng.randint(3, menu.most_lines)):
+        (family,) = rng.choices(*zip(*menu.exact, menu.writes, menu.rounded, strict=True))
+        is_write, is_rounded = family is menu.writes[0], family is menu.rounded[0]
         x, y = rng.choice(usable[-3:] + usable), rng.choice(usable)
         d, e = (rng.randrange(max(scope[x].ndim, 1)) for _ in "de")
         form = rng.choice(family)
@@ -178,16 +195,16 @@ def random_program(seed):
         if scope[x].is_floating_point() and form.startswith(("{x}.long()", "{x}.int()")):
             continue
         line = form.format(x=x, y=y, d=d, e=e, n=rng.randint(1, 3), k=rng.choice(["k", 2, 1.5]), t=rng.choice(DTYPES))
-        name = f"{'r' if family is ROUNDED else 'v'}{attempt}"
-        line = line if family is WRITES else f"{name} = {line}"
+        name = f"{'r' if is_rounded else 'v'}{attempt}"
+        line = line if is_write else f"{name} = {line}"
         try:
             with warnings.catch_warnings(action="error"):
                 exec(line, scope)
-        except (RuntimeError, IndexError, TypeError, ValueError, UserWarning):
+        except (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError, UserWarning):
             continue
-        if family is WRITES or scope[name].numel() <= 50000:
+        if is_write or scope[name].numel() <= menu.most_made:
             lines.append(line)
-            if family is not WRITES:
-                (rounded if family is ROUNDED else usable).append(name)
+            if not is_write:
+                (rounded if is_rounded else usable).append(name)
     results = {usable[-1], *rng.sample(usable, min(len(usable), rng.randint(0, 3))), *rounded}
     return Program(tuple(lines), tuple(sorted(results)), calls)

@@ -92,7 +92,9 @@ def test_windows():
 
 def round_trip(wave, window):
     spectra = torch.stft(wave, 48, 12, 40, window, return_complex=True)
-    both_sides = torch.stft(wave[0], 40, window=window, center=False, normalized=True, onesided=False, return_complex=True)
+    both_sides = torch.stft(
+        wave[0], 40, window=window, center=False, normalized=True, onesided=False, return_complex=True
+    )
     return spectra, both_sides, torch.istft(spectra, 48, 12, 40, window, length=190)
 
 
@@ -120,7 +122,9 @@ def test_the_command_makes_a_spectrogram(decomposed, tmp_path):
     wave = torch.randn(4000)
     path = save(tmp_path / "f.pt2", spectrogram, wave, decomposed=decomposed)
     np.save(tmp_path / "wave.npy", wave)
-    done = command("run", path, f"--input=wave={tmp_path}/wave.npy", "-o", tmp_path / "out", "--tier=baseline", "--repeat=2")
+    done = command(
+        "run", path, f"--input=wave={tmp_path}/wave.npy", "-o", tmp_path / "out", "--tier=baseline", "--repeat=2"
+    )
     assert "the last ran on the baseline tier" in done.stderr
     torch.testing.assert_close(torch.from_numpy(np.load(tmp_path / "out/0.npy")), spectrogram(wave), **CLOSE)
 

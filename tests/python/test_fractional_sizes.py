@@ -11,7 +11,9 @@ import tiercel
 from compare import counting
 
 
-@pytest.mark.parametrize(("scale", "mode"), [(1.5, "bilinear"), (0.7, "nearest"), (1 / 3, "bicubic"), (2**0.5, "nearest")])
+@pytest.mark.parametrize(
+    ("scale", "mode"), [(1.5, "bilinear"), (0.7, "nearest"), (1 / 3, "bicubic"), (2**0.5, "nearest")]
+)
 def test_resizing_settles_on_compiled_code(scale, mode):
     def fn(x):
         return F.interpolate(x, scale_factor=scale, mode=mode).relu()

@@ -28,6 +28,12 @@ def test_a_short_run_of_mixed_programs(tmp_path):
     assert totals["optimized"] > 40
 
 
+def test_a_short_run_of_loops(tmp_path):
+    reports, totals = fuzzed((Case.of(seed, "loops") for seed in range(30)), tmp_path)
+    assert not reports
+    assert min(totals[tier] for tier in ("interpreter", "baseline", "optimized")) > 20
+
+
 def test_a_short_run_of_layers(tmp_path):
     cases = [
         Case.of(seed, family, route)

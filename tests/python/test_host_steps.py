@@ -269,7 +269,9 @@ def test_random_programs(seed, tmp_path):
     for number in range(chance.randint(2, 8)):
         lines.append(chance.choice(LINES).format(new=f"v{number}", a=chance.choice(names), b=chance.choice(names)))
         names.append(f"v{number}")
-    text = "\n    ".join(["def f(x, y):", *lines, f"return {names[-1]}, {chance.choice(names)}, {chance.choice(names)}"])
+    text = "\n    ".join(
+        ["def f(x, y):", *lines, f"return {names[-1]}, {chance.choice(names)}, {chance.choice(names)}"]
+    )
     exec(text, scope := {"aten": aten})
     loaded = from_text(tmp_path, text + "\n", tier=chance.choice(["baseline", "baseline", "optimized"]))
     for size in chance.choices([1, 2, 3, 17, 72], k=3):

@@ -175,7 +175,14 @@ def earlier_state_kept(bank, y, rows):
 
 @pytest.mark.parametrize(
     "fn",
-    [old_value_read_later, another_row_replaced, source_in_the_bank, moved_on_the_way_back, result_kept, earlier_state_kept],
+    [
+        old_value_read_later,
+        another_row_replaced,
+        source_in_the_bank,
+        moved_on_the_way_back,
+        result_kept,
+        earlier_state_kept,
+    ],
 )
 @pytest.mark.parametrize("decomposed", [False, True])
 def test_a_copy_that_is_needed_stays(fn, decomposed, tmp_path):

@@ -33,7 +33,9 @@ def orders(x):
 @pytest.mark.parametrize("seed", range(len(DTYPES)))
 def test_orders(seed):
     rng, dtype = random.Random(seed), DTYPES[seed % len(DTYPES)]
-    rows = [keys(rng, dtype, rng.randint(1, 3), length) for length in (rng.choice(LENGTHS[:5]), rng.choice(LENGTHS[5:]))]
+    rows = [
+        keys(rng, dtype, rng.randint(1, 3), length) for length in (rng.choice(LENGTHS[:5]), rng.choice(LENGTHS[5:]))
+    ]
     check(lambda *rows: [orders(x) for x in rows], *rows, exact=True)
 
 

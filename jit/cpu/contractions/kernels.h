@@ -15,6 +15,7 @@ LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const
 LoweredKernel lower_attention(const Attention& attention, int lanes, const CpuTarget& target);
 
 LoweredKernel lower_depthwise(const Contraction& contraction, int lanes);
+LoweredKernel lower_strips(const Contraction& contraction, int lanes, const CpuTarget& target);
 // Nothing unless one side is a few vectors, and the other a matrix that is consecutive along one of its axes.
 std::optional<LoweredKernel> lower_matrix_vector(const Contraction& contraction, int lanes, const CpuTarget& target);
 

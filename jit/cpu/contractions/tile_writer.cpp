@@ -36,6 +36,14 @@ void TileWriter::for_each_vector(Range range, bool is_whole, const std::function
   if (!is_whole) k_.loop(tail, range.end, lanes, [&](Reg) { body(tail, k_.lanes_below(spare)); });
 }
 
+Range TileWriter::share(Reg part, const Sym& parts, const Sym& extent, int64_t grain) {
+  const auto edge = [&](Reg number) {
+    const Reg grains = k_.multiply(number, context_.invariant(ceil_div(extent, grain)));
+    return k_.times(k_.floor_divide(grains, context_.invariant(parts)), grain);
+  };
+  return {edge(part), k_.lesser(edge(k_.plus(part, 1)), context_.invariant(extent))};
+}
+
 void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels) {
   LaneGroup group = outer;
   if (operand.has_small_indices) group.assume_small_indices();
@@ -202,21 +210,26 @@ void TileWriter::multiply_packed(Reg rows, const Tile& tile) {
 }
 
 void TileWriter::multiply_rows(const Rows& rows, const Tile& tile) {
+  accumulate(tile, 1, [&](std::span<const Reg> sums, Range levels) { add_levels(rows, tile, sums, levels); });
+}
+
+void TileWriter::accumulate(const Tile& tile, int64_t terms, const Adder& add) {
+  const int64_t run = kLongestRun / terms, longest_stretch = kLongestStretch / kLongestRun * run;
   const auto in_runs = [&](Range levels, const Scratch& to, Reg adds) {
-    k_.loop(levels.begin, levels.end, kLongestRun, [&](Reg first) {
+    k_.loop(levels.begin, levels.end, run, [&](Reg first) {
       const Reg is_later = k_.apply(ScalarOp::Less, levels.begin, first);
-      multiply_run(rows, tile, {first, k_.lesser(k_.plus(first, kLongestRun), levels.end)}, to,
-                   k_.apply(ScalarOp::Or, adds, is_later));
+      add_run(tile, add, {first, k_.lesser(k_.plus(first, run), levels.end)}, to,
+              k_.apply(ScalarOp::Or, adds, is_later));
     });
   };
   k_.isolated([&] {
     const Range all{k_.scalar(0), tile.depth};
-    if (is_at_most(tile.whole_depth, kLongestRun)) return multiply_run(rows, tile, all, tile.sums, tile.adds);
-    if (is_at_most(tile.whole_depth, kLongestStretch)) return in_runs(all, tile.sums, tile.adds);
+    if (is_at_most(tile.whole_depth, run)) return add_run(tile, add, all, tile.sums, tile.adds);
+    if (is_at_most(tile.whole_depth, longest_stretch)) return in_runs(all, tile.sums, tile.adds);
     if (!stretch_at_) stretch_at_ = add_scratch(int64_t{policy::kTallestTile} * width());
     const Scratch stretch{context_.scratch_at(*stretch_at_), k_.scalar(width())};
-    k_.loop(all.begin, all.end, kLongestStretch, [&](Reg first) {
-      in_runs({first, k_.lesser(k_.plus(first, kLongestStretch), all.end)}, stretch, k_.scalar(0));
+    k_.loop(all.begin, all.end, longest_stretch, [&](Reg first) {
+      in_runs({first, k_.lesser(k_.plus(first, longest_stretch), all.end)}, stretch, k_.scalar(0));
       const Reg is_later = k_.apply(ScalarOp::Less, all.begin, first);
       const Reg adds = k_.broadcast(Type::Mask, k_.apply(ScalarOp::Or, tile.adds, is_later));
       k_.loop(k_.scalar(0), k_.scalar(tile.height), 1, [&](Reg row) {
@@ -230,9 +243,11 @@ void TileWriter::multiply_rows(const Rows& rows, const Tile& tile) {
   });
 }
 
-void TileWriter::multiply_run(const Rows& rows, const Tile& tile, Range levels, const Scratch& to, Reg adds) {
-  std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
-  for (Reg& sum : sums) sum = k_.variable(zero());
+void TileWriter::add_product(Reg sum, Reg factor, Reg vector) {
+  is_paired_ ? void(k_.here({Code::AddPairs, Type::F32, sum, factor, vector})) : k_.accumulate(sum, factor, vector);
+}
+
+void TileWriter::add_levels(const Rows& rows, const Tile& tile, std::span<const Reg> sums, Range levels) {
   const Reg step = context_.invariant(rows.depth_step);
   const auto run_levels = [&](Reg first, int count) {
     for (int level = 0; level < count; ++level) {
@@ -244,11 +259,7 @@ void TileWriter::multiply_run(const Rows& rows, const Tile& tile, Range levels, 
       for (int i = 0; i < tile.height; ++i) {
         const int64_t further = rows.starts[i].second + (near ? level * rows.depth_step.constant_term() : 0);
         const Reg factor = k_.here(access(Code::LoadOne, rows.starts[i].first, index, further));
-        for (int v = 0; v < tile.vectors; ++v) {
-          const Reg sum = sums[i * tile.vectors + v];
-          is_paired_ ? void(k_.here({Code::AddPairs, Type::F32, sum, factor, vectors[v]}))
-                     : k_.accumulate(sum, factor, vectors[v]);
-        }
+        for (int v = 0; v < tile.vectors; ++v) add_product(sums[i * tile.vectors + v], factor, vectors[v]);
       }
     }
   };
@@ -269,6 +280,12 @@ void TileWriter::multiply_run(const Rows& rows, const Tile& tile, Range levels, 
     run_range(levels.begin, even);
   }
   k_.loop(even, levels.end, 1, [&](Reg level) { run_levels(level, 1); });
+}
+
+void TileWriter::add_run(const Tile& tile, const Adder& add, Range levels, const Scratch& to, Reg adds) {
+  std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
+  for (Reg& sum : sums) sum = k_.variable(zero());
+  add(sums, levels);
   const auto for_each_sum = [&](const std::function<void(Reg sum, Reg pointer, int64_t further)>& body) {
     const std::optional<int64_t> pitch = k_.constant_value(to.pitch);
     for (int i = 0; i < tile.height; ++i) {

@@ -64,6 +64,9 @@ class TileWriter {
   Reg load(Reg pointer, Reg index, int64_t further = 0);
   void store(Reg pointer, Reg index, int64_t further, Reg value);
 
+  // One of `parts` even shares of an extent, in whole grains.
+  Range share(Reg part, const Sym& parts, const Sym& extent, int64_t grain);
+  Reg pair_of(Reg first, Reg second);
   // Each row of `panels` is a panel, with room for a depth rounded up to whole vectors. `lanes` starts on a panel.
   void pack(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
   // Calls `body` for each tile's first row and height. `rows` starts on a tile. The last tile of a symbolic extent
@@ -72,7 +75,12 @@ class TileWriter {
                      const std::function<void(Reg row, int height, bool repeats)>& body);
   // `outer` is at the first of the depth.
   void multiply(const Broadcast& operand, const LaneGroup& outer, Reg row, bool repeats, const Tile& tile);
-  // The same, for a tile that `pack_rows` has copied.
+  // Adds a tile's levels to its sums, in runs. Each level is this many terms. `add` adds some levels to variables,
+  // which go row by row.
+  using Adder = std::function<void(std::span<const Reg> sums, Range levels)>;
+  void accumulate(const Tile& tile, int64_t terms, const Adder& add);
+  void add_product(Reg sum, Reg factor, Reg vector);
+  // As `multiply`, for a tile that `pack_rows` has copied.
   void multiply_packed(Reg rows, const Tile& tile);
   // For an operand that is consecutive along its rows. Each row of `to` gets a tile, with a vector for each level.
   void pack_rows(const Broadcast& operand, const LaneGroup& outer, Range rows, int height, const Axis& axis,
@@ -99,8 +107,8 @@ class TileWriter {
   };
 
   void multiply_rows(const Rows& rows, const Tile& tile);
-  void multiply_run(const Rows& rows, const Tile& tile, Range levels, const Scratch& to, Reg adds);
-  Reg pair_of(Reg first, Reg second);
+  void add_levels(const Rows& rows, const Tile& tile, std::span<const Reg> sums, Range levels);
+  void add_run(const Tile& tile, const Adder& add, Range levels, const Scratch& to, Reg adds);
   void pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
   void pack_along_depth(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
 

@@ -47,8 +47,8 @@ class TiledKernel {
 
   LoweredKernel write() && {
     for_each_item(context_, c_, {row_blocks_, lane_blocks_}, [&](const LaneGroup& item, std::span<const Reg> digits) {
-      const Range rows = share(digits.front(), row_blocks_, way_.rows, row_grain());
-      const Range lanes = share(digits.back(), lane_blocks_, way_.lanes, tiles_.width());
+      const Range rows = tiles_.share(digits.front(), row_blocks_, way_.rows.extent, row_grain());
+      const Range lanes = tiles_.share(digits.back(), lane_blocks_, way_.lanes.extent, tiles_.width());
       const Reg all = context_.invariant(c_.depth.extent);
       const Reg blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
       k_.loop(k_.scalar(0), blocks, 1, [&](Reg block) {
@@ -133,16 +133,6 @@ class TiledKernel {
     lane_block_ =
         (panels.is_constant() && lane_blocks_.is_constant() ? ceil_div(panels, lane_blocks_) : most_panels) * width;
     row_block_ = ceil_div(ceil_div(rows, row_grain()), row_blocks_) * row_grain();
-  }
-
-  // One of `parts` even shares of an axis, in whole grains.
-  Range share(Reg part, const Sym& parts, const Axis& axis, int64_t grain) {
-    const auto edge = [&](Reg number) {
-      const Reg grains = k_.floor_divide(k_.multiply(number, context_.invariant(ceil_div(axis.extent, grain))),
-                                         context_.invariant(parts));
-      return k_.times(grains, grain);
-    };
-    return {edge(part), k_.lesser(edge(k_.plus(part, 1)), context_.invariant(axis.extent))};
   }
 
   void run_block(const LaneGroup& item, Range rows, Range lanes, Range depth) {
@@ -296,6 +286,7 @@ void for_each_item(KernelContext& context, const Contraction& c, const Sizes& ba
 
 LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target) {
   if (contraction.is_depthwise) return lower_depthwise(contraction, lanes);
+  if (contraction.strips) return lower_strips(contraction, lanes, target);
   if (std::optional<LoweredKernel> kernel = lower_matrix_vector(contraction, lanes, target)) return *std::move(kernel);
   return TiledKernel(contraction, lanes, target).write();
 }

@@ -82,6 +82,7 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   empty_strided_ = helpers.attr("empty_strided");
   empty_on_gpu_.function = helpers.attr("empty_on_gpu");
   view_.function = helpers.attr("view");
+  reinterpretations_ = {{{torch_.attr("view_as_real")}, {torch_.attr("view_as_complex")}, {torch_.attr("conj")}}};
   restride_.function = helpers.attr("restride");
   run_op_.function = helpers.attr(mode == Mode::Direct ? "run_direct_op" : "run_captured_op");
   size_type_ = torch_.attr("Size");
@@ -120,6 +121,7 @@ bool TorchHost::describe(nb::handle object, TensorData& tensor) const {
   tensor.device = *device;
   tensor.data = static_cast<std::byte*>(described.data) + described.byte_offset;
   tensor.dtype = *dtype;
+  tensor.is_conjugated = is_complex(*dtype) && object.attr("is_conj")().is(Py_True);
   tensor.sizes.assign(described.shape, described.shape + described.ndim);
   tensor.strides.assign(described.strides, described.strides + described.ndim);
   return described.data || tensor.numel() == 0;
@@ -182,6 +184,8 @@ std::optional<Literal> TorchHost::literal_from_python(nb::handle object) const {
   if (PyBool_Check(object.ptr())) return object.is(Py_True);
   if (int64_t integer = 0; is(PyLong_Type) && nb::try_cast(object, integer)) return integer;
   if (is(PyFloat_Type)) return PyFloat_AS_DOUBLE(object.ptr());
+  if (is(PyComplex_Type))
+    return ComplexNumber{PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr())};
   if (is(PyUnicode_Type)) return nb::cast<std::string>(object);
   const auto* dtype = std::ranges::find_if(dtypes_, [&](const nb::object& known) { return known.is(object); });
   if (dtype != dtypes_.end()) return kDTypes[dtype - dtypes_.begin()].dtype;
@@ -194,6 +198,7 @@ nb::object TorchHost::literal_to_python(const Literal& literal) const {
   if (const auto* truth = std::get_if<bool>(&literal)) return nb::bool_(*truth);
   if (const auto* integer = std::get_if<int64_t>(&literal)) return nb::int_(*integer);
   if (const auto* real = std::get_if<double>(&literal)) return nb::float_(*real);
+  if (const auto* z = std::get_if<ComplexNumber>(&literal)) return nb::steal(PyComplex_FromDoubles(z->real, z->imag));
   if (const auto* text = std::get_if<std::string>(&literal)) return nb::cast(*text);
   if (const auto* dtype = std::get_if<DType>(&literal)) return dtypes_[static_cast<size_t>(*dtype)];
   if (const auto* keyword = std::get_if<Keyword>(&literal)) return from_keyword_(keyword->name);
@@ -236,6 +241,10 @@ Tensor TorchHost::view(const Tensor& base, const Dims& sizes, const Dims& stride
   return import_own(view_(object_of(base), tuple_of(sizes), tuple_of(strides), offset, detached));
 }
 
+Tensor TorchHost::reinterpret(const Tensor& base, Reinterpretation how) {
+  return import_own(reinterpretations_[static_cast<size_t>(how)](object_of(base)));
+}
+
 void TorchHost::note_write(const Tensor& tensor) {
   if (mode_ != Mode::Uncounted) bump_versions_(nb::make_tuple(object_of(tensor)));
 }
@@ -273,7 +282,9 @@ Value TorchHost::run_op(const Node& node, const Value::List& args, const Keyword
   return from_python(run_op_(node.name, node.source, to_python({args}), named));
 }
 
-bool TorchHost::is_pure(const Node& node) { return is_pure_(lenient_str(node.name), mode_ == Mode::Direct).is(Py_True); }
+bool TorchHost::is_pure(const Node& node) {
+  return is_pure_(lenient_str(node.name), mode_ == Mode::Direct).is(Py_True);
+}
 
 void TorchHost::poll() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();

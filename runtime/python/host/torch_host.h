@@ -32,6 +32,7 @@ class TorchHost : public Host {
   void* stream(Device device) override;
   Tensor adopt(TensorData tensor, std::shared_ptr<void> owner) override;
   Tensor view(const Tensor& base, const Dims& sizes, const Dims& strides, int64_t offset, bool detached) override;
+  Tensor reinterpret(const Tensor& base, Reinterpretation how) override;
   void note_write(const Tensor& tensor) override;
   void require_writable(const Tensor& tensor) override;
   std::unique_ptr<Watch> watch(const Tensor& tensor) override;
@@ -71,6 +72,7 @@ class TorchHost : public Host {
   nb::object torch_, tensor_type_, parameter_type_, size_type_, empty_strided_, bump_versions_, thread_count_;
   Helper empty_on_gpu_, view_, restride_, run_op_, has_op_, keyword_of_, from_keyword_, is_readable_, from_numpy_,
       is_opaque_, is_pure_, require_writable_, fill_from_;
+  std::array<Helper, 3> reinterpretations_;
   std::array<nb::object, kDTypes.size()> dtypes_;
   nb::object generator_, from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
   const ExchangeTable* exchange_;

@@ -151,7 +151,9 @@ def _holds_nothing(argument: Any) -> bool:
     """Whether a call cannot store a tensor in it."""
     if isinstance(argument, tuple):
         return all(map(_holds_nothing, argument))
-    return argument is None or isinstance(argument, torch.Tensor | int | float | str | torch.dtype) or is_numpy(argument)
+    return (
+        argument is None or isinstance(argument, torch.Tensor | int | float | str | torch.dtype) or is_numpy(argument)
+    )
 
 
 def has_read_only_arrays() -> bool:

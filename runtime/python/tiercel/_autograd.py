@@ -76,7 +76,13 @@ def _obstacle(tangents: Sequence[Any]) -> str | None:
 
 
 def match_eager(
-    name: str, function: Any, node: Node, module: GraphModule | None, drawn_on: set[torch.device], logged: dict[int, bool], settings: Options
+    name: str,
+    function: Any,
+    node: Node,
+    module: GraphModule | None,
+    drawn_on: set[torch.device],
+    logged: dict[int, bool],
+    settings: Options,
 ) -> None:
     """`module` is the graph that the class was made from, if running it twice would do no harm."""
     forward, backward, metadata = function.forward, function.backward, function.metadata

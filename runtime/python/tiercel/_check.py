@@ -29,9 +29,9 @@ def _copies(args: Sequence[Any], chosen: Sequence[bool]) -> list[Any]:
     def copy(arg: Any) -> Any:
         if not isinstance(arg, torch.Tensor) or (storage := storages.get(arg.untyped_storage().data_ptr())) is None:
             return arg
-        return torch.empty(0, dtype=arg.dtype, device=arg.device).set_(
-            storage, arg.storage_offset(), arg.shape, arg.stride()
-        )
+        made = torch.empty(0, dtype=arg.dtype, device=arg.device)
+        made.set_(storage, arg.storage_offset(), arg.shape, arg.stride())
+        return made.conj() if arg.is_conj() else made
 
     made: dict[int, Any] = {}
     return [made.setdefault(id(arg), copy(arg)) for arg in args]

@@ -17,6 +17,7 @@ Reader = Callable[[Sequence[Any]], list[torch.Tensor]]
 _MOST_COPIED = 4096
 _WORDS_IN_A_ROW = 1021
 _LOOKUPS = (F.embedding, torch.embedding, torch.index_select, operator.getitem)
+_STORES = (operator.setitem, "index_copy_", "index_put_", "index_fill_", "index_add_", "scatter_", "scatter_add_")
 
 
 def lookups_in(module: GraphModule, written: set[int]) -> dict[int, Reader]:
@@ -25,8 +26,13 @@ def lookups_in(module: GraphModule, written: set[int]) -> dict[int, Reader]:
 
     steady = {node for node, place in places.items() if place not in written}
 
-    def is_lookup(user: Node) -> bool:
-        return user.target in _LOOKUPS and steady.issuperset(user.all_input_nodes)
+    def readers_of(node: Node) -> list[Node]:
+        return [user for user in node.users if user.users or user.target not in _STORES or user.args[0] is not node]
+
+    def is_only_looked_up(node: Node) -> bool:
+        return all(
+            user.target in _LOOKUPS and set(user.all_input_nodes) - {node} <= steady for user in readers_of(node)
+        )
 
     def reader(users: list[Any]) -> Reader:
         def read(args: Sequence[Any]) -> list[torch.Tensor]:
@@ -36,7 +42,7 @@ def lookups_in(module: GraphModule, written: set[int]) -> dict[int, Reader]:
 
         return read
 
-    return {place: reader(list(node.users)) for node, place in places.items() if all(map(is_lookup, node.users))}
+    return {place: reader(readers_of(node)) for node, place in places.items() if is_only_looked_up(node)}
 
 
 def _bytes_of(x: torch.Tensor) -> torch.Tensor:
@@ -57,6 +63,15 @@ def _checksum(x: torch.Tensor) -> Any:
     return _core.hash_bytes(_bytes_of(x)) if x.is_cpu else _sums_of(_bytes_of(x))
 
 
+class Checksums:
+    def __init__(self, parts: Sequence[torch.Tensor]) -> None:
+        self._sums = list(map(_checksum, parts))
+
+    def match(self, parts: Sequence[torch.Tensor]) -> bool:
+        pairs = zip(self._sums, parts, strict=True)
+        return all((operator.eq if x.is_cpu else torch.equal)(then, _checksum(x)) for then, x in pairs)
+
+
 class Contents:
     """An input's values at the call. `read` gives the parts of it that matter."""
 
@@ -65,7 +80,7 @@ class Contents:
         self._shape, self._strides = x.shape, x.stride()
         self._read = read or (lambda: [x])
         self._copy = x.clone() if copies_all or x.numel() <= _MOST_COPIED else None
-        self._checksums = list(map(_checksum, self._read())) if self._copy is None else []
+        self._checksums = Checksums(self._read() if self._copy is None else [])
 
     def overwritten_values(self) -> torch.Tensor | None:
         if self._copy is None:
@@ -78,7 +93,4 @@ class Contents:
             return True
         if self._copy is not None:
             return False
-        are_equal = operator.eq if self._x.is_cpu else torch.equal
-        return self._x.stride() != self._strides or not all(
-            map(are_equal, self._checksums, map(_checksum, self._read()))
-        )
+        return self._x.stride() != self._strides or not self._checksums.match(self._read())

@@ -1,10 +1,12 @@
 """Inputs that are kept through the hooks for saved tensors, so that a checkpoint frees them and an offload moves them."""
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from tiercel._contents import Checksums
 from tiercel._private import _top_saved_tensors_default_hooks
 
 
@@ -32,11 +34,14 @@ class Packed:
     def __init__(self, tensors: Mapping[int, torch.Tensor]) -> None:
         self.places = list(tensors)
         self._versions = [(_counter_of(x), x._version) for x in tensors.values()]
+        self._contents = [(weakref.ref(x), Checksums([x])) for x in tensors.values()]
         with torch.enable_grad():
             self._saved = _Save.apply(torch.empty(0, device="cpu", requires_grad=True), *tensors.values())
 
     def are_lost(self) -> bool:
-        return any(counter._version != version for counter, version in self._versions)
+        if any(counter._version != version for counter, version in self._versions):
+            return True
+        return any((x := reference()) is not None and not sums.match([x]) for reference, sums in self._contents)
 
     def unpack(self) -> dict[int, torch.Tensor]:
         """A checkpoint allows this once in each backward."""

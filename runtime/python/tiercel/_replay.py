@@ -1,6 +1,5 @@
 """Runs a training call again in eager, for a backward that its compiled graph cannot do."""
 
-import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from tiercel._contents import Contents, lookups_in
+from tiercel._contents import Checksums, Contents, lookups_in
 from tiercel._custom_functions import variables_of_forwards
 from tiercel._devices import Generators, autocast_state, autocasting
 from tiercel._overwritten import Overwritten
@@ -24,7 +23,14 @@ from tiercel._python_state import as_they_were
 class Forward:
     """What is the same for each call of a graph. It is made as the graph is compiled, under the call's autocast."""
 
-    def __init__(self, module: GraphModule, metadata: Any, written: set[int], drawn_on: set[torch.device], logged: dict[int, bool]) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        metadata: Any,
+        written: set[int],
+        drawn_on: set[torch.device],
+        logged: dict[int, bool],
+    ) -> None:
         self.module, self.metadata, self.written, self.drawn_on = module, metadata, written, drawn_on
         self.autocast, self.variables = autocast_state(), variables_of_forwards(module)
         self.lookups = lookups_in(module, written)
@@ -46,6 +52,17 @@ class Replay:
         ]
         self._contents: dict[int, Contents] = {}
         self._overwritten: dict[int, Overwritten] = {}
+        with contextlib.suppress(IndexError, RuntimeError):  # The forward is the one to raise for a bad index.
+            self._read_of_logged = {place: Checksums(self._parts_read(place, args)) for place in self._logged}
+
+    def _parts_read(self, place: int, args: Sequence[Any]) -> list[torch.Tensor]:
+        read = self._forward.lookups.get(place)
+        return read(args) if read else [args[place]]
+
+    def _is_restored(self, place: int) -> bool:
+        """Whether undoing the writes that were heard of gives what the call read."""
+        args = [self._overwritten[k].undone() if k == place else x for k, x in enumerate(self._args)]
+        return self._read_of_logged[place].match(self._parts_read(place, args))
 
     def note_contents(self, args: Sequence[Any], writes: Sequence[Any]) -> None:
         """After the forward, which is the one to raise for a bad index."""
@@ -70,7 +87,9 @@ class Replay:
     def has_its_inputs(self) -> bool:
         self._forward.has_run_again = True
         kept = [*self._contents.values(), *self._overwritten.values(), self._packed]
-        return not any(each.are_lost() for each in kept if each is not None)
+        return not any(each.are_lost() for each in kept if each is not None) and all(
+            map(self._is_restored, self._overwritten)
+        )
 
     def _run_forward(self) -> tuple[list[Any], Any]:
         forward = self._forward

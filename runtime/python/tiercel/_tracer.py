@@ -281,16 +281,24 @@ class _Tracer(TorchDispatchMode):
             raise NeedsPyTorch("a block of it ends inside a function transform")
         with _disable_current_modes(), self._fake_mode:
             examples = [node.meta["example_value"] for node in part.outputs]
-            result = tree_map_only(torch.Tensor, lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device), examples)
+            result = tree_map_only(
+                torch.Tensor,
+                lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device),
+                examples,
+            )
         body = part.as_module(module)
         self.has_effects |= _has_effects(body)
-        self._hand_over(part.name, body.forward, [values[node] for node in part.inputs], {}, torch.is_grad_enabled(), result)
+        self._hand_over(
+            part.name, body.forward, [values[node] for node in part.inputs], {}, torch.is_grad_enabled(), result
+        )
         for node in part.nodes:
             if node.target is _set_grad_enabled:
                 _set_grad_enabled(*node.args)
         return dict(zip(part.outputs, result, strict=True))
 
-    def _hand_over(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any, grad_mode: bool, result: Any) -> None:
+    def _hand_over(
+        self, name: str, function: Callable[..., Any], args: Any, kwargs: Any, grad_mode: bool, result: Any
+    ) -> None:
         """Emit one op that makes the call in PyTorch. `result` is what it gives on fake tensors."""
         run, operands = as_op(function, args, kwargs, grad_mode, self._chosen_attention())
         self.writes.note(operands, Access(True))

@@ -75,7 +75,15 @@ def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], sett
     inline_regions(module)  # From here on it runs only in eager.
     if graphs.has_backward:
         function = find_function(graphs.metadata)
-        match_eager(name, function, graphs.node, None if graphs.has_effects else module, graphs.drawn_on, graphs.logged, settings)
+        match_eager(
+            name,
+            function,
+            graphs.node,
+            None if graphs.has_effects else module,
+            graphs.drawn_on,
+            graphs.logged,
+            settings,
+        )
     written = [place for place, info in enumerate(inputs) if info.mutates_data]
     if not written:
         return compiled
@@ -162,7 +170,9 @@ class _Graphs:
         """The large ones that the forward writes to. To run again in eager, a call needs them as they were."""
         if not self.has_backward or self._settings.check or self.metadata.tokens:
             return set()
-        sizes = {place: examples[place].numel() for place, info in enumerate(self.metadata.input_info) if info.mutates_data}
+        sizes = {
+            place: examples[place].numel() for place, info in enumerate(self.metadata.input_info) if info.mutates_data
+        }
         hints = {place: size if isinstance(size, int) else size.node.hint or 0 for place, size in sizes.items()}
         return {place for place, size in hints.items() if size >= LEAST_LOGGED}
 
