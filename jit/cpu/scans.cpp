@@ -53,13 +53,13 @@ class ScanKernel {
         for (int lane = 0; lane < k_.lanes(); ++lane) later |= lane & distance ? 1 << lane : 0;
         const Reg is_later = k_.constant(Type::Mask, later);
         const Reg other = k_.pure({.code = Code::SwapLanes, .type = k_.type(own), .a = total, .imm = distance});
-        own = k_.apply(ScalarOp::Select, is_later, k_.apply(op_, own, other), own);
+        own = k_.apply(ScalarOp::Select, is_later, k_.apply(op_, other, own), own);
         // Of two equal floats, an extreme is its second operand, and they may be zeros of either sign.
-        const Reg both = k_.apply(op_, total, other);
-        total = is_float(k_.type(own)) ? k_.apply(ScalarOp::Select, is_later, both, k_.apply(op_, other, total)) : both;
+        const Reg both = k_.apply(op_, other, total);
+        total = is_float(k_.type(own)) ? k_.apply(ScalarOp::Select, is_later, both, k_.apply(op_, total, other)) : both;
       }
-      store(group, k_.apply(op_, own, so_far));
-      k_.assign(so_far, k_.apply(op_, total, so_far));
+      store(group, k_.apply(op_, so_far, own));
+      k_.assign(so_far, k_.apply(op_, so_far, total));
     });
   }
 
@@ -78,7 +78,7 @@ class ScanKernel {
       k_.transpose(square);
       Reg last = so_far;
       for (Reg& column : square) {
-        last = k_.apply(op_, k_.convert(k_.type(so_far), column), last);
+        last = k_.apply(op_, last, k_.convert(k_.type(so_far), column));
         column = k_.convert(k_.type(column), last);
       }
       k_.assign(so_far, last);

@@ -23,8 +23,10 @@ SCANS = [
 ]
 ORDERS = [
     *("{x}.sort({d})[0]", "{x}.sort(dim={d}, stable=True, descending={n} == 1)[1]", "{x}.argsort(stable=True)"),
-    *("{x}.topk(" + FEW + ", {d}, {e} == 0)[0]", "{x}.kthvalue(" + FEW + ", {d})[0]", "{x}.median({d})[0]"),
-    *("{x}.median()", "{x}.nanmedian({d})[0]", "({x} > {k}).nonzero()", "{x}[{x} > {k}]"),
+    *("{x}.topk(" + FEW + ", {d}, {e} == 0)[0]", "{x}.kthvalue(" + FEW + ", {d})[0]"),
+    # Along a broadcast dimension, eager reads past the memory.
+    *("{x}.clone().median({d})[0]", "{x}.clone().nanmedian({d})[0]"),
+    *("{x}.median()", "({x} > {k}).nonzero()", "{x}[{x} > {k}]"),
 ]
 PRODUCTS = [
     *(FACTOR + " @ " + FACTOR + "[:{n} ** 3].mT", FACTOR + ".mT @ " + FACTOR),

@@ -169,7 +169,7 @@ def test_each_failure_has_a_status_and_a_message_and_harms_nothing(c, saved, tmp
         (lambda: call(c, model, described(ids, device=2), total)[0], INPUT, "ids is not on the CPU"),
         (lambda: call(c, model, described(ids, data=None), total)[0], INPUT, "ids has no data"),
         (lambda: call(c, model, described(ids, offset=3), total)[0], INPUT, "ids is not aligned"),
-        (lambda: call(c, model, described(ids, code=5), total)[0], INPUT, "a dtype that Tiercel lacks"),
+        (lambda: call(c, model, described(ids, code=1), total)[0], INPUT, "a dtype that Tiercel lacks"),
         (lambda: call(c, model, ids + 4, total)[0], RUN, "index 6 is out of range"),
         (lambda: call(c, load(c, tmp_path / "huge.tir"))[0], MEMORY, "out of memory"),
     ]:

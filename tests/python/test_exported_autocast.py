@@ -75,6 +75,13 @@ def calls(x, y, places):
         ),
         "multilabel_margin_loss_forward": lambda: aten.multilabel_margin_loss_forward(widened[0], places - 1, 1),
         "multilabel_margin_loss": lambda: F.multilabel_margin_loss(x[0], places - 1),
+        **{
+            f"fft_{name}": lambda name=name: getattr(torch.fft, name)(widened).abs()
+            for name in "fft fft2 fftn ifft ifft2 ifftn rfft rfft2 rfftn irfft irfft2 irfftn hfft ihfft".split()
+        },
+        "polar": lambda: torch.polar(widened, y).abs(),
+        "stft": lambda: torch.stft(widened, 2, 1, window=y[0, :2], center=False, return_complex=True).abs(),
+        "view_as_complex": lambda: torch.view_as_complex(widened.view(8, 2)).abs(),
         "cdist": lambda: torch.cdist(x, y),
         "bilinear": lambda: F.bilinear(x, x, x3),
         "addbmm": lambda: torch.addbmm(x, x3, y3),

@@ -71,7 +71,7 @@ class Counting(nn.Module):
 
     def forward(self, z):
         before = self.counts.float()
-        return before * 2, self.counts.copy_(before + z.float()).clone(), z.float() + self.small.float()
+        return before * 2, self.counts.copy_((before + z.float()).to(torch.uint32)).clone(), z.float() + self.small.float()
 
 
 @pytest.mark.parametrize("decomposed", [False, True])
@@ -84,7 +84,7 @@ def test_weights_inputs_and_outputs_of_dtypes_that_tiercel_lacks(decomposed, tmp
     for wrong in (z.float(), z[:1]):
         with pytest.raises(RuntimeError, match="mismatch"):
             loaded(wrong)
-    with pytest.raises(RuntimeError, match="a tensor with uint32, a tensor with float8_e5m2"):
+    with pytest.raises(RuntimeError, match="a tensor with float8_e5m2, a tensor with uint32"):
         tiercel.load(path, {"fallback": False})
 
 

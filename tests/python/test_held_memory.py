@@ -66,11 +66,12 @@ def test_hooks_free_what_passes_between_compiled_blocks(around, order):
     assert gained.calls["baseline"]
 
 
-def test_a_packed_input_that_has_changed_is_not_used_again():
+@pytest.mark.parametrize("alias", [torch.detach, lambda x: x.data])
+def test_a_packed_input_that_has_changed_is_not_used_again(alias):
     compiled, x = torch.compile(lambda x: (x + 1).sin(), backend="tiercel"), torch.randn(4, requires_grad=True)
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(torch.detach, lambda saved: saved):
         y = compiled(inner := x * 2).sum()
-        inner.add_(1)
+        alias(inner).add_(1)
         with pytest.warns(RuntimeWarning), pytest.raises(RuntimeError, match="modified in place"):
             torch.autograd.grad(y, x, create_graph=True)
 

@@ -133,9 +133,8 @@ def test_integer_division_at_the_ends_of_the_range(dtype):
     limits = torch.iinfo(dtype)
     ends = [1, 2, 3, 7, limits.max, limits.max - 1, *(n for n in (2**31 - 1, 2**31, 2**53 + 1) if n <= limits.max)]
     y = torch.tensor(ends + [-n for n in ends], dtype=dtype)
-    check(
-        lambda x, y: (x // y, x % y, x.fmod(y), x.div(y, rounding_mode="trunc")), y[:, None] - y.sign(), y, exact=True
-    )
+    x = (y[:, None] - y.sign()).clamp(min=-limits.max)  # Eager crashes on the least number over -1.
+    check(lambda x, y: (x // y, x % y, x.fmod(y), x.div(y, rounding_mode="trunc")), x, y, exact=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -130,11 +130,12 @@ def test_a_second_derivative_sees_the_rows_as_each_call_did(write):
             torch.testing.assert_close((second(compiled), twin.bank), (second(model), model.bank))
 
 
-def test_a_second_derivative_after_another_write_is_an_error():
+@pytest.mark.parametrize("alias", [torch.detach, lambda bank: bank.data])
+def test_a_second_derivative_after_another_write_is_an_error(alias):
     model, (x, rows) = Bank([by_index]), arguments(requires_grad=True)
     with torch.enable_grad():
         y = torch.compile(model, backend="tiercel")(x, rows).sum()
-        model.bank.zero_()
+        alias(model.bank).zero_()
         with pytest.warns(RuntimeWarning), pytest.raises(RuntimeError, match="modified in place"):
             torch.autograd.grad(y, x, create_graph=True)
 

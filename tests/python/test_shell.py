@@ -151,12 +151,12 @@ def test_inside_python_it_works_on_pythons_own_objects(monkeypatch, capsys):
     array, head = np.zeros(2, "f4"), tiercel.load(EXAMPLES / "head.tir")
     script = """y = f(m, ones(1, 3), {'b': [object(scale=2.0)]})
 array[0] = 4
-aten.digamma.default(1)
-z = aten.digamma.default(y)
+aten.special_airy_ai.default(1)
+z = aten.special_airy_ai.default(y)
 y"""
     monkeypatch.setattr("sys.stdin", io.StringIO(script))
     variables = tiercel.shell(m=module, array=array, f=head)
     output, errors = capsys.readouterr()
     assert (output, module.rows, array[0]) == ("tensor([12.])\n", 1, 4)
-    assert errors.startswith("error: line 3, column 1: aten.digamma.default")
-    torch.testing.assert_close(variables["z"], torch.tensor([12.0]).digamma())
+    assert errors.startswith("error: line 3, column 1: aten.special_airy_ai.default")
+    torch.testing.assert_close(variables["z"], torch.special.airy_ai(torch.tensor([12.0])))

@@ -166,13 +166,13 @@ constexpr double kVast = 0x1p28;
 
 Expr vector_asinh(const Expr& x) {
   const Expr a = abs(x);
-  const Expr grown = select(a > kVast, a, a + a * a / (1 + sqrt(fma(a, a, 1))));
+  const Expr grown = select(a > kVast, a - 1, a + a * a / (1 + sqrt(fma(a, a, 1))));
   return copysign(vector_log1p(grown) + select(a > kVast, constant(x->type, std::numbers::ln2), 0), x);
 }
 
 Expr vector_acosh(const Expr& x) {
   const Expr t = x - 1;
-  const Expr grown = select(x > kVast, x, t + sqrt(fma(t, t, t + t)));
+  const Expr grown = select(x > kVast, t, t + sqrt(fma(t, t, t + t)));
   return select(x < 1, NAN, vector_log1p(grown) + select(x > kVast, constant(x->type, std::numbers::ln2), 0));
 }
 
@@ -277,7 +277,7 @@ Wide wide_log(const Expr& x) {
   const Expr tail = polynomial(square.high, kLogTail64) * (cube.high * square.high);
   const Wide whole = exact_product(exponent, constant(x->type, kLn2Parts64[0]));
   const Wide first = exact_sum(whole.high, s + s), second = exact_sum(first.high, third.high);
-  const Expr rest = fma(exponent, kLn2Parts64[1], whole.low) + fma(s_low, fma(square.high, 2, 2), third_low + tail);
+  const Expr rest = fma(exponent, kLn2Parts64[1], whole.low) + fma(s_low, fma(square.high, fma(square.high, 2, 2), 2), third_low + tail);
   return exact_sum(second.high, (first.low + second.low) + rest);
 }
 

@@ -1,5 +1,6 @@
 """Runs a training call again in eager, for a backward that its compiled graph cannot do."""
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
