@@ -62,6 +62,9 @@ constexpr int64_t kMostCachedBytes = 256 << 20;
 constexpr int64_t kMostFrozenSets = 256;
 constexpr int64_t kLeastCompiledPreparation = 1 << 18;  // elements of frozen weights
 
+// Below these, a call is never left to the host for its speed; see runtime/recorder/host_rules.h.
+constexpr int64_t kLeastElementsForHost = 1 << 15, kLeastTransformedBytesForHost = 3 << 20;
+
 // A segment ends when a loop has unrolled this far, or when a number's expression has grown this large.
 constexpr int kMostUnrolledSteps = 2048;
 constexpr int kLargestScalarExpression = 256;
@@ -107,7 +110,8 @@ constexpr int kAssumedThreads = 4;                      // for a variant that is
 constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, before its rounding errors are tracked
 
 constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;
-constexpr int kBriefAccumulation = 12, kBriefBody = 40;  // costs up to which a loop is unrolled further
+constexpr int kBriefAccumulation = 12, kBriefBody = 120;  // costs up to which a loop is unrolled further
+constexpr int kLeastWovenCost = 20;  // above which the unrolled bodies' instructions take turns
 // A nest that reads across its rows takes squares of this side, and a scan takes its rows in lanes if it has this many.
 constexpr int64_t kTurnedSide = 64, kLeastTurnedRows = 4, kMostTurnedLoads = 8;
 // What the choice of the axis in lanes weighs.

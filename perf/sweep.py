@@ -3,6 +3,7 @@
 import functools
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,6 +49,7 @@ def best_times(engines: Sequence[Callable[[], Any]], seconds: float) -> list[flo
 
 
 def measure(names: Sequence[str], dtype: torch.dtype, is_turned: bool) -> dict[str, Row]:
+    warnings.simplefilter("ignore", UserWarning)  # Of ops that PyTorch calls experimental.
     rows = {}
     for call in calls_of(native_ops(names), dtype, is_turned):
         engines = engines_of(call)

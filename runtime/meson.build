@@ -43,6 +43,7 @@ runtime_core = static_library(
   interpreter_sources,
   'model.cpp',
   'recorder/guards.cpp',
+  'recorder/host_rules.cpp',
   'recorder/lessons.cpp',
   'recorder/object_model.cpp',
   'recorder/ordered_steps.cpp',

@@ -1,4 +1,4 @@
-"""Prints ir/ops/special/series.h: the Chebyshev series of the special functions, lowest degree first."""
+"""Prints ir/ops/special/series.h: the Chebyshev series of the special functions, lowest degree first, and GELU's polynomial."""
 
 from collections.abc import Callable
 from functools import partial
@@ -107,10 +107,29 @@ def series_of(function: Function, low: float, high: float) -> list[mp.mpf]:
     return terms[:count]
 
 
+def normal_tail(degree: int = 7, end: float = 5.5) -> list[mp.mpf]:
+    """P, highest power first, where 2 ** (a * P(a) - 1) is the normal distribution's share below -a.
+
+    It is the share's own error that counts. Lawson's reweighting turns least squares into the least greatest error.
+    """
+    places = [mp.mpf(end) * k / 120 for k in range(1, 121)]
+    rows = [[mp.ncdf(-a) * a**n for n in range(degree + 1, 0, -1)] for a in places]
+    wanted = [mp.ncdf(-a) * (mp.log(mp.ncdf(-a), 2) + 1) for a in places]
+    weights = [mp.mpf(1)] * len(places)
+    for _ in range(20):
+        matrix = mp.matrix([[w * x for x in row] for w, row in zip(weights, rows, strict=True)])
+        terms = list(mp.qr_solve(matrix, mp.matrix([w * y for w, y in zip(weights, wanted, strict=True)]))[0])
+        errors = [abs(mp.fdot(row, terms) - y) for row, y in zip(rows, wanted, strict=True)]
+        weights = [w * mp.sqrt(error / max(errors)) for w, error in zip(weights, errors, strict=True)]
+    assert max(errors) < 2**-26
+    return terms
+
+
 if __name__ == "__main__":
     print(OPENING)
     for name, (function, low, high) in FITS.items():
         terms = ", ".join(repr(float(term)) for term in series_of(function, low, high))
         print(f"inline constexpr std::array k{name}Terms = {{{terms}}};")
         print(f"inline constexpr Series k{name} = {{{low}, {high}, k{name}Terms}};")
+    print(f"inline constexpr std::array kNormalTail = {{{', '.join(repr(float(x)) for x in normal_tail())}}};")
     print("\n}  // namespace tiercel::series")

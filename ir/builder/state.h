@@ -39,10 +39,4 @@ class State {
   virtual TensorRef draw(const routine::Draw& how, DType dtype, Geometry geometry) = 0;
 };
 
-// For a kind of op whose kernel in the host is the faster one. If there is a host and fallback is on, the body ends
-// here and the host runs the op. The reason completes "it ran in the host: ...".
-inline void prefer_host(const Builder& b, const std::string& reason) {
-  if (b.setting().leans_on_host) throw Unsupported(reason);
-}
-
 }  // namespace tiercel

@@ -4,6 +4,7 @@
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
+#include "ir/ops/special/series.h"
 
 namespace tiercel {
 namespace {
@@ -24,9 +25,25 @@ OpBody on_floats(Activation activation) {
   };
 }
 
+// The normal distribution's share below x. Beside 1, a float32 has no use for erf's digits near zero, so it takes a
+// shorter way. Far out the share is exactly 0, as in eager.
+Expr normal_share(const Expr& x) {
+  if (x->type != DType::Float32) return 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2)));
+  constexpr double kEnd = 5.5;
+  const Expr distance = minimum(abs(x), kEnd);
+  // Two terms at a time, which halves the wait.
+  Expr slope;
+  for (size_t n = 0; n < series::kNormalTail.size(); n += 2) {
+    const Expr pair = fma(distance, series::kNormalTail[n], series::kNormalTail[n + 1]);
+    slope = slope ? fma(slope, distance * distance, pair) : pair;
+  }
+  const Expr tail = apply(ScalarOp::Exp2, {fma(slope, distance, -1)});
+  return select(x < 0, select(x < -kEnd, 0, tail), 1 - tail);
+}
+
 Expr gelu(const Expr& x, const Args& a) {
   const std::string& approximate = a["approximate"].text();
-  if (approximate == "none") return x * 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2)));
+  if (approximate == "none") return x * normal_share(x);
   if (approximate != "tanh") fail("approximate must be 'none' or 'tanh', but got '{}'", approximate);
   const double scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   return 0.5 * x * (1 + tanh(scale * (x + 0.044715 * (x * x * x))));

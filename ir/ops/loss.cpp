@@ -146,7 +146,10 @@ Arg negative_log_likelihood_backward(Builder& b, const Args& a) {
   });
   const TensorRef result = b.map(x.dtype, {x.sizes}, [&](const Index& i) {
     const Index sample = without(i, 1);
-    return select(in_range(i[1] - targets.at(sample), 1), b.load(each, sample), 0);
+    const auto number = [&](const Sym& place) {
+      return cast(position(place), x.sizes[1] <= INT32_MAX ? DType::Int32 : DType::Int64);
+    };
+    return select(eq(number(i[1]), number(targets.at(sample))), b.load(each, sample), 0);
   });
   return reshape(b, result, given.sizes);
 }

@@ -1,7 +1,6 @@
 // Matrix products.
 #include "ir/ops/matmul.h"
 
-#include "ir/builder/state.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
@@ -94,7 +93,6 @@ Arg multiply_bytes(Builder& b, const Args& a) {
   require_ranks(x, y, 2, 2);
   if ((x.dtype != DType::Int8 && x.dtype != DType::UInt8) || y.dtype != DType::Int8)
     fail("expected int8 or uint8 times int8, but got {} and {}", name_of(x.dtype), name_of(y.dtype));
-  prefer_host(b, "its own kernel multiplies four bytes at a time");
   return matmul(b, convert(b, x, DType::Int32), convert(b, y, DType::Int32));
 }
 

@@ -27,7 +27,7 @@ OpBody softmax_op(bool zero_if_all_masked) {
 }
 
 Arg log_softmax(Builder& b, const Args& a) {
-  const TensorRef& x = a.self();
+  const TensorRef x = with_rows_in_memory(b, a.self(), wrap_dim(a["dim"], a.self().rank()));
   const DType dtype = softmax_dtype(a);
   const Reducer rows(b, x.sizes, a["dim"]);
   const auto value = [&](const Index& i) { return cast(b.load(x, i), dtype); };

@@ -11,8 +11,8 @@ using Element = Builder::Element;
 
 OpBody softmax_backward(bool of_log) {
   return [of_log](Builder& b, const Args& a) -> Arg {
-    const TensorRef& g = a.self();
-    const TensorRef& y = a["output"].tensor();
+    const int dim = wrap_dim(a["dim"], a.self().rank());
+    const TensorRef g = with_rows_in_memory(b, a.self(), dim), y = with_rows_in_memory(b, a["output"].tensor(), dim);
     require_float(g);
     require_same_dtype(g, y);
     require_sizes("the gradient", g, y.sizes);

@@ -64,8 +64,21 @@ OpBody pad_with_own_elements(int dims, bool reflects) {
       }
       return i;
     };
-    if (a["grad_output"].is_none())
-      return b.map(x.dtype, laid_out(sizes), [&](const Index& i) { return b.load(x, source(i)); });
+    // Along the memory, the middle and each edge are a run of neighbours, which is quicker to load than a gather.
+    const auto element = [&](const Index& i) {
+      const int dim = x.rank() - 1;
+      const Index from = source(i);
+      if (!x.strides[dim].is(1) || std::ranges::all_of(widths(dim), [](const Sym& n) { return n.is(0); }))
+        return b.load(x, from);
+      const Sym place = i[dim] - widths(dim)[0], last = x.sizes[dim] - 1;
+      const Expr is_before = nonnegative(-1 - place), is_after = nonnegative(place - 1 - last);
+      const Expr before = reflects ? b.load(x, with(from, dim, -place), is_before) : b.load(x, with(from, dim, 0));
+      const Expr after =
+          reflects ? b.load(x, with(from, dim, 2 * last - place), is_after) : b.load(x, with(from, dim, last));
+      return select(is_before, before,
+                    select(is_after, after, b.load(x, with(from, dim, place), in_range(place, last + 1))));
+    };
+    if (a["grad_output"].is_none()) return b.map(x.dtype, laid_out(sizes), element);
     require_float(x);
     require_sizes("the gradient", a.self(), sizes);
     const TensorRef sums = zeros(b, compute_type(x.dtype), laid_out(x.sizes));

@@ -62,8 +62,16 @@ Arg roll(Builder& b, const Args& a) {
   }
   const TensorRef rolled =
       b.map(x.dtype, {x.sizes, channels_last ? channels_last_strides(x.sizes) : Sizes{}}, [&](Index i) {
+        const Sym place = i.back() - reduced(total.back(), x.sizes.back());
         for (int dim = 0; dim < x.rank(); ++dim) i[dim] = (i[dim] - reduced(total[dim], x.sizes[dim])) % x.sizes[dim];
-        return b.load(x, i);
+        if (!x.strides.back().is(1) || total.back().is(0) || !total.back().is_constant() ||
+            !x.sizes.back().is_constant())
+          return b.load(x, i);
+        // Two runs of neighbours are quicker to load than one that wraps.
+        const Expr wraps = nonnegative(-1 - place);
+        const int last = x.rank() - 1;
+        return select(wraps, b.load(x, with(i, last, place + x.sizes[last]), wraps),
+                      b.load(x, with(i, last, place), nonnegative(place)));
       });
   return dims.empty() ? reshape(b, rolled, a.self().sizes) : rolled;
 }

@@ -70,7 +70,17 @@ Builder::Element elements_as(Builder& b, const TensorRef& x, DType dtype) {
   return [&b, &x, dtype](const Index& i) { return cast(b.load(x, i), dtype); };
 }
 
-Softmax softmax(Builder& b, const TensorRef& x, int dim, DType dtype, bool zero_if_all_masked) {
+TensorRef with_rows_in_memory(Builder& b, const TensorRef& x, int dim) {
+  constexpr int64_t kLeastElements = 1 << 14;
+  if (x.device.is_gpu() || dim != x.rank() - 1 || x.numel().hint() < kLeastElements || x.strides[dim].hint() <= 1)
+    return x;
+  TensorRef copy = b.uninitialized(x.dtype, {x.sizes});
+  b.store(copy, [&](const Index& i) { return b.load(x, i); });
+  return copy;
+}
+
+Softmax softmax(Builder& b, const TensorRef& given, int dim, DType dtype, bool zero_if_all_masked) {
+  const TensorRef x = with_rows_in_memory(b, given, dim);
   const DType type = compute_type(dtype);
   const Reducer rows(b, x.sizes, Arg(Sym(dim)));
   const auto value = [&](const Index& i) { return cast(b.load(x, i), dtype); };

@@ -44,6 +44,10 @@ class Reducer {
 DType accumulation_dtype(const Args& a);
 Builder::Element elements_as(Builder& b, const TensorRef& x, DType dtype);
 
+// The tensor, or a contiguous copy if it is large and `dim` is its last dimension but not consecutive. For an op that
+// passes over each row several times.
+TensorRef with_rows_in_memory(Builder& b, const TensorRef& x, int dim);
+
 // With `zero_if_all_masked`, a row of -inf gives zeros.
 struct Softmax {
   TensorRef shares, peak, total;

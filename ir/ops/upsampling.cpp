@@ -40,12 +40,17 @@ struct Resizing {
     return scale > 0 ? constant(type, 1 / scale) : real(input) / real(output);
   }
 
-  Sym nearest(const Sym& o) const {
-    // A power of two rounds nothing, so whole numbers give the same places.
+  // How often each input is repeated, if that is all. A power of two rounds nothing, so whole numbers give the places.
+  std::optional<int64_t> repeats() const {
+    if (mode != Mode::Nearest && mode != Mode::NearestExact) return std::nullopt;
     const auto ratio = static_cast<uint64_t>(output.hint() / input.hint());
     const auto factor = static_cast<int64_t>(ratio);
     const bool is_trusted = scale == 0 || scale == static_cast<double>(factor) || (has_shortcuts && factor <= 2);
-    if (std::has_single_bit(ratio) && is_trusted && output == input * factor) return o / factor;
+    return std::has_single_bit(ratio) && is_trusted && output == input * factor ? std::optional(factor) : std::nullopt;
+  }
+
+  Sym nearest(const Sym& o) const {
+    if (const std::optional<int64_t> factor = repeats()) return o / *factor;
     return clamped(floor((mode == Mode::NearestExact ? real(o) + 0.5 : real(o)) * step()));
   }
 
@@ -157,7 +162,15 @@ OpBody backward(Mode mode, int dims) {
     TensorRef spread = gradient;
     for (int dim = 2; dim < gradient.rank(); ++dim) {
       const Resizing& axis = axes[dim - 2];
-      const TensorRef sums = zeros(b, compute_type(gradient.dtype), {with(spread.sizes, dim, axis.input)});
+      const Sizes sizes = with(spread.sizes, dim, axis.input);
+      const Geometry geometry{sizes, suggested_strides(gradient, sizes)};
+      if (const std::optional<int64_t> factor = axis.repeats()) {
+        spread = b.reduce(
+            Combine::Sum, compute_type(gradient.dtype), geometry, {*factor},
+            [&](const Index& i, const Index& k) { return b.load(spread, with(i, dim, i[dim] * *factor + k[0])); });
+        continue;
+      }
+      const TensorRef sums = zeros(b, compute_type(gradient.dtype), geometry);
       for (size_t k = 0, count = axis.taps(0).size(); k < count; ++k) {
         b.scatter(sums, spread.sizes, Combine::Sum, [&](const Index& i) {
           const Tap tap = axis.taps(i[dim])[k];

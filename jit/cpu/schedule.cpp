@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/scalar/bounds.h"
+#include "jit/passes/contractions.h"
 #include "jit/policy.h"
 
 namespace tiercel {
@@ -11,12 +12,6 @@ namespace {
 
 bool has_reduction(const Loop& loop) {
   return std::ranges::count(loop.statements, Statement::Kind::Reduce, &Statement::kind) > 0;
-}
-
-int cost_of(const Loop& loop) {
-  int cost = 0;
-  for_each_node(loop.roots(), [&](const Expr& x) { cost += x->vars ? cost_of(x->op) : 0; });
-  return std::max(cost, 1);
 }
 
 class CostModel {
@@ -47,7 +42,7 @@ class CostModel {
         const bool written =
             std::ranges::any_of(loop.statements, [&](const Statement& s) { return same(s.destination, x); });
         cost = lanes_ * (written ? policy::kScatterPerLane : policy::kGatherPerLane);
-        if (!written && size_of(x->storage) <= 4 && coefficient_of(x->coords.front(), along->id).value_or(0).is(2))
+        if (written ? stores_by_turns(nest_, loop, *along) : steps_by(x, *along, 2) || steps_by(x, *along, -1))
           cost = policy::kEveryOther;
       }
       per_row += x->vars & inner ? cost * steps : cost;  // the rest is hoisted
@@ -82,11 +77,22 @@ void move_last(std::vector<Axis>& axes, const Axis* axis) {
   std::rotate(place, place + 1, axes.end());
 }
 
-// Several vectors at once hide the latency of an accumulator, and the overhead of a short body.
+// Several vectors at once hide the latency of an accumulator or of a function, and the overhead of a short body.
 int unroll_for(int cost, bool accumulates, int64_t trips, int lanes) {
   int unroll = accumulates ? (cost <= policy::kBriefAccumulation ? 4 : 2) : (cost <= policy::kBriefBody ? 2 : 1);
+  if (!accumulates && cost > policy::kLeastWovenCost && cost <= policy::kBriefBody / 2 && trips >= policy::kLeastTaskLanes) unroll = 4;
   while (unroll > 1 && trips < int64_t{unroll} * lanes) unroll /= 2;
   return unroll;
+}
+
+// A Map that interleaves has its shortest axis among the rows.
+void make_loop_of_turns(Nest& nest) {
+  if (nest.ordered || nest.outer.size() < 2 || nest.loops.size() != 1 || !nest.loops.front().axes.empty()) return;
+  Nest turned = nest;
+  turned.row_values.clear();
+  turned.loops.front().axes = {turned.outer.back()};
+  turned.outer.pop_back();
+  if (stores_by_turns(turned, turned.loops.front(), turned.outer.back())) nest = std::move(turned);
 }
 
 void choose_lanes(CpuSchedule& schedule, int lanes) {
@@ -138,14 +144,15 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
     }
     schedule.cost = schedule.cost + cost;
   }
-  if (nest.ordered || (schedule.cost.is_constant() && schedule.cost.hint() < policy::kLeastParallelCost)) return;
+  if (schedule.cost.is_constant() && schedule.cost.hint() < policy::kLeastParallelCost) return;
+  const size_t most_axes = std::min(nest.outer.size() - static_cast<size_t>(schedule.lanes_are_rows),
+                                    nest.ordered ? nest.independent_axes : SIZE_MAX);
   int64_t surely = 1;  // a symbolic extent may be as small as 2 in the next call
-  while (surely < policy::kWantedTasks &&
-         schedule.task_axes + static_cast<size_t>(schedule.lanes_are_rows) < nest.outer.size()) {
+  while (surely < policy::kWantedTasks && schedule.task_axes < most_axes) {
     const Sym& extent = nest.outer[schedule.task_axes++].extent;
     surely *= extent.is_constant() ? extent.hint() : 2;
   }
-  if (surely >= policy::kWantedTasks || !schedule.lanes_are_rows) return;
+  if (surely >= policy::kWantedTasks || !schedule.lanes_are_rows || nest.ordered) return;
   const Sym& extent = nest.outer.back().extent;
   const bool has_inner_loop = std::ranges::any_of(nest.loops, [](const Loop& loop) { return !loop.axes.empty(); });
   const int64_t step = int64_t{lanes} * schedule.row_unroll;
@@ -157,8 +164,25 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
 
 }  // namespace
 
+int cost_of(const Loop& loop) {
+  int cost = 0;
+  for_each_node(loop.roots(), [&](const Expr& x) { cost += x->vars ? cost_of(x->op) : 0; });
+  return std::max(cost, 1);
+}
+
+bool stores_by_turns(const Nest& nest, const Loop& loop, const Axis& rows) {
+  if (loop.axes.size() != 1 || !(loop.axes.front().extent.is(2) || loop.axes.front().extent.is(4))) return false;
+  return std::ranges::all_of(loop.statements, [&](const Statement& s) {
+    return s.kind == Statement::Kind::Store && s.combine == Combine::Replace && s.is_stored &&
+           !nest.row_buffers.contains(s.destination->id) && !nest.row_values.contains(s.destination->id) &&
+           steps_by(s.destination, loop.axes.front(), 1) &&
+           steps_by(s.destination, rows, loop.axes.front().extent.hint());
+  });
+}
+
 CpuSchedule schedule_for_cpu(Nest nest, int lanes) {
   simplify_axes(nest);
+  make_loop_of_turns(nest);
   CpuSchedule schedule{std::move(nest)};
   choose_lanes(schedule, lanes);
   divide_into_tasks(schedule, lanes);

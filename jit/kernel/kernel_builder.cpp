@@ -1,6 +1,8 @@
 #include "jit/kernel/kernel_builder.h"
 
 #include <algorithm>
+#include <deque>
+#include <set>
 #include <utility>
 
 #include "ir/scalar/expr.h"
@@ -96,6 +98,28 @@ void KernelBuilder::transpose(std::vector<Reg>& square) {
   }
 }
 
+std::array<Reg, 2> KernelBuilder::zip(Reg even, Reg odd) {
+  std::array both = {even, odd};
+  for (int width = 1; width < lanes(); width *= 2)
+    both = {shuffle({Shuffle::Kind::Low, width}, both[0], both[1]),
+            shuffle({Shuffle::Kind::High, width}, both[0], both[1])};
+  return both;
+}
+
+std::array<Reg, 2> KernelBuilder::unzip(Reg first, Reg second) {
+  std::array both = {first, second};
+  for (int width = lanes() / 2; width > 0; width /= 2)
+    both = {shuffle({Shuffle::Kind::Low, width}, both[0], both[1]),
+            shuffle({Shuffle::Kind::High, width}, both[0], both[1])};
+  return both;
+}
+
+Reg KernelBuilder::reversed(Reg x) {
+  for (int distance = 1; distance < lanes(); distance *= 2)
+    x = pure({.code = Code::SwapLanes, .type = type(x), .a = x, .imm = distance});
+  return x;
+}
+
 std::optional<Reg> KernelBuilder::simplify(ScalarOp op, Reg a, Reg b) {
   if (b == kNoReg || op == ScalarOp::Select || is_float(type(a)) || type(a) == Type::Mask) return std::nullopt;
   const std::optional<int64_t> x = constant_value(a);
@@ -143,6 +167,27 @@ void KernelBuilder::loop(Reg begin, Reg end, int64_t step, const std::function<v
 
 void KernelBuilder::when(Reg truth, const std::function<void()>& body) {
   loop(scalar(0), truth, 1, [&](Reg) { isolated(body); });
+}
+
+void KernelBuilder::side_by_side(size_t count, const std::function<void(size_t)>& body) {
+  const auto block = [&]() -> std::vector<Reg>& { return kernel_.blocks[open_blocks_.back()]; };
+  const size_t start = block().size();
+  std::vector<std::deque<Reg>> chains;
+  std::set<Reg> waiting;
+  for (size_t chain = 0; chain < count; ++chain) {
+    body(chain);
+    chains.emplace_back(block().begin() + static_cast<ptrdiff_t>(start), block().end());
+    waiting.insert(chains.back().begin(), chains.back().end());
+    block().resize(start);
+  }
+  while (!waiting.empty()) {
+    for (std::deque<Reg>& chain : chains) {
+      const auto waits = [&](Reg operand) { return waiting.contains(operand); };
+      if (chain.empty() || std::ranges::any_of(instruction(chain.front()).operands(), waits)) continue;
+      waiting.erase(block().emplace_back(chain.front()));
+      chain.pop_front();
+    }
+  }
 }
 
 void KernelBuilder::isolated(const std::function<void()>& body) {

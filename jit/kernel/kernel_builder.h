@@ -2,6 +2,7 @@
 // hoisting and sharing need no pass.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <unordered_map>
@@ -16,6 +17,7 @@ class KernelBuilder {
 
   int lanes() const { return kernel_.lanes; }
   Type type(Reg reg) const { return kernel_.instructions[reg].type; }
+  const Instruction& instruction(Reg reg) const { return kernel_.instructions[reg]; }
   // Whether all lanes are known to be equal.
   bool is_uniform(Reg reg) const { return facts_[reg].uniform; }
   void declare_uniform(Reg reg) { facts_[reg].uniform = true; }
@@ -51,6 +53,10 @@ class KernelBuilder {
   Reg across_lanes(ScalarOp op, Reg x);
   // As many vectors as there are lanes.
   void transpose(std::vector<Reg>& square);
+  // The lanes of both by turns, and the reverse.
+  std::array<Reg, 2> zip(Reg even, Reg odd);
+  std::array<Reg, 2> unzip(Reg first, Reg second);
+  Reg reversed(Reg x);
   Reg convert(Type type, Reg x) { return this->type(x) == type ? x : pure({Code::Convert, type, x}); }
 
   Reg variable(Reg initial) { return here({Code::Variable, type(initial), initial}); }
@@ -59,6 +65,9 @@ class KernelBuilder {
   void loop(Reg begin, Reg end, int64_t step, const std::function<void(Reg index)>& body);
   // `truth` is a Scalar.
   void when(Reg truth, const std::function<void()>& body);
+  // Each call of `body` makes a chain of values with no effects. They are then woven together, since a CPU looks only
+  // so far ahead for work that need not wait.
+  void side_by_side(size_t count, const std::function<void(size_t)>& body);
   // Nothing that `body` makes is hoisted out of it or shared with the rest, so it holds no register elsewhere.
   void isolated(const std::function<void()>& body);
 

@@ -23,6 +23,9 @@ class NestWriter {
       nest_.outer.push_back({static_cast<int>(nest_.outer.size()), node.extents[dim]});
     nest_.ordered = node.kind == Kind::Scatter && !node.distinct;
     for (const FusionGroup::Member& member : group_.members()) add(member);
+    for (const Sym& coord : nest_.loops.front().statements.front().destination->coords) {
+      if (const std::optional<int> var = coord.as_var(); var && nest_.ordered) nest_.apart |= var_bit(*var);
+    }
     drop_unread();
     address();
     return std::move(nest_);

@@ -53,6 +53,20 @@ std::set<int> reads_of(const Contraction& c) {
   return nodes;
 }
 
+// Axes that keep rows apart go wherever suits the memory, and the others keep their order. Returns those that then
+// lead.
+std::vector<Axis> take_independent_axes(Nest& nest, std::span<const Expr> roots) {
+  const auto is_apart = [&](const Axis& axis) { return (nest.apart & var_bit(axis.id)) != 0; };
+  std::vector<Axis> others = nest.outer;
+  std::erase_if(others, is_apart);
+  order_axes(nest.outer, roots);
+  for (auto next = others.begin(); Axis & axis : nest.outer) axis = is_apart(axis) ? axis : *next++;
+  const auto end = std::ranges::find_if_not(nest.outer, is_apart);
+  std::vector<Axis> leading(nest.outer.begin(), end);
+  nest.outer.erase(nest.outer.begin(), end);
+  return leading;
+}
+
 void put_back(Loop& loop, std::vector<Expr>::const_iterator& root) {
   for (Statement& statement : loop.statements) {
     statement.destination = *root++;
@@ -117,9 +131,13 @@ void simplify_axes(Nest& nest) {
   for (const Loop& loop : nest.loops) {
     for (const Axis& axis : loop.axes) roots.push_back(position(axis.extent));
   }
+  std::vector<Axis> leading = nest.ordered ? take_independent_axes(nest, roots) : std::vector<Axis>();
+  merge_axes(leading, roots);
   split_divided_axes(nest.outer, roots, next_id);
   if (!nest.ordered) order_axes(nest.outer, roots);
   merge_axes(nest.outer, roots);
+  nest.outer.insert(nest.outer.begin(), leading.begin(), leading.end());
+  nest.independent_axes = leading.size();
   auto root = roots.cbegin();
   for (Loop& loop : nest.loops) put_back(loop, root);
 }

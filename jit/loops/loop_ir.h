@@ -47,6 +47,9 @@ struct Nest {
   std::vector<Axis> outer;
   std::vector<Loop> loops;
   bool ordered = false;  // rows may write to one place, so they are not independent after all
+  // But never rows that differ along one of these. Once the axes are simplified, that holds of this many leading ones.
+  VarSet apart = 0;
+  size_t independent_axes = 0;
 
   // Nodes of which the nest computes one value per row. Its loads of them mean that value, whatever their address.
   std::set<int> row_values;

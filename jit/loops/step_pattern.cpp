@@ -19,9 +19,9 @@ class PatternHasher {
   void operator()(LoneNode lone) { (*this)(lone.id); }
 
   void operator()(const Nest& nest) {
-    const auto& [outer, loops, ordered, row_values, row_buffers, members] = nest;
+    const auto& [outer, loops, ordered, apart, independent_axes, row_values, row_buffers, members] = nest;
     add(outer);
-    hasher_.add(ordered).add(loops.size());
+    hasher_.add(ordered).add(apart).add(independent_axes).add(loops.size());
     for (const auto& [axes, statements] : loops) {
       add(axes);
       hasher_.add(statements.size());

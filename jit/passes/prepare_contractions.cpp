@@ -31,6 +31,8 @@ class Preparer {
       : trace_(trace), multiplies_pairs_(multiplies_pairs), pinned_(trace.pinned()), writes_(trace) {}
 
   void run() {
+    products_ = std::ranges::count_if(trace_.sequence,
+                                      [&](int id) { return trace_.nodes[id].calls<routine::MatMul>() != nullptr; });
     for (const int id : std::exchange(trace_.sequence, {})) {
       const TraceNode& node = trace_.nodes[id];
       if (is_contraction(node) && !node.has_no_work()) {
@@ -67,7 +69,7 @@ class Preparer {
     const bool has_weights = (node.windows[1].element->vars & batch) == 0;
     // Attention's products fuse only if they are not paired.
     const bool may_attend =
-        !has_weights && std::min(depth.hint(), node.sizes[column].hint()) <= policy::kWidestFusedHead;
+        !has_weights && products_ > 1 && std::min(depth.hint(), node.sizes[column].hint()) <= policy::kWidestFusedHead;
     if (!streams && !may_attend && pair_product(id)) return;
     // A tile broadcasts one operand in the type of its sums, so only the other can stay narrow. That is the weights.
     node.windows = {through_copies(id, 0, streams), through_copies(id, 1, streams || has_weights)};
@@ -240,6 +242,7 @@ class Preparer {
   bool multiplies_pairs_;
   std::vector<bool> pinned_;
   Writes writes_;
+  int64_t products_ = 0;
 };
 
 }  // namespace

@@ -8,16 +8,17 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 SIDE = 1024
 # These read no elements, or only one.
 IDLE = re.compile(
-    r"(new_)?empty.*|sym_.*|_assert_.*|_local_scalar_dense|item|is_nonzero|scalar_tensor|_unsafe_view|unsafe_.*"
+    r"(new_)?empty.*|sym_.*|_assert_.*|_local_scalar_dense|item|is_nonzero|scalar_tensor|_linalg_check_errors|_unsafe_view|unsafe_.*"
 )
 # What a schema's argument gets, by its name, if it has no default.
 BY_NAME = {
-    **dict.fromkeys(("other", "exponent", "value", "max", "max_val", "n", "p", "k"), 3),
-    **dict.fromkeys(("min", "min_val", "weight", "threshold", "fill_value", "self", "negative_slope"), 1),
+    **dict.fromkeys(("other", "exponent", "value", "max", "max_val", "self", "n", "p", "k"), 3),
+    **dict.fromkeys(("min", "min_val", "weight", "threshold", "fill_value", "negative_slope"), 1),
     "dim": 1,
     "dims": [1],
     "dim0": 0,
@@ -28,13 +29,36 @@ BY_NAME = {
     **dict.fromkeys(("half_to_float", "keepdim", "stable", "unbiased"), False),
     "rounding_mode": "floor",
     "decimals": 2,
+    **dict.fromkeys(("x", "high", "to", "std"), 50),
+    **dict.fromkeys(("low", "from", "mean", "num_samples"), 1),
+    "window_length": SIDE * SIDE,
+    "periodic": True,
+    "alpha": 0.5,
+    "beta": 0.5,
+    "row": SIDE,
+    "col": SIDE,
 }
 # The schema's arguments would suit these, but make a call that is unlike any real one.
 NOT_BY_SCHEMA = {
     *("mm", "addmm", "isin", "searchsorted", "nonzero", "diag_embed", "block_diag", "index", "_unsafe_index"),
-    *("trace", "diagonal_copy", "expand_copy", "unbind_copy", "_weight_norm_interface", "_prelu_kernel", "eye"),
+    *(
+        "trace",
+        "diagonal_copy",
+        "expand_copy",
+        "unbind_copy",
+        "_weight_norm_interface",
+        "_prelu_kernel",
+        "eye",
+        "embedding",
+    ),
+    *("_cdist_forward", "_cdist_backward", "_pdist_forward", "_pdist_backward", "_euclidean_dist", "randperm"),
+    *("_fft_r2c", "fft_fftfreq", "fft_rfftfreq", "_conj_physical", "_grouped_mm", "_linalg_det", "_linalg_slogdet"),
+    *("_linalg_solve_ex", "linalg_inv_ex", "linalg_cholesky_ex", "linalg_lu", "linalg_lu_factor_ex", "lu_unpack"),
+    *("linalg_lu_solve", "cholesky_inverse", "cholesky_solve", "triangular_solve", "linalg_solve_triangular"),
+    *("elu", "celu", "special_zeta", "special_ndtri"),
 }
-# Each runs forward and backward. `t` makes a tensor, `i` indices below its first argument, and `m` a mask.
+# Each runs forward and backward. `t` makes a tensor, `i` indices below its first argument, `m` a mask,
+# and `s` a batch of positive definite matrices.
 CALLS = """
 F.adaptive_avg_pool2d(t(8, 64, 56, 56), 7); F.adaptive_avg_pool3d(t(2, 32, 24, 32, 32), 6)
 F.adaptive_max_pool2d(t(8, 64, 56, 56), 7); F.adaptive_max_pool3d(t(2, 32, 24, 32, 32), 6)
@@ -54,7 +78,7 @@ F.group_norm(t(8, 64, 56, 56), 8, t(64), t(64)); F.layer_norm(t(2048, 768), [768
 torch._native_batch_norm_legit(t(8, 64, 56, 56), t(64), t(64), True, 0.1, 1e-5)
 torch._native_batch_norm_legit_no_training(t(8, 64, 56, 56), t(64), t(64), t(64), t(64), 0.1, 1e-5)
 aten._native_batch_norm_legit_functional(t(8, 64, 56, 56), t(64), t(64), t(64), t(64), True, 0.1, 1e-5)
-torch._weight_norm_interface(t(1024, 1024), t(1024, 1)); F.prelu(t(8, 64, 56, 56), t(64))
+torch._weight_norm_interface(t(1024, 1024).contiguous(), t(1024, 1)); F.prelu(t(8, 64, 56, 56), t(64))
 torch.renorm(t(1024, 1024), 2, 0, 1); t(1024, 1024).softmax(1); t(1024, 1024).log_softmax(1)
 F.gelu(t(1024, 1024)); F.silu(t(1024, 1024)); F.hardswish(t(1024, 1024)); F.hardsigmoid(t(1024, 1024))
 F.hardtanh(t(1024, 1024)); F.leaky_relu(t(1024, 1024)); F.relu(t(1024, 1024)); t(1024, 1024).tanh().sigmoid()
@@ -87,7 +111,37 @@ torch.select_copy(t(2, 1024, 1024), 0, 1); torch.diagonal_copy(t(1024, 32, 32), 
 torch.split_with_sizes_copy(t(1024, 1024), [24, 1000], 1); torch.unbind_copy(t(4, 512, 512))
 torch.unfold_copy(t(256, 1024), 1, 8, 2); t(2048, 2048).trace(); t(1024, 1024).to(torch.float16)
 torch.arange(1 << 21); torch.linspace(0, 1, 1 << 21); torch.logspace(0, 1, 1 << 20); torch.eye(1024)
+torch.cdist(t(512, 64), t(512, 64), 1); aten._euclidean_dist(t(512, 64), t(1024, 64)); torch.pdist(t(512, 64))
+F.embedding_bag(i(8192, 2048, 32), t(8192, 64)); F.embedding_bag(i(8192, 2048, 32), t(8192, 64).detach())
+aten._embedding_bag_dense_backward(t(2048, 64), i(8192, 8192), i(2048, 8192), i(1, 2048) + 4, i(1, 0), 8192, 0, 0, None)
+F.embedding_bag(i(8192, 2048, 32), t(8192, 64), mode="sum", per_sample_weights=t(2048, 32))
+torch.fft.irfft(torch.fft.fft(torch.fft.rfft(t(2048, 510))).conj_physical(), 512)
+torch.fft.fftfreq(1 << 20); torch.fft.rfftfreq(1 << 21); torch.randperm(1 << 19); F.dropout(t(1024, 1024))
+torch._grouped_mm(t(1024, 256), t(8, 256, 256).contiguous(), torch.arange(1, 9, dtype=torch.int32) * 128)
+torch.histogramdd(t(1 << 18, 2).detach(), [16, 16]); torch.histogram(t(1 << 20).detach(), t(65).detach().sort()[0])
+aten._histogramdd_from_bin_tensors(t(1 << 18, 2).detach(), [t(17).detach().sort()[0]] * 2)
+F.elu(t(1024, 1024) - 0.5); F.celu(t(1024, 1024) - 0.5); torch.special.ndtri(t(1024, 1024) / 50)
+torch.special.zeta(t(256, 256) + 1, t(256, 256)); torch.special.zeta(t(256, 256) + 1, 3); torch.special.zeta(3, t(256, 256))
+torch.block_diag(t(512, 512), t(512, 512)); t(1 << 20).detach().histc()
+torch._native_multi_head_attention(*[t(8, 128, 256).detach()] * 3, 256, 8, *(t(*n).detach() for n in ATTENTION))
+aten._transformer_encoder_layer_fwd(t(8, 128, 256), 256, 8, *(t(*n) for n in ATTENTION), True, False, 1e-5, *(t(*n) for n in REST))
+torch.bincount(i(1024, 1 << 20)); i(1024, 1 << 18).unique(); i(2, 1 << 20).unique_consecutive()
+s(8192, 4).det(); s(8192, 4).slogdet(); s(8192, 4).inverse(); torch.linalg.solve(s(8192, 4), t(8192, 4, 4))
+torch.linalg.cholesky(s(8192, 4)); s(8192, 4).cholesky_inverse(); t(8192, 4, 4).cholesky_solve(s(8192, 4))
+torch.linalg.lu(s(8192, 4)); torch.lu_unpack(*torch.linalg.lu_factor(s(8192, 4)))
+torch.linalg.lu_solve(*torch.linalg.lu_factor(s(8192, 4)), t(8192, 4, 4)); t(8192, 4, 4).triangular_solve(s(8192, 4))
+torch.linalg.solve_triangular(s(8192, 4), t(8192, 4, 4), upper=True); torch.linalg.cross(t(1 << 18, 3), t(1 << 18, 3))
+F.bilinear(t(256, 64), t(256, 64), t(32, 64, 64)); F.affine_grid(t(8, 2, 3), [8, 1, 256, 256], False)
+[F.interpolate(t(4, 8, 224, 224), 96, None, mode, antialias=True) for mode in ("bilinear", "bicubic", "lanczos")]
+F.grid_sample(t(4, 32, 64, 64), t(4, 64, 64, 2), align_corners=False)
+F.grid_sample(t(2, 8, 32, 32, 32), t(2, 32, 32, 32, 3), align_corners=False)
+F.fractional_max_pool2d(t(8, 64, 56, 56), 2, 40); F.fractional_max_pool3d(t(2, 32, 24, 32, 32), 2, 16)
+F.multilabel_margin_loss(t(1024, 64), i(64, 1024, 64)); torch.native_dropout(t(1024, 1024), 0.1, True)
+torch.segment_reduce(t(16384, 64), "sum", lengths=torch.full([2048], 8)); aten.bernoulli.p(t(1024, 1024), 0.1)
 """
+# The sizes of an encoder layer's weights.
+ATTENTION = [(768, 256), (768,), (256, 256), (256,)]
+REST = [(256,)] * 4 + [(1024, 256), (1024,), (256, 1024), (256,)]
 
 Call = tuple[torch._ops.OpOverload, tuple[Any, ...], dict[str, Any]]
 
@@ -133,13 +187,21 @@ class Maker:
         def leaf(*sizes: int) -> torch.Tensor:
             return self.tensor(*sizes).requires_grad_(self.dtype.is_floating_point and torch.is_grad_enabled())
 
-        names = {"torch": torch, "aten": torch.ops.aten, "F": F, "t": leaf, "i": self.indices, "m": self.mask}
+        def squares(count: int, side: int) -> torch.Tensor:
+            x = leaf(count, side, side)
+            return x + x.mT + 2 * side * torch.eye(side, dtype=self.dtype)
+
+        names = {"torch": torch, "aten": torch.ops.aten, "F": F, "ATTENTION": ATTENTION, "REST": REST}
+        names |= {"t": leaf, "i": self.indices, "m": self.mask, "s": squares}
         for text in re.split("; |\n", CALLS.strip()):
             for has_gradients in (True, False):
                 # An op may lack this dtype, or a gradient.
-                with torch.set_grad_enabled(has_gradients), Listing() as listing, contextlib.suppress(RuntimeError):
-                    results = eval(text, names)
-                    for result in results if isinstance(results, list | tuple) else [results]:
+                with (
+                    torch.set_grad_enabled(has_gradients),
+                    Listing() as listing,
+                    contextlib.suppress(RuntimeError, ValueError),
+                ):
+                    for result in tree_leaves(eval(text, names)):
                         if result.requires_grad:
                             result.backward(self.laid_out(torch.rand(result.shape).to(result.dtype)))
                 yield from listing.calls
@@ -158,8 +220,9 @@ class Listing(TorchDispatchMode):
 
 def does_work(op: torch._ops.OpOverload) -> bool:
     """A composite op is timed through the ops that it comes to, and an in-place one through its plain form."""
-    is_composite = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
-    return not (is_composite or op.is_view or op._schema.name.endswith("_") or IDLE.fullmatch(op._opname))
+    if op.is_view or op._schema.name.endswith("_") or IDLE.fullmatch(op._opname):
+        return False
+    return not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
 
 
 def calls_of(ops: set[torch._ops.OpOverload], dtype: torch.dtype, is_turned: bool) -> Iterator[Call]:
@@ -176,6 +239,7 @@ def calls_of(ops: set[torch._ops.OpOverload], dtype: torch.dtype, is_turned: boo
         left.remove(op)
         yield call
     for call in maker.written():
-        if call[0] in left:
+        has_floats = any(torch.is_tensor(x) and (x.is_floating_point() or x.is_complex()) for x in call[1])
+        if call[0] in left and (dtype.is_floating_point or not has_floats):
             left.remove(call[0])
             yield call

@@ -73,7 +73,9 @@ class Floats {
     in_batches(count, [&](int64_t first, int size) {
       fill_fractions(generator_, batch_.data(), size);
       for (int i = 0; i < size; ++i) batch_[i] = std::fma(batch_[i], high - low, low);
-      for (int i = 0; i < size && is_half(dtype_); ++i) batch_[i] = rounded(batch_[i], dtype_);
+      for (const DType half : {DType::Float16, DType::BFloat16}) {
+        for (int i = 0, end = dtype_ == half ? size : 0; i < end; ++i) batch_[i] = rounded(batch_[i], half);
+      }
       for (int i = 0; i < size; ++i) batch_[i] = batch_[i] == excluded ? low : batch_[i];
       store(first, size);
     });

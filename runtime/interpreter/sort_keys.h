@@ -14,6 +14,7 @@ template <typename Held, uint64_t kInfinity = 0>
 struct KeyRow {
   using Element = Held;
   using Key = std::make_unsigned_t<Held>;
+  static constexpr bool kIsFloat = kInfinity != 0;
   static constexpr Key kAll = std::numeric_limits<Key>::max(), kSign = kAll / 2 + 1;
 
   const Held* data;
@@ -22,7 +23,7 @@ struct KeyRow {
 
   Key key_of(Held element) const {
     const auto bits = static_cast<Key>(element);
-    if constexpr (kInfinity == 0) {
+    if constexpr (!kIsFloat) {
       return bits ^ flip ^ (std::is_signed_v<Held> ? kSign : 0);
     } else {
       const Key magnitude = bits & (kSign - 1);

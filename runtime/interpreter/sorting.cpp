@@ -121,15 +121,19 @@ class Sorter {
   // Only the keys that share their top digit with the wanted one. The rank then counts among those.
   std::span<Entry> candidates(const Row& row, int64_t& rank) const {
     if (length_ < std::ssize(counts_.front())) return read(row, length_);
-    constexpr int kShift = std::max(8 * static_cast<int>(sizeof(Key)) - kDigitBits, 0);
+    // Integers seldom fill their top bits.
+    Key least = sizeof(Key) < sizeof(int32_t) || Row::kIsFloat ? 0 : Row::kAll, most = ~least;
+    for (int64_t place = 0; least != 0 && place < length_; ++place)
+      least = std::min(least, row[place]), most = least == 0 ? Row::kAll : std::max(most, row[place]);
+    const int shift = std::max(static_cast<int>(std::bit_width(static_cast<Key>(most - least))) - kDigitBits, 0);
     DigitCounts& counts = counts_.front() = {};
-    for (int64_t place = 0; place < length_; ++place) ++counts[row[place] >> kShift];
+    for (int64_t place = 0; place < length_; ++place) ++counts[(row[place] - least) >> shift];
     size_t digit = 0;
     while (rank >= counts[digit]) rank -= counts[digit++];
     const auto count = static_cast<size_t>(counts[digit]);
     for (size_t place = 0, found = 0; found < count; ++place) {
       entries_[found] = entry_at(row, static_cast<int64_t>(place));
-      found += static_cast<int>(entries_[found].key >> kShift == digit);
+      found += static_cast<int>((entries_[found].key - least) >> shift == digit);
     }
     return {entries_, count};
   }

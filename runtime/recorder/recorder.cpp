@@ -9,6 +9,7 @@
 #include "jit/passes/simplifying.h"
 #include "jit/policy.h"
 #include "runtime/interpreter/draws.h"
+#include "runtime/recorder/host_rules.h"
 #include "runtime/recorder/ordered_steps.h"
 #include "runtime/recorder/segment_outputs.h"
 
@@ -188,6 +189,8 @@ class Pass : public State {
     for (const Operand* operand : node.op->schema.bind(node)) {
       args.push_back(prepare(resolve(*operand), node.op->schema.formals[args.size()]));
     }
+    const std::string_view reason = builder_.setting().leans_on_host ? reason_to_prefer_host(node.name, args) : "";
+    if (!reason.empty()) throw Unsupported(std::string(reason));
     return node.op->record(builder_, std::move(args));
   }
 

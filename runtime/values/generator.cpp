@@ -26,6 +26,21 @@ uint32_t tempered(uint32_t word) {
   return word ^ (word >> 18);
 }
 
+[[gnu::always_inline]] inline void fill_words(Generator& generator, std::span<uint32_t> words) {
+  auto& [state, used, spare_normal] = generator;
+  while (!words.empty()) {
+    if (used == kWords) renew(state), used = 0;
+    const size_t count = std::min<size_t>(words.size(), kWords - used);
+    std::ranges::transform(std::span(state).subspan(used, count), words.begin(), tempered);
+    used += static_cast<int>(count);
+    words = words.subspan(count);
+  }
+}
+
+[[gnu::target("avx2"), gnu::flatten]] void fill_with_avx2(Generator& generator, std::span<uint32_t> words) {
+  fill_words(generator, words);
+}
+
 }  // namespace
 
 Generator Generator::seeded(uint32_t seed) {
@@ -36,13 +51,7 @@ Generator Generator::seeded(uint32_t seed) {
 }
 
 void Generator::fill(std::span<uint32_t> words) {
-  while (!words.empty()) {
-    if (used == kWords) renew(state), used = 0;
-    const size_t count = std::min<size_t>(words.size(), kWords - used);
-    std::ranges::transform(std::span(state).subspan(used, count), words.begin(), tempered);
-    used += static_cast<int>(count);
-    words = words.subspan(count);
-  }
+  __builtin_cpu_supports("avx2") ? fill_with_avx2(*this, words) : fill_words(*this, words);
 }
 
 uint32_t Generator::next() {

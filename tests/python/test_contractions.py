@@ -63,17 +63,7 @@ def test_products_in_other_types(dtype, dynamic):
 
 def test_integer_products_wrap():
     x, y = torch.randint(-(2**62), 2**62, (2, 19, 19))
-    check(lambda x, y: (x @ y, x.int() @ y.int()), x, y, exact=True)
-
-
-@pytest.mark.parametrize("fallback", [False, True])
-def test_a_product_of_bytes_is_pytorchs_if_it_may_be(fallback):
-    x, y = torch.randint(-128, 128, (2, 19, 19), dtype=torch.int8)
-    compiled = torch.compile(lambda x, y: torch._int_mm(x, y) + 1, backend="tiercel", options={"fallback": fallback})
-    for _ in range(2):
-        with counting() as gained:
-            assert torch.equal(compiled(x, y), x.int() @ y.int() + 1)
-    assert (gained.calls, gained.host_ops) == ({"baseline": 1}, {"aten._int_mm.default": 1} if fallback else {})
+    check(lambda x, y: (x @ y, x.int() @ y.int(), torch._int_mm(x.char(), y.char())), x, y, exact=True)
 
 
 @pytest.mark.parametrize(("m", "k", "n"), [(70, 1700, 61), (9, 66, 600), (600, 34, 9)])

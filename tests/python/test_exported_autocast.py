@@ -77,7 +77,22 @@ def calls(x, y, places):
         "multilabel_margin_loss": lambda: F.multilabel_margin_loss(x[0], places - 1),
         **{
             f"fft_{name}": lambda name=name: getattr(torch.fft, name)(widened).abs()
-            for name in "fft fft2 fftn ifft ifft2 ifftn rfft rfft2 rfftn irfft irfft2 irfftn hfft ihfft".split()
+            for name in [
+                "fft",
+                "fft2",
+                "fftn",
+                "ifft",
+                "ifft2",
+                "ifftn",
+                "rfft",
+                "rfft2",
+                "rfftn",
+                "irfft",
+                "irfft2",
+                "irfftn",
+                "hfft",
+                "ihfft",
+            ]
         },
         "polar": lambda: torch.polar(widened, y).abs(),
         "stft": lambda: torch.stft(widened, 2, 1, window=y[0, :2], center=False, return_complex=True).abs(),

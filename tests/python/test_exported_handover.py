@@ -71,7 +71,11 @@ class Counting(nn.Module):
 
     def forward(self, z):
         before = self.counts.float()
-        return before * 2, self.counts.copy_((before + z.float()).to(torch.uint32)).clone(), z.float() + self.small.float()
+        return (
+            before * 2,
+            self.counts.copy_((before + z.float()).to(torch.uint32)).clone(),
+            z.float() + self.small.float(),
+        )
 
 
 @pytest.mark.parametrize("decomposed", [False, True])

@@ -280,3 +280,16 @@ def test_random_programs(seed, tmp_path):
             with counting() as gained:
                 assert_same(loaded, scope["f"], args, exact=True)
         assert "interpreter" not in gained.calls
+
+
+@pytest.mark.parametrize(("side", "fallback"), [(8, True), (256, True), (256, False)])
+def test_a_rule_picks_pytorchs_kernel_only_for_a_large_call_and_if_it_may(side, fallback):
+    def fn(x):
+        return (x + 1).T.cummax(1)[0] * 2
+
+    compiled = torch.compile(fn, backend="tiercel", options={"fallback": fallback})
+    for _ in range(2):
+        with counting() as gained:
+            assert_same(compiled, fn, (torch.randn(side, side),), exact=True)
+    assert gained.calls == {"baseline": 1}
+    assert gained.host_ops == ({"aten.cummax.default": 1} if side > 8 and fallback else {})

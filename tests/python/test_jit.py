@@ -249,7 +249,10 @@ def test_an_error_has_pythons_own_traceback():
 
 
 def test_with_no_fallback_a_stop_and_a_hosted_op_are_errors():
-    for fn, message in [(lambda x: x.numpy(), "TensorBase.numpy"), (lambda x: x.igamma(x), "aten.igamma would run in PyTorch")]:
+    for fn, message in [
+        (lambda x: x.numpy(), "TensorBase.numpy"),
+        (lambda x: torch.special.airy_ai(x), "aten.special_airy_ai would run in PyTorch"),
+    ]:
         marked = tiercel.jit(fn, fallback=False)
         marked(X)
         with pytest.raises(RuntimeError, match=f"fallback is off.*{message}"):

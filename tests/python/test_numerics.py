@@ -194,3 +194,18 @@ def test_a_sum_does_not_depend_on_the_thread_count():
     finally:
         torch.set_num_threads(before)
     assert len(sums) == 1
+
+
+@pytest.mark.parametrize("tier", ["interpreter", "baseline"])
+def test_gelu_is_within_two_units_of_its_operand(tier):
+    x = torch.cat([torch.linspace(-9, 9, 20001), torch.logspace(-30, 30, 61), -torch.logspace(-30, 30, 61)])
+    got, exact = on_tier(tier, torch.nn.functional.gelu, x), torch.nn.functional.gelu(x.double())
+    assert ((got - exact).abs() <= x.abs() * 2**-23).all()
+    assert not got[x < -5.5].any()
+
+
+def test_float32_lgamma():
+    near = torch.tensor([1.0, 2.0, 0.0, -1.0, -7.0])[:, None] + torch.arange(-20, 21) * 2.0**-22
+    x = torch.cat([near.flatten(), torch.linspace(-30, 30, 9999), torch.logspace(-44, 38, 83), torch.tensor(SPECIAL)])
+    want = x.double().lgamma().float()
+    torch.testing.assert_close(on_tier("baseline", torch.lgamma, x), want, rtol=2**-22, atol=0, equal_nan=True)

@@ -87,7 +87,7 @@ def test_a_convolution_is_credited_with_each_multiplication(tmp_path):
 def broken(x, label):
     x = x.sin()
     print(end="")
-    return x.igamma(x) + len(label)
+    return torch.special.airy_ai(x) + len(label)
 
 
 def test_dynamos_breaks_recompiles_and_limit_and_ops_in_pytorch():
@@ -100,7 +100,9 @@ def test_dynamos_breaks_recompiles_and_limit_and_ops_in_pytorch():
     assert re.search(r'graph break .*test_profile.py:\d+ \(print\(end=""\)\)', str(profile))
     assert events["recompile"]["what"].endswith("label == 'a'")
     assert re.search(r"recompile limit .*broken.* hit recompile_limit \(2\)", str(profile))
-    assert [(row["calls"], row["op"]) for row in rows(profile, "Ops run in PyTorch")] == [("2", "aten.igamma.default")]
+    assert [(row["calls"], row["op"]) for row in rows(profile, "Ops run in PyTorch")] == [
+        ("2", "aten.special_airy_ai.default")
+    ]
 
 
 def test_the_trace_nests_and_has_the_background_on_its_own_track(tmp_path):
@@ -161,7 +163,7 @@ def test_explain_calls_once_and_covers_each_graph():
         "l_x_ is float32[3]",
         "writes to l_x_",
         "sin: sin, at",
-        "aten.igamma.default",
+        "aten.special_airy_ai.default",
     ):
         assert part in text
 

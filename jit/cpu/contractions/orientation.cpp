@@ -25,7 +25,11 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
                             : steps_by(way.packed, c.depth, 1) ? policy::kTransposingCopyCycles
                                                                : policy::kGatherCycles;
   const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
-  return rows * depth * std::ceil(width / lanes) * (strays ? policy::kStrayFmaCycles : policy::kFmaCycles) +
+  // A shallow operand's tiles are soon copied, and then stray no more.
+  const bool is_copied = packs_rows(c, way) && depth <= policy::kMostDepthBoundByStores;
+  const double per_broadcast = is_copied ? policy::kCopyCycles * std::ceil(width / policy::kMostLanes) : 0;
+  const double per_product = strays && !is_copied ? policy::kStrayFmaCycles : policy::kFmaCycles;
+  return rows * depth * (std::ceil(width / lanes) * per_product + per_broadcast) +
          width * depth * per_packed + rows * width * (is_transposed(c, way) ? policy::kTransposedResultCycles : 0);
 }
 

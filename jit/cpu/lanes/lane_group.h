@@ -30,6 +30,9 @@ class LaneGroup {
   // Rounds or wraps a vector to a narrow dtype.
   Reg narrow(Reg value, DType dtype);
   void store(const Expr& destination, Reg value);
+  // For a destination that steps by as many elements from lane to lane as there are values, which is a power of two.
+  // Each value goes one further than the last.
+  void store_by_turns(const Expr& destination, std::vector<Reg> values);
 
  private:
   struct Binding {
@@ -46,7 +49,7 @@ class LaneGroup {
   };
 
   struct Access {
-    enum class Pattern { Uniform, Consecutive, EveryOther, Apart, Scattered };
+    enum class Pattern { Uniform, Consecutive, Reversed, EveryOther, Apart, Scattered };
 
     Pattern pattern;
     Instruction instruction;
@@ -75,6 +78,11 @@ class LaneGroup {
 
   Access access(const Expr& place, bool must_scatter, bool is_conditional);
   Reg load_every_other(Instruction load, const std::function<Reg(const Instruction&)>& emit);
+  Reg load_from_pairs(Instruction load, bool takes_second, const std::function<Reg(const Instruction&)>& emit);
+  Reg load_reversed(Instruction load, const std::function<Reg(const Instruction&)>& emit);
+  // Between a mask and ones and zeros, which can move between lanes.
+  Reg from_mask(Reg mask, Type type);
+  Reg to_mask(Reg numbers);
   Reg to_memory(Reg value, DType dtype);
   Reg from_memory(Reg bits, DType dtype);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/scalar/rewrite.h"
+#include "jit/cpu/schedule.h"
 #include "jit/policy.h"
 
 namespace tiercel {
@@ -85,8 +87,11 @@ void put(const Nest& nest, const Statement& statement, LaneGroup& group, Reg val
   if (statement.is_stored) group.store(statement.destination, value);
 }
 
-void run_statements(const Nest& nest, const Loop& loop, std::vector<Accumulator>& accumulators, Groups& groups,
-                    bool has_lanes) {
+void run_statements(KernelBuilder& k, const Nest& nest, const Loop& loop, std::vector<Accumulator>& accumulators,
+                    Groups& groups, bool has_lanes) {
+  k.side_by_side(nest.ordered || cost_of(loop) <= policy::kLeastWovenCost ? 0 : groups.size(), [&](size_t i) {
+    for (const Statement& s : loop.statements) groups[i].vector(s.value);
+  });
   for (size_t i = 0; i < groups.size(); ++i) {
     LaneGroup& group = groups[i];
     std::vector<std::pair<const Statement*, Reg>> stores;
@@ -151,7 +156,23 @@ void LoopWriter::by_vectors(int var, Reg begin, Reg end, int unroll, bool whole_
   });
 }
 
+void LoopWriter::store_by_turns(const Loop& loop, const Groups& rows) {
+  const Axis& turn = loop.axes.front();
+  for (const LaneGroup& row : rows) {
+    std::vector<std::vector<Reg>> values(loop.statements.size());
+    for (int64_t place = 0; place < turn.extent.constant_term(); ++place) {
+      Rewriter fixed;
+      fixed.vars[turn.id] = place;
+      LaneGroup group = row;
+      for (size_t i = 0; i < values.size(); ++i) values[i].push_back(group.vector(fixed(loop.statements[i].value)));
+    }
+    for (size_t i = 0; i < values.size(); ++i)
+      row.at(turn.id, k_.scalar(0)).store_by_turns(loop.statements[i].destination, values[i]);
+  }
+}
+
 void LoopWriter::run_loop(const Nest& nest, const Loop& loop, int unroll, bool lanes_are_rows, Groups& rows) {
+  if (lanes_are_rows && stores_by_turns(nest, loop, nest.outer.back())) return store_by_turns(loop, rows);
   const bool has_lanes = unroll > 0;
   const int64_t step = has_lanes ? int64_t{k_.lanes()} * unroll : 1;
   const bool is_long = trips_of(loop.axes) > policy::kLongestPlainSum * step ||
@@ -165,7 +186,7 @@ void LoopWriter::run_loop(const Nest& nest, const Loop& loop, int unroll, bool l
     accumulators.emplace_back(k_, s, rows.front(), has_lanes ? unroll : rows.size(), rows.size(), compensated);
     compensates = compensates || compensated;
   }
-  const Body body = [&](Groups& groups) { run_statements(nest, loop, accumulators, groups, has_lanes); };
+  const Body body = [&](Groups& groups) { run_statements(k_, nest, loop, accumulators, groups, has_lanes); };
   if (loop.axes.empty()) {
     body(rows);
   } else {

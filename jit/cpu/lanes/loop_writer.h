@@ -29,6 +29,8 @@ class LoopWriter {
   void run_loop(const Nest& nest, const Loop& loop, int unroll, bool lanes_are_rows, Groups& rows);
 
  private:
+  void store_by_turns(const Loop& loop, const Groups& rows);
+
   KernelBuilder& k_;
 };
 

@@ -277,7 +277,8 @@ Wide wide_log(const Expr& x) {
   const Expr tail = polynomial(square.high, kLogTail64) * (cube.high * square.high);
   const Wide whole = exact_product(exponent, constant(x->type, kLn2Parts64[0]));
   const Wide first = exact_sum(whole.high, s + s), second = exact_sum(first.high, third.high);
-  const Expr rest = fma(exponent, kLn2Parts64[1], whole.low) + fma(s_low, fma(square.high, fma(square.high, 2, 2), 2), third_low + tail);
+  const Expr rest = fma(exponent, kLn2Parts64[1], whole.low) +
+                    fma(s_low, fma(square.high, fma(square.high, 2, 2), 2), third_low + tail);
   return exact_sum(second.high, (first.low + second.low) + rest);
 }
 
@@ -305,6 +306,24 @@ VectorForm vector_pow(const Expr& x, const Expr& y) {
   const Expr odd = whole & ne(y * 0.5, nearest(y * 0.5));
   const Expr ordinary = (abs(x) < HUGE_VAL) & (abs(y) < HUGE_VAL) & ne(y, 0) & (whole | (x >= 0));
   return {select(odd, copysign(magnitude, x), magnitude), ~ordinary};
+}
+
+// A float32's, in float64, where the terms may cancel. Stirling's series needs a large argument, which a product of
+// steps reaches. Euler's reflection gives the negative half.
+VectorForm vector_lgamma(const Expr& single) {
+  constexpr int kSteps = 9;
+  constexpr std::array kStirling = {1.0 / 156,  -691.0 / 360360, 1.0 / 1188, -1.0 / 1680,
+                                    1.0 / 1260, -1.0 / 360,      1.0 / 12};
+  const Expr x = cast(single, DType::Float64), y = select(x < 0, 1 - x, x);
+  Expr steps = y;
+  for (int step = 1; step < kSteps; ++step) steps = steps * (y + step);
+  const Expr is_small = y < kSteps, z = select(is_small, y + kSteps, y), inverse = 1 / z;
+  const Expr series = fma(polynomial(inverse * inverse, kStirling), inverse, 0.5 * std::log(2 * std::numbers::pi));
+  const Expr sine = abs(vector_sine((x - nearest(x)) * std::numbers::pi, false).value) * std::numbers::inv_pi;
+  const Expr divisor = select(is_small, steps, 1) / select(x < 0, sine, 1);
+  const Expr value = fma(z - 0.5, vector_log(z), -z) + series - vector_log(divisor);
+  return {cast(select(eq(x, 1) | eq(x, 2), 0, select(x < 0, -value, value)), DType::Float32),
+          ~(abs(single) < HUGE_VAL)};
 }
 
 // A quotient that the type holds is right or one too large, and either way the FMA is exact.
@@ -355,6 +374,7 @@ std::optional<VectorForm> vector_form(const ExprNode& node) {
     case Atanh: return VectorForm{vector_atanh(x)};
     case Erf: return VectorForm{vector_erf(x)};
     case Erfc: return VectorForm{vector_erfc(x)};
+    case Lgamma: return is_single(x) ? std::optional(vector_lgamma(x)) : std::nullopt;
     case Hypot: return vector_hypot(x, y);
     case Pow: return vector_pow(x, y);
     case Rem: return vector_fmod(x, y);

@@ -192,6 +192,7 @@ class Walk {
       case Code::Broadcast: return is_float(x.type) ? Bounds{} : read(x.a);
       case Code::FirstLane: return read(x.a);
       case Code::Convert: return read(x.a, lane);
+      case Code::SwapLanes: return read(x.a, lane ^ static_cast<int>(x.imm));
       case Code::Shuffle: {
         const int source = Shuffle::decoded(x.imm).source(lane, ir_.lanes);
         return read(source < ir_.lanes ? x.a : x.b, source % ir_.lanes);
