@@ -111,7 +111,7 @@ constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, be
 
 constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;
 constexpr int kBriefAccumulation = 12, kBriefBody = 120;  // costs up to which a loop is unrolled further
-constexpr int kLeastWovenCost = 20;  // above which the unrolled bodies' instructions take turns
+constexpr int kLeastWovenCost = 20;                       // above which the unrolled bodies' instructions take turns
 // A nest that reads across its rows takes squares of this side, and a scan takes its rows in lanes if it has this many.
 constexpr int64_t kTurnedSide = 64, kLeastTurnedRows = 4, kMostTurnedLoads = 8;
 // What the choice of the axis in lanes weighs.
@@ -141,7 +141,7 @@ constexpr int64_t kLongestSweep = 4096;
 
 // A convolution's strips. A line may waste this many multiplications for each copy of a vector that it saves.
 constexpr int64_t kMostStripTaps = 64, kMostStripTapsAcross = 16;
-constexpr int64_t kStripLanes = 384, kLeastStripLanes = 128, kWidestStrip = 256, kMostStripRows = 256;
+constexpr int64_t kStripLanes = 640, kLeastStripLanes = 128, kWidestStrip = 256, kMostStripRows = 256;
 constexpr double kWastedProductsPerCopy = 12;
 
 // Its prefetching.

@@ -32,6 +32,22 @@ std::optional<std::vector<int>> order_of_operand(const Trace& trace, const Trace
   return order;
 }
 
+// A convolution with one tap is a product over the channels. If those must leave last, they are best read so too.
+void keep_channels_last(const Trace& trace, std::vector<bool>& fixed) {
+  const std::vector<bool> pinned = trace.pinned();
+  for (const int id : trace.sequence) {
+    const TraceNode& node = trace.nodes[id];
+    if (!pinned[id] || node.order.size() < 3 || node.order.back() != 1) continue;
+    std::vector<int> sources = {id};
+    for (const int read : node.reads()) sources.push_back(read);
+    for (const int source : sources) {
+      const TraceNode& maker = trace.nodes[source];
+      if (is_convolution(maker) && product(std::span(maker.windows[1].sizes).subspan(2)).is(1))
+        fixed[maker.windows.front().element->id] = true;
+    }
+  }
+}
+
 }  // namespace
 
 void choose_layouts(Trace& trace) {
@@ -48,6 +64,7 @@ void choose_layouts(Trace& trace) {
         fixed[load->id] = true;
     });
   }
+  keep_channels_last(trace, fixed);
   std::vector<bool> moved(trace.nodes.size());
   for (const int id : trace.sequence) {
     TraceNode& node = trace.nodes[id];

@@ -83,7 +83,8 @@ class Draft:
         return self.add(shape, self.theme if self.chance(0.75) else "normal", layout=layout)
 
     def weight(self, *shape, finite=False):
-        is_themed = self.chance(0.3) and not (finite and self.theme == "not finite")
+        overflows = self.autocast == torch.float16 and self.theme in ("huge", "spiked", "offset")
+        is_themed = self.chance(0.3) and not (finite and (self.theme == "not finite" or overflows))
         layout = self.pick(["dense"] * 4 + ["turned", "channels last"])
         return self.add(shape, self.theme if is_themed else "normal", role="weight", layout=layout)
 

@@ -29,8 +29,8 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   const bool is_copied = packs_rows(c, way) && depth <= policy::kMostDepthBoundByStores;
   const double per_broadcast = is_copied ? policy::kCopyCycles * std::ceil(width / policy::kMostLanes) : 0;
   const double per_product = strays && !is_copied ? policy::kStrayFmaCycles : policy::kFmaCycles;
-  return rows * depth * (std::ceil(width / lanes) * per_product + per_broadcast) +
-         width * depth * per_packed + rows * width * (is_transposed(c, way) ? policy::kTransposedResultCycles : 0);
+  return rows * depth * (std::ceil(width / lanes) * per_product + per_broadcast) + width * depth * per_packed +
+         rows * width * (is_transposed(c, way) ? policy::kTransposedResultCycles : 0);
 }
 
 }  // namespace

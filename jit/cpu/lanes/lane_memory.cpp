@@ -105,7 +105,8 @@ Reg LaneGroup::load_every_other(Instruction load, const std::function<Reg(const 
 }
 
 // The same where the memory is whole pairs, so that no load need straddle two cache lines.
-Reg LaneGroup::load_from_pairs(Instruction load, bool takes_second, const std::function<Reg(const Instruction&)>& emit) {
+Reg LaneGroup::load_from_pairs(Instruction load, bool takes_second,
+                               const std::function<Reg(const Instruction&)>& emit) {
   load.imm -= static_cast<int>(takes_second);
   std::array halves = {emit(load), kNoReg};
   load.imm += k_->lanes();
