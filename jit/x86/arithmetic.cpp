@@ -239,8 +239,10 @@ Vec Emitter::shuffle(const Instruction& x) {
     return make(bytes, Inst::kIdVblendps, low ? a : make(bytes, Inst::kIdVmovshdup, a),
                 low ? make(bytes, Inst::kIdVmovsldup, b) : b, Imm(0xaa));
   }
-  const Vec spread =
-      bytes == 16 ? make(bytes, Inst::kIdVpermilps, a, sources()) : make(bytes, Inst::kIdVpermps, sources(), a);
+  // With its sources in a register, asmjit may spill an operand of vpermilps that cannot be in memory.
+  const Vec spread = bytes == 16
+                         ? make(bytes, Inst::kIdVpermilps, a, Imm(how.kind == Shuffle::Kind::SpreadLow ? 0x50 : 0xfa))
+                         : make(bytes, Inst::kIdVpermps, sources(), a);
   return make(bytes, Inst::kIdVblendps, spread, b, Imm(how.kind == Shuffle::Kind::SpreadLow ? 0xaa : 0x55));
 }
 

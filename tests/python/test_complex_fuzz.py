@@ -14,7 +14,8 @@ LENGTHS = [*SIZES, 48, 64, 67, 97, 100, 134, 256]
 NORMS = [None, "ortho", "forward"]
 # Each is well conditioned, and keeps a complex tensor complex and of rank 3.
 STEPS = [
-    "{z} * {w}.conj().sum({d}, True).sum({e}, True).sum({f}, True)",
+    "{z} * complex({w}.abs().mean(), {w}.real.mean())",
+    "{z} + {z}.conj().sum({d}, True).mean({e}, True).mean({f}, True)",
     "{z} + {z}.flip({d}) * complex(0.5, -2)",
     "{z} / ({z}.abs() + 1)",
     "{z}.conj()",

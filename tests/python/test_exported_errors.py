@@ -84,11 +84,11 @@ def test_what_tracing_assumed_is_checked(tmp_path, wrap):
 
 def test_missing_ops_are_listed_together_or_run_in_pytorch(tmp_path):
     def fn(x):
-        return torch.linalg.matrix_exp(x) + torch.linalg.pinv(x) + torch.special.airy_ai(x)
+        return torch.linalg.matrix_exp(x) + torch.linalg.qr(x)[0] + torch.special.airy_ai(x)
 
     x = torch.rand(3, 3) + 1
     path = save(tmp_path / "f.pt2", fn, x)
-    ops = ", ".join(f"aten.{name}.default" for name in ("linalg_matrix_exp", "linalg_pinv", "special_airy_ai"))
+    ops = ", ".join(f"aten.{name}.default" for name in ("linalg_matrix_exp", "linalg_qr", "special_airy_ai"))
     listed = f"f needs 3 ops that Tiercel lacks: {ops}"
     assert command("run", path, code=1).stderr == f"tiercel: {listed}\n"
     with pytest.raises(RuntimeError, match=listed):

@@ -332,9 +332,7 @@ def test_a_signal_during_a_replay_is_raised_and_nothing_is_done_twice():
     def stop(*_):
         raise TimeoutError
 
-    marked = settled(
-        lambda x: (total.add_(1), torch.special.airy_ai(torch.special.airy_ai(x)))[1], big := torch.rand(2_000_000)
-    )
+    marked = settled(lambda x: (total.add_(1), torch.special.airy_ai(x).nonzero() + 1)[1], big := torch.rand(2_000_000))
     before = signal.signal(signal.SIGVTALRM, stop)
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)

@@ -53,14 +53,15 @@ void TorchHost::advance_generator(const std::function<void(Generator&)>& draw) {
   Generator after = before;
   draw(after);
   run_attached([&] {
-    Tensor state = state_of(generator_);
-    while (restored(saved_in(state)) != before) {
-      after = before = restored(saved_in(state));
+    // All are kept until the last is set, since freeing a tensor lets go of the GIL.
+    std::vector states = {state_of(generator_)};
+    while (restored(saved_in(states.back())) != before) {
+      after = before = restored(saved_in(states.back()));
       draw(after);
-      state = state_of(generator_);
+      states.push_back(state_of(generator_));
     }
-    save(after, saved_in(state));
-    generator_.attr("set_state")(to_python({state}));
+    save(after, saved_in(states.back()));
+    generator_.attr("set_state")(to_python({states.back()}));
   });
 }
 
