@@ -33,6 +33,7 @@ jit_core = static_library(
   'loops/attention_fusion.cpp',
   'loops/fusion.cpp',
   'loops/fusion_group.cpp',
+  'loops/hidden_keys.cpp',
   'loops/loop_ir.cpp',
   'loops/matching.cpp',
   'loops/memory_plan.cpp',

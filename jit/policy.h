@@ -90,6 +90,7 @@ constexpr int64_t kSmallNest = 1 << 12;  // elements; such a nest needs neither 
 constexpr int64_t kLongestRow = 1 << 16;
 constexpr int64_t kLeastRows = 4;
 constexpr int64_t kWidestFusedHead = 256;
+constexpr int64_t kLeastKeysToSkip = 192;  // with fewer, looking for those that a mask hides gains too little
 
 // A long reduction with few results is cut into a fixed number of parts, whatever the thread count, so that its
 // rounding never depends on that count. So is the depth of a large matrix-vector product.

@@ -32,15 +32,22 @@ OpBody full_of(std::optional<int> value) {
 
 Arg arange(Builder& b, const Args& a) {
   require_plain_tensor_options(a);
-  const Arg start = a["start"].is_none() ? Arg(Sym(0)) : a["start"];
-  const Arg step = a["step"].is_none() ? Arg(Sym(1)) : a["step"];
-  const bool whole = !start.is_real() && !a["end"].is_real() && !step.is_real();
+  // A range of integers may be given in floats that are whole.
+  const auto bound = [&](std::string_view name, int64_t otherwise) -> Arg {
+    const Arg& given = a[name];
+    if (!given.is_real() || !is_integer(a["dtype"].dtype_or(DType::Float32)))
+      return given.is_none() ? Sym(otherwise) : given;
+    const double value = b.pin(cast(given.number(), DType::Float64));
+    return value == std::trunc(value) && std::abs(value) < 0x1p53 ? Sym(static_cast<int64_t>(value)) : given;
+  };
+  const Arg start = bound("start", 0), end = bound("end", 0), step = bound("step", 1);
+  const bool whole = !start.is_real() && !end.is_real() && !step.is_real();
   const DType dtype = a["dtype"].dtype_or(whole ? DType::Int64 : b.default_float());
   if (dtype == DType::Bool || (!whole && !is_float(dtype)))
-    throw Unsupported("arange of bools, or of floats as integers");
+    throw Unsupported("arange of bools, or of fractions as integers");
   if (whole) {
     const Sym stride = step.sym();
-    const Sym distance = a["end"].sym() - start.sym();
+    const Sym distance = end.sym() - start.sym();
     if (stride == 0) fail("the step cannot be zero");
     if (stride > 0 ? distance < 0 : distance > 0) fail("the bounds are inconsistent with the step's sign");
     const Sym count = stride > 0 ? ceil_div(distance, stride) : ceil_div(-distance, -stride);
@@ -49,7 +56,7 @@ Arg arange(Builder& b, const Args& a) {
   const auto pinned = [&](const Arg& number) { return b.pin(cast(number.number(), DType::Float64)); };
   const double first = pinned(start);
   const double stride = pinned(step);
-  const double count = std::ceil((pinned(a["end"]) - first) / stride);
+  const double count = std::ceil((pinned(end) - first) / stride);
   if (!(count >= 0 && count < 0x1p62)) fail("the bounds and the step give no finite, nonnegative length");
   return b.map(dtype, {{static_cast<int64_t>(count)}},
                [&](const Index& i) { return first + stride * cast(position(i[0]), DType::Float64); });

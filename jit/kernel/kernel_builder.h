@@ -11,6 +11,10 @@
 
 namespace tiercel {
 
+struct Range {
+  Reg begin, end;
+};
+
 class KernelBuilder {
  public:
   explicit KernelBuilder(int lanes);
@@ -46,6 +50,9 @@ class KernelBuilder {
   Reg greater(Reg a, Reg b) { return apply(ScalarOp::Max, a, b); }
   Reg plus(Reg a, int64_t b) { return add(a, scalar(b)); }
   Reg times(Reg a, int64_t b) { return multiply(a, scalar(b)); }
+  Reg overlap(Range a, Range b) {
+    return apply(ScalarOp::And, apply(ScalarOp::Less, a.begin, b.end), apply(ScalarOp::Less, b.begin, a.end));
+  }
   Reg floor_divide(Reg a, Reg b);
   Reg offset(Reg pointer, Reg elements, DType element);
   Reg shuffle(Shuffle how, Reg a, Reg b);

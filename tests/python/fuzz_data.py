@@ -58,6 +58,9 @@ def mask(rng, generator, shape):
     kept = torch.rand(shape, generator=generator) < rng.choice([0.5, 0.9, 1])
     if rng.random() < 0.5:
         kept[region(rng, shape)] = False
+    if shape and rng.random() < 0.5:  # As padding does, at either end.
+        cut = rng.randrange(shape[-1])
+        kept[..., rng.choice([slice(cut), slice(cut + 1, None)])] = False
     return kept
 
 

@@ -1,5 +1,7 @@
 """Attention at the sizes where a vector's width, or eager's runs of keys, could matter."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -72,3 +74,24 @@ def test_a_number_for_each_row_is_ready_for_whatever_reads_it(heads):
     args = operands(heads, 17, 33)
     check(lambda *x: ((both := mixed(*x))[0], both[1].flip(2).cumsum(1)), *args)
     check(lambda *x: (both := mixed(*x))[0] + both[1].flip(2), *args)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("spoilt", [None, "query", "key", "value", "huge key"])
+def test_keys_that_a_mask_hides_are_skipped_only_if_they_could_have_no_effect(dtype, spoilt):
+    def fn(q, k, v, window, bias):
+        # Each has queries of its own, since a shared product would not fuse.
+        spelled = (q @ k.mT / 3).masked_fill(~window, -math.inf).softmax(-1) @ v
+        return spelled, attend(q * 0.5, k, v, window), attend(q * 0.25, k, v, bias)
+
+    q, k, v = (torch.randn(1, 2, places, 19, dtype=dtype) for places in (130, 333, 333))
+    distances = torch.arange(333) - 2 * torch.arange(130)[:, None]
+    window = distances.abs() < 40
+    window[:32] = False
+    bias = torch.zeros(1, 1, 1, 333, dtype=dtype).masked_fill((torch.arange(333) - 170).abs() > 30, -math.inf)
+    if spoilt == "huge key":
+        k[0, 1, 330] = torch.finfo(dtype).max
+        q[0, 1] = q[0, 1].abs() + 1
+    elif spoilt:
+        {"query": q, "key": k, "value": v}[spoilt][0, 1, -1, 5] = math.nan
+    check(fn, q, k, v, window, bias)

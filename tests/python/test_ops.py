@@ -153,7 +153,14 @@ def test_joining_and_padding():
 
 def test_factories():
     check(
-        lambda x: (torch.arange(2, 40, 3), torch.eye(3, 4), torch.full_like(x.t(), 2), x.new_ones(3)), torch.ones(2, 3)
+        lambda x: (
+            torch.arange(2, 40, 3),
+            torch.arange(5, -5, -1.0, dtype=torch.int64),
+            torch.eye(3, 4),
+            torch.full_like(x.t(), 2),
+            x.new_ones(3),
+        ),
+        torch.ones(2, 3),
     )
 
 

@@ -1,15 +1,19 @@
 // Attention, one panel of queries at a time. The queries are in lanes throughout, so the softmax never crosses lanes,
-// and its result is already the second product's packed panel.
+// and its result is already the second product's packed panel. Runs of keys at either end that are hidden from the
+// whole panel are skipped.
 #include <algorithm>
 
 #include "jit/cpu/contractions/kernels.h"
 #include "jit/cpu/contractions/tile_writer.h"
 #include "jit/cpu/lanes/loop_writer.h"
+#include "jit/loops/hidden_keys.h"
 #include "jit/loops/matching.h"
 #include "jit/policy.h"
 
 namespace tiercel {
 namespace {
+
+constexpr int64_t kRun = routine::kLongestRun;
 
 // In training, the softmax also stores a number for each query.
 std::set<int> written_by(const Attention& attention) {
@@ -30,6 +34,9 @@ class AttentionKernel {
         tiles_(context_, scores_.type),
         height_(TileWriter::height_for(target)) {
     stage_masks();
+    if (scores_.column.extent.hint() >= policy::kLeastKeysToSkip && steps_by(scores_.right, scores_.depth, 1) &&
+        steps_by(mixture_.right, mixture_.column, 1))
+      is_hidden_ = hiding_condition(softmax_, scores_.destination->id, mixture_.left->id);
     // With room for the last tile, and for the last square of a transposition.
     for (const auto& [id, bytes] : softmax_.row_buffers)
       context_.add_row_buffer(id, bytes + int64_t{height_ + lanes} * size_of(scores_.type));
@@ -86,34 +93,112 @@ class AttentionKernel {
   Scratch panel_at(Reg start) { return {start, k_.scalar(tiles_.width())}; }
   Range all_of(const Axis& axis) { return {k_.scalar(0), context_.invariant(axis.extent)}; }
 
-  void multiply(const Contraction& c, const LaneGroup& item, Reg panel, const Scratch& sums) {
+  void multiply(const Contraction& c, const LaneGroup& item, Reg panel, const Scratch& sums,
+                std::optional<Range> keys) {
     const TileWriter::Broadcast operand{c.right, c.column, coefficient_of(c.right->coords.front(), c.depth.id).value()};
     tiles_.for_each_tile(c.column, all_of(c.column), height_, [&](Reg row, int height, bool repeats) {
-      tiles_.multiply(operand, item.at(c.depth.id, k_.scalar(0)), row, repeats,
-                      {height, TileWriter::kVectors, panel, context_.invariant(c.depth.extent),
-                       panel_at(tiles_.row_of(sums, row)), k_.scalar(0), c.depth.extent});
+      const bool has_keys_as_rows = &c == &scores_;
+      const auto run = [&] {
+        tiles_.multiply(
+            operand, item.at(c.depth.id, k_.scalar(0)), row, repeats,
+            {height, TileWriter::kVectors, panel, context_.invariant(c.depth.extent),
+             panel_at(tiles_.row_of(sums, row)), k_.scalar(0), c.depth.extent, has_keys_as_rows ? std::nullopt : keys});
+      };
+      keys&& has_keys_as_rows ? k_.when(k_.overlap({row, k_.plus(row, height)}, *keys), run) : run();
     });
+  }
+
+  Groups rows_of(const LaneGroup& item, Range queries) {
+    Groups rows;
+    for (int number = 0; number < TileWriter::kVectors; ++number) {
+      const Reg left =
+          k_.greater(k_.plus(k_.subtract(queries.end, queries.begin), -int64_t{number} * k_.lanes()), k_.scalar(0));
+      rows.push_back(item.along(query_.id, queries.begin, number,
+                                tiles_.divides(tiles_.width(), query_.extent) ? kNoReg : k_.lanes_below(left)));
+    }
+    return rows;
+  }
+
+  Reg integer(int64_t value) { return k_.constant(Type::I32, value); }
+  Reg as_scalar(Reg uniform) { return k_.pure({Code::FirstLane, Type::Scalar, uniform}); }
+
+  // How many runs of keys in a row are hidden, from the first or from the last. One is always left.
+  Reg hidden_runs(const Groups& rows, Reg runs, Reg most, bool from_last) {
+    const int key_id = softmax_.loops.front().axes.front().id;
+    const Reg count = k_.variable(integer(0)), goes_on = k_.variable(integer(1));
+    k_.loop(k_.scalar(0), most, 1, [&](Reg number) {
+      k_.when(as_scalar(goes_on), [&] {
+        const Reg first = k_.times(from_last ? k_.subtract(k_.plus(runs, -1), number) : number, kRun);
+        k_.loop(first, k_.lesser(k_.plus(first, kRun), all_of(scores_.column).end), 1, [&](Reg key) {
+          for (const LaneGroup& row : rows) {
+            const Reg kept = k_.apply(ScalarOp::Select, row.at(key_id, key).vector(is_hidden_), goes_on, integer(0));
+            k_.assign(goes_on, row.mask() == kNoReg ? kept : k_.apply(ScalarOp::Select, row.mask(), kept, goes_on));
+          }
+        });
+        k_.assign(goes_on, k_.across_lanes(ScalarOp::Min, goes_on));
+        k_.assign(count, k_.add(count, goes_on));
+      });
+    });
+    return k_.greater(k_.lesser(as_scalar(count), most), k_.scalar(0));
+  }
+
+  void add_squares(Reg total, const LaneGroup& at_key, const Expr& element, const Axis& along) {
+    const Reg own = k_.variable(tiles_.zero());
+    tiles_.for_each_vector(all_of(along), tiles_.divides(k_.lanes(), along.extent), [&](Reg first, Reg mask) {
+      const Reg x = at_key.along(along.id, first, 0, mask).vector(element);
+      k_.accumulate(own, x, x);
+    });
+    k_.assign(total, k_.add(total, own));
+  }
+
+  // Eager reads hidden keys and values too, so one that is not finite or could overflow a product must be read.
+  Reg are_harmless(const LaneGroup& item, Reg packed, Range shown) {
+    const Reg total = k_.variable(tiles_.zero());
+    k_.loop(k_.scalar(0), k_.times(all_of(scores_.depth).end, tiles_.width()), k_.lanes(), [&](Reg place) {
+      const Reg x = tiles_.load(packed, place);
+      k_.accumulate(total, x, x);
+    });
+    for (const Range keys : {Range{k_.scalar(0), shown.begin}, Range{shown.end, all_of(scores_.column).end}}) {
+      k_.loop(keys.begin, keys.end, 1, [&](Reg key) {
+        add_squares(total, item.at(scores_.column.id, key), scores_.right, scores_.depth);
+        add_squares(total, item.at(mixture_.depth.id, key), mixture_.right, mixture_.column);
+      });
+    }
+    const Reg limit = LaneGroup(context_).vector(constant(scores_.type, kLargestHiddenProduct));
+    const Reg is_small = k_.apply(ScalarOp::Less, k_.across_lanes(ScalarOp::Add, total), limit);
+    return k_.apply(ScalarOp::Select, is_small, integer(1), integer(0));
+  }
+
+  Range keys_to_read(const LaneGroup& item, Range queries, Reg packed) {
+    const Range all = all_of(scores_.column);
+    const Reg runs = context_.invariant(ceil_div(scores_.column.extent, kRun));
+    const Groups rows = rows_of(item, queries);
+    const Reg before = hidden_runs(rows, runs, k_.plus(runs, -1), false);
+    const Reg after = hidden_runs(rows, runs, k_.subtract(k_.plus(runs, -1), before), true);
+    const Range shown{k_.times(before, kRun), k_.lesser(k_.times(k_.subtract(runs, after), kRun), all.end)};
+    const Reg skips = k_.variable(integer(0));
+    k_.when(k_.apply(ScalarOp::Less, k_.scalar(0), k_.add(before, after)),
+            [&] { k_.assign(skips, are_harmless(item, packed, shown)); });
+    const Reg does_skip = k_.apply(ScalarOp::Less, k_.scalar(0), as_scalar(skips));
+    return {k_.apply(ScalarOp::Select, does_skip, shown.begin, all.begin),
+            k_.apply(ScalarOp::Select, does_skip, shown.end, all.end)};
   }
 
   void run_panel(const LaneGroup& item, Range queries) {
     const Reg packed = context_.scratch_at(queries_at_);
     tiles_.pack({scores_.left, query_, scores_.depth, scores_.taps}, item, queries, all_of(scores_.depth),
                 panel_at(packed));
-    multiply(scores_, item, packed, panel_at(context_.pointer_to(scores_.destination->id)));
     for (const auto& [id, source] : staged_)
       tiles_.pack(source, item, queries, all_of(source.depth), panel_at(context_.pointer_to(id)));
+    std::optional<Range> keys;
+    if (is_hidden_) k_.isolated([&] { keys = keys_to_read(item, queries, packed); });
+    multiply(scores_, item, packed, panel_at(context_.pointer_to(scores_.destination->id)), keys);
     k_.isolated([&] {
-      Groups rows;
-      for (int number = 0; number < TileWriter::kVectors; ++number) {
-        const Reg left =
-            k_.greater(k_.plus(k_.subtract(queries.end, queries.begin), -int64_t{number} * k_.lanes()), k_.scalar(0));
-        rows.push_back(item.along(query_.id, queries.begin, number,
-                                  tiles_.divides(tiles_.width(), query_.extent) ? kNoReg : k_.lanes_below(left)));
-      }
-      for (const Loop& loop : softmax_.loops) LoopWriter(k_).run_loop(softmax_, loop, 0, true, rows);
+      Groups rows = rows_of(item, queries);
+      for (const Loop& loop : softmax_.loops) LoopWriter(k_).run_loop(softmax_, loop, 0, true, rows, keys);
     });
     const Scratch sums = panel_at(context_.scratch_at(sums_at_));
-    multiply(mixture_, item, context_.pointer_to(mixture_.left->id), sums);
+    multiply(mixture_, item, context_.pointer_to(mixture_.left->id), sums, keys);
     const Axis& feature = mixture_.column;
     if (!steps_by(mixture_.destination, feature, 1))
       return tiles_.finish(mixture_, item, feature, all_of(feature), query_, queries,
@@ -132,6 +217,7 @@ class AttentionKernel {
   TileWriter tiles_;
   int height_;
   std::vector<Staged> staged_;
+  Expr is_hidden_;  // null if no key is ever skipped
   Sym queries_at_, sums_at_, turned_at_;
 };
 

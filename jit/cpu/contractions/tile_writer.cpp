@@ -285,7 +285,7 @@ void TileWriter::add_levels(const Rows& rows, const Tile& tile, std::span<const 
 void TileWriter::add_run(const Tile& tile, const Adder& add, Range levels, const Scratch& to, Reg adds) {
   std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
   for (Reg& sum : sums) sum = k_.variable(zero());
-  add(sums, levels);
+  tile.nonzero ? k_.when(k_.overlap(levels, *tile.nonzero), [&] { add(sums, levels); }) : add(sums, levels);
   const auto for_each_sum = [&](const std::function<void(Reg sum, Reg pointer, int64_t further)>& body) {
     const std::optional<int64_t> pitch = k_.constant_value(to.pitch);
     for (int i = 0; i < tile.height; ++i) {

@@ -10,10 +10,6 @@
 
 namespace tiercel {
 
-struct Range {
-  Reg begin, end;
-};
-
 // Rows in a thread's scratch, of the type of the sums.
 struct Scratch {
   Reg start, pitch;
@@ -46,6 +42,7 @@ class TileWriter {
     Scratch sums;
     Reg adds;  // whether the sums already hold an earlier part of the depth
     Sym whole_depth;
+    std::optional<Range> nonzero;  // whole runs of levels, outside which the products are known to be zero
   };
 
   // If `is_paired`, a lane of a panel holds two bfloat16s, from neighbouring levels. A tile's depth then counts pairs.

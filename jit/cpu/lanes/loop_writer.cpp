@@ -171,7 +171,8 @@ void LoopWriter::store_by_turns(const Loop& loop, const Groups& rows) {
   }
 }
 
-void LoopWriter::run_loop(const Nest& nest, const Loop& loop, int unroll, bool lanes_are_rows, Groups& rows) {
+void LoopWriter::run_loop(const Nest& nest, const Loop& loop, int unroll, bool lanes_are_rows, Groups& rows,
+                          std::optional<Range> part) {
   if (lanes_are_rows && stores_by_turns(nest, loop, nest.outer.back())) return store_by_turns(loop, rows);
   const bool has_lanes = unroll > 0;
   const int64_t step = has_lanes ? int64_t{k_.lanes()} * unroll : 1;
@@ -192,15 +193,15 @@ void LoopWriter::run_loop(const Nest& nest, const Loop& loop, int unroll, bool l
   } else {
     one_at_a_time(std::span(loop.axes).first(loop.axes.size() - 1), rows, [&](Groups& groups) {
       const Axis& last = loop.axes.back();
-      const Reg extent = groups.front().scalar(last.extent);
+      const Range all = part.value_or(Range{k_.scalar(0), groups.front().scalar(last.extent)});
       const auto run_range = [&](Reg begin, Reg end) {
         if (!has_lanes) return step_through(last.id, begin, end, groups, body);
         by_vectors(last.id, begin, end, unroll, exact_quotient(last.extent, step).has_value(), groups.front(), body);
       };
-      if (!compensates) return run_range(k_.scalar(0), extent);
+      if (!compensates) return run_range(all.begin, all.end);
       const int64_t stretch = policy::kLongestPlainSum / 4 * step;
-      k_.loop(k_.scalar(0), extent, stretch, [&](Reg begin) {
-        run_range(begin, k_.apply(ScalarOp::Min, k_.add(begin, k_.scalar(stretch)), extent));
+      k_.loop(all.begin, all.end, stretch, [&](Reg begin) {
+        run_range(begin, k_.apply(ScalarOp::Min, k_.add(begin, k_.scalar(stretch)), all.end));
         for (Accumulator& accumulator : accumulators) accumulator.flush();
       });
     });

@@ -190,7 +190,9 @@ class Walk {
         return read(x.a).low >= 0 && read(x.a).high <= 64 ? bounds_of(ScalarOp::Less, number(lane), read(x.a), {})
                                                           : Bounds{};
       case Code::Broadcast: return is_float(x.type) ? Bounds{} : read(x.a);
-      case Code::FirstLane: return read(x.a);
+      case Code::FirstLane:
+        if (ir_.instructions[x.a].type != Type::I32) return read(x.a);
+        return {std::max<double>(read(x.a).low, INT32_MIN), std::min<double>(read(x.a).high, INT32_MAX)};
       case Code::Convert: return read(x.a, lane);
       case Code::SwapLanes: return read(x.a, lane ^ static_cast<int>(x.imm));
       case Code::Shuffle: {
