@@ -20,6 +20,7 @@ constexpr int64_t kLeastDetachedWork = 1 << 12;
 
 // An access path may hold a key, and a server's keys never end. So one unseen for this many recordings is forgotten.
 constexpr int64_t kRecordingsRemembered = 64;
+constexpr int64_t kMostSlotOversize = 64;                // of an arena's slot, over what is put in it
 constexpr size_t kMostKeptArenaBytes = size_t{1} << 30;  // a larger one goes back to the allocator after each call
 
 // tiercel.jit. A function keeps this many scripts. It records this many at once, and then waits twice as long for each

@@ -54,7 +54,7 @@ OpBody pad_with_own_elements(int dims, bool reflects) {
       if (sizes[dim] < 1) throw Unsupported("padding that leaves nothing");
     }
     const auto laid_out = [&](const Sizes& all) {
-      return Geometry{all, lead == 2 && dims > 1 ? suggested_strides(x, all) : Sizes{}};
+      return Geometry{all, lead + dims > 3 && dims > 1 ? suggested_strides(x, all) : Sizes{}};
     };
     const auto source = [&](Index i) {
       for (int dim = lead; dim < x.rank(); ++dim) {

@@ -170,9 +170,11 @@ Arg normal_around(Builder& b, const Args& a) {
 // A race: each class arrives after an exponential wait at its own rate, and the first to arrive are chosen.
 Arg multinomial(Builder& b, const Args& a) {
   require_default_generator(a);
-  const TensorRef& weights = a.self();
+  require_float(a.self());
+  if (is_half(a.self().dtype) && b.setting().leans_on_host)
+    throw Unsupported("releases of PyTorch draw for 16-bit probabilities in different dtypes");
+  const TensorRef weights = convert(b, a.self(), compute_type(a.self().dtype));
   const Sym count = a["num_samples"].sym();
-  require_float(weights);
   if (weights.rank() < 1 || weights.rank() > 2) fail("the probabilities must have 1 or 2 dimensions");
   if (count < 1) fail("it must draw at least one sample");
   if (a["replacement"].flag() && count > 1) throw Unsupported("several samples with replacement");

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "jit/policy.h"
+
 namespace tiercel {
 namespace {
 
@@ -31,13 +33,14 @@ bool reads_only_what_it_replaces(const Trace& trace, const Nest& nest, int input
 // Hands out the arena's slots to lifetimes, in the order in which they begin.
 class Slots {
  public:
-  // The free slot nearest in size, or a new one.
+  // The free slot nearest in size, or a new one. A few bytes that live long must not occupy a large one.
   int take(int64_t bytes, Lifetime lifetime) {
     while (!busy_.empty() && busy_.begin()->first < lifetime.first) free_.insert(busy_.extract(busy_.begin()).mapped());
-    auto nearest = free_.lower_bound({bytes, 0});
-    if (nearest != free_.begin() &&
-        (nearest == free_.end() || bytes - std::prev(nearest)->first < nearest->first - bytes))
-      nearest = free_.lower_bound({std::prev(nearest)->first, 0});
+    const auto larger = free_.lower_bound({bytes, 0});
+    const bool fits = larger != free_.end() && larger->first / policy::kMostSlotOversize <= bytes;
+    auto nearest = fits ? larger : free_.end();
+    if (larger != free_.begin() && (!fits || bytes - std::prev(larger)->first < larger->first - bytes))
+      nearest = free_.lower_bound({std::prev(larger)->first, 0});
     const Slot slot = nearest == free_.end() ? Slot{0, count_++} : free_.extract(nearest).value();
     busy_.emplace(lifetime.last, Slot{std::max(slot.first, bytes), slot.second});
     return slot.second;

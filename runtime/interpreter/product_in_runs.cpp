@@ -238,8 +238,9 @@ void multiply_in_runs(const Gemm<T>& product, T* scratch) {
 bool needs_runs(const routine::Convolution& how, const Operands<float>& views) {
   constexpr int64_t kChannelsInEagersRun = 16;  // with groups
   const Dims& filter = views[1].sizes;
-  return !how.is_filter_gradient && count_from(filter, 1) > kLongestRun &&
-         (how.groups == 1 || filter[1] > kChannelsInEagersRun);
+  const bool is_mostly_padding = std::ranges::max(how.padding) > 2 * std::ranges::max(views[0].sizes);
+  return !how.is_filter_gradient && (is_mostly_padding || (count_from(filter, 1) > kLongestRun &&
+                                                           (how.groups == 1 || filter[1] > kChannelsInEagersRun)));
 }
 
 template <typename T>

@@ -57,6 +57,11 @@ PURE = [
     *("torch.max_pool1d({x}.float(), {n}, 1, {n} // 2)", "torch.max_pool2d({x}.double(), [2, {n}])"),
     *("torch.arange({x}.shape[{d}], device={x}.device)", "torch.full_like({x}, {n})"),
     "torch.zeros({x}.shape, dtype=torch.{t}, device={x}.device)",
+    *(
+        "torch.stack([{x}, {x} * 2], -1)",
+        "torch.stack([{x}, {x} * 2, {x}.flip({d}), {x}], -1)",
+        "{x}[..., ::2] + {x}[..., 1::2]",
+    ),
     "{x} * 2 if {y}.any() else {x}",
     "torch.embedding_bag(" + ROWS + ", " + IDS + ", " + STARTS + ", False, {n} - 1)[0]",
     "torch.embedding_bag(" + ROWS + ", " + IDS + ", " + STARTS + ", False, {n} - 1, False, None, True, 0)[0]",

@@ -212,3 +212,19 @@ def test_one_variant_serves_every_size():
             args = whole(batch, length, 21), w, whole(batch, 5, 7 + length % 20, 9 + length % 23), filters
             assert_same(compiled, fn, args, rtol=1e-4, atol=1e-4)
     assert gained.calls["baseline"] >= 5
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_convolutions_in_strips(dtype):
+    def fn(line, image, volume, w):
+        wide = (
+            F.conv1d(line, w[:, :, 0, 0], padding=7, dilation=3),
+            F.conv1d(line, w[:, :, 0, 0], padding=900, dilation=900),
+        )
+        last = F.conv2d(
+            image.contiguous(memory_format=torch.channels_last), w[:, :, 0], padding=(0, 5), dilation=(2, 1)
+        )
+        return wide, last, F.conv2d(image, w[:8, :2, 0], padding=1, groups=2), F.conv3d(volume, w, None, (2, 1, 1), 1)
+
+    shapes = (2, 4, 300), (2, 4, 23, 37), (1, 4, 5, 6, 32), (11, 4, 2, 3, 3)
+    check(fn, *(torch.randint(-1, 2, shape).to(dtype) for shape in shapes), exact=True)

@@ -171,3 +171,12 @@ def test_with_no_python_a_seed_gives_eagers_numbers(decomposed, tmp_path, monkey
     command("run", path, "-i", tmp_path / "x.npy", "-o", tmp_path / "out")
     torch.manual_seed(11)
     assert torch.equal(torch.from_numpy(np.load(tmp_path / "out/0.npy")), fn(x))
+
+
+def test_sampling_from_16_bit_probabilities():
+    def fn(p):
+        return torch.multinomial(p, 1)
+
+    compiled = torch.compile(fn, backend="tiercel")
+    for _ in range(2):
+        assert_same(compiled, fn, ((torch.rand(3000, 10) + 1).bfloat16(),), exact=True)

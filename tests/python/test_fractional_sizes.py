@@ -38,3 +38,13 @@ def test_random_roundings(seed, tmp_path):
         with counting() as gained:
             assert list(map(loaded, numbers)) == [eval(body, {"math": math, "n": n}) for n in numbers]
     assert "interpreter" not in gained.calls or first in (1e-9, 3e9)
+
+
+def test_resizing_along_a_size_that_a_later_op_fixes():
+    def fn(x):
+        return F.interpolate(x, scale_factor=2), x.view(-1, 17)
+
+    compiled = torch.compile(fn, backend="tiercel", dynamic=True, options={"fallback": False})
+    for rows in (8, 8, 9):
+        x = torch.randn(1, 4, rows, 17)
+        torch.testing.assert_close(compiled(x), fn(x))

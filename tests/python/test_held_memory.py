@@ -153,3 +153,13 @@ def test_a_view_keeps_its_read_only_array_alive(load):
     view, alive = load("return x[2:]")(array, 0), weakref.ref(array)
     del array
     assert alive() is not None and view.tolist() == [2, 3, 4, 5]
+
+
+def test_a_number_that_is_kept_from_each_chunk_does_not_keep_the_chunk(load):
+    loaded = load(
+        "return " + " + ".join(f"(x * {k}).sort(1)[0].cumsum(0).mean()" for k in range(2, 26)), tier="baseline"
+    )
+    x, before = torch.rand(2000, 1000), resident_megabytes()
+    for _ in range(3):
+        loaded(x, x)
+    assert resident_megabytes() - before < 120  # A chunk is 8 MB, and its order 16.

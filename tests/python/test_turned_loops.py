@@ -60,3 +60,9 @@ def test_scans_of_floats_go_in_order(dtype, rows):
 
     choices = torch.tensor([1e30, -1e30, 1, 0.1, 0.0, -0.0, 1e-30] * 9 + [math.nan, math.inf], dtype=dtype)
     check(fn, choices[torch.randint(len(choices), (rows, 37))], exact=True)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_a_volume_with_no_batch_is_padded_in_its_own_layout(mode):
+    x = torch.randn(2, 5, 5, 5).contiguous(memory_format=torch.channels_last)
+    check(lambda x: torch.nn.functional.pad(x, (1, 2, 3, 1, 1, 1), mode), x, exact=True)

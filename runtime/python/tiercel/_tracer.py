@@ -19,7 +19,7 @@ from tiercel._devices import DEVICE_TYPES, Autocast, restoring_modes
 from tiercel._eligibility import NeedsPyTorch, require_names
 from tiercel._fakes import fake_of
 from tiercel._host import AUTOCAST, PART
-from tiercel._ops import COMPOSITE, NATIVE, functional_form, has_kernel, run_kernel
+from tiercel._ops import COMPOSITE, NATIVE, functional_form, has_kernel, is_resizing, resize, run_kernel
 from tiercel._parts import Part, as_op, transforms_in
 from tiercel._places import module_of, source_of
 from tiercel._private import (
@@ -240,7 +240,8 @@ class _Tracer(TorchDispatchMode):
         value = program.emit(name, *program.operand(args), **named)
         value.is_hosted = is_whole
         self.has_effects |= "c10d" in func.namespace or (func.namespace != "aten" and has_effects(func))
-        result = func(*args, **kwargs)
+        # PyTorch's own stand-in for a resizing fails on a size that has since been found to be constant.
+        result = resize(func, *args) if is_resizing(func) and not kwargs else func(*args, **kwargs)
         self.writes.note_op(func, args, kwargs, result)
         program.bind(result, value)
         if torch.Tag.nondeterministic_seeded in func.tags:
