@@ -184,14 +184,12 @@ Value Function::run(Call& call) {
     }
     if (std::exchange(has_begun, true)) call.host.poll();
     stop.check();
-    if (is_recordable(node)) {
+    if (is_recordable(node) || (lessons_for(call.host) && lessons_.may_be_step(next, node, call.host))) {
       next = run_segment(next, call);
     } else if (node.callee) {
       run_region(next++, call);
     } else if (is_call(node) && options_.call_by_name) {
       run_by_name(next++, call);
-    } else if (lessons_for(call.host) && lessons_.may_be_step(next, node, call.host)) {
-      next = run_segment(next, call);
     } else {
       run_refused(next++, Unsupported(kMissingOp), true, call);
     }

@@ -1,4 +1,4 @@
-"""Prints ir/ops/special/series.h: the Chebyshev series of the special functions, lowest degree first, and GELU's polynomial."""
+"""Prints ir/ops/special/series.h: the special functions' Chebyshev series, lowest degree first, and GELU's tail."""
 
 from collections.abc import Callable
 from functools import partial

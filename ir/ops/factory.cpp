@@ -11,7 +11,7 @@ namespace {
 
 TensorRef full(Builder& b, DType dtype, Geometry geometry, const Arg& number) {
   if (!is_complex(dtype)) return filled(b, dtype, std::move(geometry), checked_scalar(b, number, dtype));
-  const Complex value = checked_complex(b, number, dtype);
+  Complex value = checked_complex(b, number, dtype);
   return b.map_complex(dtype, geometry, [&](const Index&) { return value; });
 }
 

@@ -45,6 +45,7 @@ TensorRef block_by_block(Builder& b, const TensorRef& x, const TensorRef& matric
     return b.load(x, {as_index(minimum(blocks.begin(i[0]) + position(i[1]), position(rows - 1)), rows), i[2]});
   });
   std::vector<TensorRef> sums;
+  sums.reserve(height);
   for (int64_t row = 0; row < height; ++row) {
     sums.push_back(b.reduce(
         Combine::Sum, left.dtype, {{columns / width, count, width}}, {depth}, [&](const Index& i, const Index& k) {

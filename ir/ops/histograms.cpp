@@ -38,7 +38,7 @@ Range range_of(Builder& b, const TensorRef& x, const std::optional<Range>& given
   };
   const Range unit{constant(DType::Float64, 0), constant(DType::Float64, 1)};
   const auto [low, high] = given ? *given : x.empty() ? unit : Range{extreme("min"), extreme("max")};
-  const Expr is_bad = ~((low <= high) & (abs(low) < HUGE_VAL) & (abs(high) < HUGE_VAL));
+  Expr is_bad = ~((low <= high) & (abs(low) < HUGE_VAL) & (abs(high) < HUGE_VAL));
   b.check(
       {}, [&](const Index&) { return is_bad; }, [&](const Index&) { return is_bad; },
       {ErrorKind::Runtime, "the range must be finite, and its end cannot be below its start"});

@@ -1,4 +1,6 @@
 // Products that are linear in each of their operands, other than those of matrices.
+#include <algorithm>
+
 #include "ir/ops/composite/terms.h"
 #include "ir/ops/elementwise.h"
 

@@ -1,4 +1,6 @@
 // Padding with a constant, a reflection or the edge, and the gradients of the last two. A negative width crops.
+#include <algorithm>
+
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"

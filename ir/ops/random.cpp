@@ -1,4 +1,6 @@
 // Random draws and dropout. Each takes from the generator what eager's kernel for a CPU takes, in the same order.
+#include <cmath>
+
 #include "ir/builder/state.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"

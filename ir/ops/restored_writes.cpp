@@ -24,24 +24,32 @@ constexpr Indexing kByIndices{1, "aten.index.Tensor", "aten.index_put_.default"}
     kAlongDimension{2, "aten.index_select.default", "aten.index_copy_.default"},
     kByElement{2, "aten.gather.default", "aten.scatter_.src"}, kUnreadable{};
 
-// By the names of ops that change a copy, and have a form that works in place.
-const std::map<std::string_view, Indexing> kUpdates = {
-    {"index_put", kByIndices},         {"index_copy", kAlongDimension}, {"index_add", kAlongDimension},
-    {"index_reduce", kAlongDimension}, {"scatter", kByElement},         {"scatter_add", kByElement},
-    {"scatter_reduce", kByElement},    {"index_fill", kUnreadable},     {"put", kUnreadable}};
-// The view that each of these replaces. Their arguments after the second are the view's.
-const std::map<std::string_view, std::string_view> kViewOf = {
-    {"aten.slice_scatter.default", "aten.slice.Tensor"},
-    {"aten.select_scatter.default", "aten.select.int"},
-    {"aten.diagonal_scatter.default", "aten.diagonal.default"}};
+// For an op that changes a copy, and has a form that works in place.
+const Indexing* indexing_for(std::string_view stem) {
+  static const std::map<std::string_view, Indexing> kUpdates = {
+      {"index_put", kByIndices},         {"index_copy", kAlongDimension}, {"index_add", kAlongDimension},
+      {"index_reduce", kAlongDimension}, {"scatter", kByElement},         {"scatter_add", kByElement},
+      {"scatter_reduce", kByElement},    {"index_fill", kUnreadable},     {"put", kUnreadable}};
+  const auto found = kUpdates.find(stem);
+  return found == kUpdates.end() ? nullptr : &found->second;
+}
+
+// The view that an op replaces, or nothing. Its arguments after the second are the view's.
+std::string_view replaced_view(std::string_view op) {
+  if (op == "aten.slice_scatter.default") return "aten.slice.Tensor";
+  if (op == "aten.select_scatter.default") return "aten.select.int";
+  return op == "aten.diagonal_scatter.default" ? "aten.diagonal.default" : "";
+}
+
 // Each gives all of its operand's elements, once each.
-const std::set<std::string_view> kSynonyms = {"alias", "clone", "detach"},
-                                 kReshapes = {"reshape", "squeeze", "unsqueeze"},
-                                 kPermutations = {"permute", "t", "transpose"};
+constexpr std::array kSynonyms = {"alias", "clone", "detach"}, kReshapes = {"reshape", "squeeze", "unsqueeze"},
+                     kPermutations = {"permute", "t", "transpose"};
 
 // Each gives the same memory, or the same number, whenever it is given the same.
-const std::set<std::string_view> kRepeatable = {"alias",   "diagonal", "permute", "select",    "slice",
-                                                "squeeze", "sym_size", "t",       "transpose", "unsqueeze"};
+constexpr std::array kRepeatable = {"alias",   "diagonal", "permute", "select",    "slice",
+                                    "squeeze", "sym_size", "t",       "transpose", "unsqueeze"};
+
+bool is_among(std::string_view stem, std::span<const char* const> stems) { return std::ranges::count(stems, stem) > 0; }
 
 std::string_view stem_of(const Node& node) {
   const std::string_view name = node.name;
@@ -50,7 +58,7 @@ std::string_view stem_of(const Node& node) {
 
 bool shows_all(const Node& node) {
   const std::string_view stem = stem_of(node);
-  return kSynonyms.contains(stem) || kReshapes.contains(stem) || kPermutations.contains(stem);
+  return is_among(stem, kSynonyms) || is_among(stem, kReshapes) || is_among(stem, kPermutations);
 }
 
 // One for each formal.
@@ -143,7 +151,7 @@ class Restorer {
     if (register_in(a) == register_in(b)) return true;
     const Node *first = maker_of(register_in(a)), *second = maker_of(register_in(b));
     if (!first || !second || first->op != second->op || depth == kDeepestView) return false;
-    return kRepeatable.contains(stem_of(*first)) &&
+    return is_among(stem_of(*first), kRepeatable) &&
            are_same({arguments_of(*first)}, {arguments_of(*second)}, depth + 1);
   }
 
@@ -175,16 +183,13 @@ class Restorer {
     return scatter;
   }
 
-  const Indexing* indexing_of(int place) const {
-    const auto found = kUpdates.find(stem_of(graph_.nodes[place]));
-    return found == kUpdates.end() ? nullptr : &found->second;
-  }
+  const Indexing* indexing_of(int place) const { return indexing_for(stem_of(graph_.nodes[place])); }
 
   // The operand that a node changes a copy of, or shows all of. Otherwise -1.
   int predecessor_of(int id) const {
     const Node* node = maker_of(id);
     if (!node || !node->op) return -1;
-    const bool is_link = kUpdates.contains(stem_of(*node)) || kViewOf.contains(node->name) || shows_all(*node);
+    const bool is_link = indexing_for(stem_of(*node)) || !replaced_view(node->name).empty() || shows_all(*node);
     return is_link ? register_in(arguments_of(*node).front()) : -1;
   }
 
@@ -200,12 +205,12 @@ class Restorer {
       const Node& node = graph_.nodes[place];
       chain.links.insert(place);
       if (shows_all(node)) {
-        chain.has_whole_views = chain.has_whole_views || !kSynonyms.contains(stem_of(node));
-        chain.is_permuted = chain.is_permuted || kPermutations.contains(stem_of(node));
+        chain.has_whole_views = chain.has_whole_views || !is_among(stem_of(node), kSynonyms);
+        chain.is_permuted = chain.is_permuted || is_among(stem_of(node), kPermutations);
         continue;
       }
       chain.writes.insert(place);
-      if (kViewOf.contains(node.name)) follow_source(place, chain);
+      if (!replaced_view(node.name).empty()) follow_source(place, chain);
     }
     return true;
   }
@@ -219,7 +224,8 @@ class Restorer {
     int root = source;
     for (int length = 0; predecessor_of(root) >= 0 && length < kLongestChain; ++length) root = predecessor_of(root);
     const Node* view = maker_of(root);
-    if (!view || !view->op || view->name != kViewOf.at(node.name) || !are_same({arguments_of(*view)}, {wanted})) return;
+    if (!view || !view->op || view->name != replaced_view(node.name) || !are_same({arguments_of(*view)}, {wanted}))
+      return;
     const bool had_whole_views = std::exchange(chain.has_whole_views, false);
     if (follow(source, root, chain)) {
       chain.links.insert(makers_[root]);
@@ -277,7 +283,7 @@ class Restorer {
     int uses = 0;
     for_each_register(node, [&](int read) { uses += read == id; });
     if (register_in(args[0]) == id && uses == 1) return true;
-    return kViewOf.contains(node.name) && (place <= last_chance || chain.nested.contains(place));
+    return !replaced_view(node.name).empty() && (place <= last_chance || chain.nested.contains(place));
   }
 
   static bool is_intrusive(const Node& node, int id) {
@@ -333,7 +339,7 @@ class Restorer {
           }
           Operands viewing = args;
           viewing.erase(viewing.begin() + 1);
-          const Operand view = emit(place, kViewOf.at(node.name), viewing);
+          const Operand view = emit(place, replaced_view(node.name), viewing);
           if (logs)
             undoing.insert(undoing.end(),
                            {Operand{Literal(std::string("aten.copy_.default"))}, view, emit(place, kClone, {view})});

@@ -20,8 +20,10 @@ struct Fraction {
 std::optional<Fraction> fraction_near(double x) {
   if (!(std::abs(x) < kLargestTerm)) return std::nullopt;
   std::array<int64_t, 2> numerators = {0, 1}, denominators = {1, 0};
-  for (double rest = std::abs(x); rest < kLargestTerm; rest = 1 / (rest - std::floor(rest))) {
+  double rest = std::abs(x);
+  while (rest < kLargestTerm) {
     const auto whole = static_cast<int64_t>(rest);
+    rest = 1 / (rest - std::floor(rest));
     const int64_t numerator = whole * numerators[1] + numerators[0],
                   denominator = whole * denominators[1] + denominators[0];
     if (std::max(numerator, denominator) > kLargestTerm) break;

@@ -23,7 +23,7 @@ TensorRef places_of_nonzeros(Builder& b, const TensorRef& x, const Sym& count, b
     const Sym most = count <= mask.numel() ? count : mask.numel();
     if (most == 0) return filled(b, DType::Int64, {{count}}, position(-1));
     // A stable sort that puts the truths first.
-    const TensorRef first =
+    TensorRef first =
         b.call(routine::Sort{.part = routine::Sort::Part::First, .descending = true}, DType::Int64, {{most}}, {mask});
     if (are_enough) return first;
     return b.map(DType::Int64, {{count}}, [&](const Index& i) {

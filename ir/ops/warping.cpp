@@ -227,6 +227,7 @@ class Sampler {
 
   TensorRef side_by_side(const Sizes& sizes, const Builder::Element& element) const {
     std::vector<TensorRef> planes;
+    planes.reserve(sizes[1].hint());
     for (int64_t c = 0; c < sizes[1].hint(); ++c)
       planes.push_back(
           b_.map(x_.dtype, {without(sizes, 1)}, [&](const Index& i) { return element(inserted(i, 1, c)); }));

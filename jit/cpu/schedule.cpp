@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/scalar/bounds.h"
+#include "jit/cpu/lanes/loop_writer.h"
 #include "jit/passes/contractions.h"
 #include "jit/policy.h"
 
@@ -165,22 +166,6 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
 }
 
 }  // namespace
-
-int cost_of(const Loop& loop) {
-  int cost = 0;
-  for_each_node(loop.roots(), [&](const Expr& x) { cost += x->vars ? cost_of(x->op) : 0; });
-  return std::max(cost, 1);
-}
-
-bool stores_by_turns(const Nest& nest, const Loop& loop, const Axis& rows) {
-  if (loop.axes.size() != 1 || !(loop.axes.front().extent.is(2) || loop.axes.front().extent.is(4))) return false;
-  return std::ranges::all_of(loop.statements, [&](const Statement& s) {
-    return s.kind == Statement::Kind::Store && s.combine == Combine::Replace && s.is_stored &&
-           !nest.row_buffers.contains(s.destination->id) && !nest.row_values.contains(s.destination->id) &&
-           steps_by(s.destination, loop.axes.front(), 1) &&
-           steps_by(s.destination, rows, loop.axes.front().extent.hint());
-  });
-}
 
 CpuSchedule schedule_for_cpu(Nest nest, int lanes) {
   simplify_axes(nest);

@@ -21,11 +21,6 @@ struct CpuSchedule {
   Sym cost;
 };
 
-// Of one iteration.
-int cost_of(const Loop& loop);
-// Whether a loop only fills a few neighbouring places for each row, so that rows in lanes make whole vectors together.
-bool stores_by_turns(const Nest& nest, const Loop& loop, const Axis& rows);
-
 CpuSchedule schedule_for_cpu(Nest nest, int lanes);
 
 }  // namespace tiercel

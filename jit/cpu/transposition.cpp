@@ -1,5 +1,7 @@
 // The nest goes a square at a time. What it would gather is first loaded along its own rows, turned in registers and
 // left in scratch, so that every line of memory is used whole.
+#include <algorithm>
+
 #include "jit/cpu/lanes/loop_writer.h"
 #include "jit/cpu/special_nests.h"
 #include "jit/passes/contractions.h"

@@ -55,9 +55,9 @@ Contraction::Strips strips_of(const TraceNode& node, const Contraction& c, const
   const Sizes &filter = node.windows[1].sizes, &image = node.windows[0].sizes;
   const bool has_lines = rank > 3;
   const Sizes outer = subrange(filter, 2, 2 + layers);
-  Contraction::Strips strips{.layer = {c.taps.id + 1, product(outer)},
-                             .line = {c.taps.id + 2, has_lines ? image[rank - 2] + 2 * how.padding[layers] : 1},
-                             .place = {c.taps.id + 3, image.back() + 2 * how.padding.back()},
+  Contraction::Strips strips{.layer = Axis{c.taps.id + 1, product(outer)},
+                             .line = Axis{c.taps.id + 2, has_lines ? image[rank - 2] + 2 * how.padding[layers] : 1},
+                             .place = Axis{c.taps.id + 3, image.back() + 2 * how.padding.back()},
                              .lines = has_lines ? node.sizes[rank - 2] : 1,
                              .places = node.sizes.back(),
                              .taps = {has_lines ? filter[rank - 2].constant_term() : 1, filter.back().constant_term()},

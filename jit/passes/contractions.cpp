@@ -30,7 +30,8 @@ bool suits_strips(const TraceNode& convolution) {
   const int64_t places = convolution.sizes.back().hint(), reach = (weight.back().hint() - 1) * how.dilation.back();
   const int64_t below = dims > 1 ? (weight.end()[-2].hint() - 1) * how.dilation[first] : 0;
   const int64_t gap = std::min(reach - std::min(how.padding.back(), reach), -places & 15);
-  const double wasted = static_cast<double>(gap * weight[0].hint() / how.groups) / static_cast<double>(places);
+  const int64_t filters = weight[0].hint() / how.groups;
+  const double wasted = static_cast<double>(gap * filters) / static_cast<double>(places);
   return reach <= policy::kWidestStrip && below <= policy::kMostStripTaps && wasted <= policy::kWastedProductsPerCopy;
 }
 

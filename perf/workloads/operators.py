@@ -58,7 +58,7 @@ NOT_BY_SCHEMA = {
     *("elu", "celu", "special_zeta", "special_ndtri"),
 }
 # Each runs forward and backward. `t` makes a tensor, `i` indices below its first argument, `m` a mask,
-# and `s` a batch of positive definite matrices.
+# `s` a batch of positive definite matrices, and `w` weights.
 CALLS = """
 F.adaptive_avg_pool2d(t(8, 64, 56, 56), 7); F.adaptive_avg_pool3d(t(2, 32, 24, 32, 32), 6)
 F.adaptive_max_pool2d(t(8, 64, 56, 56), 7); F.adaptive_max_pool3d(t(2, 32, 24, 32, 32), 6)
@@ -121,10 +121,11 @@ torch._grouped_mm(t(1024, 256), t(8, 256, 256).contiguous(), torch.arange(1, 9, 
 torch.histogramdd(t(1 << 18, 2).detach(), [16, 16]); torch.histogram(t(1 << 20).detach(), t(65).detach().sort()[0])
 aten._histogramdd_from_bin_tensors(t(1 << 18, 2).detach(), [t(17).detach().sort()[0]] * 2)
 F.elu(t(1024, 1024) - 0.5); F.celu(t(1024, 1024) - 0.5); torch.special.ndtri(t(1024, 1024) / 50)
-torch.special.zeta(t(256, 256) + 1, t(256, 256)); torch.special.zeta(t(256, 256) + 1, 3); torch.special.zeta(3, t(256, 256))
+torch.special.zeta(t(256, 256) + 1, t(256, 256)); torch.special.zeta(t(256, 256) + 1, 3)
+torch.special.zeta(3, t(256, 256))
 torch.block_diag(t(512, 512), t(512, 512)); t(1 << 20).detach().histc()
-torch._native_multi_head_attention(*[t(8, 128, 256).detach()] * 3, 256, 8, *(t(*n).detach() for n in ATTENTION))
-aten._transformer_encoder_layer_fwd(t(8, 128, 256), 256, 8, *(t(*n) for n in ATTENTION), True, False, 1e-5, *(t(*n) for n in REST))
+torch._native_multi_head_attention(*[t(8, 128, 256).detach()] * 3, 256, 8, *w(ATTENTION))
+aten._transformer_encoder_layer_fwd(t(8, 128, 256), 256, 8, *w(ATTENTION), True, False, 1e-5, *w(REST))
 torch.bincount(i(1024, 1 << 20)); i(1024, 1 << 18).unique(); i(2, 1 << 20).unique_consecutive()
 s(8192, 4).det(); s(8192, 4).slogdet(); s(8192, 4).inverse(); torch.linalg.solve(s(8192, 4), t(8192, 4, 4))
 torch.linalg.cholesky(s(8192, 4)); s(8192, 4).cholesky_inverse(); t(8192, 4, 4).cholesky_solve(s(8192, 4))
@@ -193,6 +194,7 @@ class Maker:
 
         names = {"torch": torch, "aten": torch.ops.aten, "F": F, "ATTENTION": ATTENTION, "REST": REST}
         names |= {"t": leaf, "i": self.indices, "m": self.mask, "s": squares}
+        names["w"] = lambda shapes: [self.tensor(*shape) for shape in shapes]
         for text in re.split("; |\n", CALLS.strip()):
             for has_gradients in (True, False):
                 # An op may lack this dtype, or a gradient.

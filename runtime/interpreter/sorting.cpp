@@ -187,7 +187,7 @@ void list_places(const TensorData& truths, bool wanted, int64_t begin, int64_t e
   const int64_t step = truths.strides.back();
   size_t found = 0;
   for (int64_t first = begin; first < end && found < to.size(); first += sizeof(uint64_t)) {
-    const int64_t last = std::min<int64_t>(first + sizeof(uint64_t), end);
+    const int64_t last = std::min(first + int64_t{sizeof(uint64_t)}, end);
     uint64_t word = 1;
     if (wanted && step == 1 && last - first == sizeof(word)) std::memcpy(&word, bytes + first, sizeof(word));
     for (int64_t place = first; word != 0 && place < last && found < to.size(); ++place) {

@@ -84,7 +84,7 @@ def test_convolutions_in_other_types(dtype):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_transposed_convolutions(seed):
+def test_random_transposed_convolutions(seed):
     rng, calls = random.Random(seed), []
     for dims in (1, 1, 2, 2, 3):
         taps, stride, dilation = ([rng.randint(1, most) for _ in range(dims)] for most in (5, 4, 3))

@@ -180,3 +180,18 @@ def test_sampling_from_16_bit_probabilities():
     compiled = torch.compile(fn, backend="tiercel")
     for _ in range(2):
         assert_same(compiled, fn, ((torch.rand(3000, 10) + 1).bfloat16(),), exact=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_training_draws_into_a_turned_tensor_in_eagers_order(dynamic):
+    def fn(x):
+        chances = x.detach()[0].sigmoid()
+        masks = torch.empty_like(x).bernoulli_(0.3), torch.empty_like(x).bernoulli_(chances)
+        return F.alpha_dropout(x, 0.4, True) + x * masks[0] + x * masks[1] + x * torch.bernoulli(x.detach(), 0.5)
+
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last).requires_grad_()
+    compiled = torch.compile(fn, backend="tiercel", dynamic=dynamic)
+    with torch.enable_grad():
+        for _ in range(2):
+            got, want = ((torch.manual_seed(1), f(x))[1] for f in (compiled, fn))
+            torch.testing.assert_close(got, want)

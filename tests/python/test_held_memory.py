@@ -140,7 +140,8 @@ def test_any_write_to_it_is_refused(load, mapped, body):
 
 def test_no_writable_view_of_it_leaves_the_call(load, mapped):
     view = load("return x[1:3]")(mapped, 0)
-    assert np.shares_memory(view, mapped) and not view.flags.writeable
+    assert np.shares_memory(view, mapped)
+    assert not view.flags.writeable
     load("return x[1:3]")(mapped, torch.ones(1)).zero_()
     load("y.kept = x[1:3]")(mapped, holder := SimpleNamespace())
     holder.kept.zero_()
@@ -152,7 +153,8 @@ def test_a_view_keeps_its_read_only_array_alive(load):
     array.flags.writeable = False
     view, alive = load("return x[2:]")(array, 0), weakref.ref(array)
     del array
-    assert alive() is not None and view.tolist() == [2, 3, 4, 5]
+    assert alive() is not None
+    assert view.tolist() == [2, 3, 4, 5]
 
 
 def test_a_number_that_is_kept_from_each_chunk_does_not_keep_the_chunk(load):

@@ -193,7 +193,8 @@ def test_an_operand_that_the_host_keeps_is_not_written_over(tmp_path):
     with Keeping():
         loaded(inputs[3])
     loaded(inputs[4])
-    assert kept and all(torch.equal(each, inputs[3] / 64) for each in kept)
+    assert kept
+    assert all(torch.equal(each, inputs[3] / 64) for each in kept)
 
 
 @torch.library.custom_op("host_steps::double", mutates_args=())

@@ -59,7 +59,8 @@ def test_the_ops_around_it_are_compiled(part, dynamic):
         with counting() as gained:
             assert_same(compiled, fn, (torch.randn(4, 3),))
     assert gained.calls == {"baseline": 1}
-    assert gained.host_ops and all(op.startswith("part.") for op in gained.host_ops)
+    assert gained.host_ops
+    assert all(op.startswith("part.") for op in gained.host_ops)
 
 
 @pytest.mark.parametrize("name", ["vmap", "associative_scan", "scan"])
@@ -99,4 +100,5 @@ def test_a_choice_of_attention_kernel(backends):
     q = torch.randn(2, 5, 3, 8).transpose(1, 2)
     check(fn, q)
     check_gradients(fn, q.requires_grad_())
-    assert torch.backends.cuda.flash_sdp_enabled() and torch.backends.cuda.math_sdp_enabled()
+    assert torch.backends.cuda.flash_sdp_enabled()
+    assert torch.backends.cuda.math_sdp_enabled()

@@ -126,8 +126,9 @@ def test_a_second_derivative_sees_the_rows_as_each_call_did(write):
     twin = copy.deepcopy(model)
     compiled = torch.compile(twin, backend="tiercel", fullgraph=True)
     with torch.enable_grad(), pytest.warns(RuntimeWarning, match="its own gradient"):
-        for _ in range(2):
-            torch.testing.assert_close((second(compiled), twin.bank), (second(model), model.bank))
+        got = [(second(compiled), twin.bank.clone()) for _ in range(2)]
+    with torch.enable_grad():
+        torch.testing.assert_close(got, [(second(model), model.bank.clone()) for _ in range(2)])
 
 
 @pytest.mark.parametrize("alias", [torch.detach, lambda bank: bank.data])

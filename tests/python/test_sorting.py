@@ -1,4 +1,4 @@
-"""Sorts and selections in every dtype, on each side of the lengths at which the algorithm changes. Ties go as in eager."""
+"""Sorts and selections in every dtype, on each side of the lengths where the method changes. Ties go as in eager."""
 
 import math
 import random

@@ -172,6 +172,7 @@ class StripKernel {
   // A level is a channel, with all of its taps.
   void multiply(Reg weights, Reg lane, const TileWriter::Tile& tile) {
     std::vector<Reg> sources;
+    sources.reserve(tile.vectors);
     for (int64_t v = 0; v < tile.vectors; ++v)
       sources.push_back(tiles_.at(copy().start, source_of(k_.plus(lane, v * k_.lanes()))));
     const int64_t row_step = weight_step(c_.row), tap_step = weight_step(c_.taps);
@@ -182,6 +183,7 @@ class StripKernel {
                                                     k_.times(line, s_.taps[1] * tap_step)));
       for (int64_t tap = 0; tap < s_.taps[1]; ++tap) {
         std::vector<Reg> vectors;
+        vectors.reserve(tile.vectors);
         for (const Reg source : sources) vectors.push_back(tiles_.load(source, in_strip, tap * s_.dilation[1]));
         for (int i = 0; i < tile.height; ++i) {
           const Reg factor = k_.here(tiles_.access(Code::LoadOne, factors, kNoReg, i * row_step + tap * tap_step));

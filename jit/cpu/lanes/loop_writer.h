@@ -15,6 +15,11 @@ Expr carried_value(const Statement& statement);
 // Undoes either.
 Reg from_lanes(KernelBuilder& k, Reg value, DType type);
 
+// Of one iteration.
+int cost_of(const Loop& loop);
+// Whether a loop only fills a few neighbouring places for each row, so that rows in lanes make whole vectors together.
+bool stores_by_turns(const Nest& nest, const Loop& loop, const Axis& rows);
+
 class LoopWriter {
  public:
   using Body = std::function<void(Groups&)>;

@@ -94,6 +94,15 @@ def _resize(op: Any, *args: Any) -> Any:
     return resize(op, *args)
 
 
+def _bernoulli_in_memory_order(x: torch.Tensor, p: Any = 0.5, *, generator: Any = None) -> Any:
+    """The op that stands for this one in a graph draws in row-major order, whatever the layout."""
+    order = list(x.dim_order()) if x.is_cpu else list(range(x.ndim))
+    turned = x.permute(order)
+    chances = p.expand(x.shape).permute(order) if isinstance(p, torch.Tensor) else p
+    drawn = aten.bernoulli(turned, chances, generator=generator)
+    return x.copy_(drawn.permute([order.index(dim) for dim in range(x.ndim)]))
+
+
 def _replacements() -> Iterator[tuple[Any, Kernel | None]]:
     """Each op whose Python kernel must go, and what takes its place if that is not eager's kernel."""
     packets = [each for each in vars(aten).values() if isinstance(each, OpOverloadPacket)]
@@ -122,9 +131,14 @@ def with_eagers_kernels() -> Iterator[None]:
             else:
                 op.py_kernels[key] = kernel
         op._dispatch_cache.clear()
+    for op in (aten.bernoulli_.float, aten.bernoulli_.Tensor):
+        originals.setdefault(op, dict(op.py_kernels))
+        op.py_kernels[DispatchKey.Autograd] = _bernoulli_in_memory_order
+        op._dispatch_cache.clear()
     try:
         yield
     finally:
         for op, kernels in originals.items():
+            op.py_kernels.clear()
             op.py_kernels.update(kernels)
             op._dispatch_cache.clear()

@@ -1,4 +1,4 @@
-"""Inputs that are kept through the hooks for saved tensors, so that a checkpoint frees them and an offload moves them."""
+"""Inputs that go through the hooks for saved tensors, so that a checkpoint frees them and an offload moves them."""
 
 import weakref
 from collections.abc import Mapping

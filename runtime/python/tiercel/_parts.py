@@ -91,9 +91,9 @@ def transforms_in(module: GraphModule) -> list[Part]:
 
 @contextlib.contextmanager
 def _modes(grad_mode: bool, autocast: Any, attention: Sequence[Any] | None) -> Iterator[None]:
-    with torch.set_grad_enabled(grad_mode), autocasting(autocast):
-        with contextlib.nullcontext() if attention is None else sdpa_kernel(list(attention)):
-            yield
+    kernels = contextlib.nullcontext() if attention is None else sdpa_kernel(list(attention))
+    with torch.set_grad_enabled(grad_mode), autocasting(autocast), kernels:
+        yield
 
 
 def as_op(

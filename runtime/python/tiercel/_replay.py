@@ -47,7 +47,7 @@ class Replay:
         self._logged = {} if forward.has_run_again else forward.logged
         activations = _activations(args, forward.unpacked) if are_hooks_set() else {}
         self._packed = Packed(activations) if activations else None
-        self._args = [
+        self._args: list[Any] = [
             None if place in activations or place in self._logged else _held(x, place in forward.written)
             for place, x in enumerate(args)
         ]
@@ -100,7 +100,7 @@ class Replay:
         copied = forward.written | changed.keys()
         restored = {place: each.undone() for place, each in self._overwritten.items()}
         restored |= self._packed.unpack() if self._packed else {}
-        args = [restored.get(place, x) for place, x in enumerate(self._args)]
+        args: list[Any] = [restored.get(place, x) for place, x in enumerate(self._args)]
         # Each input gets a node of its own, since one may have been computed from another.
         inputs = [
             x.clone() if place in copied else x.view_as(x) if isinstance(x, torch.Tensor) else x

@@ -294,7 +294,7 @@ class _Tracer(TorchDispatchMode):
         )
         for node in part.nodes:
             if node.target is _set_grad_enabled:
-                _set_grad_enabled(*node.args)
+                torch.set_grad_enabled(bool(node.args[0]))
         return dict(zip(part.outputs, result, strict=True))
 
     def _hand_over(
