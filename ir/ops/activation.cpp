@@ -25,6 +25,16 @@ OpBody on_floats(Activation activation) {
   };
 }
 
+// To about a unit of a float32, for a power that is far from either end of the range.
+Expr moderate_exp2(const Expr& power) {
+  constexpr int kDegree = 6;
+  const auto term = [](int n) { return std::pow(std::numbers::ln2, n) / std::tgamma(n + 1); };
+  const Expr whole = apply(ScalarOp::Round, {power});
+  Expr sum = constant(power->type, term(kDegree));
+  for (int n = kDegree - 1; n >= 0; --n) sum = fma(sum, power - whole, term(n));
+  return apply(ScalarOp::Scale, sum, whole);
+}
+
 // The normal distribution's share below x. Beside 1, a float32 has no use for erf's digits near zero, so it takes a
 // shorter way. Far out the share is exactly 0, as in eager.
 Expr normal_share(const Expr& x) {
@@ -37,7 +47,7 @@ Expr normal_share(const Expr& x) {
     const Expr pair = fma(distance, series::kNormalTail[n], series::kNormalTail[n + 1]);
     slope = slope ? fma(slope, distance * distance, pair) : pair;
   }
-  const Expr tail = apply(ScalarOp::Exp2, {fma(slope, distance, -1)});
+  const Expr tail = moderate_exp2(fma(slope, distance, -1));
   return select(x < 0, select(x < -kEnd, 0, tail), 1 - tail);
 }
 

@@ -55,7 +55,7 @@ NOT_BY_SCHEMA = {
     *("_fft_r2c", "fft_fftfreq", "fft_rfftfreq", "_conj_physical", "_grouped_mm", "_linalg_det", "_linalg_slogdet"),
     *("_linalg_solve_ex", "linalg_inv_ex", "linalg_cholesky_ex", "linalg_lu", "linalg_lu_factor_ex", "lu_unpack"),
     *("linalg_lu_solve", "cholesky_inverse", "cholesky_solve", "triangular_solve", "linalg_solve_triangular"),
-    *("elu", "celu", "special_zeta", "special_ndtri"),
+    *("equal", "elu", "celu", "special_zeta", "special_ndtri"),
 }
 # Each runs forward and backward. `t` makes a tensor, `i` indices below its first argument, `m` a mask,
 # `s` a batch of positive definite matrices, and `w` weights.
@@ -123,7 +123,7 @@ aten._histogramdd_from_bin_tensors(t(1 << 18, 2).detach(), [t(17).detach().sort(
 F.elu(t(1024, 1024) - 0.5); F.celu(t(1024, 1024) - 0.5); torch.special.ndtri(t(1024, 1024) / 50)
 torch.special.zeta(t(256, 256) + 1, t(256, 256)); torch.special.zeta(t(256, 256) + 1, 3)
 torch.special.zeta(3, t(256, 256))
-torch.block_diag(t(512, 512), t(512, 512)); t(1 << 20).detach().histc()
+(x := t(1024, 1024)).equal(x.clone()); torch.block_diag(t(512, 512), t(512, 512)); t(1 << 20).detach().histc()
 torch._native_multi_head_attention(*[t(8, 128, 256).detach()] * 3, 256, 8, *w(ATTENTION))
 aten._transformer_encoder_layer_fwd(t(8, 128, 256), 256, 8, *w(ATTENTION), True, False, 1e-5, *w(REST))
 torch.bincount(i(1024, 1 << 20)); i(1024, 1 << 18).unique(); i(2, 1 << 20).unique_consecutive()
@@ -204,7 +204,7 @@ class Maker:
                     contextlib.suppress(RuntimeError, ValueError),
                 ):
                     for result in tree_leaves(eval(text, names)):
-                        if result.requires_grad:
+                        if torch.is_tensor(result) and result.requires_grad:
                             result.backward(self.laid_out(torch.rand(result.shape).to(result.dtype)))
                 yield from listing.calls
 

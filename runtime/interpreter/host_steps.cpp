@@ -165,6 +165,12 @@ void HostSteps::run_op(const Trace& trace, const HostedCall& call, std::span<con
                        std::span<std::byte* const> memory, const Launch& launch, Workspace* arena) {
   const Stopwatch stopwatch(is_wanted(Extra::Timings));
   released_.clear();
+  // An output that the op is about to make needs no memory of its own.
+  for (const int id : call.results) {
+    const std::optional<size_t> output = id < 0 ? std::nullopt : output_in(trace, id);
+    if (output && outputs_[*output]->dtype == trace.nodes[id].dtype && outputs_[*output]->numel() > 0)
+      outputs_[*output] = std::make_shared<TensorData>(*outputs_[*output]);
+  }
   Lender lender(host_, arena);
   Value result;
   std::vector<const Value*> leaves;
