@@ -184,7 +184,10 @@ class Preparer {
     if (is_free || product(std::span(filter).subspan(2)).is(1) || image.sizes.back().is(1) ||
         strided_windows(trace_, id)[0].strides.back().is(1))
       return;
-    replace_operand(id, 0, image.sizes, image.element);
+    const bool strips_turn_it = suits_strips(trace_.nodes[id]) && image.element->storage == trace_.nodes[id].dtype &&
+                                filter[1].hint() >= policy::kMostChannelsToPad &&
+                                strided_windows(trace_, id)[0].strides[1].is(1);
+    if (!strips_turn_it) replace_operand(id, 0, image.sizes, image.element);
   }
 
   void prepare_convolution(int id) {

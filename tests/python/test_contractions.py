@@ -228,3 +228,12 @@ def test_convolutions_in_strips(dtype):
 
     shapes = (2, 4, 300), (2, 4, 23, 37), (1, 4, 5, 6, 32), (11, 4, 2, 3, 3)
     check(fn, *(torch.randint(-1, 2, shape).to(dtype) for shape in shapes), exact=True)
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(8, torch.float64), (21, torch.float32), (112, torch.float32)])
+def test_strips_of_an_image_whose_channels_lie_last(channels, dtype):
+    def fn(x, w):
+        return F.conv2d(x, w), F.conv2d(x, w, padding=1), F.conv2d(x, w, padding=(0, 5), dilation=2)
+
+    x = whole(2, 19, 45, channels, dtype=dtype).movedim(-1, 1)
+    check(fn, x, whole(9, channels, 3, 3, dtype=dtype), exact=True)

@@ -30,7 +30,7 @@ class StripKernel {
     choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts
                       ? 1
                       : target.threads);
-    copy_at_ = tiles_.add_scratch(channel_pitch_ * channel_block_);
+    copy_at_ = tiles_.add_scratch(channel_pitch_ * round_up(channel_block_, turns_image() ? lanes : 1));
     sums_pitch_ = round_up(line_block_ * span_, tiles_.width()) + lanes;
     sums_at_ = tiles_.add_scratch(sums_pitch_ * ((is_split() ? row_block_ : 0) + group_));
     turned_at_ = tiles_.add_scratch(transposed_ ? sums_pitch_ * group_ : 0);
@@ -47,7 +47,7 @@ class StripKernel {
         k_.loop(k_.scalar(0), context_.invariant(ceil_div(channels_, channel_block_)), 1, [&](Reg block) {
           const Reg first = k_.multiply(block, context_.invariant(channel_block_));
           const Range channels{first, k_.lesser(k_.add(first, context_.invariant(channel_block_)), all)};
-          copy_strip(task, layer, channels);
+          turns_image() ? turn_strip(task, layer, channels) : copy_strip(task, layer, channels);
           run_block(task, layer, channels,
                     k_.apply(ScalarOp::Equal, k_.add(layer, channels.end), k_.plus(k_.add(layers, all), -1)));
         });
@@ -63,6 +63,9 @@ class StripKernel {
   };
 
   int64_t reach(int dim) const { return (s_.taps[dim] - 1) * s_.dilation[dim]; }
+  bool turns_image() const {
+    return per_lane_ == 1 && steps_by(s_.element, c_.depth, 1) && !steps_by(s_.element, s_.place, 1);
+  }
   bool is_split() const { return !channel_block_.is(channels_) || !s_.layer.extent.is(1); }
   Reg length(Range range) { return k_.subtract(range.end, range.begin); }
   int64_t weight_step(const Axis& axis) const {
@@ -97,6 +100,7 @@ class StripKernel {
         min(policy::kPackedBytes / size_of(c_.type) / channel_pitch_, policy::kMostDepth / (s_.taps[0] * s_.taps[1])),
         1);
     channel_block_ = ceil_div(channels_, ceil_div(channels_, most));
+    if (turns_image()) channel_block_ = min(round_up(channel_block_, k_.lanes()), channels_);
     const Sym groups = ceil_div(c_.row.extent, group_);
     row_blocks_ = min(
         max(ceil_div(wanted, line_blocks_), is_split() ? ceil_div(c_.row.extent, policy::kMostStripRows) : 1), groups);
@@ -130,10 +134,45 @@ class StripKernel {
             tiles_.store(to, first, 0, per_lane_ == 2 ? tiles_.pair_of(read(0), read(1)) : read(0));
           });
         });
-        for (int64_t vector = 0; vector < overrun(); ++vector)
-          tiles_.store(strip, k_.multiply(lines, pitch), vector * k_.lanes(), tiles_.zero());
+        end_with_zeros(strip, lines);
       });
     });
+  }
+
+  // The same for an image whose channels lie last, a square of channels and places at a time.
+  void turn_strip(const Task& task, Reg layer, Range channels) {
+    const Reg lines = k_.plus(length(task.lines), reach(0));
+    const Reg pitch = context_.invariant(pitch_);
+    const Range places{task.places.begin, k_.plus(task.places.end, reach(1) - shared_)};
+    const auto turn_square = [&](const LaneGroup& line, Reg to, Reg first, Reg channel, Reg mask) {
+      std::vector<Reg> square;
+      square.reserve(k_.lanes());
+      for (int i = 0; i < k_.lanes(); ++i) {
+        const LaneGroup pixel = line.at(s_.place.id, k_.lesser(k_.plus(first, i), k_.plus(places.end, -1)));
+        square.push_back(pixel.along(c_.depth.id, channel, 0, mask).vector(s_.element));
+      }
+      k_.transpose(square);
+      for (int i = 0; i < k_.lanes(); ++i)
+        tiles_.store(to, k_.multiply(k_.plus(k_.subtract(channel, channels.begin), i), copy().pitch), 0, square[i]);
+    };
+    k_.isolated([&] {
+      k_.loop(k_.scalar(0), lines, 1, [&](Reg line) {
+        const LaneGroup image = task.item.at(s_.layer.id, layer).at(s_.line.id, k_.add(task.lines.begin, line));
+        k_.loop(places.begin, places.end, k_.lanes(), [&](Reg first) {
+          const Reg to = tiles_.at(copy().start, k_.add(k_.multiply(line, pitch), k_.subtract(first, places.begin)));
+          tiles_.for_each_vector(channels, channels_ % k_.lanes() == 0, [&](Reg channel, Reg mask) {
+            k_.isolated([&] { turn_square(image, to, first, channel, mask); });
+          });
+        });
+      });
+      k_.loop(k_.scalar(0), length(channels), 1,
+              [&](Reg channel) { end_with_zeros(tiles_.row_of(copy(), channel), lines); });
+    });
+  }
+
+  void end_with_zeros(Reg strip, Reg lines) {
+    for (int64_t vector = 0; vector < overrun(); ++vector)
+      tiles_.store(strip, k_.multiply(lines, context_.invariant(pitch_)), vector * k_.lanes(), tiles_.zero());
   }
 
   void run_block(const Task& task, Reg layer, Range channels, Reg is_last) {
