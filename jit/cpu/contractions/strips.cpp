@@ -2,7 +2,7 @@
 //
 //   for each task:                           a batch item, a block of rows, and some places of some lines
 //     for each layer and block of channels:  copy the strip
-//       for each tile of rows, for each two vectors of the strip:  multiply
+//       for each tile of rows, for a few vectors of the strip:  multiply
 //       after the last of them:              the epilogue, line by line
 #include "jit/cpu/contractions/kernels.h"
 #include "jit/cpu/contractions/orientation.h"
@@ -23,6 +23,8 @@ class StripKernel {
         tiles_(context_, c.type, is_paired(c)),
         per_lane_(is_paired(c) ? 2 : 1),
         height_(TileWriter::height_for(target)),
+        has_room_for_wide_tiles_((height_ + 1) * TileWriter::kMostVectors < target.vector_registers &&
+                                 is_float(c.type)),
         transposed_(is_transposed(c, {c.row, c.column})),
         group_(transposed_ ? policy::kTransposedRows : height_),
         channels_(c.depth.extent.constant_term() / per_lane_) {
@@ -144,30 +146,43 @@ class StripKernel {
     const Reg lines = k_.plus(length(task.lines), reach(0));
     const Reg pitch = context_.invariant(pitch_);
     const Range places{task.places.begin, k_.plus(task.places.end, reach(1) - shared_)};
-    const auto turn_square = [&](const LaneGroup& line, Reg to, Reg first, Reg channel, Reg mask) {
-      std::vector<Reg> square;
-      square.reserve(k_.lanes());
-      for (int i = 0; i < k_.lanes(); ++i) {
-        const LaneGroup pixel = line.at(s_.place.id, k_.lesser(k_.plus(first, i), k_.plus(places.end, -1)));
-        square.push_back(pixel.along(c_.depth.id, channel, 0, mask).vector(s_.element));
-      }
-      k_.transpose(square);
-      for (int i = 0; i < k_.lanes(); ++i)
-        tiles_.store(to, k_.multiply(k_.plus(k_.subtract(channel, channels.begin), i), copy().pitch), 0, square[i]);
-    };
     k_.isolated([&] {
       k_.loop(k_.scalar(0), lines, 1, [&](Reg line) {
         const LaneGroup image = task.item.at(s_.layer.id, layer).at(s_.line.id, k_.add(task.lines.begin, line));
         k_.loop(places.begin, places.end, k_.lanes(), [&](Reg first) {
           const Reg to = tiles_.at(copy().start, k_.add(k_.multiply(line, pitch), k_.subtract(first, places.begin)));
-          tiles_.for_each_vector(channels, channels_ % k_.lanes() == 0, [&](Reg channel, Reg mask) {
-            k_.isolated([&] { turn_square(image, to, first, channel, mask); });
-          });
+          turn_places(image, first, channels, to);
         });
       });
       k_.loop(k_.scalar(0), length(channels), 1,
               [&](Reg channel) { end_with_zeros(tiles_.row_of(copy(), channel), lines); });
     });
+  }
+
+  // A place in the padding reads the nearest pixel, and is cleared once it is a lane. A line in the padding reads
+  // nothing.
+  void turn_places(const LaneGroup& line, Reg first, Range channels, Reg to) {
+    const Expr pixel = load(s_.element->id, s_.element->storage, s_.element->coords);
+    const Expr is_inside = s_.element->operands.empty() ? boolean(true) : s_.element->operands.front();
+    const Reg is_kept = line.along(s_.place.id, first, 0, kNoReg).vector(is_inside);
+    const Reg least = k_.scalar(s_.padding), most = context_.invariant(s_.place.extent - s_.padding - 1);
+    const Reg has_pixels = line.at(s_.place.id, least).truth(is_inside);
+    const auto row_for = [&](Reg channel) { return k_.multiply(k_.subtract(channel, channels.begin), copy().pitch); };
+    k_.when(has_pixels, [&] {
+      tiles_.for_each_vector(channels, channels_ % k_.lanes() == 0, [&](Reg channel, Reg mask) {
+        std::vector<Reg> square(k_.lanes());
+        for (int i = 0; i < k_.lanes(); ++i) {
+          const Reg place = k_.lesser(k_.greater(k_.plus(first, i), least), most);
+          square[i] = line.at(s_.place.id, place).along(c_.depth.id, channel, 0, mask).vector(pixel);
+        }
+        k_.transpose(square);
+        for (int i = 0; i < k_.lanes(); ++i)
+          tiles_.store(tiles_.at(to, row_for(channel)), k_.times(copy().pitch, i), 0,
+                       k_.apply(ScalarOp::Select, is_kept, square[i], tiles_.zero()));
+      });
+    });
+    k_.loop(channels.begin, k_.apply(ScalarOp::Select, has_pixels, channels.begin, channels.end), 1,
+            [&](Reg channel) { tiles_.store(to, row_for(channel), 0, tiles_.zero()); });
   }
 
   void end_with_zeros(Reg strip, Reg lines) {
@@ -179,7 +194,10 @@ class StripKernel {
     const Reg lanes =
         k_.add(k_.multiply(k_.plus(length(task.lines), -1), context_.invariant(span_)), length(task.places));
     const Reg vectors = k_.floor_divide(k_.plus(lanes, k_.lanes() - 1), k_.scalar(k_.lanes()));
-    const Reg even = k_.apply(ScalarOp::And, vectors, k_.scalar(-TileWriter::kVectors));
+    // A wider tile measures faster where lanes run on between lines, and slower where they do not.
+    const int across =
+        has_room_for_wide_tiles_ && same(span_, pitch_) ? TileWriter::kMostVectors : TileWriter::kVectors;
+    const Reg whole = k_.times(k_.floor_divide(vectors, k_.scalar(across)), across);
     const Reg adds = k_.apply(ScalarOp::Less, k_.scalar(0), k_.add(layer, channels.begin));
     const LaneGroup start = task.item.at(c_.taps.id, k_.times(layer, s_.taps[0] * s_.taps[1]))
                                 .at(c_.depth.id, k_.times(channels.begin, per_lane_));
@@ -194,8 +212,8 @@ class StripKernel {
           multiply(start.at(c_.row.id, row).pointer(c_.left), lane,
                    {height, count, kNoReg, length(channels), place, adds, s_.layer.extent * channels_});
         };
-        k_.loop(k_.scalar(0), even, TileWriter::kVectors, [&](Reg vector) { run(vector, TileWriter::kVectors); });
-        k_.loop(even, vectors, 1, [&](Reg vector) { run(vector, 1); });
+        k_.loop(k_.scalar(0), whole, across, [&](Reg vector) { run(vector, across); });
+        k_.loop(whole, vectors, 1, [&](Reg vector) { run(vector, 1); });
       });
       k_.when(is_last, [&] { finish(task, group, lanes, sums); });
     });
@@ -261,7 +279,7 @@ class StripKernel {
   TileWriter tiles_;
   int per_lane_;  // channels in a lane of the copy
   int height_;
-  bool transposed_;
+  bool has_room_for_wide_tiles_, transposed_;
   int64_t group_;                               // rows between epilogues
   int64_t channels_;                            // or pairs of them
   int64_t shared_ = 0;                          // zeros that end one line and begin the next

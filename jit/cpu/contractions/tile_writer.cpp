@@ -226,8 +226,9 @@ void TileWriter::accumulate(const Tile& tile, int64_t terms, const Adder& add) {
     const Range all{k_.scalar(0), tile.depth};
     if (is_at_most(tile.whole_depth, run)) return add_run(tile, add, all, tile.sums, tile.adds);
     if (is_at_most(tile.whole_depth, longest_stretch)) return in_runs(all, tile.sums, tile.adds);
-    if (!stretch_at_) stretch_at_ = add_scratch(int64_t{policy::kTallestTile} * width());
-    const Scratch stretch{context_.scratch_at(*stretch_at_), k_.scalar(width())};
+    const int64_t pitch = int64_t{kMostVectors} * k_.lanes();
+    if (!stretch_at_) stretch_at_ = add_scratch(policy::kTallestTile * pitch);
+    const Scratch stretch{context_.scratch_at(*stretch_at_), k_.scalar(pitch)};
     k_.loop(all.begin, all.end, longest_stretch, [&](Reg first) {
       in_runs({first, k_.lesser(k_.plus(first, longest_stretch), all.end)}, stretch, k_.scalar(0));
       const Reg is_later = k_.apply(ScalarOp::Less, all.begin, first);
@@ -286,6 +287,8 @@ void TileWriter::add_run(const Tile& tile, const Adder& add, Range levels, const
   std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
   for (Reg& sum : sums) sum = k_.variable(zero());
   tile.nonzero ? k_.when(k_.overlap(levels, *tile.nonzero), [&] { add(sums, levels); }) : add(sums, levels);
+  for (int i = 0; tile.take && i < std::ssize(sums); ++i) tile.take(i / tile.vectors, i % tile.vectors, sums[i]);
+  if (tile.take) return;
   const auto for_each_sum = [&](const std::function<void(Reg sum, Reg pointer, int64_t further)>& body) {
     const std::optional<int64_t> pitch = k_.constant_value(to.pitch);
     for (int i = 0; i < tile.height; ++i) {

@@ -17,7 +17,7 @@ struct Scratch {
 
 class TileWriter {
  public:
-  static constexpr int kVectors = 2;
+  static constexpr int kVectors = 2, kMostVectors = 3;
   // The sums fill the registers that the vectors of a panel and one broadcast leave.
   static int height_for(const CpuTarget& target) {
     return std::min((target.vector_registers - kVectors - 1) / kVectors, policy::kTallestTile);
@@ -43,6 +43,8 @@ class TileWriter {
     Reg adds;  // whether the sums already hold an earlier part of the depth
     Sym whole_depth;
     std::optional<Range> nonzero;  // whole runs of levels, outside which the products are known to be zero
+    // If the whole depth is one run, this may take each sum in place of the scratch.
+    std::function<void(int row, int vector, Reg sum)> take;
   };
 
   // If `is_paired`, a lane of a panel holds two bfloat16s, from neighbouring levels. A tile's depth then counts pairs.

@@ -64,6 +64,15 @@ class TiledKernel {
   bool is_split() const { return !same(depth_block_, c_.depth.extent); }
   int64_t row_grain() const { return transposed_ ? std::lcm(height_, k_.lanes()) : height_; }
 
+  // A shallow tile would spend much of its time on a round trip through the scratch.
+  bool finishes_in_registers() const {
+    int cost = 0;
+    for_each_node({&c_.epilogue, 1}, [&](const Expr& x) { cost += cost_of(x->op); });
+    return !transposed_ && is_at_most(c_.depth.extent * c_.taps.extent, routine::kLongestRun) &&
+           way_.rows.extent.is_constant() && tiles_.divides(k_.lanes(), way_.lanes.extent) &&
+           cost <= policy::kMostRecomputedCost;
+  }
+
   Sym depth_step() const {
     return coefficient_of(way_.broadcast->coords.front(), c_.taps.extent.is(1) ? c_.depth.id : c_.taps.id).value();
   }
@@ -155,7 +164,7 @@ class TiledKernel {
         run_tiles(item, rows, {row, height, repeats, copy}, lanes, depth, panels,
                   {tiles_.row_of(sums, within), sums.pitch});
       });
-      k_.when(is_last, [&] { finish(item, group, lanes, sums); });
+      if (!finishes_in_registers()) k_.when(is_last, [&] { finish(item, group, lanes, sums); });
     });
   }
 
@@ -182,13 +191,21 @@ class TiledKernel {
     const Reg whole = k_.floor_divide(vectors, k_.scalar(TileWriter::kVectors));
     const auto run = [&](Reg panel, int count) {
       const Scratch place{tiles_.at(sums.start, k_.times(panel, tiles_.width())), sums.pitch};
-      const TileWriter::Tile tile{height,
-                                  count,
-                                  tiles_.row_of(panels, panel),
-                                  levels,
-                                  place,
-                                  adds,
-                                  c_.depth.extent / per_lane_ * c_.taps.extent};
+      TileWriter::Tile tile{height,
+                            count,
+                            tiles_.row_of(panels, panel),
+                            levels,
+                            place,
+                            adds,
+                            c_.depth.extent / per_lane_ * c_.taps.extent};
+      if (finishes_in_registers()) {
+        tile.take = [&](int i, int vector, Reg sum) {
+          const Reg first = k_.add(lanes.begin, k_.times(panel, tiles_.width()));
+          LaneGroup group = item.at(way_.rows.id, row, i).along(way_.lanes.id, first, vector, kNoReg);
+          group.set_row_value(c_.node, sum);
+          group.store(c_.destination, group.vector(c_.epilogue));
+        };
+      }
       packs_rows_ ? tiles_.multiply_packed(own.copy, tile) : tiles_.multiply(operand, start, row, own.repeats, tile);
     };
     k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {

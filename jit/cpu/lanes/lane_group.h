@@ -24,6 +24,8 @@ class LaneGroup {
 
   Reg vector(const Expr& x);
   Reg scalar(const Sym& x);
+  // Of a condition on indices alone, in a group with no lanes.
+  Reg truth(const Expr& x) { return lower(x); }
   // Where a load would read, in the first lane.
   Reg pointer(const Expr& load);
 
