@@ -125,6 +125,8 @@ TensorRef convolve(Builder& b, const TensorRef& x, const Args& a) {
   const TensorRef& weight = a["weight"].tensor();
   const Convolution c = checked_settings(b, x, weight, a);
   const Geometry geometry = in_format_of(x, weight, output_sizes(x, weight, c));
+  // Eager gives an image with no channels a result with none.
+  if (x.sizes[1] == 0 && !c.transposed) return zeros(b, x.dtype, {with(geometry.sizes, 1, 0)});
   const DType type = operand_type(b, x.dtype);
   const TensorRef input = convert(b, x, type);
   const TensorRef filter = convert(b, weight, type);

@@ -41,25 +41,10 @@ OTHERS = [
 ]
 WRITES = ["{x}[:{n}] = {x}[-1].clone()", "{x}.index_fill_({d}, " + INDEX + ", {n})", "{x}.copy_({x}.flip({d}))"]
 ROUNDED = [
-    *(
-        f"{{x}}.{name}()"
-        for name in [
-            "tan",
-            "asin",
-            "acos",
-            "atan",
-            "sinh",
-            "cosh",
-            "asinh",
-            "acosh",
-            "atanh",
-            "erf",
-            "erfc",
-            "exp2",
-            "log2",
-            "log10",
-        ]
-    ),
+    *(f"{{x}}.{name}()" for name in ("tan", "asin", "acos", "atan", "asinh", "acosh", "atanh")),
+    *(f"{{x}}.{name}()" for name in ("erf", "erfc", "exp2", "log2", "log10")),
+    # Eager's vector loops overflow on these two a little before its scalar ones do.
+    *("{x}.float().clamp(-88, 88).sinh()", "{x}.double().clamp(-709, 709).cosh()"),
     *("{x}.atan2({y})", "{x}.hypot({y})", "{x}.double() ** 1.7", WHOLE + ".double().logcumsumexp({d})"),
     "torch.randn_like({x}.float())",
 ]

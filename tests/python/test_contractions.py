@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import tiercel
 from compare import assert_same, check, counting
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 33, 49, 64, 100, 197]
@@ -237,3 +238,9 @@ def test_strips_of_an_image_whose_channels_lie_last(channels, dtype):
 
     x = whole(2, 19, 45, channels, dtype=dtype).movedim(-1, 1)
     check(fn, x, whole(9, channels, 3, 3, dtype=dtype), exact=True)
+
+
+def test_a_convolution_of_no_channels_has_none(tmp_path):
+    (tmp_path / "f.tir").write_text("def f(x, w):\n    return conv2d(x, w)\n")
+    args = torch.ones(1, 0, 2, 2), torch.ones(3, 0, 1, 1)
+    assert tiercel.load(tmp_path / "f.tir", {"fallback": False})(*args).shape == F.conv2d(*args).shape
