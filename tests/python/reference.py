@@ -91,6 +91,10 @@ class Reference:
     def _fault_of(self, got, want, place):
         if _summary(got) != _summary(want):
             return f"{_summary(got)} where eager has {_summary(want)}"
+        # As PyTorch does, by the modulus: a part that cancels keeps a residue in eager's strided loops, which fuse.
+        is_wide_complex = isinstance(want, torch.Tensor) and want.dtype == torch.complex128
+        if is_wide_complex and want.layout == torch.strided and _is_near(got, want, torch.float64).all():
+            return None
         if not isinstance(want, torch.Tensor) or torch.equal(got := _plain(got), want := _plain(want)):
             return None
         right, note = _is_near(got, want, want.dtype), ""

@@ -25,11 +25,21 @@ def normal(*sizes, dtype=torch.complex64):
 @both_dtypes
 def test_arithmetic(dtype):
     def fn(z, w):
-        powers = z**2, z**0.5, z**-1, z**1.5, z**w, 2**z
+        powers = z**2, z**0.5, z**-1
         functions = z.exp(), z.log(), z.sqrt(), z.rsqrt(), z.sgn(), z.abs(), z.angle()
         return z + w, z.sub(w, alpha=2j), 1 - z, z * w, z / w, -z, z * z.conj(), z == w, powers, functions
 
     check(fn, normal(3, 21, dtype=dtype), normal(21, dtype=dtype))
+
+
+def test_general_powers_run_in_pytorch():
+    hosted = ["aten.pow.Tensor_Scalar", "aten.pow.Tensor_Tensor", "aten.pow.Scalar"]
+    check(lambda z, w: z**1.5 + z**w + 2**z, normal(3, 21), normal(21), hosted=hosted)
+
+
+def test_a_masked_scatter_in_place():
+    args = normal(3, 4), torch.rand(3, 4) < 0.5, normal(12)
+    check(lambda z, mask, w: (z * 2).masked_scatter_(mask, w), *args, hosted=["aten.masked_scatter_.default"])
 
 
 def test_type_promotion():

@@ -109,7 +109,6 @@ void define_complex_ops_by_parts(OpTable& table) {
                         "masked_fill",
                         "masked_fill_",
                         "masked_scatter",
-                        "masked_scatter_",
                         "masked_select",
                         "pixel_shuffle",
                         "pixel_unshuffle",

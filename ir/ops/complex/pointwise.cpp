@@ -71,8 +71,6 @@ Arg divide(Builder& b, const Args& a) {
   return pointwise(b, operands, common_type(b, operands), [](const Numbers& z) { return z[0] / z[1]; });
 }
 
-Complex power(const Numbers& z) { return exp(z[1] * log(z[0])); }
-
 Arg power_of_number(Builder& b, const Args& a) {
   const DType dtype = common_type(b, a.all());
   const Complex exponent = complex_at(b, a.at(1), {}, DType::Complex128);
@@ -87,16 +85,8 @@ Arg power_of_number(Builder& b, const Args& a) {
     if (is(-0.5)) return reciprocal(sqrt(z));
     if (is(-1)) return reciprocal(z);
     if (is(-2)) return reciprocal(z * z);
-    return power(numbers);
+    throw Unsupported("a complex power other than a square, a cube, a root or their inverses");
   });
-}
-
-Arg number_to_power(Builder& b, const Args& a) {
-  const DType dtype = common_type(b, a.all());
-  const Complex base = complex_at(b, a.at(0), {}, DType::Complex128);
-  const bool is_one = b.holds(eq(base.real, 1) & eq(base.imag, 0));
-  return b.map_complex(dtype, {a.at(1).tensor().sizes},
-                       [&](const Index& i) { return is_one ? base : power(numbers_at(b, a.all(), i, dtype)); });
 }
 
 Complex direction(const Complex& z) {
@@ -145,13 +135,11 @@ void define_complex_pointwise_ops(OpTable& table) {
   define("log", to_complex(log));
   define("sqrt", to_complex(sqrt));
   define("rsqrt", to_complex([](const Numbers& z) { return reciprocal(sqrt(z[0])); }));
-  define("pow.Tensor_Tensor", to_complex(power));
   define("pow.Tensor_Scalar", power_of_number);
 
   const auto define_alone = [&](std::string_view name, const OpBody& body) {
     table.define_complex({name}, [&](const Op&) { return body; });
   };
-  define_alone("pow.Scalar", number_to_power);
   define_alone("abs", to_real(abs));
   define_alone("angle", to_real(angle));
   define_alone("eq", to_bool([](const Numbers& z) { return eq(z[0].real, z[1].real) & eq(z[0].imag, z[1].imag); }));
