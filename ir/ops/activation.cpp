@@ -1,4 +1,5 @@
 // Activation functions.
+#include <cmath>
 #include <numbers>
 
 #include "ir/ops/elementwise.h"
