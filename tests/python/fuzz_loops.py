@@ -6,8 +6,8 @@ SIZES = [1, 2, 3] * 3 + [4, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 130, 257, 1
 # Few of these are equal, and they fill the low bytes of an integer.
 SPREAD = "((" + WHOLE + ".long() + torch.arange({x}.numel()).reshape({x}.shape) * 104729) % 100003 - 50000)"
 AS_ANY = WHOLE + ".abs().to(torch.{t})"
-# No sum of these loses a bit, even in bfloat16.
-FACTOR = WHOLE + ".clamp(0, 1).reshape({x}.shape[{d}], -1)[:130, :257].to(torch.{t})"
+# No sum of these loses a bit, even in bfloat16. Bools become integers, since eager multiplies only empty ones.
+FACTOR = WHOLE + ".clamp(0, 1).reshape({x}.shape[{d}], -1)[:130, :257].to(torch.{t}).mul(1)"
 IMAGE = FACTOR + "[:{n} * 3, :63].repeat(1, 2).reshape({n}, -1, 2, {x}.shape[0] % 2 + 1)"
 FEW = "min({x}.shape[{d}], {n} ** 4)"
 
