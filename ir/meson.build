@@ -136,6 +136,7 @@ ir_exported = static_library(
   'exported/archive.cpp',
   'exported/assumptions.cpp',
   'exported/autocast.cpp',
+  'exported/gpu_attention.cpp',
   'exported/handover.cpp',
   'exported/higher_order.cpp',
   'exported/program.cpp',

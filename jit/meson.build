@@ -5,6 +5,7 @@ jit_core = static_library(
   'code/perf_map.cpp',
   'cpu/contractions/attention.cpp',
   'cpu/contractions/depthwise.cpp',
+  'cpu/contractions/division.cpp',
   'cpu/contractions/matrix_vector.cpp',
   'cpu/contractions/orientation.cpp',
   'cpu/contractions/strips.cpp',

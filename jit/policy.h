@@ -113,7 +113,8 @@ constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, be
 
 constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;
 constexpr int kBriefAccumulation = 12, kBriefBody = 120;  // costs up to which a loop is unrolled further
-constexpr int kLeastWovenCost = 20;                       // above which the unrolled bodies' instructions take turns
+constexpr int64_t kLeastTripsForFourBodies = 1024;
+constexpr int kLeastWovenCost = 20;  // above which the unrolled bodies' instructions take turns
 // A nest that reads across its rows takes squares of this side, and a scan takes its rows in lanes if it has this many.
 constexpr int64_t kTurnedSide = 64, kLeastTurnedRows = 4, kMostTurnedLoads = 8;
 // What the choice of the axis in lanes weighs.
@@ -131,6 +132,8 @@ constexpr int64_t kTypicalExtent = 128;            // stands for a symbolic one
 // What the choice of the operand to pack weighs: cycles for a vector's multiplication, and for an element's move.
 constexpr double kFmaCycles = 0.5, kStrayFmaCycles = 1;
 constexpr double kCopyCycles = 0.8, kTransposingCopyCycles = 1, kGatherCycles = 2, kTransposedResultCycles = 0.4;
+// The division among threads also weighs a task's start, an element's first broadcast, and a tile of one vector.
+constexpr double kTaskCycles = 200, kFetchCycles = 0.25, kLoneVectorPenalty = 0.3;
 
 // Its blocks.
 constexpr int kTallestTile = 8, kDepthUnroll = 2, kSweptLevels = 8;
@@ -140,6 +143,7 @@ constexpr int64_t kTransposedRows = 48;  // a multiple of every tile's height an
 constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;
 constexpr int64_t kLeastDepthPerStraggler = 64;
 constexpr int64_t kLongestSweep = 4096;
+constexpr int kCostliestEpilogueInRegisters = 8;
 
 // A convolution's strips. A line may waste this many multiplications for each copy of a vector that it saves.
 constexpr int64_t kMostStripTaps = 64, kMostStripTapsAcross = 16;

@@ -17,6 +17,7 @@ OTHERS = {
     **dict.fromkeys(("exported", "profiler"), "deployed"),
     "scaling": "scaling",
     "soak": "soak",
+    "threads": "threads",
     "sweep": "sweep",
     **dict.fromkeys(("stream", "decode", "generate"), "serving"),
 }

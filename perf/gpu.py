@@ -1,11 +1,12 @@
 """Settled calls on a GPU, beside eager and Inductor. `./dev gpu-check` runs it."""
 
+import argparse
 import copy
-import importlib.util
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,8 @@ import torch
 from measuring import Case, Engine, Row, first_call, meets, outruns, require_agreement, table
 from workloads import GROUPS
 
-ENGINES = ("eager", "inductor", "tiercel")
+ENGINES = ("eager", "inductor", "tiercel", "jit")
+OURS = {"tiercel", "jit"}
 ROUNDS, SECONDS_PER_ROUND = 7, 0.05
 # So that the fused cases are many times as large as a GPU's cache.
 SCALE = 32
@@ -46,45 +48,59 @@ def bytes_moved(fn: Engine, args: Sequence[torch.Tensor]) -> int:
     return sum(x.nbytes for x in (*args, *written))
 
 
-def measure(case: Case, with_bandwidth: bool) -> Row:
+def measure(case: Case, names: Sequence[str], with_bandwidth: bool) -> Row:
     import tiercel
 
     fn, args = case
     torch._dynamo.reset()
-    engines = {name: first_call(name, fn, args) for name in ENGINES}
-    for _ in range(3):
-        engines["tiercel"](*args)
-        tiercel.wait()
-    before = tiercel.stats()["calls"]["cuda"]
-    require_agreement("tiercel", engines["tiercel"], fn, args)
-    if tiercel.stats()["calls"]["cuda"] == before:
-        raise RuntimeError("the cuda tier did not run")
+    engines = {name: first_call(name, fn, args) for name in names}
+    for name in OURS.intersection(names):
+        for _ in range(5):
+            engines[name](*args)
+            tiercel.wait()
+        before = tiercel.stats()["calls"]["cuda"]
+        require_agreement(name, engines[name], fn, args)
+        if tiercel.stats()["calls"]["cuda"] == before:
+            raise RuntimeError(f"the cuda tier did not run under {name}")
     if not with_bandwidth:
         return medians(engines, args)
-    source, destination = torch.empty(2, bytes_moved(fn, args) // 8)
+    source, destination = torch.empty(2, bytes_moved(fn, args) // 8, device="cuda")
     row = medians(engines | {"copy": lambda *_: destination.copy_(source)}, args)
-    return row | {"% of copy": 100 * row["copy"] / row["tiercel"]}
+    return row | {"% of copy": 100 * row["copy"] / min(row[name] for name in OURS.intersection(names))}
 
 
-def rows_of(group: str, build: Callable[[Any], Case]) -> dict[str, Row]:
-    return table(
-        f"{group}, ms", ((name, measure(build(make), group == "layers")) for name, make in GROUPS[group].items())
-    )
+def run(group: str, names: Sequence[str]) -> bool:
+    is_large, failures = group == "layers", []
+
+    def measured() -> Iterator[tuple[str, Row]]:
+        for workload, make in GROUPS[group].items():
+            try:
+                with torch.device("cuda"):  # Only here, since it slows each of eager's ops.
+                    case = make(SCALE) if is_large else make()
+                yield workload, measure(case, names, is_large)
+            except Exception:  # Time on a GPU is scarce, so the rest still run.
+                failures.append(workload)
+                print(f"FAILED {workload}\n{traceback.format_exc(-3)}")
+
+    rows = table(f"{group}, ms", measured())
+    if not rows:
+        return False
+    peers = [name for name in names if name not in OURS]
+    results = [outruns(rows, peers, 1, 0.95, name) for name in names if name in OURS and peers]
+    if is_large:
+        results.append(meets("% of copy bandwidth, worst", min(row["% of copy"] for row in rows.values()), 85))
+    return all(results) and not failures
 
 
 def main() -> None:
-    torch.set_default_device("cuda")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="+", choices=GROUPS)
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    options = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    fused = rows_of("layers", lambda make: make(SCALE))
-    results = [meets("% of copy bandwidth, worst", min(row["% of copy"] for row in fused.values()), 85)]
-    results.append(outruns(fused, ["inductor"], 1, 0.95))
-    has_models = all(map(importlib.util.find_spec, ("torchvision", "transformers")))
-    if not has_models:
-        print("The models are left out, because they need torchvision and transformers.")
-    for group in ("small", "model", "batch") if has_models else ("small",):
-        results.append(outruns(rows_of(group, lambda make: make()), ["inductor"], 1, 0.95))
+    results = [run(group, options.engines) for group in options.groups]
     sys.exit(not all(results))
 
 

@@ -1,6 +1,7 @@
 """Engines, clocks, new processes and tables: what every benchmark needs."""
 
 import copy
+import functools
 import multiprocessing
 import os
 import statistics
@@ -26,14 +27,23 @@ def milliseconds(fn: Engine, args: Sequence[Any], calls: int = 1) -> float:
     return (time.perf_counter() - start) / calls * 1e3
 
 
+@functools.cache
+def _onnx_folder(module: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory()
+    torch.onnx.export(module, args, f"{folder.name}/model.onnx", dynamo=True, verbose=False)
+    return folder
+
+
+def _onnx_file(module: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> str:
+    return f"{_onnx_folder(module, args).name}/model.onnx"
+
+
 def onnx_session(module: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> Engine:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
-    with tempfile.TemporaryDirectory() as folder:
-        torch.onnx.export(module, args, f"{folder}/model.onnx", dynamo=True, verbose=False)
-        session = onnxruntime.InferenceSession(f"{folder}/model.onnx", settings)
+    session = onnxruntime.InferenceSession(_onnx_file(module, args), settings)
     names = [each.name for each in session.get_inputs()]
     return lambda *xs: torch.from_numpy(session.run(None, {n: x.numpy() for n, x in zip(names, xs, strict=True)})[0])
 
@@ -47,9 +57,7 @@ def openvino_request(module: torch.nn.Module, args: tuple[torch.Tensor, ...]) ->
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_CPU_PINNING": False,  # It would pin the thread that the other engines run on.
     }
-    with tempfile.TemporaryDirectory() as folder:
-        torch.onnx.export(module, args, f"{folder}/model.onnx", dynamo=True, verbose=False)
-        request = openvino.Core().compile_model(f"{folder}/model.onnx", "CPU", settings).create_infer_request()
+    request = openvino.Core().compile_model(_onnx_file(module, args), "CPU", settings).create_infer_request()
     return lambda *xs: torch.from_numpy(
         request.infer([x.numpy() for x in xs], share_inputs=True, share_outputs=True)[0]
     )
@@ -87,7 +95,7 @@ def first_call(name: str, fn: Engine, args: tuple[torch.Tensor, ...], dynamic: b
             engine(*args)
     else:
         engine(*args)
-    if _BACKENDS.get(name) == "inductor" and not torch._inductor.cpu_vec_isa.pick_vec_isa():
+    if _BACKENDS.get(name) == "inductor" and args[0].is_cpu and not torch._inductor.cpu_vec_isa.pick_vec_isa():
         raise RuntimeError("Inductor found no vector instructions, so it would be an unfairly slow peer")
     return engine
 
@@ -115,8 +123,11 @@ def require_agreement(name: str, engine: Engine, eager: Engine, args: tuple[torc
 
 def _without_gradients(measure: Callable[..., Any], *args: Any) -> Any:
     torch.manual_seed(0)
-    with torch.no_grad():
-        return measure(*args)
+    try:
+        with torch.no_grad():
+            return measure(*args)
+    finally:
+        _onnx_folder.cache_clear()
 
 
 def in_new_process(measure: Callable[..., Any], *args: Any, keeps_memory: bool = True, **environment: str) -> Any:

@@ -22,6 +22,7 @@ subdir('interpreter')
 
 runtime_core = static_library(
   'tiercel_runtime',
+  'cpu/division_report.cpp',
   'cpu/executor.cpp',
   'cpu/frozen_weights.cpp',
   'cpu/jobs.cpp',

@@ -24,12 +24,16 @@ void strip(Json& json) {
 
 }  // namespace
 
-void Translator::hand_over(const std::string& label, const Json& nodes) {
+bool Translator::is_read_later(const std::string& name) {
   if (last_reads_.empty()) {
     for (size_t place = 0; place < body_.at("nodes").size(); ++place)
-      for_each_name(body_.at("nodes").at(place).at("inputs"), [&](const auto& name) { last_reads_[name] = place; });
-    for_each_name(body_.at("outputs"), [&](const auto& name) { last_reads_[name] = SIZE_MAX; });
+      for_each_name(body_.at("nodes").at(place).at("inputs"), [&](const auto& read) { last_reads_[read] = place; });
+    for_each_name(body_.at("outputs"), [&](const auto& read) { last_reads_[read] = SIZE_MAX; });
   }
+  return last_reads_.contains(name) && last_reads_[name] >= next_;
+}
+
+void Translator::hand_over(const std::string& label, const Json& nodes) {
   Json graph = {{"inputs", Json::array()}, {"nodes", nodes}, {"outputs", Json::array()}};
   strip(graph);
   const std::optional<DType> dtype = autocast_of(nodes.front()).dtype_if_on();
@@ -42,7 +46,7 @@ void Translator::hand_over(const std::string& label, const Json& nodes) {
     });
     for_each_name(node.at("outputs"), [&](const std::string& name) {
       known.insert(name);
-      if (last_reads_.contains(name) && last_reads_[name] >= next_) results.push_back(name);
+      if (is_read_later(name)) results.push_back(name);
     });
   }
   for (const std::string& name : results) graph["outputs"].push_back(named(name));
@@ -70,7 +74,8 @@ void Translator::add_transform() {
 Operand hand_over_op(Graph& graph, const std::string& label, std::string_view op, const Operand& tensor,
                      const Json& keywords) {
   Json inputs = Json::array({{{"arg", named("x")}}});
-  for (const auto& [name, value] : keywords.items()) inputs.push_back({{"name", name}, {"arg", value}, {"kind", 2}});
+  for (const auto& [name, value] : keywords.items())
+    inputs.push_back({{"name", name}, {"arg", value}, {"kind", kByKeyword}});
   const Json x = Json::array({named("x")});
   const Json node = {{"target", fmt::format("torch.ops.{}", op)}, {"inputs", inputs}, {"outputs", x}};
   const Json whole = {{"inputs", x}, {"nodes", Json::array({node})}, {"outputs", x}};

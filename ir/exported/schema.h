@@ -6,7 +6,8 @@
 
 namespace tiercel::exported {
 
-constexpr int kStrided = 7;  // among the layouts
+constexpr int kStrided = 7;    // among the layouts
+constexpr int kByKeyword = 2;  // among the kinds of arguments
 
 // An object with one key, which says what its value is.
 struct Choice {

@@ -151,6 +151,7 @@ void Translator::add_op(const std::string& name, const Json& node) {
     const bool is_one = results->size() == 1 && outputs.size() == 1 && item_kind(Choice(outputs.at(0)).kind).empty();
     return bind_all(outputs, is_one ? results->front() : Operand{*results});
   }
+  if (add_gpu_attention(name, node)) return;
   for (const Json& input : inputs) {
     if (const std::string_view lack = lack_in_argument(Choice(input.at("arg"))); !lack.empty())
       return hand_over(fmt::format("{} with {}", name, lack), Json::array({node}));
@@ -159,7 +160,7 @@ void Translator::add_op(const std::string& name, const Json& node) {
   if (!operands) return hand_over(find_op(name) ? name + " under autocast" : name, Json::array({node}));
   Node op{.name = name, .source = source_, .module = module_};
   for (size_t place = 0; place < inputs.size(); ++place) {
-    if (optional_field(inputs.at(place), "kind") == 2) {
+    if (optional_field(inputs.at(place), "kind") == kByKeyword) {
       op.kwargs.emplace_back(text_of(inputs.at(place).at("name")), std::move(operands->at(place)));
     } else {
       op.args.push_back(std::move(operands->at(place)));

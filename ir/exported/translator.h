@@ -59,7 +59,11 @@ class Translator {
   std::optional<DType> recorded_dtype(const Json& node) const;
   Operand converted(const Choice& argument, const std::function<Operand(const Operand&)>& convert);
 
+  // This is in gpu_attention.cpp. It returns false for any other node.
+  bool add_gpu_attention(std::string_view name, const Json& node);
+
   // These are in handover.cpp.
+  bool is_read_later(const std::string& name);
   void hand_over(const std::string& label, const Json& nodes);
   void add_transform();
 
@@ -77,7 +81,7 @@ class Translator {
   std::unordered_map<std::string, Operand> values_;
   std::string source_, module_;                         // of the node being translated
   size_t next_ = 0;                                     // the node after that one
-  std::unordered_map<std::string, size_t> last_reads_;  // by name, once something is handed over
+  std::unordered_map<std::string, size_t> last_reads_;  // by name, once one has been asked for
   int depth_ = 0;
 };
 

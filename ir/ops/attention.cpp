@@ -189,13 +189,28 @@ class Joined {
   std::optional<TensorRef> whole_;
 };
 
+// Strides for [batch, head, place, feature] that go place by place.
+Sizes by_place(const Sizes& sizes) {
+  std::vector<int> order = row_major_order(static_cast<int>(sizes.size()));
+  std::swap(order[1], order[2]);
+  return dense_strides(sizes, order);
+}
+
+// On a GPU, float64 has no fused kernel. Float32's needs rows of whole vectors, and heads that share nothing.
+Sizes fused_strides(const Builder& b, const Args& a) {
+  const TensorRef& query = a.self();
+  if (!b.device().is_gpu() || query.dtype != compute_type(query.dtype)) return preserved_strides(query);
+  const bool has_kernel =
+      query.dtype == DType::Float32 && query.sizes[3] % 4 == 0 && a["key"].tensor().sizes[1] == query.sizes[1];
+  return has_kernel ? by_place(query.sizes) : Sizes{};
+}
+
 Arg attention(Builder& b, const Args& a) {
   const bool is_fused = eager_fuses(a);
   const Operands all(b, a, a["enable_gqa"].flag(), is_fused);
   const Sizes batch = broadcast_sizes(all.batch(), subrange(all.value.sizes, 0, all.value.rank() - 2));
   const Sizes sizes = concatenated(batch, {all.query.sizes.end()[-2], all.value.sizes.back()});
-  Joined result(b, a.self().dtype, {sizes, is_fused ? preserved_strides(a.self()) : Sizes{}},
-                static_cast<int>(batch.size()));
+  Joined result(b, a.self().dtype, {sizes, is_fused ? fused_strides(b, a) : Sizes{}}, static_cast<int>(batch.size()));
   for (const Operands& x : all.groups()) {
     for (const Block& block : x.blocks()) {
       const TensorRef scores = x.scores(block);
@@ -215,12 +230,6 @@ Operands operands_for_training(Builder& b, const Args& a) {
     if (x.sizes[3] != a["query"].tensor().sizes[3]) fail("the query, the key and the value must have one width");
   }
   return {b, a, true, true};
-}
-
-Sizes by_place(const Sizes& sizes) {
-  std::vector<int> order = row_major_order(static_cast<int>(sizes.size()));
-  std::swap(order[1], order[2]);
-  return dense_strides(sizes, order);
 }
 
 Arg attention_forward(Builder& b, const Args& a) {

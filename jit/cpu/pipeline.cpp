@@ -55,7 +55,7 @@ class StepLowering {
     dump_("llvm", [&] { return fmt::format("; {}\n{}", name, llvm::module_text(kernel.ir, target_)); });
     return {nodes,
             KernelStep{Kernel::shared(std::move(kernel.ir), target_, name), std::move(kernel.arguments), kernel.tasks,
-                       kernel.cost, kernel.scratch_bytes},
+                       kernel.cost, kernel.largest_task, kernel.scratch_bytes},
             std::move(to_verify)};
   }
 

@@ -11,7 +11,7 @@ namespace tiercel {
 struct KernelStep {
   std::shared_ptr<Kernel> kernel;
   std::vector<KernelArgument> arguments;
-  Sym tasks, cost, scratch_bytes;
+  Sym tasks, cost, largest_task, scratch_bytes;
   bool needs_barrier = true;  // it touches memory that the steps since the last barrier do, and one of them writes
 };
 

@@ -82,7 +82,7 @@ void move_last(std::vector<Axis>& axes, const Axis* axis) {
 int unroll_for(int cost, bool accumulates, int64_t trips, int lanes) {
   int unroll = accumulates ? (cost <= policy::kBriefAccumulation ? 4 : 2) : (cost <= policy::kBriefBody ? 2 : 1);
   if (!accumulates && cost > policy::kLeastWovenCost && cost <= policy::kBriefBody / 2 &&
-      trips >= policy::kLeastTaskLanes)
+      trips >= policy::kLeastTripsForFourBodies)
     unroll = 4;
   while (unroll > 1 && trips < int64_t{unroll} * lanes) unroll /= 2;
   return unroll;

@@ -1,5 +1,6 @@
 #include "jit/cuda/emitter.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/support/join.h"
@@ -172,6 +173,11 @@ void write_pointwise(SourceWriter& out, const Nest& nest, Kernel& kernel) {
   kernel.blocks = ceil_div(count, int64_t{kBlock} * lanes);
 }
 
+bool depends_on_order(const Statement& statement) {
+  const bool rounds = statement.combine == Combine::Sum || statement.combine == Combine::Product;
+  return statement.combine == Combine::Replace || (rounds && is_float(statement.value->type));
+}
+
 }  // namespace
 
 Kernel write_kernel(const Nest& nest, std::string_view name) {
@@ -186,6 +192,9 @@ Kernel write_kernel(const Nest& nest, std::string_view name) {
   kernel.source = fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\n{}}}\n", kBlock,
                               kernel.name, join(parameters, std::identity()), out.text());
   kernel.arguments = out.arguments();
+  kernel.races = nest.ordered && std::ranges::any_of(nest.loops, [](const Loop& loop) {
+                   return std::ranges::any_of(loop.statements, depends_on_order);
+                 });
   return kernel;
 }
 

@@ -13,6 +13,7 @@ struct Kernel {
   std::vector<KernelArgument> arguments;
   Sym blocks;  // that there is work for
   Sym block_bytes;
+  bool races = false;  // threads may write to one place, in an order that changes the result
 };
 
 Kernel write_kernel(const Nest& nest, std::string_view name);

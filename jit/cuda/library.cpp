@@ -1,5 +1,7 @@
 #include "jit/cuda/library.h"
 
+#include <array>
+#include <climits>
 #include <cstdlib>
 #include <filesystem>
 
@@ -12,7 +14,7 @@ namespace fs = std::filesystem;
 std::vector<fs::path> package_folders() {
   constexpr int kLevels = 3;
   Dl_info own{};
-  dladdr(reinterpret_cast<void*>(&places_of), &own);
+  dladdr(reinterpret_cast<void*>(&package_folders), &own);
   std::error_code error;
   fs::path folder = fs::weakly_canonical(own.dli_fname, error);
   std::vector<fs::path> folders;
@@ -26,9 +28,24 @@ std::vector<fs::path> package_folders() {
   return folders;
 }
 
+void* if_loaded(Release release) {
+  for (const std::string& place : places_of({release})) {
+    if (void* handle = dlopen(place.c_str(), RTLD_LAZY | RTLD_NOLOAD)) return handle;
+  }
+  return nullptr;
+}
+
+// With no driver, kernels are only being compiled to be shown.
+bool driver_runs_13() {
+  void* driver = if_loaded({"driver", "libcuda.so.1"});
+  auto* version_of = reinterpret_cast<int (*)(int*)>(driver ? dlsym(driver, "cuDriverGetVersion") : nullptr);
+  int version = 0;
+  return !version_of || version_of(&version) != 0 || version >= 13000;
+}
+
 }  // namespace
 
-std::vector<std::string> places_of(std::initializer_list<Release> releases) {
+std::vector<std::string> places_of(const std::vector<Release>& releases) {
   std::vector<std::string> places;
   const char* chosen = std::getenv("TIERCEL_CUDA_LIBRARIES");
   for (const Release& release : releases) {
@@ -40,6 +57,17 @@ std::vector<std::string> places_of(std::initializer_list<Release> releases) {
   }
   for (const Release& release : releases) places.push_back(fs::path("/usr/local/cuda/lib64") / release.file);
   return places;
+}
+
+std::vector<std::string> places_of(Release of_13, Release of_12, int architecture) {
+  if (architecture < kLeastArchitectureOf13 || !driver_runs_13()) return places_of({of_12});
+  return if_loaded(of_12) && !if_loaded(of_13) ? places_of({of_12, of_13}) : places_of({of_13, of_12});
+}
+
+void Library::open_sibling(const std::string& file) const {
+  std::array<char, PATH_MAX> folder{};
+  if (dlinfo(handle_, RTLD_DI_ORIGIN, folder.data()) == 0)
+    dlopen((fs::path(folder.data()) / file).c_str(), RTLD_NOW | RTLD_LOCAL);
 }
 
 }  // namespace tiercel::cuda

@@ -17,7 +17,14 @@ struct Release {
 
 // Where to look, in order: in TIERCEL_CUDA_LIBRARIES, on the system's own paths, beside PyTorch in the environment that
 // Tiercel is installed in, and in the CUDA toolkit.
-std::vector<std::string> places_of(std::initializer_list<Release> releases);
+std::vector<std::string> places_of(const std::vector<Release>& releases);
+
+// CUDA 13 dropped older GPUs.
+constexpr int kLeastArchitectureOf13 = 75;
+
+// The same for a library of CUDA 13 or 12. One that is loaded already comes first, and 13 needs a driver of its own
+// age.
+std::vector<std::string> places_of(Release of_13, Release of_12, int architecture);
 
 // It is never closed.
 class Library {
@@ -43,6 +50,9 @@ class Library {
     if (!address) fail("this version of CUDA is too old: it lacks {}", name);
     return {address};
   }
+
+  // Opens a file in its own folder, if there is one, so that it can find that file by name.
+  void open_sibling(const std::string& file) const;
 
  private:
   void* handle_ = nullptr;

@@ -14,6 +14,13 @@ struct Nvrtc {
   using Size = int (*)(void* program, size_t* bytes);
   using Contents = int (*)(void* program, char* bytes);
 
+  explicit Nvrtc(int architecture)
+      : library(places_of({"cu13", "libnvrtc.so.13"}, {"cuda_nvrtc", "libnvrtc.so.12"}, architecture), "NVRTC") {
+    check(version(&release.first, &release.second));
+    // pip's 13.0 has no path to its own second library.
+    library.open_sibling(fmt::format("libnvrtc-builtins.so.{}.{}", release.first, release.second));
+  }
+
   void check(int status) const {
     if (status != 0) fail("NVRTC: {}", error_text(status));
   }
@@ -26,7 +33,7 @@ struct Nvrtc {
     return text;
   }
 
-  Library library{places_of({{"cu13", "libnvrtc.so.13"}, {"cuda_nvrtc", "libnvrtc.so.12"}}), "NVRTC"};
+  Library library;
   const char* (*error_text)(int) = library["nvrtcGetErrorString"];
   int (*version)(int* major, int* minor) = library["nvrtcVersion"];
   int (*create)(void** program, const char* source, const char* name, int headers, const char* const*,
@@ -36,50 +43,62 @@ struct Nvrtc {
   Size log_size = library["nvrtcGetProgramLogSize"], ptx_size = library["nvrtcGetPTXSize"],
        cubin_size = library["nvrtcGetCUBINSize"];
   Contents log = library["nvrtcGetProgramLog"], ptx = library["nvrtcGetPTX"], cubin = library["nvrtcGetCUBIN"];
+  std::pair<int, int> release;
 };
 
-const Nvrtc& nvrtc() {
-  static const Nvrtc kInstance;
+const Nvrtc& nvrtc_for(int architecture) {
+  if (architecture < kLeastArchitectureOf13) {
+    static const Nvrtc kForOldGpus(architecture);
+    return kForOldGpus;
+  }
+  static const Nvrtc kInstance(architecture);
   return kInstance;
 }
 
 // A product and a sum must round on their own. Division and square roots are exact, and subnormals kept, by default.
 std::vector<std::string> options_for(int architecture) {
-  return {fmt::format("--gpu-architecture=sm_{}", architecture), "--std=c++17", "--fmad=false", "--disable-warnings",
-          "--ptxas-options=--verbose"};
+  std::vector<std::string> options{fmt::format("--gpu-architecture=sm_{}", architecture),
+                                   "--std=c++17",
+                                   "--fmad=false",
+                                   "--disable-warnings",
+                                   "--ptxas-options=--verbose",
+                                   "--modify-stack-limit=false"};
+  // A hit in its own cache would leave no log.
+  if (nvrtc_for(architecture).release >= std::pair(12, 9)) options.emplace_back("--no-cache");
+  return options;
 }
 
 class Compilation {
  public:
-  Compilation(const std::string& source, int architecture) {
+  Compilation(const std::string& source, int architecture) : nvrtc_(nvrtc_for(architecture)) {
     void* made = nullptr;
-    nvrtc().check(nvrtc().create(&made, (std::string(prelude()) + source).c_str(), "kernel.cu", 0, nullptr, nullptr));
-    program_ = {made, [](void* held) { nvrtc().destroy(&held); }};
+    nvrtc_.check(nvrtc_.create(&made, (std::string(prelude()) + source).c_str(), "kernel.cu", 0, nullptr, nullptr));
+    program_ = {made, [destroy = nvrtc_.destroy](void* held) { destroy(&held); }};
     const std::vector<std::string> options = options_for(architecture);
     std::vector<const char*> pointers;
     std::ranges::transform(options, std::back_inserter(pointers), &std::string::c_str);
-    if (const int status = nvrtc().compile(made, static_cast<int>(pointers.size()), pointers.data()))
-      fail("NVRTC: {}: {}", nvrtc().error_text(status), log());
+    if (const int status = nvrtc_.compile(made, static_cast<int>(pointers.size()), pointers.data()))
+      fail("NVRTC: {}: {}", nvrtc_.error_text(status), log());
   }
 
-  std::string log() const { return text(nvrtc().log_size, nvrtc().log); }
-  std::string ptx() const { return text(nvrtc().ptx_size, nvrtc().ptx); }
-  std::string cubin() const { return nvrtc().read(program_.get(), nvrtc().cubin_size, nvrtc().cubin); }
+  std::string log() const { return text(nvrtc_.log_size, nvrtc_.log); }
+  std::string ptx() const { return text(nvrtc_.ptx_size, nvrtc_.ptx); }
+  std::string cubin() const { return nvrtc_.read(program_.get(), nvrtc_.cubin_size, nvrtc_.cubin); }
 
  private:
   std::string text(Nvrtc::Size size, Nvrtc::Contents contents) const {
-    const std::string ended = nvrtc().read(program_.get(), size, contents);
+    const std::string ended = nvrtc_.read(program_.get(), size, contents);
     return ended.substr(0, ended.find('\0'));
   }
 
+  const Nvrtc& nvrtc_;
   std::shared_ptr<void> program_;
 };
 
 }  // namespace
 
 Cubin cubin_of(const std::string& source, int architecture) {
-  int major = 0, minor = 0;
-  nvrtc().check(nvrtc().version(&major, &minor));
+  const auto [major, minor] = nvrtc_for(architecture).release;
   const std::string key = fmt::format("NVRTC {}.{} {}\n{}{}", major, minor,
                                       join(options_for(architecture), std::identity()), prelude(), source);
   const DiskCache cache = DiskCache::from_environment();

@@ -48,14 +48,12 @@ template <> struct Traits<int> { using Wrapping = unsigned; static constexpr boo
 template <> struct Traits<long long> { using Wrapping = unsigned long long; static constexpr bool is_integer = true; };
 template <class T> using Wrapping = typename Traits<T>::Wrapping;
 
-template <class To, class T> HELPER To convert(T x) {
-  if constexpr (Traits<To>::is_integer && !Traits<T>::is_integer && sizeof(T) > 1) {
-    constexpr To least = (To)((Wrapping<To>)1 << (8 * sizeof(To) - 1));
-    return x >= (T)least && x < -(T)least ? (To)x : least;
-  } else {
-    return (To)x;
-  }
-}
+// As in eager on a GPU, a float that no integer can hold saturates.
+template <class To, class T> HELPER To convert(T x) { return (To)x; }
+template <> HELPER int convert<int>(float x) { return __float2int_rz(x); }
+template <> HELPER int convert<int>(double x) { return __double2int_rz(x); }
+template <> HELPER long long convert<long long>(float x) { return __float2ll_rz(x); }
+template <> HELPER long long convert<long long>(double x) { return __double2ll_rz(x); }
 
 template <class T> HELPER T t_add(T a, T b) { return (Wrapping<T>)a + (Wrapping<T>)b; }
 template <class T> HELPER T t_sub(T a, T b) { return (Wrapping<T>)a - (Wrapping<T>)b; }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 
+#include "runtime/cpu/division_report.h"
 #include "runtime/cpu/frozen_weights.h"
 #include "runtime/cpu/promotion.h"
 #include "runtime/interpreter/host_steps.h"
@@ -47,6 +49,12 @@ Summaries shown_steps(const CompiledTrace& compiled) {
   return shown;
 }
 
+// The plan for the threads that a profile asks about.
+struct Imagined {
+  int threads;
+  CompiledTrace compiled;
+};
+
 struct Compiled {
   Compiled(const Trace& trace, const CpuTarget& target, const std::vector<bool>& frozen, std::string_view function)
       : plan(trace, target, frozen, function), promotion(plan, function), weights(plan.preparation()) {}
@@ -54,6 +62,7 @@ struct Compiled {
   Plan plan;
   Promotion promotion;
   FrozenWeights weights;
+  std::atomic<std::shared_ptr<const Imagined>> imagined;
 };
 
 class CpuExecutor final : public Executor {
@@ -181,7 +190,17 @@ class CpuExecutor final : public Executor {
       tier = compiled.plan.run(launch, tier, timings);
       if (weight > 0) compiled.promotion.learn(timings, weight);
     });
+    if (const int threads = imagined_threads(); threads > 0 && !options_.is_silent) imagine(compiled, threads, launch);
     return tier;
+  }
+
+  void imagine(Compiled& compiled, int threads, const Launch& launch) const {
+    std::shared_ptr<const Imagined> imagined = compiled.imagined;
+    if (!imagined || imagined->threads != threads) {
+      compiled.imagined = imagined = std::make_shared<const Imagined>(Imagined{
+          threads, compile(recording_.trace, host_target(threads), frozen_slots(), evaluate_constant, no_dump)});
+    }
+    report_division(compiled.plan.compiled(), imagined->compiled, threads, launch, function_);
   }
 
   Sym iterations_;

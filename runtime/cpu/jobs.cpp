@@ -33,17 +33,13 @@ void run_share(const Job& job, std::byte* scratch, int thread, int sharers, Stop
   }
 }
 
-// One thread's part. What is not parallel runs on the first, so a run of such jobs needs no barrier inside it.
+// One thread's part.
 void run_part(std::span<const Job> jobs, const ThreadScratch& scratch, int thread, int threads, StopSignal stop) {
-  bool others_are_busy = false;
-  bool owes_barrier = false;
+  Barriers barriers;
   for (const Job& job : jobs) {
-    owes_barrier = owes_barrier || (job.needs_barrier && &job != jobs.data());
-    if (owes_barrier && threads > 1 && (job.is_parallel || others_are_busy)) {
+    if (threads > 1 && barriers.precede(job.needs_barrier, job.is_parallel)) {
 #pragma omp barrier
-      owes_barrier = others_are_busy = false;
     }
-    others_are_busy = others_are_busy || job.is_parallel;
     const int sharers = job.is_parallel ? threads : 1;
     if (thread >= sharers) continue;
     const std::optional stopwatch = job.seconds && thread == 0 ? std::optional(Stopwatch()) : std::nullopt;

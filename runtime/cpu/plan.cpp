@@ -130,7 +130,8 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
       run_made();
       run_check(trace.nodes[check->node], memory, launch);
     } else {
-      const auto& [kernel, arguments, tasks, cost, scratch_bytes, needs_barrier] = std::get<KernelStep>(step);
+      const auto& [kernel, arguments, tasks, cost, largest_task, scratch_bytes, needs_barrier] =
+          std::get<KernelStep>(step);
       const KernelFunction optimized = highest == Tier::Optimized ? kernel->function(Compiler::Llvm) : nullptr;
       const Tier tier = optimized ? Tier::Optimized : Tier::Baseline;
       const int64_t work = cost.evaluate(launch.symbols);
@@ -143,7 +144,7 @@ Tier Plan::run(const Launch& launch, Tier highest, std::span<Timing> timings) co
       jobs[made] = {optimized ? optimized : kernel->function(Compiler::Asmjit),
                     argument,
                     count,
-                    launch.threads > 1 && count > 1 && work >= policy::kLeastParallelCost,
+                    is_parallel(count, work, launch.threads),
                     needs_barrier,
                     work >= policy::kLeastSlicedCost,
                     is_helped ? pieces : nullptr,

@@ -15,7 +15,8 @@ int code_of(DType dtype) {
 
 // A handle holds its stream and its workspace, so one call at a time has it.
 struct Cublas {
-  explicit Cublas(const Gpu& gpu) {
+  explicit Cublas(const Gpu& gpu)
+      : library(places_of({"cu13", "libcublas.so.13"}, {"cublas", "libcublas.so.12"}, gpu.architecture()), "cuBLAS") {
     const Gpu::Entered entered(gpu);
     check(create(&handle));
   }
@@ -25,7 +26,7 @@ struct Cublas {
       fail(status == kAllocationFailed ? ErrorKind::Memory : ErrorKind::Runtime, "cuBLAS: {}", text(status));
   }
 
-  Library library{places_of({{"cu13", "libcublas.so.13"}, {"cublas", "libcublas.so.12"}}), "cuBLAS"};
+  Library library;
   const char* (*text)(int status) = library["cublasGetStatusString"];
   int (*create)(void** handle) = library["cublasCreate_v2"];
   int (*set_stream)(void* handle, Stream) = library["cublasSetStream_v2"];

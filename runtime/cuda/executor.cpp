@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "runtime/cuda/plan.h"
 #include "runtime/interpreter/interpreter.h"
@@ -14,12 +15,38 @@ namespace tiercel::cuda {
 
 namespace {
 
+// Freeing a plan waits for the device, which would ruin any capture in progress, and Python collects garbage at any
+// time. So its plans stay here until the next is loaded, which waits anyway.
+class RetiredPlans {
+ public:
+  static RetiredPlans& of(Device device) {
+    return one_for<RetiredPlans>(device, [] { return new RetiredPlans; });
+  }
+
+  void add(std::unique_ptr<Plan> plan) {
+    const std::lock_guard lock(mutex_);
+    plans_.push_back(std::move(plan));
+  }
+
+  void free(const Gpu& gpu, Host& host) {
+    std::unique_lock lock(mutex_);
+    const std::vector<std::unique_ptr<Plan>> taken = std::exchange(plans_, {});
+    lock.unlock();
+    if (!taken.empty()) host.run_detached([&] { gpu.wait_until_idle(); });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Plan>> plans_;
+};
+
 class GpuExecutor final : public Executor {
  public:
   using Executor::Executor;
-  // The caller's own CUDA graph may go on launching the kernels, and nothing tells when it has stopped.
   ~GpuExecutor() override {
+    // The caller's own CUDA graph may go on launching the kernels, and nothing tells when it has stopped.
     if (was_captured_) std::ignore = plan_.release();
+    if (plan_ && retired_) retired_->add(std::move(plan_));
   }
 
   // If there is no host to lean on the plan must run, and so a failure is raised.
@@ -50,13 +77,15 @@ class GpuExecutor final : public Executor {
  private:
   // Null until it is ready.
   const Plan* plan() const { return ready_.load(std::memory_order_acquire); }
-  void prepare(Host& host, bool waits);
+  void try_to_prepare(Host& host, bool must, bool is_captured);
+  void prepare(Host& host, bool waits, bool is_captured);
   void compile_now(int threads);
   void compile_later();
 
   const Trace& trace_ = recording_.trace;
   std::mutex mutex_;
   std::unique_ptr<Plan> plan_;
+  RetiredPlans* retired_ = nullptr;  // where it goes, once it has been loaded under PyTorch
   int64_t compiled_here_ = 0;
   std::atomic<const Plan*> ready_ = nullptr;
   std::atomic<bool> has_failed_ = false, was_captured_ = false;
@@ -65,12 +94,22 @@ class GpuExecutor final : public Executor {
 bool GpuExecutor::advance(Host& host, bool is_hot) {
   const bool must = !options_.leans_on(host);
   if (!must && (!is_hot || has_failed_)) return false;
+  const bool is_captured = Gpu::at(trace_.device).is_capturing(host.stream(trace_.device));
+  if (!plan() && (must || !is_captured)) try_to_prepare(host, must, is_captured);
+  if (!plan() || (!must && is_captured && plan()->waits())) return false;
+  if (const Determinism wanted = plan()->races() ? host.determinism() : Determinism::Off; wanted != Determinism::Off) {
+    if (!must) return false;
+    constexpr std::string_view kCause = "on a GPU, Tiercel's scatters have no deterministic form, and fallback is off";
+    wanted == Determinism::Required ? fail("{}", kCause) : host.warn(std::string(kCause));
+  }
+  if (is_captured) was_captured_ = true;
+  return true;
+}
+
+void GpuExecutor::try_to_prepare(Host& host, bool must, bool is_captured) {
   try {
-    const bool is_captured = Gpu::at(trace_.device).is_capturing(host.stream(trace_.device));
-    if (!plan() && (must || !is_captured)) prepare(host, must || options_.tier);
-    if (!plan() || (!must && is_captured && plan()->waits())) return false;
-    if (is_captured) was_captured_ = true;
-    return true;
+    // Otherwise NVRTC's speed decides at which call the last bits change.
+    prepare(host, must || options_.tier || host.determinism() != Determinism::Off, is_captured);
   } catch (const Error& error) {
     // Memory may be had next time.
     if (error.kind() != ErrorKind::Memory && (must || !has_failed_.exchange(true))) {
@@ -78,12 +117,11 @@ bool GpuExecutor::advance(Host& host, bool is_hot) {
       if (!must) host.warn(stays_on(Tier::Interpreter, function_, error.what()));
     }
     if (must) throw;
-    return false;
   }
 }
 
 // No thread waits for the lock while it holds the host's.
-void GpuExecutor::prepare(Host& host, bool waits) {
+void GpuExecutor::prepare(Host& host, bool waits, bool is_captured) {
   const Stopwatch stopwatch;
   const int threads = usable_threads(host.threads());
   std::unique_lock lock(mutex_, std::defer_lock);
@@ -97,7 +135,10 @@ void GpuExecutor::prepare(Host& host, bool waits) {
     });
   }
   if (!std::ranges::all_of(plan_->modules(), &Module::is_compiled)) return;
+  RetiredPlans& retired = RetiredPlans::of(trace_.device);
+  if (!is_captured) retired.free(Gpu::at(trace_.device), host);
   plan_->load(host);
+  if (host.has_ops()) retired_ = &retired;
   ready_.store(plan_.get(), std::memory_order_release);
   if (options_.is_silent) return;
   emit({.kind = Event::Kind::Promoted,

@@ -32,6 +32,7 @@ Plan::Plan(const Trace& trace, bool allows_tf32, const StageDump& dump)
     Module*& module = step_modules_.emplace_back();
     if (const auto* kernel = std::get_if<Kernel>(&step)) {
       module = module_of(*kernel);
+      races_ = races_ || kernel->races;
     } else if (const auto* call = std::get_if<RoutineStep>(&step)) {
       const auto* sort = compiled_.trace.nodes[call->node].calls<routine::Sort>();
       if (sort) module = module_of(merge_kernel(call->windows.front().dtype, sort->descending));
@@ -50,13 +51,18 @@ Plan::~Plan() {
 
 void Plan::load(Host& host) {
   std::vector<void*> functions;
-  std::ranges::transform(step_modules_, std::back_inserter(functions),
-                         [](Module* module) { return module ? module->load() : nullptr; });
+  // Loading may wait for the GPU's queue.
+  host.run_detached([&] {
+    std::ranges::transform(step_modules_, std::back_inserter(functions),
+                           [](Module* module) { return module ? module->load() : nullptr; });
+  });
+  // Tiercel's own memory is freed on the stream that it was had on, and the caller's may be gone by then.
+  Host& keeper = host.has_ops() ? host : default_host();
   for (const int id : compiled_.trace.sequence) {
     const TraceNode& node = compiled_.trace.nodes[id];
     if (node.kind == TraceNode::Kind::Constant) {
       const TensorData bytes{node.contents->data(), DType::UInt8, {std::ssize(*node.contents)}, {1}};
-      constants_[id] = copied(bytes, gpu_.device(), host);
+      constants_[id] = copied(bytes, gpu_.device(), keeper);
     } else if (node.kind == TraceNode::Kind::Call) {
       std::visit(Cases{[&](const routine::MatMul&) { open_cublas(gpu_); },
                        [&](const routine::Convolution&) { open_cudnn(gpu_); }, [](const auto&) {}},

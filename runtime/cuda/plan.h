@@ -34,6 +34,8 @@ class Plan {
   const std::vector<std::shared_ptr<Module>>& modules() const { return modules_; }
   // Whether a run waits for the device, which it does only to learn the outcome of a check.
   bool waits() const { return waits_; }
+  // Whether two runs may give different bits.
+  bool races() const { return races_; }
 
   // Once the modules are compiled, and before the first run.
   void load(Host& host);
@@ -62,7 +64,7 @@ class Plan {
   void run_check(const TraceNode& check, const Launch& launch, const Run& run) const;
 
   const Gpu& gpu_;
-  bool allows_tf32_, waits_ = false;
+  bool allows_tf32_, waits_ = false, races_ = false;
   CompiledTrace compiled_;
   std::vector<std::shared_ptr<Module>> modules_;
   std::vector<Module*> step_modules_;  // by step, as the next is

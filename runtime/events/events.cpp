@@ -27,7 +27,7 @@ Stream& stream() {
 }
 
 std::array<std::atomic<int>, 2> subscribers_by_extra{};
-std::atomic<int> report_subscribers = 0;
+std::atomic<int> report_subscribers = 0, latest_imagined_threads = 0;
 std::atomic<ReportWriter> latest_writer = nullptr;
 
 void count(const Event& event, Stats& totals) {
@@ -64,10 +64,13 @@ bool is_wanted(Extra extra) {
   return subscribers_by_extra[static_cast<size_t>(extra)].load(std::memory_order_relaxed) > 0;
 }
 
+int imagined_threads() { return latest_imagined_threads.load(std::memory_order_relaxed); }
+
 ReportWriter report_writer() { return report_subscribers > 0 ? latest_writer.load() : nullptr; }
 
-Subscription::Subscription(std::function<void(const Event&)> receive, Extra extra)
-    : receive_(std::move(receive)), extra_(extra) {
+Subscription::Subscription(std::function<void(const Event&)> receive, Extra extra, int imagined_threads)
+    : receive_(std::move(receive)), extra_(extra), imagined_threads_(imagined_threads) {
+  if (imagined_threads_ > 0) latest_imagined_threads = imagined_threads_;
   ++subscribers_by_extra[static_cast<size_t>(extra_)];
   const ShortLock lock;
   stream().subscribers.push_back(this);
@@ -83,6 +86,7 @@ Subscription::Subscription(std::function<void(const Event&)> receive, ReportWrit
 
 Subscription::~Subscription() {
   if (wants_reports_) --report_subscribers;
+  if (imagined_threads_ > 0) latest_imagined_threads = 0;
   --subscribers_by_extra[static_cast<size_t>(extra_)];
   const ShortLock lock;
   std::erase(stream().subscribers, this);

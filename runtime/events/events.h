@@ -33,6 +33,8 @@ struct Event {
     // These are emitted, and calls and host ops are timed, only while a subscriber wants timings.
     GuardsChecked,
     Step,  // a kernel or a routine, or on the interpreter, part of an op
+    // This only while one imagines threads. It follows its kernel's Step, and `count` is 1 if a barrier comes first.
+    Divided,
     // And this only while one wants reports.
     Report,  // `detail` explains the function, after a call of it
   };
@@ -46,6 +48,7 @@ struct Event {
   std::string_view stage, reason;
   const std::shared_ptr<const StepSummary>* step = nullptr;
   int64_t bytes = 0, flops = 0;
+  double speedup = 1, imagined_speedup = 1;  // over one thread, by how evenly the work divides
 };
 
 void emit(const Event& event);
@@ -57,6 +60,8 @@ bool wants_dump(std::string_view stage);
 enum class Extra : uint8_t { Nothing, Timings };
 
 bool is_wanted(Extra extra);
+// The number of threads that a subscriber asks how plans would divide among, or 0. The latest to ask is answered.
+int imagined_threads();
 
 // A subscriber that wants reports brings the means to write them. It runs after a call, outside every lock.
 using ReportWriter = std::string (*)(const Function& function, Host& host);
@@ -66,7 +71,8 @@ ReportWriter report_writer();
 // Receives every event, on the thread that emits it, for as long as it lives. It must not call Tiercel.
 class Subscription {
  public:
-  explicit Subscription(std::function<void(const Event&)> receive, Extra extra = Extra::Nothing);
+  explicit Subscription(std::function<void(const Event&)> receive, Extra extra = Extra::Nothing,
+                        int imagined_threads = 0);
   Subscription(std::function<void(const Event&)> receive, ReportWriter writer);
   ~Subscription();
   Subscription(const Subscription&) = delete;
@@ -77,6 +83,7 @@ class Subscription {
 
   std::function<void(const Event&)> receive_;
   Extra extra_;
+  int imagined_threads_;
   bool wants_reports_ = false;
 };
 

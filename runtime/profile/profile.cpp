@@ -22,7 +22,8 @@ std::string_view lasting(const std::string& category) {
 
 void Profile::start() {
   if (!subscription_)
-    subscription_ = std::make_unique<Subscription>([this](const Event& event) { receive(event); }, Extra::Timings);
+    subscription_ = std::make_unique<Subscription>([this](const Event& event) { receive(event); }, Extra::Timings,
+                                                   data_.imagined_threads);
 }
 
 ProfileData Profile::data() const {
@@ -45,6 +46,7 @@ void Profile::receive(const Event& event) {
   };
   switch (event.kind) {
     case Event::Kind::Step: return add_step(event);
+    case Event::Kind::Divided: return add_division(event);
     case Event::Kind::Call:
       ++function_of(event).calls[static_cast<size_t>(event.tier)];
       function_of(event).time += event.lap.milliseconds;
@@ -82,10 +84,19 @@ void Profile::add_step(const Event& event) {
   ProfileData::Step& step = data_.steps[place];
   step.tier = event.tier;
   ++step.runs;
-  step.time += event.lap.milliseconds;
+  step.time += step.last_time = event.lap.milliseconds;
   step.bytes += static_cast<double>(event.bytes);
   step.flops += static_cast<double>(event.flops);
   add_span("kernel", summary->name, place_of(*summary), event.lap);
+}
+
+void Profile::add_division(const Event& event) {
+  const auto found = kernels_.find(event.step->get());
+  if (found == kernels_.end() || data_.imagined_threads != imagined_threads()) return;
+  ProfileData::Step& step = data_.steps[found->second];
+  step.work += step.last_time * event.speedup;
+  step.imagined_time += step.last_time * event.speedup / event.imagined_speedup;
+  step.barriers += event.count;
 }
 
 void Profile::add_incident(std::string_view category, const Event& event) {

@@ -18,6 +18,9 @@ struct ProfileData {
     Tier tier = Tier::Interpreter;  // of its last run
     int64_t runs = 0;
     double time = 0, bytes = 0, flops = 0;
+    // For the imagined threads: the last run's time, and the totals on one thread and on all of them.
+    double last_time = 0, work = 0, imagined_time = 0;
+    int64_t barriers = 0;
   };
 
   struct Function {
@@ -46,11 +49,15 @@ struct ProfileData {
   std::map<std::pair<std::string_view, std::string>, Tally> incidents;
   std::vector<Span> spans;
   std::vector<std::string> texts;
+  int imagined_threads = 0;
   int64_t dropped_spans = 0;  // they still count in the totals
 };
 
 class Profile {
  public:
+  // Given a number of threads, it also shows how evenly the kernels would divide among that many.
+  explicit Profile(int imagined_threads = 0) { data_.imagined_threads = imagined_threads; }
+
   // It may be started again, and then adds to what it has.
   void start();
   void stop() { subscription_.reset(); }
@@ -65,6 +72,7 @@ class Profile {
   void receive(const Event& event);
   ProfileData::Function& function_of(const Event& event);
   void add_step(const Event& event);
+  void add_division(const Event& event);
   void add_incident(std::string_view category, const Event& event);
   void add_span(std::string_view category, std::string_view name, std::string_view detail, Lap lap);
   int text_number(std::string_view text);

@@ -59,6 +59,28 @@ Table steps_table(const ProfileData& profile, const Roofline& limits, bool inter
   return table;
 }
 
+// All the kernels, and then the few that leave the most time idle.
+Table division_table(const ProfileData& profile) {
+  constexpr size_t kMostShown = 5;
+  const int threads = profile.imagined_threads;
+  Table table{fmt::format("On {}", counted(threads, "thread")), {"busy", "ms", "barriers", "ops", "where"}, 3};
+  std::vector<ProfileData::Step> steps;
+  std::ranges::copy_if(profile.steps, std::back_inserter(steps), [](const auto& step) { return step.work > 0; });
+  if (steps.empty()) return table;
+  std::ranges::stable_sort(steps, {}, [&](const auto& step) { return step.work / threads - step.imagined_time; });
+  ProfileData::Step all;
+  for (const ProfileData::Step& step : steps)
+    all.work += step.work, all.imagined_time += step.imagined_time, all.barriers += step.barriers;
+  const auto add_row = [&](const ProfileData::Step& step, const std::string& ops, const std::string& place) {
+    table.rows.push_back({fmt::format("{:.0f}%", 100 * step.work / threads / step.imagined_time),
+                          figure(step.imagined_time), std::to_string(step.barriers), ops, place});
+  };
+  add_row(all, "all kernels", "");
+  for (const ProfileData::Step& step : std::span(steps).first(std::min(steps.size(), kMostShown)))
+    add_row(step, join(op_names(step.summary->origin), std::identity(), "+"), short_place(*step.summary));
+  return table;
+}
+
 Table functions_table(const ProfileData& profile) {
   Table table{"Calls by tier, and time in ms",
               {"interpreter", "baseline", "optimized", "cuda", "in calls", "guards", "recording", "compiling",
@@ -120,8 +142,12 @@ std::string to_string(const Table& table) {
 }  // namespace
 
 std::vector<Table> tables_of(const ProfileData& profile, const Roofline& limits) {
-  std::vector tables = {steps_table(profile, limits, false), steps_table(profile, limits, true),
-                        host_ops_table(profile), incidents_table(profile), functions_table(profile)};
+  std::vector tables = {steps_table(profile, limits, false),
+                        division_table(profile),
+                        steps_table(profile, limits, true),
+                        host_ops_table(profile),
+                        incidents_table(profile),
+                        functions_table(profile)};
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
   return tables;
 }

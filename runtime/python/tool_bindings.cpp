@@ -45,7 +45,7 @@ nb::list reports_during(const nb::callable& work) {
 
 void bind_profile(nb::module_& m) {
   nb::class_<Profile>(m, "Profile")
-      .def(nb::init<>())
+      .def(nb::init<int>())
       .def("start", &Profile::start)
       .def("stop", &Profile::stop)
       .def("now", &Profile::now)

@@ -81,6 +81,9 @@ int run_command(int argc, char** argv) {
   CLI::App& profile =
       add_model_command(app, "profile", "Time each kernel of a model against this machine's limits", request);
   add_repeat(profile, request, fmt::format("The calls to make (default: {})", kProfiledCalls));
+  profile
+      .add_option("--for-threads", request.for_threads, "Also show how evenly the work would divide among this many")
+      ->check(CLI::Range(1, 1024));
   profile.add_option("--trace", request.trace, "Also write a Chrome trace, which Perfetto opens")
       ->type_name("out.json");
   profile.add_option("--html", request.html, "Also write a page with a timeline and a roofline plot")

@@ -113,7 +113,7 @@ void profile_task(const Request& request) {
   Loaded loaded(request);
   loaded.require_no_input_at(request.trace);
   loaded.require_no_input_at(request.html);
-  Profile profile;
+  Profile profile(request.for_threads);
   profile.start();
   for (int64_t call = 0; call < request.repeat; ++call) loaded.run();
   profile.stop();

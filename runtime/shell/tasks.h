@@ -12,7 +12,7 @@ struct Request {
   std::string file;
   std::vector<std::string> inputs;
   std::string tier = "auto", device = "cpu";
-  int threads = 0, architecture = kUsualArchitecture;
+  int threads = 0, for_threads = 0, architecture = kUsualArchitecture;
   bool freezes = true, allows_tf32 = false;
   int64_t repeat = 1;
   std::string output, stage, trace, html;

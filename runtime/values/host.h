@@ -24,6 +24,9 @@ class Watch {
 // Another way to see a tensor's memory: as pairs of reals, as complex numbers, or as their conjugates.
 enum class Reinterpretation : uint8_t { Real, Complex, Conjugate };
 
+// Whether results must have the same bits on every run. As in PyTorch, an op that cannot give that warns, or raises.
+enum class Determinism : uint8_t { Off, Preferred, Required };
+
 class Host {
  public:
   using Keywords = std::vector<std::pair<std::string, Value>>;
@@ -71,6 +74,7 @@ class Host {
   virtual void poll() {}
 
   virtual int threads();
+  virtual Determinism determinism() { return Determinism::Off; }
   // Runs long work that touches none of the host's objects.
   virtual void run_detached(const std::function<void()>& work) { work(); }
   // Runs work that does touch them, whether or not this thread is detached.

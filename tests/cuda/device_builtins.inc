@@ -28,6 +28,11 @@ inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline float from_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short to_half(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
+template <class To, class T> To saturated(T x, To least, To of_nan) { return x != x ? of_nan : x < (T)least ? least : x >= -(T)least ? ~least : (To)x; }
+inline int __float2int_rz(float x) { return saturated(x, 1 << 31, 0); }
+inline int __double2int_rz(double x) { return saturated(x, 1 << 31, 1 << 31); }
+inline long long __float2ll_rz(float x) { return saturated(x, 1LL << 63, 1LL << 63); }
+inline long long __double2ll_rz(double x) { return saturated(x, 1LL << 63, 1LL << 63); }
 inline char* dynamic_shared() { return current->dynamic_shared; }
 
 // A thread runs until it meets others, so these need no lock.

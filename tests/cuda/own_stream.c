@@ -40,12 +40,14 @@ int main(int argc, char** argv) {
   inputs[0].data = (void*)memory;
   inputs[0].device.device_type = kDLCUDA;
   MUST(tiercel_call_on_stream(model, inputs, 2, stream, &result));
-  tiercel_model_free(model);
   const DLTensor *doubled = tiercel_result_tensor(result, 0), *place = tiercel_result_tensor(result, 1);
   show(doubled->device.device_type == kDLCUDA ? "device 2" : "elsewhere", doubled->data, stream);
   printf("device %d: %d\n", (int)place->device.device_type, (int)*(const int64_t*)place->data);
   show("input", inputs[0].data, stream);
   tiercel_result_free(result);
+  MUST(cuStreamSynchronize(stream));
+  MUST(cuStreamDestroy(stream));
+  tiercel_model_free(model);
 
   int64_t calls = 0;
   MUST(tiercel_counter("calls.cuda", &calls));

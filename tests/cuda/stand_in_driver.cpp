@@ -85,7 +85,8 @@ template <typename Call>
 CUresult on_stream(CUstream stream, const Call& call) {
   return in_context([&] {
     if (!stream) stream = &state().default_stream;
-    return state().streams.contains(stream) ? call(*stream) : CUDA_ERROR_INVALID_HANDLE;
+    if (!state().streams.contains(stream)) return stand_in::note("dead stream"), CUDA_ERROR_INVALID_HANDLE;
+    return call(*stream);
   });
 }
 
@@ -161,6 +162,11 @@ using stand_in::note;
 CUresult cuGetErrorString(CUresult status, const char** text) {
   *text = status == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "refused by the stand-in";
   return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  const char* given = std::getenv("STAND_IN_DRIVER_VERSION");
+  return *version = given ? std::stoi(given) : CUDA_VERSION, CUDA_SUCCESS;
 }
 
 CUresult cuInit(unsigned flags) { return (state().is_started = flags == 0) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }

@@ -134,12 +134,19 @@ def contents_of(value):
 
 
 @torch.no_grad()
-def compare(make):
+def compare(make, device):
     torch.manual_seed(0)
-    model, inputs = make()
-    tiercel.jit(model.eval())
+    model, inputs_of = make()
+
+    def inputs(*sizes):
+        with torch.device(device):
+            return inputs_of(*sizes)
+
+    tiercel.jit(model.to(device).eval())
     for call, sizes in enumerate(SIZES):
         torch.manual_seed(call)
+        if device == "cuda":
+            tiercel.wait()
         got, gained, entered = traced_call(model, **inputs(*sizes))
         torch.manual_seed(call)
         with tiercel.disabled():
@@ -156,10 +163,14 @@ def compare(make):
     return Outcome(IN_PYTHON, "; ".join(incidents_of(model, **inputs(6, 14))[:2]))
 
 
+def cases_of(make, options):
+    return [Case("jit", "forward", partial(compare, make, options.device))]
+
+
 def main(arguments):
     parser = parser_for(__doc__, ["jit"])
     parser.set_defaults(shown=(HOSTED, IN_PYTHON))
-    return run_suite(parser, arguments, entries(), lambda make, _: [Case("jit", "forward", partial(compare, make))])
+    return run_suite(parser, arguments, entries, cases_of)
 
 
 if __name__ == "__main__":

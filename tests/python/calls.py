@@ -67,7 +67,7 @@ def gradients_of(result, args):
     roots = [y if y.layout == torch.strided else y.to_dense() for y in tensors(result) if y.requires_grad]
     leaves = [x for x in _state_of(args) if x.requires_grad]
     with _disable_current_modes():
-        tangents = [(torch.randint(-127, 128, y.shape, generator=generator) / 64).to(y.dtype) for y in roots]
+        tangents = [(torch.randint(-127, 128, y.shape, generator=generator) / 64).to(y) for y in roots]
     return torch.autograd.grad(roots, leaves, tangents, allow_unused=True) if roots and leaves else ()
 
 
@@ -92,7 +92,7 @@ def tier_fault(gained, tier):
     # A call that leaves all of its ops to PyTorch counts as interpreted, and one that Dynamo keeps does not count.
     if not gained.calls or (gained.host_ops and not gained.variants_compiled):
         return None
-    return None if tier in gained.calls else f"it ran on {gained.calls}, and not on the {tier} tier"
+    return None if {tier, "cuda"} & set(gained.calls) else f"it ran on {gained.calls}, and not on the {tier} tier"
 
 
 def _has_no_work(fn, args):
@@ -141,7 +141,9 @@ def compare_call(compiled, fn, args, tier, backward=False, is_one_op=False):
         reference = Reference(functools.partial(observe, fn, args, backward), is_one_op)
     except Exception as wanted:
         return _compare_errors(compiled, args, backward, wanted)
-    for expected in ("interpreter", tier):
+    # On a GPU, the first call may find an op to leave to PyTorch, and the second then records again.
+    is_on_gpu = torch.cuda.is_initialized()
+    for expected in ("interpreter", *[None] * 2 * is_on_gpu, tier):
         try:
             with counting() as gained, warnings.catch_warnings():
                 warnings.filterwarnings("error", FAILED_TO_TRACE)
@@ -151,7 +153,7 @@ def compare_call(compiled, fn, args, tier, backward=False, is_one_op=False):
         if fault := reference.fault(seen):
             is_unsteady = gained.host_ops and _is_unsteady(reference, fn, args, backward)
             return Outcome(UNSTEADY if is_unsteady else WRONG, f"{expected}: {fault}")
-        if (fault := tier_fault(gained, expected)) and not _has_no_work(fn, args):
+        if expected and (fault := tier_fault(gained, expected)) and not _has_no_work(fn, args):
             return Outcome(WRONG, fault)
     return Outcome(NATIVE if gained.calls and not gained.host_ops else HOSTED, host_ops=frozenset(gained.host_ops))
 
@@ -192,7 +194,7 @@ def compare_marked(fn, args, tier):
         reference = Reference(functools.partial(observe, call, values, False), False)
     except Exception as wanted:
         return _compare_errors(marked, values, False, wanted)
-    for stage in ("plain", "watched", "replayed"):
+    for stage in ("plain", "watched", *["replayed"] * (3 if torch.cuda.is_initialized() else 1)):
         try:
             seen, gained, entered = traced_call(observe, marked, values, False)
         except Exception as error:

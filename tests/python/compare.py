@@ -33,7 +33,7 @@ else:
 @contextlib.contextmanager
 def counting():
     """Yields what `stats()` gains inside the block, filled in when the block ends."""
-    if ON_GPU:
+    if ON_GPU or torch.cuda.is_initialized():
         tiercel.wait()  # Its only compiled tier is made in the background.
     before, gained = tiercel.stats(), SimpleNamespace()
     yield gained

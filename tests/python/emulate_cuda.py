@@ -26,6 +26,7 @@ def spilled_bytes(source, architecture):
     """Compiles it to a cubin, which must succeed."""
     nvrtc, program = ctypes.CDLL(f"{nvidia.cu13.__path__[0]}/lib/libnvrtc.so.13"), ctypes.c_void_p()
     options = [b"-arch=sm_%d" % architecture, b"--std=c++17", b"--fmad=false", b"-w", b"--ptxas-options=-v"]
+    options.append(b"--no-cache")  # A hit would leave no log.
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None) == 0
     status, size = (
         nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)),

@@ -3,6 +3,7 @@
 Each makes its tensors on the default device, and needs nothing but PyTorch.
 """
 
+import contextlib
 import copy
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tiercel
 from compare import assert_near, assert_same, counting, gradients
@@ -49,6 +51,23 @@ def fuzzed_programs_agree(seeds, device):
         faults = {seed: fault_of(random_program(seed), Path(folder, "f.tir"), "optimized", device) for seed in seeds}
     assert {seed: fault for seed, fault in faults.items() if fault} == {}
     assert gained.calls["cuda"] > 2 * len(seeds)
+
+
+def error_of(fn, *args):
+    try:
+        fn(*args)
+    except Exception as error:
+        return error
+    return None
+
+
+@contextlib.contextmanager
+def deterministic_algorithms():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def whole(*sizes, dtype=torch.float32):
@@ -156,11 +175,9 @@ def data_decides():
 def a_bad_index_raises_and_leaves_the_gpu_usable():
     table, good = whole(9, 4), torch.tensor([1, 8])
     compiled = settled(lambda table, ids: table[ids] * 2, (table, good), exact=True)
-    try:
-        compiled(table, good + 1)
-    except IndexError as error:
-        message = str(error)
-    assert "index 9 is out of range" in message
+    error = error_of(compiled, table, good + 1)
+    assert isinstance(error, IndexError)
+    assert "index 9 is out of range" in str(error)
     assert torch.equal(compiled(table, good), table[good] * 2)
 
 
@@ -178,6 +195,32 @@ def gradients_and_random_draws():
                 assert_near(gradients(compiled, model, args), gradients(twin, twin, args), 1e-4)
             assert_near(list(model.buffers()), list(twin.buffers()), 1e-5)
         assert gained.calls == {"cuda": 2}
+
+
+@behaviour
+def a_view_after_contiguous_holds_for_any_of_attentions_kernels():
+    def fn(q):
+        return F.scaled_dot_product_attention(q, q, q).transpose(1, 2).contiguous().view(2, 8, 48) * 2
+
+    q = torch.randn(2, 8, 3, 16).transpose(1, 2)
+    compiled = settled(fn, (q,), hosted=("scaled_dot_product_attention",))
+    with sdpa_kernel(SDPBackend.MATH):
+        for _ in range(4):
+            tiercel.wait()
+            assert_same(compiled, fn, (q,))
+
+
+@behaviour
+def deterministic_algorithms_keep_pytorchs_scatters():
+    def fn(x, places):
+        return torch.zeros(3).index_add(0, places, x * 2)
+
+    x, places = torch.randn(5000), torch.randint(3, (5000,))
+    leaning, alone = (torch.compile(fn, backend="tiercel", options=options) for options in BOTH_WAYS)
+    with deterministic_algorithms(), counting() as gained:
+        assert all(torch.equal(leaning(x, places), fn(x, places)) for _ in range(4))
+        assert "no deterministic form" in str(error_of(alone, x, places))
+    assert gained.calls["interpreter"] >= 4
 
 
 @behaviour

@@ -1,6 +1,9 @@
 """Checks the installed Tiercel on a GPU, one part at a time. `./dev gpu-check` runs each in a process of its own."""
 
 import argparse
+import gc
+import itertools
+import math
 import subprocess
 import sys
 import tempfile
@@ -11,13 +14,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from compare import assert_near, counting, gradients
-from gpu_behaviours import BEHAVIOURS, fuzzed_programs_agree, settled, whole
+from gpu_behaviours import BEHAVIOURS, BOTH_WAYS, fuzzed_programs_agree, settled, whole
 
 
 def work_follows_the_current_stream():
-    x = whole(1 << 22)
+    x = whole(1 << 22).fill_(1)  # The first use of a kernel loads it, which waits.
     compiled, side = settled(lambda x: x * 2 + 1, (x,)), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
@@ -36,6 +40,34 @@ def the_callers_own_graph_replays_tiercels_kernels():
     graph.replay()
     assert torch.equal(result, (x * 2).amax(1))
     assert gained.calls == {"cuda": 1}
+
+
+def freeing_a_function_leaves_a_capture_whole():
+    x, graph = whole(30, 50), torch.cuda.CUDAGraph()
+    compiled = settled(lambda x: (x * 5).amin(1), (x,))
+    with torch.cuda.graph(graph):
+        del compiled
+        torch._dynamo.reset()
+        gc.collect()
+        result = x + 1
+    graph.replay()
+    assert torch.equal(result, x + 1)
+
+
+def casts_to_integers_saturate_as_eagers_do():
+    values = [math.nan, math.inf, -math.inf, 3e9, -3e9, 1e19, -1e19, 70000, -70000, 300.5, -300.5, -1.5, 2.5]
+    integers = (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        settled(lambda x: [x.to(each) for each in integers], (torch.tensor(values).to(dtype),), exact=True)
+
+
+def attention_is_laid_out_as_eagers_is():
+    def fn(q):
+        return F.scaled_dot_product_attention(q, q, q)
+
+    for dtype, options in itertools.product((torch.float32, torch.float16, torch.float64), BOTH_WAYS):
+        for q in (torch.randn(2, 3, 8, 16), torch.randn(2, 8, 3, 16).transpose(1, 2), torch.randn(2, 3, 8, 5)):
+            settled(fn, (q.to(dtype),), options=options, hosted=None, rtol=1e-2, atol=1e-2)
 
 
 def running_out_of_memory_leaves_the_gpu_usable():
@@ -81,16 +113,36 @@ def a_triton_kernel_runs_between_tiercels_own():
     settled(double_and_add, (whole(100), whole(100)), hosted=("launch",), exact=True)
 
 
-def the_command_runs_a_model_with_no_python():
-    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(2), nn.Linear(100, 32)]
-    with torch.device("cpu"), tempfile.TemporaryDirectory() as folder:
-        model = nn.Sequential(*layers, nn.TransformerEncoderLayer(32, 4, 48, batch_first=True)).cpu().eval()
-        np.save(f"{folder}/x.npy", x := torch.randn(2, 3, 12, 12))
-        with torch.enable_grad():
-            torch.export.save(torch.export.export(model, (x,)), f"{folder}/model.pt2")
+def the_command_gives(program, x, wanted, tolerance):
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/x.npy", x.cpu())
+        torch.export.save(program, f"{folder}/model.pt2")
         command = ["tiercel", "run", "model.pt2", "-i", "x.npy", "-o", "out", "--device=cuda", "--repeat=20"]
         subprocess.run(command, cwd=folder, check=True)
-        torch.testing.assert_close(torch.from_numpy(np.load(Path(folder, "out/0.npy"))), model(x), rtol=1e-4, atol=1e-4)
+        got = torch.from_numpy(np.load(Path(folder, "out/0.npy")))
+    torch.testing.assert_close(got, wanted.cpu(), rtol=tolerance, atol=tolerance)
+
+
+def the_command_runs_each_of_attentions_kernels():
+    class Attention(nn.Module):
+        def forward(self, x):
+            return F.scaled_dot_product_attention(x, x * 0.5, x + 1, is_causal=True).transpose(1, 2).flatten(2)
+
+    x = torch.randn(2, 4, 24, 16, dtype=torch.float16)
+    for kernel in (SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION):
+        with sdpa_kernel(kernel):
+            program = torch.export.export(Attention(), (x,)).run_decompositions()
+        the_command_gives(program, x, Attention()(x), 1e-2)
+
+
+def the_command_runs_a_model_with_no_python():
+    layers = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(2), nn.Linear(100, 32)]
+    with torch.device("cpu"):
+        model = nn.Sequential(*layers, nn.TransformerEncoderLayer(32, 4, 48, batch_first=True)).cpu().eval()
+        x = torch.randn(2, 3, 12, 12)
+        with torch.enable_grad():
+            program = torch.export.export(model, (x,))
+        the_command_gives(program, x, model(x), 1e-4)
 
 
 def random_programs_agree_with_the_cpu():
@@ -103,13 +155,16 @@ PARTS = {
     "with_pytorch": [
         work_follows_the_current_stream,
         the_callers_own_graph_replays_tiercels_kernels,
+        freeing_a_function_leaves_a_capture_whole,
+        casts_to_integers_saturate_as_eagers_do,
+        attention_is_laid_out_as_eagers_is,
         running_out_of_memory_leaves_the_gpu_usable,
         tensors_move_between_devices,
         half_precision_training_mixes_the_tiers,
         autocast_is_followed,
         a_triton_kernel_runs_between_tiercels_own,
     ],
-    "standalone": [the_command_runs_a_model_with_no_python],
+    "standalone": [the_command_runs_a_model_with_no_python, the_command_runs_each_of_attentions_kernels],
     "fuzzer": [random_programs_agree_with_the_cpu],
 }
 

@@ -25,17 +25,19 @@ COMPARISONS = {
     "training": functools.partial(compare_compiled, backward=True),
 }
 
+torch._dynamo.config.allow_rnn = True  # Otherwise no backend would see the recurrent layers.
+
 
 def forward(module, args, kwargs):
     return module(*args, **kwargs)
 
 
-def case_of(way, label, compare, info, given, dtype, training, tier):
+def case_of(way, label, compare, info, given, device, dtype, training, tier):
     made, called = given.constructor_input, given.forward_input
 
     def run():
         torch.default_generator.manual_seed(0)
-        module = info.module_cls(*made.args, **made.kwargs).to(dtype).train(training)
+        module = info.module_cls(*made.args, **made.kwargs).to(device, dtype).train(training)
         if info.is_lazy:
             module(*called.args, **called.kwargs)
         return compare(forward, (module, called.args, called.kwargs), tier)
@@ -47,11 +49,11 @@ def case_of(way, label, compare, info, given, dtype, training, tier):
 def error_cases(info, options):
     seed_inputs(options, info.name)
     make = info.module_error_inputs_func
-    inputs = make(info, device="cpu", dtype=torch.float32, requires_grad=False, training=True) if make else []
+    inputs = make(info, device=options.device, dtype=torch.float32, requires_grad=False, training=True) if make else []
     inputs = [error.module_error_input for error in inputs if error.error_on is ModuleErrorEnum.FORWARD_ERROR]
     for place, given, tier in draw(options, inputs, len(inputs), info.name):
         for compare in (compare_ops, COMPARISONS["inference"]):
-            yield case_of("errors", f"input {place}", compare, info, given, torch.float32, True, tier)
+            yield case_of("errors", f"input {place}", compare, info, given, options.device, torch.float32, True, tier)
 
 
 def cases_of(info, options):
@@ -65,17 +67,21 @@ def cases_of(info, options):
                 key = info.name, way, dtype, training
                 seed_inputs(options, *key)
                 inputs = info.module_inputs_func(
-                    info, device="cpu", dtype=dtype, requires_grad=way != "inference", training=training
+                    info, device=options.device, dtype=dtype, requires_grad=way != "inference", training=training
                 )
                 inputs = [given for given in inputs if given.forward_input]
                 count = max(1, DRAWS[way][dtype != torch.float32] // len(modes))
                 for place, given, tier in draw(options, inputs, count, *key):
-                    yield case_of(way, f"input {place}", COMPARISONS[way], info, given, dtype, training, tier)
+                    yield case_of(
+                        way, f"input {place}", COMPARISONS[way], info, given, options.device, dtype, training, tier
+                    )
+
+
+def entries():
+    return [(info.name.removeprefix("nn."), info) for info in module_db]
 
 
 def main(arguments):
-    torch._dynamo.config.allow_rnn = True  # Otherwise no backend would see the recurrent layers.
-    entries = [(info.name.removeprefix("nn."), info) for info in module_db]
     return run_suite(parser_for(__doc__, [*DRAWS, "errors"]), arguments, entries, cases_of)
 
 

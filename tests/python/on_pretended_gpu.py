@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import os
 from ctypes import byref, c_void_p
@@ -85,15 +86,24 @@ def test_the_callers_own_graph_gets_tiercels_kernels_and_no_wait():
     with on_a_new_stream() as stream, counting() as gained:
         assert driver.cuStreamBeginCapture_v2(stream, 1) == 0
         checked(x, ids), plain(x, out.zero_())
-        assert driver.cuStreamEndCapture(stream, byref(graph)) == 0
-        del plain
+        del plain, checked
         torch._dynamo.reset()
         gc.collect()
+        assert driver.cuStreamEndCapture(stream, byref(graph)) == 0
         x.add_(1)
         assert driver.cuGraphInstantiateWithFlags(byref(ready), graph, ctypes.c_uint64(0)) == 0
         assert driver.cuGraphLaunch(ready, stream) == 0
     assert torch.equal(out, x * 5)
     assert gained.calls == {"interpreter": 1, "cuda": 1}
+
+
+def test_a_freed_functions_kernels_are_unloaded_before_the_next_are_loaded(tmp_path):
+    def run(factor):
+        f = load(tmp_path, f"def f(x):\n    return x * {factor}\n", fallback=False)
+        assert f(torch.ones(3)).tolist() == [factor] * 3
+
+    run(101)
+    assert [log_of(functools.partial(run, factor))["unload"] for factor in (102, 103)] == [1, 1]
 
 
 def test_running_out_of_memory_is_pytorchs_error_and_writes_nothing(monkeypatch):

@@ -26,18 +26,18 @@ STEPS = 7
 CLOSURE_ITERATIONS = 3
 
 
-def settings_of(info):
-    """Each of the optimizer's inputs, in each implementation that it has on the CPU."""
-    names = [name for name in info.supported_impls if name != "fused" or "cpu" in info.supports_fused_on]
+def settings_of(info, device):
+    """Each of the optimizer's inputs, in each implementation that it has on the device."""
+    names = [name for name in info.supported_impls if name != "fused" or device in info.supports_fused_on]
     plain = dict.fromkeys(names, False) | ({"max_iter": CLOSURE_ITERATIONS} if info.step_requires_closure else {})
     choices = [{}, *({name: True} for name in names)]
-    return [plain | given.kwargs | choice for given in info.optim_inputs_func("cpu") for choice in choices]
+    return [plain | given.kwargs | choice for given in info.optim_inputs_func(device) for choice in choices]
 
 
-def data_of(info, dtype):
+def data_of(info, device, dtype):
     """For each weight, its first value and a gradient for each step."""
     sizes = [(5, 7), (3, 2)] if info.name == "Muon" else [(5, 7), (19,)]
-    return [torch.randn(STEPS + 1, *each).to(dtype) for each in sizes]
+    return [torch.randn(STEPS + 1, *each).to(device, dtype) for each in sizes]
 
 
 def cloned(tree):
@@ -102,15 +102,18 @@ def cases_of(info, options):
         for dtype in draw_dtypes(options, DTYPES, DRAWS[way][2], info.name, way):
             key = info.name, way, dtype
             seed_inputs(options, *key)
-            inputs = settings_of(info)
-            data, compare = data_of(info, dtype), compare_single_ops if way == "ops" else compare_steps
+            inputs = settings_of(info, options.device)
+            data, compare = data_of(info, options.device, dtype), compare_single_ops if way == "ops" else compare_steps
             for place, settings, tier in draw(options, inputs, DRAWS[way][dtype != torch.float32], *key):
                 run = functools.partial(compare, info, settings, data, tier)
                 yield Case(way, f"{dtype} input {place}, {describe(settings)}", run)
 
 
+def entries():
+    return [(info.name, info) for info in optim_db]
+
+
 def main(arguments):
-    entries = [(info.name, info) for info in optim_db]
     return run_suite(parser_for(__doc__, list(DRAWS)), arguments, entries, cases_of)
 
 

@@ -36,7 +36,7 @@ def _nudging(seed):
             return x
         # Towards zero, so that a probability stays one.
         share = torch.rand(x.shape, generator=generator, dtype=torch.float32) * max(4 * NEAR[x.dtype.to_real()], 2**-12)
-        return torch.empty_like(x).copy_(x * (1 - share))
+        return torch.empty_like(x).copy_(x * (1 - share.to(x.device)))
 
     return nudged
 
@@ -51,7 +51,7 @@ def _float64_by_default():
 
 
 def _plain(x):
-    x = x.detach() if x.layout == torch.strided else x.detach().to_dense()
+    x = (x.detach() if x.layout == torch.strided else x.detach().to_dense()).cpu()
     return torch.view_as_real(x.resolve_conj().resolve_neg()) if x.is_complex() else x
 
 
@@ -64,7 +64,7 @@ def _is_near(got, want, dtype):
 
 
 def _summary(x):
-    return f"{x.dtype}{list(x.shape)}" if isinstance(x, torch.Tensor) else repr(x)
+    return f"{x.dtype}{list(x.shape)} on {x.device}" if isinstance(x, torch.Tensor) else repr(x)
 
 
 class Reference:

@@ -76,29 +76,31 @@ def with_special_values(args, seed):
         if not x.is_floating_point() or x.layout != torch.strided:
             return x
         values = torch.tensor(SPECIAL, dtype=x.dtype)[torch.randint(len(SPECIAL), x.shape, generator=generator)]
-        return torch.empty_like(x).copy_(values.where(torch.rand(x.shape, generator=generator) < 0.15, x))
+        return torch.empty_like(x).copy_(values.where(torch.rand(x.shape, generator=generator) < 0.15, x.cpu()))
 
     return tree_map_only(torch.Tensor, planted, args)
 
 
 def error_cases(info, options):
     seed_inputs(options, info.full_name)
-    inputs = list(info.error_inputs("cpu", set_seed=False)) if info.error_inputs_func else []
+    inputs = list(info.error_inputs(options.device, set_seed=False)) if info.error_inputs_func else []
     function = function_of(info, info.op)
     for place, error, tier in draw(options, inputs, len(inputs), info.full_name):
         args = arguments_of(error.sample_input)
         for how, compare in {"op by op": compare_ops, "as a graph": compare_graph}.items():
             yield Case("errors", f"input {place} {how}, {describe(args)}", partial(compare, function, args, tier))
-    for dtype in (dtype for dtype in DTYPES if dtype not in info.supported_dtypes("cpu")):
+    for dtype in (dtype for dtype in DTYPES if dtype not in info.supported_dtypes(options.device)):
         try:
-            args = arguments_of(next(iter(info.sample_inputs("cpu", dtype, set_seed=False))))
+            args = arguments_of(next(iter(info.sample_inputs(options.device, dtype, set_seed=False))))
         except Exception:
             continue  # PyTorch cannot make such a sample.
         yield Case("errors", f"{dtype} sample, {describe(args)}", partial(compare_ops, function, args, "baseline"))
 
 
 def drawn_cases(info, options, way, inputs_of):
-    dtypes = [dtype for dtype in (INEXACT if way in FLOAT_WAYS else DTYPES) if dtype in info.supported_dtypes("cpu")]
+    dtypes = [
+        dtype for dtype in (INEXACT if way in FLOAT_WAYS else DTYPES) if dtype in info.supported_dtypes(options.device)
+    ]
     for rank, dtype in enumerate(draw_dtypes(options, dtypes, DRAWS[way][2], info.full_name, way)):
         backward = way in ("backward", "compile") and info.supports_autograd and dtype in INEXACT
         if way == "backward" and not backward:
@@ -124,7 +126,7 @@ def cases_of(info, options):
     def inputs_of(dtype, backward):
         seed_inputs(options, info.full_name, dtype)
         make = info.sample_inputs if backward or options.quick else info.reference_inputs
-        return list(make("cpu", dtype, requires_grad=backward, set_seed=False))
+        return list(make(options.device, dtype, requires_grad=backward, set_seed=False))
 
     if options.quick and info.name.startswith("_foreach"):
         return
@@ -132,8 +134,11 @@ def cases_of(info, options):
         yield from error_cases(info, options) if way == "errors" else drawn_cases(info, options, way, inputs_of)
 
 
+def entries():
+    return [(":".join(filter(None, (info.name, info.variant_test_name))), info) for info in opinfo.op_db + FOREACH]
+
+
 def main(arguments):
-    entries = [(":".join(filter(None, (info.name, info.variant_test_name))), info) for info in opinfo.op_db + FOREACH]
     parser = parser_for(__doc__, [*DRAWS, "errors"])
     parser.add_argument("--quick", action="store_true", help="no reference inputs, in-place forms or ops on lists")
     return run_suite(parser, arguments, entries, cases_of)

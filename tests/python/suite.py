@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import itertools
 import logging
+import math
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -52,6 +53,8 @@ def parser_for(description, ways):
     parser.add_argument("--tier", choices=["baseline", "optimized"], help="both by default, on different inputs")
     parser.add_argument("--samples", type=int, help="inputs for each entry, way and dtype")
     parser.add_argument("--all", action="store_true", help="every input, in every dtype, on every tier")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="begin no entry after this long")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--timeout", type=float, default=300, help="seconds before one case counts as a hang")
@@ -63,7 +66,7 @@ def parser_for(description, ways):
 def seed_inputs(options, *key):
     """PyTorch's generators of inputs draw from all three."""
     seed = zlib.crc32(repr((options.seed, *key)).encode())
-    torch.default_generator.manual_seed(seed)
+    (torch.default_generator if options.device == "cpu" else torch).manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed)
 
@@ -89,7 +92,17 @@ def draw_dtypes(options, dtypes, others, *key):
     return [*dtypes[:1], *rest[:others]]
 
 
-def _serve(pipe, entries, cases_of, options):
+def _chosen(entries, options):
+    return [(name, entry) for name, entry in entries if not options.names or _names_of(name) & set(options.names)]
+
+
+def _names_of(name):
+    return {name, name.partition(":")[0]}
+
+
+def _serve(pipe, entries_of, cases_of, options):
+    entries = _chosen(entries_of(), options)
+    torch.backends.cudnn.allow_tf32 = False
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)  # PyTorch logs each error input and many graph breaks.
     torch.set_num_threads(max(1, torch.get_num_threads() // options.jobs))
@@ -102,6 +115,8 @@ def _serve(pipe, entries, cases_of, options):
                 outcome = case.run()
             except Exception:
                 outcome = Outcome(WRONG, traceback.format_exc())
+            if options.device == "cuda":
+                torch.cuda.synchronize()  # After a fault on a GPU this raises, and a new worker goes on.
             before, spent = spent, time.process_time()
             pipe.send(outcome._replace(seconds=spent - before))
         pipe.send(None)
@@ -149,12 +164,16 @@ class _Tally:
         return faults
 
 
-def _run(entries, cases_of, options, tally):
-    context = multiprocessing.get_context("fork")  # Importing the suites takes seconds.
+def _run(entries_of, cases_of, options, tally):
+    # Importing the suites takes seconds, but a forked child can use no GPU.
+    context = multiprocessing.get_context("fork" if options.device == "cpu" else "spawn")
+    entries, deadline = _chosen(entries_of(), options), time.monotonic() + options.seconds
     tasks, workers = collections.deque((place, 0) for place in range(len(entries))), {}
+    if options.seconds < math.inf:
+        random.Random(options.seed).shuffle(tasks)
 
     def assign(worker):
-        task = tasks.popleft() if tasks else None
+        task = tasks.popleft() if tasks and time.monotonic() < deadline else None
         worker.pipe.send(task)
         if task:
             (worker.place, worker.done), worker.heard = task, time.monotonic()
@@ -163,7 +182,7 @@ def _run(entries, cases_of, options, tally):
 
     def start():
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, entries, cases_of, options), daemon=True)
+        process = context.Process(target=_serve, args=(theirs, entries_of, cases_of, options), daemon=True)
         process.start()
         theirs.close()
         workers[ours] = _Worker(process, ours)
@@ -181,7 +200,7 @@ def _run(entries, cases_of, options, tally):
         if worker.case:
             tasks.appendleft((worker.place, worker.done + 1))
         record(worker, Outcome(CRASHED, "it hung" if is_hung else f"exit status {worker.process.exitcode}"))
-        if tasks:
+        if tasks and time.monotonic() < deadline:
             start()
 
     for _ in range(min(options.jobs, len(tasks))):
@@ -195,7 +214,7 @@ def _run(entries, cases_of, options, tally):
                 continue
             try:
                 message = worker.pipe.recv()
-            except EOFError:
+            except (EOFError, ConnectionResetError):
                 replace(worker, is_hung=False)
                 continue
             if message is None:
@@ -205,25 +224,22 @@ def _run(entries, cases_of, options, tally):
             else:
                 record(worker, message)
             worker.heard = time.monotonic()
+    if tasks:
+        print(f"Time ran out before {len(tasks)} of the {len(entries)} entries")
 
 
-def run_suite(parser, arguments, entries, cases_of):
+def run_suite(parser, arguments, entries_of, cases_of):
     """Returns whether any case is at fault.
 
-    `entries` pairs names with what `cases_of` takes. It must yield the same cases each time that it is asked.
+    `entries_of()` pairs names with what `cases_of` takes. Each must give the same each time that it is asked.
     """
     options = parser.parse_args(arguments)
-
-    def names_of(name):
-        return {name, name.partition(":")[0]}
-
-    if unknown := set(options.names).difference(*(names_of(name) for name, _ in entries)):
+    if unknown := set(options.names).difference(*(_names_of(name) for name, _ in entries_of())):
         parser.error(f"there is no entry named {min(unknown)}")
-    chosen = [(name, entry) for name, entry in entries if not options.names or names_of(name) & set(options.names)]
     tally = _Tally(options.verbose, options.shown)
     with (
         tempfile.TemporaryDirectory() as cache,
         mock.patch.dict(os.environ, TIERCEL_CACHE_DIR=cache, TIERCEL_VERIFY="1"),
     ):
-        _run(chosen, cases_of, options, tally)
+        _run(entries_of, cases_of, options, tally)
     return tally.report() > 0

@@ -77,6 +77,14 @@ def test_a_machine_with_no_gpu_says_so(tmp_path):
     assert "The CUDA driver was not found" in errors or "CUDA could not start" in errors
 
 
+def test_an_older_driver_gets_cuda_12(tmp_path):
+    command, script = (COMMAND, "shell", "--device=cuda"), "ones(3) + 1\n"
+    errors = run(tmp_path, *command, script=script, code=1, STAND_IN_DRIVER_VERSION="12080").stderr
+    assert "libnvrtc.so.12 cannot be opened" in errors
+    (tmp_path / "libnvrtc.so.12").symlink_to(BUILT / "libstand_in.so")
+    assert "2" in run(tmp_path, *command, script=script, STAND_IN_DRIVER_VERSION="12080").stdout
+
+
 def test_a_c_program_calls_on_its_own_stream(tmp_path):
     (tmp_path / "f.tir").write_text("def f(x: float32[4], k: float):\n    return x.add_(k) * 2, x.argmax().item()\n")
     flags = [f"-I{PREFIX}/include", f"-I{nvidia.cu13.__path__[0]}/include", f"-Wl,-rpath,{PREFIX}/lib"]
@@ -93,7 +101,7 @@ def test_a_c_program_calls_on_its_own_stream(tmp_path):
         "input: 1.5 4.5 3.5 2.5",
         "calls.cuda 1",
     ]
-    assert "launch" not in take_log(tmp_path)
+    assert not {"launch", "dead stream"} & set(take_log(tmp_path))
 
 
 def test_the_real_libraries_are_found_and_have_every_function_that_is_called(tmp_path):

@@ -228,6 +228,26 @@ def test_other_names_for_ops(tmp_path):
     assert_follows(tiercel.load(save(tmp_path / "f.pt2", fn, *args), {"fallback": False}), fn, *args)
 
 
+@pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn"])
+def test_attention_that_was_decomposed_on_a_gpu(kernel, tmp_path):
+    def fn(q, k):
+        return F.scaled_dot_product_attention(q, k, k, is_causal=True, scale=0.3) + 1
+
+    def as_on_a_gpu(model):
+        (node,) = (node for node in model["graph_module"]["graph"]["nodes"] if "attention" in node["target"])
+        op = getattr(torch.ops.aten, f"_scaled_dot_product_{kernel}_attention").default
+        given = {each["name"]: each for each in node["inputs"]}
+        given["attn_bias"] = given.pop("attn_mask") | {"name": "attn_bias"}
+        given["compute_log_sumexp"] = {"name": "compute_log_sumexp", "arg": {"as_bool": False}, "kind": 1}
+        node["target"] = f"torch.ops.{op}"
+        node["inputs"] = [given[each.name] for each in op._schema.arguments if each.name in given]
+        node["outputs"] += [{"as_tensor": {"name": f"unused_{i}"}} for i in range(1, len(op._schema.returns))]
+
+    args = torch.randn(2, 2, 3, 5, 8).unbind()
+    path = rewritten(save(tmp_path / "f.pt2", fn, *args), {"models/model.json": as_on_a_gpu})
+    assert_follows(tiercel.load(path, {"fallback": False}), fn, *args)
+
+
 @pytest.fixture
 def linear(tmp_path):
     layer = nn.Linear(4, 3)

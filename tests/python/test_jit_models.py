@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*nested")
     "name", [*NAMED.split(), *(pytest.param(name, marks=pytest.mark.full) for name in LARGE.split())]
 )
 def test_an_architecture(name):
-    assert architectures.compare(ENTRIES[name])[:2] == (NATIVE, "")
+    assert architectures.compare(ENTRIES[name], "cpu")[:2] == (NATIVE, "")
 
 
 @pytest.mark.parametrize("how", [{}, {"num_beams": 2}, {"do_sample": True}, {"cache_implementation": "static"}])

@@ -19,7 +19,7 @@ def test_the_run_goes_on_after_a_crash_and_a_hang(capsys):
         yield Case("way", "third", lambda: Outcome(NATIVE))
 
     entries = [("dies", lambda: os.kill(os.getpid(), signal.SIGKILL)), ("hangs", signal.pause)]
-    assert run_suite(parser_for("", ["way"]), ["--jobs=2", "--timeout=3"], entries, cases_of)
+    assert run_suite(parser_for("", ["way"]), ["--jobs=2", "--timeout=3"], lambda: entries, cases_of)
     printed = capsys.readouterr().out
     assert "crashed: dies, way, second" in printed
     assert "crashed: hangs, way, second" in printed

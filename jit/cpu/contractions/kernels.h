@@ -11,6 +11,9 @@ namespace tiercel {
 void for_each_item(KernelContext& context, const Contraction& c, const Sizes& bases,
                    const std::function<void(const LaneGroup& item, std::span<const Reg> digits)>& body);
 
+// How many threads it is worth dividing for.
+int sharers_of(const Contraction& c, const CpuTarget& target);
+
 LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target);
 LoweredKernel lower_attention(const Attention& attention, int lanes, const CpuTarget& target);
 

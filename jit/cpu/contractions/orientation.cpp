@@ -21,19 +21,23 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
     if (!step || step->vars() != 0) return HUGE_VAL;
   }
   const double rows = typical(way.rows), depth = typical(c.depth), width = typical(way.lanes);
-  const double per_packed = steps_by(way.packed, way.lanes, 1) ? policy::kCopyCycles
-                            : steps_by(way.packed, c.depth, 1) ? policy::kTransposingCopyCycles
-                                                               : policy::kGatherCycles;
   const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
   // A shallow operand's tiles are soon copied, and then stray no more.
   const bool is_copied = packs_rows(c, way) && depth <= policy::kMostDepthBoundByStores;
   const double per_broadcast = is_copied ? policy::kCopyCycles * std::ceil(width / policy::kMostLanes) : 0;
   const double per_product = strays && !is_copied ? policy::kStrayFmaCycles : policy::kFmaCycles;
-  return rows * depth * (std::ceil(width / lanes) * per_product + per_broadcast) + width * depth * per_packed +
+  return rows * depth * (std::ceil(width / lanes) * per_product + per_broadcast) +
+         width * depth * packing_cycles(c, way) +
          rows * width * (is_transposed(c, way) ? policy::kTransposedResultCycles : 0);
 }
 
 }  // namespace
+
+double packing_cycles(const Contraction& c, const Orientation& way) {
+  return steps_by(way.packed, way.lanes, 1) ? policy::kCopyCycles
+         : steps_by(way.packed, c.depth, 1) ? policy::kTransposingCopyCycles
+                                            : policy::kGatherCycles;
+}
 
 bool is_paired(const Contraction& c) {
   // The right one is a constant if it lies wholly in the padding.

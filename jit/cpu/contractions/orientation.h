@@ -17,5 +17,7 @@ bool is_paired(const Contraction& c);
 bool is_transposed(const Contraction& c, const Orientation& way);
 // A large operand that is read across its rows would keep missing the cache, so its tiles are copied first.
 bool packs_rows(const Contraction& c, const Orientation& way);
+// For each element.
+double packing_cycles(const Contraction& c, const Orientation& way);
 
 }  // namespace tiercel

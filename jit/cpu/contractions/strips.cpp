@@ -4,6 +4,9 @@
 //     for each layer and block of channels:  copy the strip
 //       for each tile of rows, for a few vectors of the strip:  multiply
 //       after the last of them:              the epilogue, line by line
+#include <algorithm>
+
+#include "jit/cpu/contractions/division.h"
 #include "jit/cpu/contractions/kernels.h"
 #include "jit/cpu/contractions/orientation.h"
 #include "jit/cpu/contractions/tile_writer.h"
@@ -29,9 +32,7 @@ class StripKernel {
         group_(transposed_ ? policy::kTransposedRows : height_),
         channels_(c.depth.extent.constant_term() / per_lane_) {
     lay_out_lines();
-    choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts
-                      ? 1
-                      : target.threads);
+    choose_blocks(sharers_of(c, target));
     copy_at_ = tiles_.add_scratch(channel_pitch_ * round_up(channel_block_, turns_image() ? lanes : 1));
     sums_pitch_ = round_up(line_block_ * span_, tiles_.width()) + lanes;
     sums_at_ = tiles_.add_scratch(sums_pitch_ * ((is_split() ? row_block_ : 0) + group_));
@@ -55,7 +56,9 @@ class StripKernel {
         });
       });
     });
-    return std::move(context_).finish(c_.multiplications());
+    const Sym pixels = ceil_div(s_.lines, line_blocks_) * ceil_div(s_.places, place_blocks_);
+    return std::move(context_).finish(c_.multiplications(),
+                                      min(row_block_, c_.row.extent) * pixels * c_.depth.extent * c_.taps.extent);
   }
 
  private:
@@ -89,24 +92,57 @@ class StripKernel {
     shared_ = 0;
   }
 
+  // An odd number of vectors, so that channels do not meet in the cache.
+  Sym channel_pitch_for(const Sym& lines) const {
+    return round_up((lines + reach(0)) * pitch_, tiles_.width()) + int64_t{overrun() + 1} * k_.lanes();
+  }
+
   void choose_blocks(int threads) {
-    const Sym wanted = ceil_div(threads, c_.items() * place_blocks_);
     const Sym most_lines = min(max(policy::kStripLanes / span_, std::max<int64_t>(reach(0), 1)), s_.lines);
-    const Sym needed = ceil_div(s_.lines, most_lines);
-    line_blocks_ =
-        max(min(round_up(needed, wanted), min(s_.lines * span_ / policy::kLeastStripLanes, s_.lines)), needed);
-    line_block_ = line_blocks_.is_constant() ? ceil_div(s_.lines, line_blocks_) : most_lines;
-    // An odd number of vectors, so that channels do not meet in the cache.
-    channel_pitch_ = round_up((line_block_ + reach(0)) * pitch_, tiles_.width()) + int64_t{overrun() + 1} * k_.lanes();
-    const Sym most = max(
-        min(policy::kPackedBytes / size_of(c_.type) / channel_pitch_, policy::kMostDepth / (s_.taps[0] * s_.taps[1])),
-        1);
+    // The blocks of channels group the sums, so they must not depend on the threads.
+    const Sym most = max(min(policy::kPackedBytes / size_of(c_.type) / channel_pitch_for(most_lines),
+                             policy::kMostDepth / (s_.taps[0] * s_.taps[1])),
+                         1);
     channel_block_ = ceil_div(channels_, ceil_div(channels_, most));
     if (turns_image()) channel_block_ = min(round_up(channel_block_, k_.lanes()), channels_);
-    const Sym groups = ceil_div(c_.row.extent, group_);
-    row_blocks_ = min(
-        max(ceil_div(wanted, line_blocks_), is_split() ? ceil_div(c_.row.extent, policy::kMostStripRows) : 1), groups);
+
+    const Sym items = c_.items() * place_blocks_, groups = ceil_div(c_.row.extent, group_);
+    line_blocks_ = ceil_div(s_.lines, most_lines);
+    row_blocks_ = is_split() ? min(ceil_div(c_.row.extent, policy::kMostStripRows), groups) : 1;
+    if (items.is_constant() && groups.is_constant() && s_.lines.is_constant() && span_.is_constant()) {
+      const auto [lines, rows] =
+          best_division(threads, items.hint(), {line_blocks_.hint(), s_.lines.hint()},
+                        {row_blocks_.hint(), groups.hint()}, [&](int64_t a, int64_t b) { return task_cycles(a, b); });
+      line_blocks_ = lines;
+      row_blocks_ = rows;
+    } else {
+      const Sym wanted = ceil_div(threads, items);
+      const Sym worthwhile = min(s_.lines * span_ / policy::kLeastStripLanes, s_.lines);
+      line_blocks_ = max(min(round_up(line_blocks_, wanted), worthwhile), line_blocks_);
+      row_blocks_ = min(max(ceil_div(wanted, line_blocks_), row_blocks_), groups);
+    }
+    line_block_ = line_blocks_.is_constant() ? ceil_div(s_.lines, line_blocks_) : most_lines;
     row_block_ = ceil_div(groups, row_blocks_) * group_;
+    channel_pitch_ = channel_pitch_for(line_block_);
+  }
+
+  // Each task copies all of its lines, and fetches all of its rows' weights.
+  double task_cycles(int64_t line_blocks, int64_t row_blocks) const {
+    const auto blocks = [](int64_t extent, int64_t step) { return (extent + step - 1) / step; };
+    const int64_t lines = blocks(s_.lines.hint(), line_blocks), all_rows = c_.row.extent.hint();
+    const int64_t rows = std::min(blocks(blocks(all_rows, group_), row_blocks) * group_, all_rows);
+    const int64_t count = blocks((lines - 1) * span_.hint() + std::min(s_.places.hint(), span_.hint()), k_.lanes());
+    const double vectors =
+        static_cast<double>(count) + static_cast<double>(count % vectors_across()) * policy::kLoneVectorPenalty;
+    const double products =
+        static_cast<double>(rows * s_.taps[0] * s_.taps[1]) * (vectors * policy::kFmaCycles + policy::kFetchCycles);
+    const double copies = static_cast<double>((lines + reach(0)) * pitch_.hint()) * policy::kCopyCycles;
+    return static_cast<double>(channels_ * s_.layer.extent.hint()) * (products + copies);
+  }
+
+  // A wider tile measures faster where lanes run on between lines, and slower where they do not.
+  int vectors_across() const {
+    return has_room_for_wide_tiles_ && same(span_, pitch_) ? TileWriter::kMostVectors : TileWriter::kVectors;
   }
 
   // How many vectors past a strip's end its last lanes may read, as an even number.
@@ -114,11 +150,14 @@ class StripKernel {
 
   Scratch copy() { return {context_.scratch_at(copy_at_), context_.invariant(channel_pitch_)}; }
 
+  // What a task reads of the padded image.
+  Reg lines_read(const Task& task) { return k_.plus(length(task.lines), reach(0)); }
+  Range places_read(const Task& task) { return {task.places.begin, k_.plus(task.places.end, reach(1) - shared_)}; }
+
   // A line's last vector spills into the next line, which is written after it.
   void copy_strip(const Task& task, Reg layer, Range channels) {
-    const Reg lines = k_.plus(length(task.lines), reach(0));
-    const Reg pitch = context_.invariant(pitch_);
-    const Range places{task.places.begin, k_.plus(task.places.end, reach(1) - shared_)};
+    const Reg lines = lines_read(task), pitch = context_.invariant(pitch_);
+    const Range places = places_read(task);
     LaneGroup image = task.item.at(s_.layer.id, layer);
     if (c_.has_small_indices) image.assume_small_indices();
     k_.isolated([&] {
@@ -143,9 +182,8 @@ class StripKernel {
 
   // The same for an image whose channels lie last, a square of channels and places at a time.
   void turn_strip(const Task& task, Reg layer, Range channels) {
-    const Reg lines = k_.plus(length(task.lines), reach(0));
-    const Reg pitch = context_.invariant(pitch_);
-    const Range places{task.places.begin, k_.plus(task.places.end, reach(1) - shared_)};
+    const Reg lines = lines_read(task), pitch = context_.invariant(pitch_);
+    const Range places = places_read(task);
     k_.isolated([&] {
       k_.loop(k_.scalar(0), lines, 1, [&](Reg line) {
         const LaneGroup image = task.item.at(s_.layer.id, layer).at(s_.line.id, k_.add(task.lines.begin, line));
@@ -194,9 +232,7 @@ class StripKernel {
     const Reg lanes =
         k_.add(k_.multiply(k_.plus(length(task.lines), -1), context_.invariant(span_)), length(task.places));
     const Reg vectors = k_.floor_divide(k_.plus(lanes, k_.lanes() - 1), k_.scalar(k_.lanes()));
-    // A wider tile measures faster where lanes run on between lines, and slower where they do not.
-    const int across =
-        has_room_for_wide_tiles_ && same(span_, pitch_) ? TileWriter::kMostVectors : TileWriter::kVectors;
+    const int across = vectors_across();
     const Reg whole = k_.times(k_.floor_divide(vectors, k_.scalar(across)), across);
     const Reg adds = k_.apply(ScalarOp::Less, k_.scalar(0), k_.add(layer, channels.begin));
     const LaneGroup start = task.item.at(c_.taps.id, k_.times(layer, s_.taps[0] * s_.taps[1]))

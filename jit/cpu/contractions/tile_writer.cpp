@@ -120,15 +120,15 @@ void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer,
   const Reg count = k_.subtract(lanes.end, lanes.begin);
   const Reg whole = k_.floor_divide(count, k_.scalar(width()));
   copy_panels(k_.scalar(0), whole, false);
-  if (!divides(width(), operand.lanes.extent))
+  if (operand.splits_panels || !divides(width(), operand.lanes.extent))
     copy_panels(whole, k_.floor_divide(k_.plus(count, width() - 1), k_.scalar(width())), true);
 }
 
 void TileWriter::pack_along_depth(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth,
                                   const Scratch& panels) {
-  const bool is_whole = divides(width(), operand.lanes.extent);
-  const Reg count =
-      k_.apply(ScalarOp::And, k_.plus(k_.subtract(lanes.end, lanes.begin), width() - 1), k_.scalar(-width()));
+  const int grain = operand.splits_panels ? k_.lanes() : width();
+  const bool is_whole = divides(grain, operand.lanes.extent);
+  const Reg count = k_.apply(ScalarOp::And, k_.plus(k_.subtract(lanes.end, lanes.begin), grain - 1), k_.scalar(-grain));
   k_.loop(k_.scalar(0), count, k_.lanes(), [&](Reg place) {
     const Reg first = k_.add(lanes.begin, place);
     const Reg panel = row_of(panels, k_.floor_divide(place, k_.scalar(width())));

@@ -27,6 +27,7 @@ class TileWriter {
     Expr element;
     Axis lanes, depth, taps;
     bool has_small_indices = false;
+    bool splits_panels = false;  // a range of lanes may end half-way through one, whatever the extent
   };
 
   struct Broadcast {
@@ -66,7 +67,7 @@ class TileWriter {
   // One of `parts` even shares of an extent, in whole grains.
   Range share(Reg part, const Sym& parts, const Sym& extent, int64_t grain);
   Reg pair_of(Reg first, Reg second);
-  // Each row of `panels` is a panel, with room for a depth rounded up to whole vectors. `lanes` starts on a panel.
+  // Each row of `panels` is a panel, with room for a depth rounded up to whole vectors. `lanes` starts on a vector.
   void pack(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
   // Calls `body` for each tile's first row and height. `rows` starts on a tile. The last tile of a symbolic extent
   // repeats the last row to fill its height.

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "jit/cpu/contractions/division.h"
 #include "jit/cpu/contractions/kernels.h"
 #include "jit/cpu/contractions/orientation.h"
 #include "jit/cpu/contractions/tile_writer.h"
@@ -30,9 +31,7 @@ class TiledKernel {
         transposed_(is_transposed(c, way_)),
         packs_rows_(height_ <= lanes && packs_rows(c, way_)),  // a vector must hold a level of a tile
         group_(transposed_ || packs_rows_ ? policy::kTransposedRows : height_) {
-    choose_blocks(c.multiplications().is_constant() && c.multiplications().hint() < policy::kLeastParallelProducts
-                      ? 1
-                      : target.threads);
+    choose_blocks(sharers_of(c, target));
     const Sym levels = round_up(depth_block_ / per_lane_ * c.taps.extent, lanes);
     // An odd number of lines apart, so that panels do not meet in the cache.
     panel_pitch_ = (levels + 1) * tiles_.width();
@@ -48,7 +47,7 @@ class TiledKernel {
   LoweredKernel write() && {
     for_each_item(context_, c_, {row_blocks_, lane_blocks_}, [&](const LaneGroup& item, std::span<const Reg> digits) {
       const Range rows = tiles_.share(digits.front(), row_blocks_, way_.rows.extent, row_grain());
-      const Range lanes = tiles_.share(digits.back(), lane_blocks_, way_.lanes.extent, tiles_.width());
+      const Range lanes = tiles_.share(digits.back(), lane_blocks_, way_.lanes.extent, lane_grain_);
       const Reg all = context_.invariant(c_.depth.extent);
       const Reg blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
       k_.loop(k_.scalar(0), blocks, 1, [&](Reg block) {
@@ -57,11 +56,15 @@ class TiledKernel {
         run_block(item, rows, lanes, {begin, k_.lesser(end, all)});
       });
     });
-    return std::move(context_).finish(c_.multiplications());
+    const Sym lanes =
+        min(ceil_div(ceil_div(way_.lanes.extent, lane_grain_), lane_blocks_) * lane_grain_, way_.lanes.extent);
+    return std::move(context_).finish(c_.multiplications(),
+                                      min(row_block_, way_.rows.extent) * lanes * c_.depth.extent * c_.taps.extent);
   }
 
  private:
   bool is_split() const { return !same(depth_block_, c_.depth.extent); }
+  bool splits_panels() const { return lane_grain_ < tiles_.width(); }
   int64_t row_grain() const { return transposed_ ? std::lcm(height_, k_.lanes()) : height_; }
 
   // A shallow tile would spend much of its time on a round trip through the scratch.
@@ -70,7 +73,7 @@ class TiledKernel {
     for_each_node({&c_.epilogue, 1}, [&](const Expr& x) { cost += cost_of(x->op); });
     return !transposed_ && is_at_most(c_.depth.extent * c_.taps.extent, routine::kLongestRun) &&
            way_.rows.extent.is_constant() && tiles_.divides(k_.lanes(), way_.lanes.extent) &&
-           cost <= policy::kMostRecomputedCost;
+           cost <= policy::kCostliestEpilogueInRegisters;
   }
 
   Sym depth_step() const {
@@ -127,7 +130,43 @@ class TiledKernel {
                 width,
             1);
 
-    // Threads divide the larger operand between them. Each packs all of the lanes that it uses.
+    rows.is_constant() && panels.is_constant() && most_panels.is_constant() && c_.items().is_constant()
+        ? divide_known(threads, most_panels.hint())
+        : divide_unknown(threads, most_panels);
+    row_block_ = ceil_div(ceil_div(rows, row_grain()), row_blocks_) * row_grain();
+  }
+
+  // Each task packs all of its lanes, and fetches all of its rows.
+  void divide_known(int threads, int64_t most_panels) {
+    const auto blocks = [](int64_t extent, int64_t step) { return (extent + step - 1) / step; };
+    const int64_t rows = way_.rows.extent.hint(), grains = blocks(rows, row_grain());
+    // Stragglers go with the last whole panel.
+    const int64_t grain = stragglers() > 0 ? tiles_.width() : k_.lanes();
+    const int64_t lanes = way_.lanes.extent.hint(), lane_grains = blocks(lanes, grain);
+    const auto cycles = [&](int64_t row_blocks, int64_t lane_blocks) {
+      const auto height = static_cast<double>(std::min(blocks(grains, row_blocks) * row_grain(), rows));
+      const int64_t width = std::min(blocks(lane_grains, lane_blocks) * grain, lanes),
+                    count = blocks(width, k_.lanes());
+      const double vectors = static_cast<double>(count) + (count % 2 == 1 ? policy::kLoneVectorPenalty : 0);
+      return static_cast<double>((c_.depth.extent * c_.taps.extent).hint()) *
+             (height * (vectors * policy::kFmaCycles + policy::kFetchCycles) +
+              static_cast<double>(width) * packing_cycles(c_, way_));
+    };
+    const auto [row_blocks, lane_blocks] =
+        best_division(threads, c_.items().hint(), {is_split() ? blocks(rows, policy::kMostTaskRows) : 1, grains},
+                      {blocks(lane_grains, most_panels * tiles_.width() / grain), lane_grains}, cycles);
+    const int64_t panels = blocks(lanes, tiles_.width());
+    const bool gains = blocks(lane_grains, lane_blocks) * grain < blocks(panels, lane_blocks) * tiles_.width();
+    row_blocks_ = row_blocks;
+    lane_blocks_ = lane_blocks;
+    lane_block_ = blocks(panels, lane_blocks) * tiles_.width();
+    if (gains) lane_grain_ = grain;
+  }
+
+  // Threads divide the larger operand between them.
+  void divide_unknown(int threads, const Sym& most_panels) {
+    const Sym& rows = way_.rows.extent;
+    const Sym panels = ceil_div(way_.lanes.extent, tiles_.width());
     const Sym wanted = ceil_div(threads, c_.items());
     const bool divides_rows = way_.lanes.extent.is_constant()
                                   ? rows.hint() > way_.lanes.extent.hint() && rows.is_constant()
@@ -139,14 +178,14 @@ class TiledKernel {
       row_blocks_ = min(row_blocks_, ceil_div(rows, way_.lanes.extent));
     if (is_split()) row_blocks_ = round_up(ceil_div(rows, policy::kMostTaskRows), row_blocks_);
     lane_blocks_ = min(round_up(ceil_div(panels, most_panels), ceil_div(wanted, row_blocks_)), panels);
-    lane_block_ =
-        (panels.is_constant() && lane_blocks_.is_constant() ? ceil_div(panels, lane_blocks_) : most_panels) * width;
-    row_block_ = ceil_div(ceil_div(rows, row_grain()), row_blocks_) * row_grain();
+    lane_block_ = (panels.is_constant() && lane_blocks_.is_constant() ? ceil_div(panels, lane_blocks_) : most_panels) *
+                  tiles_.width();
   }
 
   void run_block(const LaneGroup& item, Range rows, Range lanes, Range depth) {
     const Scratch panels{context_.scratch_at(panels_at_), context_.invariant(panel_pitch_)};
-    tiles_.pack({way_.packed, way_.lanes, c_.depth, c_.taps, c_.has_small_indices}, item, lanes, depth, panels);
+    tiles_.pack({way_.packed, way_.lanes, c_.depth, c_.taps, c_.has_small_indices, splits_panels()}, item, lanes, depth,
+                panels);
     for_each_straggler(lanes, [&](Reg place, Reg copy) {
       const Reg panel = tiles_.row_of(panels, k_.floor_divide(place, k_.scalar(tiles_.width())));
       tiles_.unpack_lane(panel, k_.apply(ScalarOp::And, place, k_.scalar(tiles_.width() - 1)), levels_in(depth), copy);
@@ -222,7 +261,7 @@ class TiledKernel {
       tiles_.multiply_lane(operand, start, row,
                            {height, 0, copy, levels, {tiles_.at(sums.start, place), sums.pitch}, adds});
     });
-    if (tiles_.divides(TileWriter::kVectors, (way_.lanes.extent + rounding) / k_.lanes())) return;
+    if (!splits_panels() && tiles_.divides(TileWriter::kVectors, (way_.lanes.extent + rounding) / k_.lanes())) return;
     k_.when(k_.apply(ScalarOp::And, vectors, k_.scalar(1)), [&] { run(whole, 1); });
   }
 
@@ -283,6 +322,7 @@ class TiledKernel {
   int64_t group_;                             // rows between epilogues
   Sym depth_block_, row_block_, lane_block_;  // at most
   Sym row_blocks_, lane_blocks_;
+  int64_t lane_grain_ = tiles_.width();
   Sym panel_pitch_, rows_pitch_, sums_pitch_;
   Sym panels_at_, rows_at_, sums_at_, stragglers_at_, turned_at_;
 };
@@ -299,6 +339,11 @@ void for_each_item(KernelContext& context, const Contraction& c, const Sizes& ba
     for (size_t i = 0; i < c.batch.size(); ++i) item = item.at(c.batch[i].id, digits[i]);
     body(item, std::span(digits).subspan(c.batch.size()));
   });
+}
+
+int sharers_of(const Contraction& c, const CpuTarget& target) {
+  const Sym work = c.multiplications();
+  return work.is_constant() && work.hint() < policy::kLeastParallelProducts ? 1 : target.threads;
 }
 
 LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target) {

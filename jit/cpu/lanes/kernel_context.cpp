@@ -50,9 +50,15 @@ void KernelContext::for_each_task(const Sizes& bases, const std::function<void(c
   });
 }
 
-LoweredKernel KernelContext::finish(Sym cost) && {
-  return {std::move(k).finish(),      std::move(arguments_),   tasks_, std::move(cost), scratch_bytes_,
-          std::move(scratch_pieces_), std::move(data_indices_)};
+LoweredKernel KernelContext::finish(Sym cost, Sym largest_task) && {
+  return {std::move(k).finish(),
+          std::move(arguments_),
+          tasks_,
+          std::move(cost),
+          std::move(largest_task),
+          scratch_bytes_,
+          std::move(scratch_pieces_),
+          std::move(data_indices_)};
 }
 
 }  // namespace tiercel

@@ -17,6 +17,7 @@ struct LoweredKernel {
   std::vector<KernelArgument> arguments;
   Sym tasks;
   Sym cost;           // in vector instructions times lanes
+  Sym largest_task;   // its cost, or 0 if tasks are alike
   Sym scratch_bytes;  // per thread
 
   // For the verifier.
@@ -49,7 +50,7 @@ class KernelContext {
 
   // Runs `body` on each of this call's tasks. A task's number is given as digits in these bases, slowest first.
   void for_each_task(const Sizes& bases, const std::function<void(const std::vector<Reg>& digits)>& body);
-  LoweredKernel finish(Sym cost) &&;
+  LoweredKernel finish(Sym cost, Sym largest_task = 0) &&;
 
  private:
   Reg argument(const KernelArgument& wanted);

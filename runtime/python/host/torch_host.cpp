@@ -96,6 +96,7 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   require_writable_.function = helpers.attr("require_writable");
   fill_from_.function = helpers.attr("fill_from");
   generator_ = torch_.attr("default_generator");
+  determinism_ = torch_.attr("get_deterministic_debug_mode");
   from_dlpack_ = torch_.attr("from_dlpack");
   named_range_ = helpers.attr("named_range");
   profiler_globals_ = helpers.attr("profiler_globals");
@@ -295,6 +296,8 @@ int TorchHost::threads() {
   const int count = nb::cast<int>(thread_count_());
   return count == first_thread_count_ ? within_quota(count) : count;
 }
+
+Determinism TorchHost::determinism() { return static_cast<Determinism>(nb::cast<int>(determinism_())); }
 
 void TorchHost::run_detached(const std::function<void()>& work) {
   struct Released {

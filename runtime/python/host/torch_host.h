@@ -47,6 +47,7 @@ class TorchHost : public Host {
   bool fill_from(Generator& generator, const std::string& op, const Value::List& args) override;
   void poll() override;
   int threads() override;
+  Determinism determinism() override;
   void run_detached(const std::function<void()>& work) override;
   void run_attached(const std::function<void()>& work) override;
   void warn(const std::string& message) override;
@@ -74,7 +75,7 @@ class TorchHost : public Host {
       is_opaque_, is_pure_, require_writable_, fill_from_;
   std::array<Helper, 3> reinterpretations_;
   std::array<nb::object, kDTypes.size()> dtypes_;
-  nb::object generator_, from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
+  nb::object generator_, determinism_, from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
   const ExchangeTable* exchange_;
   std::optional<std::tuple<size_t, size_t, uint64_t>> negation_bit_;  // see _negation.py
 };

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from tiercel import _private
 from tiercel._custom_functions import remember_custom_functions
+from tiercel._devices import chosen_gpu
 from tiercel._dynamo_history import remember_origin
 from tiercel._eligibility import NeedsPyTorch, has_tangent, needs_gradients, require_eligible, require_names
 from tiercel._guards import guard_dual_level, guard_empty_hooks
@@ -62,17 +63,26 @@ def backend(
     except NeedsPyTorch as reason:
         return hosted(name, module, reason, settings)
 
+    gpu = chosen_gpu() if _uses_a_gpu(module) else None
+
     @functools.cache
-    def in_pytorch() -> Compiled:
-        return hosted(name, module, NeedsPyTorch("an input has a forward-mode tangent"), settings)
+    def in_pytorch(reason: str) -> Compiled:
+        return hosted(name, module, NeedsPyTorch(reason), settings)
 
     def run(*args: Any) -> Any:
         # To Dynamo's guards, a dual tensor is a plain one.
         if forward_ad._current_level >= 0 and any(map(has_tangent, args)):
-            return in_pytorch()(*args)
+            return in_pytorch("an input has a forward-mode tangent")(*args)
+        if gpu is not None and gpu != torch.cuda.current_device():
+            return in_pytorch("another GPU is the current one")(*args)
         return compiled(*args)
 
     return run
+
+
+def _uses_a_gpu(module: GraphModule) -> bool:
+    values = _private.tree_leaves([node.meta.get("example_value") for node in module.graph.nodes])
+    return any(isinstance(value, torch.Tensor) and value.is_cuda for value in values)
 
 
 def _is_trusted(module: GraphModule) -> bool:

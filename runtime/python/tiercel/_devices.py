@@ -51,9 +51,13 @@ def restoring_modes() -> Iterator[None]:
 
 
 def numbered(device: torch.device) -> torch.device:
-    """Plain "cuda" is whichever device is current when an op runs, which is known beforehand only if there is one."""
-    is_known = device.type == "cuda" and device.index is None and torch.cuda.device_count() <= 1
-    return torch.device("cuda", 0) if is_known else device
+    """Plain "cuda" is the current GPU, so a translation holds only while that stays the same."""
+    return torch.device("cuda", chosen_gpu() or 0) if device.type == "cuda" and device.index is None else device
+
+
+def chosen_gpu() -> int | None:
+    """The current one, if there is a choice."""
+    return torch.cuda.current_device() if torch.cuda.device_count() > 1 else None
 
 
 def get_rng_state(device: torch.device) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """``tiercel.profile`` and ``tiercel.explain``."""
 
 import inspect
+import operator
 import os
 from collections.abc import Callable
 from typing import Any, Self
@@ -12,10 +13,12 @@ from tiercel._dynamo_history import DynamoWatch, origin_of, recompilations_of
 from tiercel._jit import mark_of
 from tiercel._load import Loaded
 
+_MOST_THREADS = 1024
+
 
 class _Profile:
-    def __init__(self, watches_dynamo: bool = True) -> None:
-        self._core, self._watches_dynamo = _core.Profile(), watches_dynamo
+    def __init__(self, watches_dynamo: bool = True, for_threads: int = 0) -> None:
+        self._core, self._watches_dynamo = _core.Profile(for_threads), watches_dynamo
         self._watch: DynamoWatch | None = None
         self._is_running = False
 
@@ -42,9 +45,14 @@ class _Profile:
         self._core.save(os.fsencode(path))
 
 
-def profile() -> _Profile:
-    """Return a context that times all that Tiercel does inside it, on any thread. Print it, or ``save`` it."""
-    return _Profile()
+def profile(*, for_threads: int | None = None) -> _Profile:
+    """Return a context that times all that Tiercel does inside it, on any thread. Print it, or ``save`` it.
+
+    With ``for_threads``, it also shows how evenly the kernels would divide among that many threads.
+    """
+    if for_threads is not None and not 1 <= operator.index(for_threads) <= _MOST_THREADS:
+        raise ValueError(f"for_threads must be from 1 to {_MOST_THREADS}, not {for_threads}")
+    return _Profile(for_threads=for_threads or 0)
 
 
 class _Explanation(str):

@@ -5,6 +5,7 @@ Views, in-place ops and autocast's conversions stay as eager would run them: the
 
 import contextlib
 import enum
+import functools
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -171,6 +172,7 @@ class _Tracer(TorchDispatchMode):
         self._fake_mode = fake_mode
         self._stage, self._regions, self._keep_whole, self._boundaries = stage, regions, keep_whole, boundaries
         self._dispatches = 0
+        self._twins: dict[int, list[torch.Tensor]] = {}  # Fake tensors that stand for one, if their strides are true.
         self._node: Node | None = None
         self._usual_attention = _cur_sdpa_kernel_backends(with_priority=True)
 
@@ -241,7 +243,11 @@ class _Tracer(TorchDispatchMode):
         value.is_hosted = is_whole
         self.has_effects |= "c10d" in func.namespace or (func.namespace != "aten" and has_effects(func))
         # PyTorch's own stand-in for a resizing fails on a size that has since been found to be constant.
-        result = resize(func, *args) if is_resizing(func) and not kwargs else func(*args, **kwargs)
+        run = functools.partial(resize, func) if is_resizing(func) and not kwargs else func
+        result = run(*args, **kwargs)
+        for twin in self._twins.get(id(result), ()) if torch.Tag.inplace_view in func.tags else ():
+            if twin is not result:
+                run(twin, *args[1:], **kwargs)
         self.writes.note_op(func, args, kwargs, result)
         program.bind(result, value)
         if torch.Tag.nondeterministic_seeded in func.tags:
@@ -334,7 +340,9 @@ class _Tracer(TorchDispatchMode):
         if isinstance(node.target, HigherOrderOperator):
             return self._call_higher_order(node.target, name, args, kwargs)
         dispatches = self._dispatches
-        if isinstance(node.target, str):
+        if node.target == "contiguous":
+            result = self._contiguous(*args, **kwargs)
+        elif isinstance(node.target, str):
             result = getattr(args[0], name)(*args[1:], **kwargs)
         else:
             result = node.target(*args, **kwargs)
@@ -345,6 +353,20 @@ class _Tracer(TorchDispatchMode):
         op = f"{(getattr(node.target, '__module__', None) or '').lstrip('_')}.{name}"
         if isinstance(result, SYMBOLIC) and op in NATIVE and all(isinstance(x, (*SYMBOLIC, int, float)) for x in args):
             self._program.bind(result, self._program.emit(op, *self._program.operand(args)))
+        return result
+
+    def _contiguous(self, x: torch.Tensor, **options: Any) -> torch.Tensor:
+        """Always an op: a kernel may lay its result out otherwise than its stand-in for fake tensors does."""
+        if (result := x.contiguous(**options)) is not x:
+            return result
+        value = self._program.emit("aten.contiguous.default", self._program.operand(x), **options)
+        with _disable_current_modes(), self._fake_mode:
+            result = aten.alias.default(x)
+        self._program.bind(result, value)
+        self._twins[id(result)] = self._twins.setdefault(id(x), [x])
+        self._twins[id(x)].append(result)
+        if self.writes.is_data_alias(x):
+            self.writes.note_data_alias(result)
         return result
 
     def _call_higher_order(self, op: Any, name: str, args: Any, kwargs: Any) -> Any:
