@@ -114,7 +114,10 @@ constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, be
 constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;
 constexpr int kBriefAccumulation = 12, kBriefBody = 120;  // costs up to which a loop is unrolled further
 constexpr int64_t kLeastTripsForFourBodies = 1024;
-constexpr int kLeastWovenCost = 20;  // above which the unrolled bodies' instructions take turns
+constexpr int kLeastWovenCost = 20;    // above which the unrolled bodies' instructions take turns
+constexpr int kLeastSkippedCost = 24;  // of an arm of a choice, for a branch around it
+// A row is cut into this many pieces at most, which cost this much together. One this short goes without vectors.
+constexpr int64_t kMostPieces = 9, kMostCostOfPieces = 400, kLongestScalarPiece = 3;
 // A nest that reads across its rows takes squares of this side, and a scan takes its rows in lanes if it has this many.
 constexpr int64_t kTurnedSide = 64, kLeastTurnedRows = 4, kMostTurnedLoads = 8;
 // What the choice of the axis in lanes weighs.

@@ -35,10 +35,26 @@ FITS = {
     "Atan": (of_root(lambda x: (mp.atan(x) / x - 1) / x**2), (0, 1), 9, 21),
     "Asin": (of_root(lambda x: (mp.asin(x) / x - 1) / x**2), (0, mp.mpf("0.25")), 6, 13),
 }
+FITS |= {"ExpForPower": (*FITS["Exp"][:2], 0, 7), "LogForPower": (*FITS["Log"][:2], 0, 5)}
+
+
+def far_erf_in_float64(terms: int = 19) -> list[mp.mpf]:
+    """The logarithm of erfc need be right only where erfc shows beside 1, so this is a weighted least-squares fit."""
+    width = 6 - ERF_SWITCH
+    places = [width * (1 + mp.cospi(mp.mpf(k) / 300)) / 2 for k in range(301)]
+    weights = [mp.erfc(t + ERF_SWITCH) + mp.mpf("1e-14") for t in places]
+    powers = [[w * t**k for k in reversed(range(terms))] for t, w in zip(places, weights, strict=True)]
+    wanted = [w * mp.log(mp.erfc(t + ERF_SWITCH)) for t, w in zip(places, weights, strict=True)]
+    return list(mp.qr_solve(mp.matrix(powers), mp.matrix(wanted))[0])
+
+
+def show(name: str, coefficients: list[mp.mpf], digits: int) -> None:
+    print(f"constexpr std::array k{name} = {{{', '.join(mp.nstr(c, digits) for c in coefficients)}}};")
+
 
 if __name__ == "__main__":
     for name, (function, interval, *terms) in FITS.items():
         for bits, count, digits in zip((32, 64), terms, (10, 18), strict=True):
             if count:
-                values = ", ".join(mp.nstr(c, digits) for c in mp.chebyfit(function, interval, count))
-                print(f"constexpr std::array k{name}{bits} = {{{values}}};")
+                show(f"{name}{bits}", mp.chebyfit(function, interval, count), digits)
+    show("ErfFar64", far_erf_in_float64(), 18)

@@ -96,19 +96,23 @@ Expr exponent_of(const Expr& magnitude, DType dtype) {
   return apply(ScalarOp::Exponent, {select(magnitude > least, minimum(magnitude, highest_of(dtype)), least)});
 }
 
+// The neighbour of a magnitude, above or below it. A float16's is computed, since its subnormals are normal in float32.
+Expr neighbour(const Expr& size, const Expr& is_above, DType dtype) {
+  if (dtype != DType::Float16) {
+    const Expr bits = apply(ScalarOp::Reinterpret, {size});
+    const int step = dtype == DType::BFloat16 ? 1 << 16 : 1;
+    return apply(ScalarOp::Reinterpret, {bits + select(is_above, constant(bits->type, step), -step)});
+  }
+  const auto gap_at = [&](const Expr& x) { return apply(ScalarOp::Scale, 0x1p-10, exponent_of(x, dtype)); };
+  // Below a power of two the numbers are closer together.
+  return select(is_above, size + gap_at(size), minimum(size - gap_at(size - gap_at(size)), highest_of(dtype)));
+}
+
 Arg next_after(Builder& b, const Args& a) {
   const DType dtype = result_type(b, a.all());
-  const double epsilon = dtype == DType::Float64   ? DBL_EPSILON
-                         : dtype == DType::Float32 ? FLT_EPSILON
-                         : dtype == DType::Float16 ? 0x1p-10
-                                                   : 0x1p-7;
   return elementwise(b, a.all(), dtype, [&](const Values& v) {
-    const auto gap_at = [&](const Expr& size) { return apply(ScalarOp::Scale, 1, exponent_of(size, dtype)) * epsilon; };
-    const Expr size = abs(v[0]), gap = gap_at(size);
-    // Below a power of two the numbers are closer together.
-    const Expr smaller = minimum(size - gap_at(size - gap), highest_of(dtype));
-    const Expr next = select(eq(v[0], 0), copysign(gap, v[1]),
-                             copysign(select((v[1] > v[0]) ^ (v[0] < 0), size + gap, smaller), v[0]));
+    const Expr sign = select(eq(v[0], 0), v[1], v[0]);
+    const Expr next = copysign(neighbour(abs(v[0]), (v[1] > v[0]) ^ (sign < 0), dtype), sign);
     return select(is_nan(v[0]) | is_nan(v[1]), NAN, select(eq(v[0], v[1]), v[1], next));
   });
 }

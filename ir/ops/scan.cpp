@@ -32,20 +32,29 @@ OpBody running_extreme(Combine combine) {
   };
 }
 
-// Each round joins every element's stretch with the one before it, so stretches double.
-Arg running_logsumexp(Builder& b, const Args& a) {
+// The running values of neighbouring pairs are the odd elements', and each even element's is one step from there.
+TensorRef running_logsumexp(Builder& b, const TensorRef& x, int dim, int rounds) {
+  if (rounds == 0) return x;
+  const Geometry halved{with(x.sizes, dim, ceil_div(x.sizes[dim], 2))};
+  const auto joined = [&](const Index& i, const TensorRef& others, const Sym& place) {
+    const Expr even = b.load(x, with(i, dim, 2 * i[dim])), exists = in_range(place, others.sizes[dim]);
+    return select(exists, log_add_exp(even, b.load(others, with(i, dim, place), exists)), even);
+  };
+  const TensorRef pairs = b.map(x.dtype, halved, [&](const Index& i) { return joined(i, x, 2 * i[dim] + 1); });
+  const TensorRef odd = running_logsumexp(b, pairs, dim, rounds - 1);
+  const TensorRef even = b.map(x.dtype, halved, [&](const Index& i) { return joined(i, odd, i[dim] - 1); });
+  return b.map(x.dtype, {x.sizes}, [&](const Index& i) {
+    const Index half = with(i, dim, i[dim] / 2);
+    return select(nonnegative(i[dim] % 2 - 1), b.load(odd, half), b.load(even, half));
+  });
+}
+
+Arg log_cumulative_sum_of_exps(Builder& b, const Args& a) {
   const TensorRef& x = a.self();
   require_float(x);
   const int dim = wrap_dim(a["dim"], x.rank());
-  TensorRef sums = copy_of(b, x, compute_type(x.dtype));
-  for (int round = 0, rounds = x.rank() == 0 ? 0 : doublings_to(x.sizes[dim]); round < rounds; ++round) {
-    sums = b.map(sums.dtype, {x.sizes}, [&](const Index& i) {
-      const Sym earlier = i[dim] - (int64_t{1} << round);
-      const Expr exists = nonnegative(earlier);
-      return select(exists, log_add_exp(b.load(sums, with(i, dim, earlier), exists), b.load(sums, i)), b.load(sums, i));
-    });
-  }
-  return convert(b, sums, x.dtype);
+  const int rounds = x.rank() == 0 ? 0 : doublings_to(x.sizes[dim]);
+  return convert(b, running_logsumexp(b, copy_of(b, x, compute_type(x.dtype)), dim, rounds), x.dtype);
 }
 
 }  // namespace
@@ -62,7 +71,7 @@ void define_scan_ops(OpTable& table) {
   }
   table.define("cummax(Tensor self, int dim)", running_extreme(Combine::Max));
   table.define("cummin(Tensor self, int dim)", running_extreme(Combine::Min));
-  table.define("logcumsumexp(Tensor self, int dim)", running_logsumexp);
+  table.define("logcumsumexp(Tensor self, int dim)", log_cumulative_sum_of_exps);
 }
 
 }  // namespace tiercel

@@ -238,6 +238,11 @@ Expr apply(ScalarOp op, std::vector<Expr> operands) {
     }
   }
   if (Expr simpler = simplify(op, operands)) return simpler;
+  if (op == ScalarOp::Reinterpret) {
+    const DType integer = size_of(type) == 8 ? DType::Int64 : DType::Int32;
+    const DType real = size_of(type) == 8 ? DType::Float64 : DType::Float32;
+    return fold_or_make({.op = op, .type = is_float(type) ? integer : real, .operands = std::move(operands)});
+  }
   return fold_or_make({.op = op, .type = is_comparison(op) ? DType::Bool : type, .operands = std::move(operands)});
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -207,6 +208,10 @@ BlockFunction function_for(ScalarOp op, DType target) {
   switch (op) {
     case ScalarOp::Cast: return cast_function<T>(target);
     case ScalarOp::Narrow: return narrow_function(target);
+    case ScalarOp::Reinterpret:
+      return [](void* out, const void* a, const void*, const void*, int count) {
+        std::memmove(out, a, count * sizeof(T));
+      };
     case ScalarOp::Select: return ternary<Byte, T>([](Byte pick, T a, T b) { return pick ? a : b; });
     case ScalarOp::Min: return binary<T>([](T a, T b) { return (a < b) | is_nan(a) ? a : b; });
     case ScalarOp::Max: return binary<T>([](T a, T b) { return (a > b) | is_nan(a) ? a : b; });

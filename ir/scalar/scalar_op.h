@@ -20,6 +20,7 @@ namespace tiercel {
   X(Load, "load", 1)          \
   X(Cast, "cast", 1)          \
   X(Narrow, "narrow", 2)      \
+  X(Reinterpret, "bits", 0)   \
   X(Select, "select", 1)      \
   X(Fma, "fma", 1)            \
   X(Add, "add", 1)            \
@@ -77,6 +78,7 @@ namespace tiercel {
 // Integer arithmetic wraps. Integer Div and Rem truncate, and give 0 for a zero divisor: ops check for that first.
 // Min and Max pass on a NaN, and give their second operand for a tie. A shift by a count outside the type shifts
 // everything out. A cast of a float that does not fit gives the least integer, as x86 does.
+// Reinterpret gives a float's bits as an integer of its width, and the reverse.
 // Scale(x, n) is x * 2^n for a whole n, and Exponent is floor(log2(x)) for a positive, normal x.
 enum class ScalarOp : uint8_t {
 #define TIERCEL_ENUMERATOR(name, text, cost) name,

@@ -4,10 +4,31 @@
 
 #include "jit/cpu/contractions/kernels.h"
 #include "jit/cpu/lanes/loop_writer.h"
+#include "jit/cpu/pieces.h"
 #include "jit/cpu/special_nests.h"
+#include "jit/policy.h"
 
 namespace tiercel {
 namespace {
+
+// `range` is along the whole axis. A masked vector is slow, so a piece's last vector overlaps the one before if it can.
+void run_piece(KernelBuilder& k, const Piece& piece, Range range, bool may_overlap, int unroll,
+               const LaneGroup& outer) {
+  LoopWriter loops(k);
+  const Axis& axis = piece.nest.outer.back();
+  const LoopWriter::Body row = [&](Groups& rows) {
+    for (const Loop& loop : piece.nest.loops) loops.run_loop(piece.nest, loop, 0, true, rows);
+  };
+  const Reg offset = LaneGroup(outer).scalar(piece.begin), length = LaneGroup(outer).scalar(axis.extent);
+  const Reg begin = k.greater(k.subtract(range.begin, offset), k.scalar(0));
+  const Reg end = k.greater(k.lesser(k.subtract(range.end, offset), length), begin);
+  if (axis.extent.is_constant() && axis.extent.hint() <= policy::kLongestScalarPiece)
+    return loops.step_through(axis.id, begin, end, {outer}, row);
+  const int64_t count = k.constant_value(k.subtract(end, begin)).value_or(0);
+  if (!may_overlap || count < k.lanes()) return loops.from_anywhere(axis.id, {begin, end}, unroll, outer, row);
+  loops.from_anywhere(axis.id, {begin, k.plus(end, -(count % k.lanes()))}, unroll, outer, row);
+  if (count % k.lanes() != 0) loops.from_anywhere(axis.id, {k.plus(end, -k.lanes()), end}, 1, outer, row);
+}
 
 LoweredKernel lower_nest(const Nest& unscheduled, int lanes) {
   const CpuSchedule schedule = schedule_for_cpu(unscheduled, lanes);
@@ -39,7 +60,11 @@ LoweredKernel lower_nest(const Nest& unscheduled, int lanes) {
       end = k.lesser(k.plus(begin, schedule.block), end);
     }
     const bool whole_steps = exact_quotient(outer.back().extent, int64_t{lanes} * schedule.row_unroll).has_value();
+    const std::vector<Piece> pieces = pieces_of(nest);
     loops.one_at_a_time(rest.first(rest.size() - 1), start, [&](Groups& groups) {
+      for (const Piece& piece : pieces)
+        run_piece(k, piece, {begin, end}, may_repeat_elements(nest), schedule.row_unroll, groups.front());
+      if (!pieces.empty()) return;
       loops.by_vectors(outer.back().id, begin, end, schedule.row_unroll, whole_steps, groups.front(), row);
     });
   });

@@ -55,6 +55,11 @@ template <> HELPER int convert<int>(double x) { return __double2int_rz(x); }
 template <> HELPER long long convert<long long>(float x) { return __float2ll_rz(x); }
 template <> HELPER long long convert<long long>(double x) { return __double2ll_rz(x); }
 
+HELPER int t_bits(float x) { return __float_as_uint(x); }
+HELPER float t_bits(int x) { return __uint_as_float(x); }
+HELPER long long t_bits(double x) { return __double_as_longlong(x); }
+HELPER double t_bits(long long x) { return __longlong_as_double(x); }
+
 template <class T> HELPER T t_add(T a, T b) { return (Wrapping<T>)a + (Wrapping<T>)b; }
 template <class T> HELPER T t_sub(T a, T b) { return (Wrapping<T>)a - (Wrapping<T>)b; }
 template <class T> HELPER T t_mul(T a, T b) { return (Wrapping<T>)a * (Wrapping<T>)b; }

@@ -46,7 +46,7 @@ std::string constant_text(const Expr& x) {
 // CUDA's own, where the prelude has none of this name. Those of float32 end in "f".
 std::string function_of(ScalarOp op, DType type) {
   const bool is_own = (op >= ScalarOp::Add && op <= ScalarOp::LessEqual && (op != ScalarOp::Rem || !is_float(type))) ||
-                      op == ScalarOp::Neg || op == ScalarOp::Scale ||
+                      op == ScalarOp::Neg || op == ScalarOp::Scale || op == ScalarOp::Reinterpret ||
                       (!is_float(type) && (op == ScalarOp::Abs || op == ScalarOp::Pow));
   if (is_own) return fmt::format("t_{}", name_of(op));
   const std::string_view name = op == ScalarOp::Rem        ? "fmod"

@@ -174,12 +174,14 @@ void KernelBuilder::side_by_side(size_t count, const std::function<void(size_t)>
   const size_t start = block().size();
   std::vector<std::deque<Reg>> chains;
   std::set<Reg> waiting;
+  is_weaving_ = count > 1;
   for (size_t chain = 0; chain < count; ++chain) {
     body(chain);
     chains.emplace_back(block().begin() + static_cast<ptrdiff_t>(start), block().end());
     waiting.insert(chains.back().begin(), chains.back().end());
     block().resize(start);
   }
+  is_weaving_ = false;
   while (!waiting.empty()) {
     for (std::deque<Reg>& chain : chains) {
       const auto waits = [&](Reg operand) { return waiting.contains(operand); };

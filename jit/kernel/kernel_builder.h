@@ -75,6 +75,7 @@ class KernelBuilder {
   // Each call of `body` makes a chain of values with no effects. They are then woven together, since a CPU looks only
   // so far ahead for work that need not wait.
   void side_by_side(size_t count, const std::function<void(size_t)>& body);
+  bool is_weaving() const { return is_weaving_; }
   // Nothing that `body` makes is hoisted out of it or shared with the rest, so it holds no register elsewhere.
   void isolated(const std::function<void()>& body);
 
@@ -94,6 +95,7 @@ class KernelBuilder {
   std::vector<Facts> facts_;
   std::vector<int> open_blocks_;
   int least_depth_ = 0;
+  bool is_weaving_ = false;
   std::unordered_map<Fingerprint, Reg, Fingerprint::Hash> made_;
 };
 

@@ -37,6 +37,7 @@ constexpr Reg kNoReg = -1;
   X(LanesBelow)  /* the Mask of the first a lanes, for a from 0 to 64 */                              \
   X(Broadcast)   /* the low bits of the Scalar a in every lane */                                     \
   X(FirstLane)   /* of integers, as a Scalar */                                                       \
+  X(AnyLane)     /* whether a Mask has one, as a Scalar */                                            \
   X(SwapLanes)   /* lane i takes lane i ^ imm */                                                      \
   X(Shuffle)     /* of two vectors, by the Shuffle that imm encodes */                                \
   X(Apply)       /* op(a, b, c) */                                                                    \

@@ -95,6 +95,10 @@ Writer::Value Writer::write(const Instruction& x) {
       if (x.type == Type::Mask) return mask_of(splat(cast("trunc", value(x.a), "i1")));
       return cast("bitcast", splat(cast("trunc", value(x.a), is_wide(x.type) ? "i64" : "i32")), type);
     case Code::FirstLane: return cast("sext", first_lane(value(x.a)), type);
+    case Code::AnyLane: {
+      const std::string bits = fmt::format("i{}", kernel_.lanes);
+      return cast("zext", compare("icmp ne", cast("bitcast", truths(x.a), bits), {bits, "0"}), type);
+    }
     case Code::SwapLanes:
       return shuffle(value(x.a), value(x.a), [&](int lane) { return static_cast<int>(lane ^ x.imm); });
     case Code::Shuffle:

@@ -85,6 +85,13 @@ Operand Emitter::emit(const Instruction& x) {
       if (!is_wide(at(x.a).type)) cc_.movsxd(result, result.r32());
       return result;
     }
+    case Code::AnyLane: {
+      // Adding all ones carries unless there was none.
+      const Gp result = cc_.newInt64();
+      cc_.lea(result.r32(), asmjit::x86::ptr(mask_bits(x.a), (1 << lanes_) - 1));
+      cc_.shr(result, lanes_);
+      return result;
+    }
     case Code::SwapLanes: return swap_lanes(x);
     case Code::Shuffle: return shuffle(x);
     case Code::Apply: return x.type == Type::Scalar ? scalar_apply(x) : vector_apply(x);

@@ -44,14 +44,6 @@ bool is_large_triangle(Arguments args) {
          args[1].sym().hint() >= policy::kLeastElementsForHost / args[0].sym().hint();
 }
 
-bool rolls_along_rows(Arguments args) {
-  if (!are_large(args)) return false;
-  const TensorRef& x = args.front().tensor();
-  const auto is_last = [&](const Arg& dim) { return dim.sym().is(-1) || dim.sym().is(x.rank() - 1); };
-  const Arg::List dims = args[2].is_list() ? args[2].list() : Arg::List{args[2]};
-  return is_turned(x) || (size_of(x.dtype) != 4 && (dims.empty() || std::ranges::any_of(dims, is_last)));
-}
-
 const std::vector<Rule>& all_rules() {
   static const std::vector<Rule> kRules = {
       {"its kernel multiplies four bytes at a time", multiplies_bytes, {"_int_mm"}},
@@ -70,10 +62,8 @@ const std::vector<Rule>& all_rules() {
        are_16_bit,
        {"adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward", "max_pool2d_with_indices_backward",
         "max_pool3d_with_indices_backward"}},
-      {"its kernel copies whole runs", rolls_along_rows, {"roll"}},
-      {"its kernel copies whole runs",
-       are_64_bit,
-       {"channel_shuffle", "reflection_pad2d", "reflection_pad3d", "replication_pad2d", "replication_pad3d"}},
+      {"its kernel copies whole runs", are_turned, {"roll"}},
+      {"its kernel copies whole runs", are_64_bit, {"channel_shuffle"}},
       {"its kernel suits a tensor whose last dimension is not consecutive",
        are_turned,
        {"_embedding_bag_backward", "adaptive_max_pool2d_backward", "cummax", "cummin", "embedding_dense_backward",

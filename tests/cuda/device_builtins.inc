@@ -26,6 +26,7 @@ static float lgammaf(float x) { return lgamma(x); }  // as the interpreter has i
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 inline float from_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short to_half(float x) { return __builtin_bit_cast(unsigned short, (_Float16)x); }
 template <class To, class T> To saturated(T x, To least, To of_nan) { return x != x ? of_nan : x < (T)least ? least : x >= -(T)least ? ~least : (To)x; }

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ir/scalar/polynomial.h"
+
 namespace tiercel {
 
 Expr sum_of(const series::Series& series, const Expr& x, DType type) {
@@ -18,9 +20,7 @@ Expr sum_of(const series::Series& series, const Expr& x, DType type) {
   }
   const double width = series.high - series.low;
   const Expr t = fma(x, 2 / width, -(series.high + series.low) / width);
-  Expr sum = constant(x->type, powers.back());
-  for (size_t k = powers.size() - 1; k-- > 0;) sum = fma(sum, t, powers[k]);
-  return sum;
+  return polynomial(t, std::vector<double>(powers.rbegin(), powers.rend()));
 }
 
 OpBody special_function(Halves halves, const Formula& formula) {

@@ -54,6 +54,7 @@ Reg LaneGroup::lower_uncached(const Expr& x) {
     case ScalarOp::NonNegative: return lower_nonnegative(x->coords.front());
     case ScalarOp::Load: return lower_load(x);
     case ScalarOp::Cast: return lower_cast(x);
+    case ScalarOp::Reinterpret: return k_->pure({Code::Bitcast, vector_type(x->type), vector(x->operands.front())});
     case ScalarOp::Narrow: return narrow(vector(x->operands.front()), x->storage);
     default: return lower_apply(x);
   }
@@ -63,7 +64,7 @@ Reg LaneGroup::lower_apply(const Expr& x) {
   std::array<Reg, 3> operands = {kNoReg, kNoReg, kNoReg};
   bool scalar = has_scalar_form(x->op, x->operands.back()->type);
   for (size_t i = 0; i < x->operands.size(); ++i) {
-    operands[i] = lower(x->operands[i]);
+    operands[i] = x->op == ScalarOp::Select && i > 0 ? lower_arm(x, i == 1) : lower(x->operands[i]);
     scalar = scalar && k_->type(operands[i]) == Type::Scalar;
   }
   for (size_t i = 0; i < x->operands.size() && !scalar; ++i) operands[i] = as_vector(operands[i], x->operands[i]->type);

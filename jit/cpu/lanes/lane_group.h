@@ -61,6 +61,7 @@ class LaneGroup {
   Reg lower(const Expr& x);
   Reg lower_uncached(const Expr& x);
   Reg lower_apply(const Expr& x);
+  Reg lower_arm(const Expr& choice, bool is_first);
   Reg lower_cast(const Expr& x);
   Reg lower_load(const Expr& x);
   Reg lower_nonnegative(const Sym& x);
@@ -83,7 +84,7 @@ class LaneGroup {
   Reg load_from_pairs(Instruction load, bool takes_second, const std::function<Reg(const Instruction&)>& emit);
   Reg load_reversed(Instruction load, const std::function<Reg(const Instruction&)>& emit);
   // Between a mask and ones and zeros, which can move between lanes.
-  Reg from_mask(Reg mask, Type type);
+  Reg from_mask(Reg mask);
   Reg to_mask(Reg numbers);
   Reg to_memory(Reg value, DType dtype);
   Reg from_memory(Reg bits, DType dtype);

@@ -77,14 +77,14 @@ Reg LaneGroup::pointer(const Expr& load) {
   return k_->offset(context_->pointer_to(load->id), sum_of_scalars(split(load->coords.front())), load->storage);
 }
 
-Reg LaneGroup::from_mask(Reg mask, Type type) {
-  return k_->apply(ScalarOp::Select, mask, k_->constant(type, 1), k_->constant(type, 0));
+Reg LaneGroup::from_mask(Reg mask) {
+  return k_->apply(ScalarOp::Select, mask, k_->constant(Type::I32, 1), k_->constant(Type::I32, 0));
 }
 
 Reg LaneGroup::to_mask(Reg numbers) { return k_->apply(ScalarOp::Less, k_->constant(k_->type(numbers), 0), numbers); }
 
 Reg LaneGroup::load_reversed(Instruction load, const std::function<Reg(const Instruction&)>& emit) {
-  if (load.c != kNoReg) load.c = to_mask(k_->reversed(from_mask(load.c, Type::I32)));
+  if (load.c != kNoReg) load.c = to_mask(k_->reversed(from_mask(load.c)));
   load.imm -= k_->lanes() - 1;
   return k_->reversed(emit(load));
 }
@@ -92,7 +92,7 @@ Reg LaneGroup::load_reversed(Instruction load, const std::function<Reg(const Ins
 // The second load starts one element early, so that it ends at the last one wanted.
 Reg LaneGroup::load_every_other(Instruction load, const std::function<Reg(const Instruction&)>& emit) {
   const Reg zero = k_->constant(Type::I32, 0);
-  const Reg wanted = load.c == kNoReg ? kNoReg : from_mask(load.c, Type::I32);
+  const Reg wanted = load.c == kNoReg ? kNoReg : from_mask(load.c);
   const auto half = [&](Shuffle::Kind spread) {
     if (wanted != kNoReg) load.c = to_mask(k_->shuffle({spread}, wanted, zero));
     return emit(load);
@@ -174,8 +174,8 @@ void LaneGroup::store(const Expr& destination, Reg value) {
 void LaneGroup::store_by_turns(const Expr& destination, std::vector<Reg> values) {
   for (Reg& value : values) value = to_memory(value, destination->storage);
   const std::vector<Reg> vectors = by_turns(*k_, values);
-  const std::vector<Reg> masks = by_turns(
-      *k_, std::vector(mask_ == kNoReg ? 0 : values.size(), mask_ == kNoReg ? kNoReg : from_mask(mask_, Type::I32)));
+  const std::vector<Reg> masks =
+      by_turns(*k_, std::vector(mask_ == kNoReg ? 0 : values.size(), mask_ == kNoReg ? kNoReg : from_mask(mask_)));
   const Reg start = pointer(destination);
   for (int64_t i = 0; i < std::ssize(vectors); ++i) {
     k_->here({.code = Code::Store,

@@ -159,13 +159,24 @@ void LoopWriter::by_vectors(int var, Reg begin, Reg end, int unroll, bool whole_
                             const Body& body) {
   const int64_t step = int64_t{k_.lanes()} * unroll;
   const Reg tail = whole_steps ? end : k_.apply(ScalarOp::And, end, k_.scalar(-step));
-  k_.loop(begin, tail, step, [&](Reg index) {
+  in_steps(var, {begin, tail}, end, unroll, k_.constant_value(end).value_or(1) % k_.lanes() == 0, outer, body);
+}
+
+void LoopWriter::from_anywhere(int var, Range range, int unroll, const LaneGroup& outer, const Body& body) {
+  const Reg count = k_.subtract(range.end, range.begin);
+  const Reg tail = k_.add(range.begin, k_.apply(ScalarOp::And, count, k_.scalar(-int64_t{k_.lanes()} * unroll)));
+  in_steps(var, {range.begin, tail}, range.end, unroll, k_.constant_value(count).value_or(1) % k_.lanes() == 0, outer,
+           body);
+}
+
+void LoopWriter::in_steps(int var, Range steps, Reg end, int unroll, bool whole_vectors, const LaneGroup& outer,
+                          const Body& body) {
+  k_.loop(steps.begin, steps.end, int64_t{k_.lanes()} * unroll, [&](Reg index) {
     Groups groups;
     for (int number = 0; number < unroll; ++number) groups.push_back(outer.along(var, index, number, kNoReg));
     body(groups);
   });
-  const bool whole_vectors = k_.constant_value(end).value_or(1) % k_.lanes() == 0;
-  k_.loop(tail, end, k_.lanes(), [&](Reg index) {
+  k_.loop(steps.end, end, k_.lanes(), [&](Reg index) {
     Groups groups = {
         outer.along(var, index, 0, whole_vectors ? kNoReg : k_.lanes_below(k_.apply(ScalarOp::Sub, end, index)))};
     body(groups);

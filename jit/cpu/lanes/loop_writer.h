@@ -30,11 +30,15 @@ class LoopWriter {
   void one_at_a_time(std::span<const Axis> axes, Groups& groups, const Body& body);
   // `begin` is a whole number of steps. What is left after the last whole step goes a vector at a time, under a mask.
   void by_vectors(int var, Reg begin, Reg end, int unroll, bool whole_steps, const LaneGroup& outer, const Body& body);
+  // The same from any beginning.
+  void from_anywhere(int var, Range range, int unroll, const LaneGroup& outer, const Body& body);
   // One of a nest's loops. With an `unroll` of 0 it goes an element at a time, and may keep to a part of its last axis.
   void run_loop(const Nest& nest, const Loop& loop, int unroll, bool lanes_are_rows, Groups& rows,
                 std::optional<Range> part = {});
 
  private:
+  void in_steps(int var, Range steps, Reg end, int unroll, bool whole_vectors, const LaneGroup& outer,
+                const Body& body);
   void store_by_turns(const Loop& loop, const Groups& rows);
 
   KernelBuilder& k_;

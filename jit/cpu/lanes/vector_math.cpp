@@ -5,6 +5,7 @@
 #include <numbers>
 #include <span>
 
+#include "ir/scalar/polynomial.h"
 #include "jit/cpu/lanes/polynomials.h"
 
 namespace tiercel {
@@ -23,10 +24,14 @@ Numbers for_type(const Expr& x, Numbers single, Numbers twice) { return is_singl
 Expr nearest(const Expr& x) { return apply(ScalarOp::Round, {x}); }
 Expr scale(const ExprLike& x, const Expr& n) { return apply(ScalarOp::Scale, x, n); }
 
-Expr polynomial(const Expr& x, Numbers coefficients) {
-  Expr sum = constant(x->type, coefficients.front());
-  for (const double coefficient : coefficients.subspan(1)) sum = fma(sum, x, coefficient);
-  return sum;
+Expr reinterpreted(const Expr& x) { return apply(ScalarOp::Reinterpret, {x}); }
+int fraction_bits(const Expr& x) { return is_single(x) ? 23 : 52; }
+int exponent_bias(const Expr& x) { return is_single(x) ? 127 : 1023; }
+
+// For a whole n that gives a normal number. Added to a large number, n lies in the lowest bits.
+Expr power_of_two(const Expr& n) {
+  const Expr biased = n + (std::ldexp(1, fraction_bits(n)) + exponent_bias(n));
+  return reinterpreted(apply(ScalarOp::ShiftLeft, reinterpreted(biased), fraction_bits(n)));
 }
 
 // x - n * (the sum of the parts), without the cancellation.
@@ -79,14 +84,14 @@ Expr vector_exp(const Expr& x) {
 
 Expr vector_expm1(const Expr& x) {
   const auto [n, excess] = split_exp(maximum(-60, below_overflow(x)));
-  const Expr half = scale(1, n - 1);  // 2^n itself may overflow where the result does not
+  const Expr half = power_of_two(n - 1);  // 2^n itself may overflow where the result does not
   return copysign(select(eq(n, 0), excess, fma(excess, half, half - 0.5) * 2), x);
 }
 
 Expr vector_tanh(const Expr& x) {
   const Expr magnitude = minimum(20, abs(x));
   const auto [n, excess] = split_exp(magnitude + magnitude);
-  const Expr whole = scale(1, n);
+  const Expr whole = power_of_two(n);
   const Expr grown = fma(excess, whole, whole - 1);
   return copysign(grown / (grown + 2), x);
 }
@@ -122,29 +127,39 @@ struct Mantissa {
   Expr exponent, f, s;
 
   // log(1 + f) = f + s * slope.
-  Expr slope() const { return fma(polynomial(s * s, for_type(s, kLog32, kLog64)), s * s, -f); }
+  Expr slope(Numbers series) const { return fma(polynomial(s * s, series), s * s, -f); }
+  Expr slope() const { return slope(for_type(s, kLog32, kLog64)); }
 };
 
+// An offset to the bits makes the exponent step up at the root of 2, so that 1 + f lies either side of 1.
+Mantissa split_normal(const Expr& x, const Expr& bias) {
+  const Expr least = reinterpreted(constant(x->type, std::numbers::sqrt2 / 2));
+  const Expr bits = reinterpreted(x) + (reinterpreted(constant(x->type, 1)) - least);
+  const Expr f = reinterpreted((bits & ((int64_t{1} << fraction_bits(x)) - 1)) + least) - 1;
+  const Expr field = apply(ScalarOp::ShiftRight, bits, fraction_bits(x));
+  // AVX2 cannot convert an int64.
+  const Expr large = constant(x->type, 0x1p52);
+  return {is_single(x) ? cast(field, x->type) - bias
+                       : reinterpreted((field & 0x7ff) | reinterpreted(large)) - (bias + large),
+          f, f / (f + 2)};
+}
+
 Mantissa split_log(const Expr& x) {
-  const Expr subnormal = x < (is_single(x) ? 0x1p-126 : 0x1p-1022);
-  const Expr normal = select(subnormal, x * 0x1p60, x);
-  const Expr floor_exponent = apply(ScalarOp::Exponent, {normal});
-  const Expr mantissa = scale(normal, -floor_exponent);
-  const Expr high = mantissa > std::numbers::sqrt2;
-  const Expr f = select(high, mantissa * 0.5, mantissa) - 1;
-  return {select(high, floor_exponent + 1, floor_exponent) - select(subnormal, constant(x->type, 60), 0), f,
-          f / (f + 2)};
+  const Expr subnormal = x < (is_single(x) ? 0x1p-126 : 0x1p-1022), bias = constant(x->type, exponent_bias(x));
+  return split_normal(select(subnormal, x * 0x1p60, x), select(subnormal, bias + 60, bias));
+}
+
+Expr log_of(const Mantissa& m, const Expr& correction) {
+  const Numbers ln2 = for_type(m.f, kLn2Parts32, kLn2Parts64);
+  const Expr low = correction ? fma(m.exponent, ln2[1], correction) : m.exponent * ln2[1];
+  return fma(m.exponent, ln2[0], fma(m.s, m.slope(), low) + m.f);
 }
 
 Expr with_ends_of_log(const Expr& x, const Expr& finite) {
   return select((x > 0) & (x < HUGE_VAL), finite, select(eq(x, 0), -HUGE_VAL, select(x < 0, NAN, x)));
 }
 
-Expr vector_log(const Expr& x) {
-  const Mantissa m = split_log(x);
-  const Numbers ln2 = for_type(x, kLn2Parts32, kLn2Parts64);
-  return with_ends_of_log(x, fma(m.exponent, ln2[0], fma(m.exponent, ln2[1], fma(m.s, m.slope(), m.f))));
-}
+Expr vector_log(const Expr& x) { return with_ends_of_log(x, log_of(split_log(x), {})); }
 
 // The large terms come last, so that a power of the base gives its exponent exactly.
 Expr vector_log_in(const Expr& x, long double base) {
@@ -157,8 +172,8 @@ Expr vector_log_in(const Expr& x, long double base) {
 
 Expr vector_log1p(const Expr& x) {
   const Expr sum = x + 1;
-  const Expr lost = select((sum > 0) & (sum < HUGE_VAL), (x - (sum - 1)) / sum, 0);
-  return select(eq(sum, 1), x, vector_log(sum) + lost);
+  const Mantissa m = split_normal(sum, constant(x->type, exponent_bias(x)));
+  return select(eq(sum, 1), x, with_ends_of_log(sum, log_of(m, (x - (sum - 1)) / sum)));
 }
 
 // Past this, x^2 + 1 is x^2, and might overflow.
@@ -191,9 +206,9 @@ Expr erfc_far_out(const Expr& magnitude) {
 }
 
 Expr vector_erf(const Expr& x) {
-  const auto [n, excess] = split_exp(polynomial(minimum(4, abs(x)) - kErfSwitch, kErfFar32));
-  const Expr rest = is_single(x) ? scale(excess + 1, n) : erfc_far_out(minimum(6, abs(x)));
-  return select(abs(x) < kErfSwitch, erf_near_zero(x), copysign(1 - rest, x));
+  const Expr beyond = minimum(is_single(x) ? 4 : 6, abs(x)) - kErfSwitch;
+  const auto [n, excess] = split_exp(polynomial(beyond, for_type(x, kErfFar32, kErfFar64)));
+  return select(abs(x) < kErfSwitch, erf_near_zero(x), copysign(fma(-1 - excess, power_of_two(n), 1), x));
 }
 
 Expr vector_erfc(const Expr& x) {
@@ -291,10 +306,19 @@ Expr exp_of_wide(const Expr& high, const Expr& low) {
   return select(high < -746, 0, select(high > 710, HUGE_VAL, scale(sum.high + rest, n)));
 }
 
+// In float64, with only as many terms as a float32 needs.
+Expr power_of_singles(const Expr& x, const Expr& y) {
+  const Mantissa m = split_normal(cast(abs(x), DType::Float64), constant(DType::Float64, 1023));
+  const Expr log = fma(m.exponent, std::numbers::ln2, fma(m.s, m.slope(kLogForPower64), m.f));
+  const Expr product = maximum(-200, minimum(200, cast(y, DType::Float64) * log));
+  const Expr n = nearest(product * std::numbers::log2e), r = fma(n, -std::numbers::ln2, product);
+  const Expr power = cast((fma(polynomial(r, kExpForPower64), r * r, r) + 1) * power_of_two(n), x->type);
+  return select(eq(x, 0), select(y < 0, constant(x->type, HUGE_VAL), 0), power);
+}
+
 // The product y * log(x) needs more digits than the result has.
 Expr magnitude_of_power(const Expr& x, const Expr& y) {
-  if (is_single(x))
-    return cast(vector_exp(cast(y, DType::Float64) * vector_log(cast(abs(x), DType::Float64))), x->type);
+  if (is_single(x)) return power_of_singles(x, y);
   const Wide log = wide_log(abs(x)), product = exact_product(y, log.high);
   return select(eq(x, 0), select(y < 0, constant(x->type, HUGE_VAL), 0),
                 exp_of_wide(product.high, fma(y, log.low, product.low)));

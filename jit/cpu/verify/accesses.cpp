@@ -193,6 +193,7 @@ class Walk {
       case Code::FirstLane:
         if (ir_.instructions[x.a].type != Type::I32) return read(x.a);
         return {std::max<double>(read(x.a).low, INT32_MIN), std::min<double>(read(x.a).high, INT32_MAX)};
+      case Code::AnyLane: return {0, 1};
       case Code::Convert: return read(x.a, lane);
       case Code::SwapLanes: return read(x.a, lane ^ static_cast<int>(x.imm));
       case Code::Shuffle: {

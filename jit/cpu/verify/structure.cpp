@@ -47,6 +47,7 @@ class Structure {
       case LanesBelow: return x.type == Type::Mask && has(x.a, Type::Scalar);
       case Broadcast: return x.type != Type::Scalar && has(x.a, Type::Scalar);
       case FirstLane: return x.type == Type::Scalar && has_integers(x.a);
+      case AnyLane: return x.type == Type::Scalar && has(x.a, Type::Mask);
       case SwapLanes: return has(x.a, x.type) && x.imm > 0 && x.imm < kernel_.lanes;
       case Shuffle:
         return (!is_wide(x.type) || Shuffle::decoded(x.imm).width > 0) && has(x.a, x.type) && has(x.b, x.type);
