@@ -28,6 +28,8 @@ bool are_large(Arguments args) { return any_tensor(args, is_large); }
 bool are_turned(Arguments args) { return any_tensor(args, is_turned); }
 bool are_16_bit(Arguments args) { return are_large(args) && is_half(args.front().tensor().dtype); }
 bool are_64_bit(Arguments args) { return are_large(args) && size_of(args.front().tensor().dtype) == 8; }
+bool are_turned_16_bit(Arguments args) { return are_turned(args) && are_16_bit(args); }
+bool are_16_bit_in_avx2(Arguments args) { return are_16_bit(args) && !__builtin_cpu_supports("avx512f"); }
 
 bool multiplies_bytes(Arguments args) { return are_large(args) && __builtin_cpu_supports("avx512vnni"); }
 bool multiplies_bfloat16(Arguments args) {
@@ -62,12 +64,19 @@ const std::vector<Rule>& all_rules() {
        are_16_bit,
        {"adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward", "max_pool2d_with_indices_backward",
         "max_pool3d_with_indices_backward"}},
-      {"its kernel copies whole runs", are_turned, {"roll"}},
-      {"its kernel copies whole runs", are_64_bit, {"channel_shuffle"}},
+      {"its kernel computes only the series that each element needs",
+       are_large,
+       {"special_bessel_j0", "special_bessel_j1"}},
+      {"its kernel clears twice as many elements at a time", are_16_bit_in_avx2, {"nll_loss_backward", "tril", "triu"}},
+      {"its kernel suits channels that lie last", are_turned_16_bit, {"adaptive_max_pool2d", "avg_pool2d"}},
+      {"its kernel suits 64-bit elements",
+       are_64_bit,
+       {"channel_shuffle", "pixel_shuffle", "upsample_bilinear2d_backward"}},
       {"its kernel suits a tensor whose last dimension is not consecutive",
        are_turned,
-       {"_embedding_bag_backward", "adaptive_max_pool2d_backward", "cummax", "cummin", "embedding_dense_backward",
-        "index_add", "multilabel_margin_loss_forward", "native_group_norm", "native_group_norm_backward",
+       {"_embedding_bag_backward", "_grouped_mm", "channel_shuffle", "max_pool2d_with_indices", "roll",
+        "adaptive_max_pool2d_backward", "cummax", "cummin", "embedding_dense_backward", "index_add",
+        "multilabel_margin_loss_forward", "native_group_norm", "native_group_norm_backward",
         "reflection_pad1d_backward", "renorm", "replication_pad1d_backward"}}};
   return kRules;
 }

@@ -83,6 +83,7 @@ ROUNDED = [
     "torch.grid_sampler(" + IMAGE + ", " + GRID + ", {e} % 2 * 2, {n} - 1, {d} == 0)",
     *("torch.inverse(" + SQUARE + ")", "torch.det(" + SQUARE + ")", "torch.cdist(" + ROWS + ", " + ROWS + ")"),
     *("({x}.double() + 0).digamma()", "({x}.double() / 3).erfinv()", "{x}.double().i0()"),
+    "torch.where({x} > 0, ({x}.double().abs() ** 1.3).erf(), {y}.double())",
 ]
 
 

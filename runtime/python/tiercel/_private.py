@@ -38,6 +38,7 @@ TRACING = Feature(
             _AutoDispatchBelowADInplaceOrView TensorBase._has_symbolic_sizes_strides
             _functorch.is_functorch_wrapped_tensor""",
         "torch._decomp.decompositions": "upsample_compute_output_size",
+        "torch._dispatch.python": "enable_python_dispatcher",
         "torch._dynamo.guards": """GuardBuilder GuardBuilder.DUAL_LEVEL GuardBuilder.SEQUENCE_LENGTH
             GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT""",
         "torch._dynamo.source": "GlobalStateSource",

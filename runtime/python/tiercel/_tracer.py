@@ -33,6 +33,7 @@ from tiercel._private import (
     _sdpa_kernel,
     _set_grad_enabled,
     detect_fake_mode,
+    enable_python_dispatcher,
     has_effects,
     is_non_overlapping_and_dense_or_false,
     tree_leaves,
@@ -73,6 +74,8 @@ _DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropo
 _INLINED = ("tag_activation_checkpoint", "wrap")
 # AOTAutograd's graphs write to no view, so they need not depend on the strides that they were traced with.
 _RESHAPES = dict.fromkeys((aten.view.default, aten._unsafe_view.default), "aten.reshape.default")
+# Their C++ stand-ins take views, which fails at a symbolic offset.
+_SYMBOLIC_IN_PYTHON = (aten.constant_pad_nd.default, aten.rot90.default, aten.as_strided_scatter.default)
 _VIEW_SCATTERS = (aten.slice_scatter.default, aten.select_scatter.default, aten.diagonal_scatter.default)
 
 
@@ -244,7 +247,9 @@ class _Tracer(TorchDispatchMode):
         self.has_effects |= "c10d" in func.namespace or (func.namespace != "aten" and has_effects(func))
         # PyTorch's own stand-in for a resizing fails on a size that has since been found to be constant.
         run = functools.partial(resize, func) if is_resizing(func) and not kwargs else func
-        result = run(*args, **kwargs)
+        needs_python = func in _SYMBOLIC_IN_PYTHON and args[0]._has_symbolic_sizes_strides
+        with enable_python_dispatcher() if needs_python else contextlib.nullcontext():
+            result = run(*args, **kwargs)
         for twin in self._twins.get(id(result), ()) if torch.Tag.inplace_view in func.tags else ():
             if twin is not result:
                 run(twin, *args[1:], **kwargs)
