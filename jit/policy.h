@@ -45,7 +45,7 @@ constexpr int64_t kUnfoldedFloats = 1 << 18, kLeastUnfoldedPixels = 256;
 constexpr size_t kMostPreparedConvolutions = 1024;
 
 // Sorts. Threads share a row only if it is long, and a heap looks at keys only once a run of them has a candidate.
-constexpr int kLongestCountedSort = 16;
+constexpr int kLongestCountedSort = 16, kShortestUnstableSortByDigits = 128;
 constexpr int64_t kLeastSharedRow = 1 << 16, kSkimmedKeys = 32;
 
 // The optimized tier; see runtime/cpu/promotion.h. The assumed figures give way to measured ones.
@@ -98,6 +98,8 @@ constexpr int64_t kLeastKeysToSkip = 192;  // with fewer, looking for those that
 constexpr int64_t kLeastSplitReduction = 1 << 15;
 constexpr int64_t kFewResults = 32;
 constexpr int64_t kReductionParts = 64, kDepthParts = 8;
+// And that of a product whose sides are at most this long, and this many times shorter than its depth.
+constexpr int64_t kLongestSplitSide = 256, kLeastDepthPerSplitSide = 64;
 
 // Scheduling.
 constexpr int64_t kLeastParallelCost = 1 << 17;  // about 5 microseconds, twice what it takes to wake a thread
@@ -114,6 +116,7 @@ constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, be
 constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;
 constexpr int kBriefAccumulation = 12, kBriefBody = 120;  // costs up to which a loop is unrolled further
 constexpr int64_t kLeastTripsForFourBodies = 1024;
+constexpr int kTrivialBody = 6;        // so brief that the loop's own instructions show
 constexpr int kLeastWovenCost = 20;    // above which the unrolled bodies' instructions take turns
 constexpr int kLeastSkippedCost = 24;  // of an arm of a choice, for a branch around it
 // A row is cut into this many pieces at most, which cost this much together. One this short goes without vectors.

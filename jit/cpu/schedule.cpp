@@ -81,8 +81,8 @@ void move_last(std::vector<Axis>& axes, const Axis* axis) {
 // Several vectors at once hide the latency of an accumulator or of a function, and the overhead of a short body.
 int unroll_for(int cost, bool accumulates, int64_t trips, int lanes) {
   int unroll = accumulates ? (cost <= policy::kBriefAccumulation ? 4 : 2) : (cost <= policy::kBriefBody ? 2 : 1);
-  if (!accumulates && cost > policy::kLeastWovenCost && cost <= policy::kBriefBody / 2 &&
-      trips >= policy::kLeastTripsForFourBodies)
+  const bool is_woven = cost > policy::kLeastWovenCost && cost <= policy::kBriefBody / 2;
+  if (!accumulates && (is_woven || cost <= policy::kTrivialBody) && trips >= policy::kLeastTripsForFourBodies)
     unroll = 4;
   while (unroll > 1 && trips < int64_t{unroll} * lanes) unroll /= 2;
   return unroll;

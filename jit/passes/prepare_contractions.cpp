@@ -76,18 +76,25 @@ class Preparer {
     split_depth(id);
   }
 
-  // Threads that shared the columns of a large row-major matrix would each read short runs of it. They share its rows,
-  // in a fixed number of parts.
+  // Threads that shared the columns of a large row-major matrix would each read short runs of it. Those that shared a
+  // small result would each read all of one long operand.
+  bool gains_by_splitting_depth(const TraceNode& node) const {
+    const int row = static_cast<int>(node.sizes.size()) - 2;
+    const Sizes matrix = subrange(node.windows[1].sizes, row, row + 2);
+    const Sym rows = product(subrange(node.sizes, 0, row + 1));
+    if (!product(matrix).is_constant() || product(matrix).hint() < policy::kLeastStreamedFloats) return false;
+    if (is_few(rows)) return steps_by(addressing(trace_)(node.windows[1].element), {row + 1, matrix[1]}, 1);
+    return is_at_most(max(rows, matrix[1]),
+                      std::min(policy::kLongestSplitSide, matrix[0].hint() / policy::kLeastDepthPerSplitSide));
+  }
+
+  // Threads then share the depth, in a fixed number of parts.
   void split_depth(int id) {
     TraceNode partial = trace_.nodes[id];
     const int row = static_cast<int>(partial.sizes.size()) - 2;
     const Sizes matrix = subrange(partial.windows[1].sizes, row, row + 2);
     const int64_t parts = policy::kDepthParts;
-    if (!is_few(product(subrange(partial.sizes, 0, row + 1))) || !product(matrix).is_constant() ||
-        product(matrix).hint() < policy::kLeastStreamedFloats || !exact_quotient(matrix[0], parts) ||
-        !steps_by(addressing(trace_)(partial.windows[1].element), {row + 1, matrix[1]}, 1)) {
-      return;
-    }
+    if (!gains_by_splitting_depth(partial) || !exact_quotient(matrix[0], parts)) return;
     const Sym length = matrix[0] / parts;
     for (const int operand : {0, 1}) {
       Window& window = partial.windows[operand];

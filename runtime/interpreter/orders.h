@@ -97,16 +97,34 @@ int64_t partition_like_eager(std::span<Entry> row, uint32_t* lists) {
   return std::min<int64_t>(done < highs ? high[done] : length, done > 0 ? low[lows - done] : length);
 }
 
+// A row's entries in order, however ties fell. Where no key is repeated, there is only one order.
+template <typename Entry>
+struct KnownOrder {
+  std::span<const Entry> sorted;
+  const Entry* row = nullptr;
+
+  bool fills(std::span<Entry> part) const {
+    if (sorted.empty()) return false;
+    const auto first = sorted.begin() + (part.data() - row), last = first + std::ssize(part);
+    const auto end = last == sorted.end() ? last : last + 1;
+    if (std::ranges::adjacent_find(first == sorted.begin() ? first : first - 1, end, {}, &Entry::key) != end)
+      return false;
+    std::copy(first, last, part.begin());
+    return true;
+  }
+};
+
 // Introsort, with the median of three as its pivot. `lists` has room for twice the entries, and two more.
 template <typename Entry>
-void sort_like_eager(std::span<Entry> row, uint32_t* lists, int depth_left) {
+void sort_like_eager(std::span<Entry> row, uint32_t* lists, int depth_left, const KnownOrder<Entry>& known) {
   constexpr size_t kLongestInsertionSort = 16;
   for (; row.size() > kLongestInsertionSort; --depth_left) {
+    if (known.fills(row)) return;
     if (depth_left == 0) return std::partial_sort(row.begin(), row.end(), row.end());
     Entry &a = row[1], &b = row[row.size() / 2], &c = row.back();
     std::swap(row.front(), a < b ? (b < c ? b : a < c ? c : a) : (a < c ? a : b < c ? c : b));
     const int64_t cut = partition_like_eager(row, lists);
-    sort_like_eager(row.subspan(cut), lists, depth_left - 1);
+    sort_like_eager(row.subspan(cut), lists, depth_left - 1, known);
     row = row.first(cut);
   }
   sort_by_counting(row);

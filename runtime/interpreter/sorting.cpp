@@ -54,7 +54,11 @@ class Sorter {
  private:
   bool uses_heap() const { return how_.part == Part::First && count_ * kHeapRatio <= length_; }
   int64_t entries_needed() const {
-    return uses_heap() ? count_ + 1 : how_.part == Part::Last ? length_ : 2 * length_ + 1;
+    return uses_heap() ? count_ + 1 : how_.part == Part::Last ? length_ : (tries_digits() ? 3 : 2) * length_ + 1;
+  }
+  // Sorting by digits is much the quicker, and leaves only the ties to be settled. Narrow keys have many.
+  bool tries_digits() const {
+    return !how_.stable && sizeof(Key) >= sizeof(float) && count_ >= policy::kShortestUnstableSortByDigits;
   }
   static Entry entry_at(const Row& row, int64_t place) { return {row[place], static_cast<Word>(place)}; }
 
@@ -68,7 +72,13 @@ class Sorter {
   void sort_unstably(std::span<Entry> entries) const {
     if (entries.size() > UINT32_MAX) return std::sort(entries.begin(), entries.end());
     const int depth = 2 * (static_cast<int>(std::bit_width(entries.size())) - 1);
-    sort_like_eager(entries, reinterpret_cast<uint32_t*>(entries_ + length_), depth);
+    const std::span<Entry> copy(entries_ + 2 * length_ + 1, tries_digits() ? entries.size() : 0);
+    if (!copy.empty()) {
+      std::ranges::copy(entries, copy.begin());
+      const std::span<Entry> ordered = sort_by_digits(copy, {entries_ + length_, copy.size()}, counts_);
+      if (ordered.data() != copy.data()) std::ranges::copy(ordered, copy.begin());
+    }
+    sort_like_eager(entries, reinterpret_cast<uint32_t*>(entries_ + length_), depth, {copy, entries.data()});
   }
 
   const Entry* sorted(const Row& row) const {

@@ -215,6 +215,10 @@ def product(d):
         (depth,) = d.free(math.inf, EDGES + LONG + VAST)
         d.let(f"{d.computed(d.input(depth))} @ {d.input(depth)}")
         return epilogue(d, [])
+    if form == "mm" and d.chance(0.1):  # So deep that threads share the depth.
+        depth, (rows, columns) = d.pick([24_000, 32_768, 40_001]), d.fixed(300, *[[1, 2, 3, 9, 12, 17]] * 2)
+        d.let(f"{d.weight(depth, rows)}.mT @ {d.weight(depth, columns)} + {d.input(columns)}")
+        return epilogue(d, [rows, columns])
     depths = VAST[3:] if d.chance(0.03) else ANY + LONG + VAST[:2]
     depth, columns = d.fixed(max(30_000, 3 * depths[0]), depths, ANY + LONG[:4])
     batch, rows = d.free(

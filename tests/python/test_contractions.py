@@ -62,6 +62,13 @@ def test_products_in_other_types(dtype, dynamic):
     check(lambda args: [(x @ y + bias).relu() for x, y, bias in args], args, dynamic=dynamic, exact=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int32])
+@pytest.mark.parametrize("depth", [24_000, 24_001])
+def test_a_small_product_of_great_depth(dtype, depth):
+    x, y = whole(depth, 13, dtype=dtype), whole(2, 17, depth, dtype=dtype)
+    check(lambda x, y: (x.T @ x + 1, y @ x, y @ y.mT), x, y, exact=True)
+
+
 def test_integer_products_wrap():
     x, y = torch.randint(-(2**62), 2**62, (2, 19, 19))
     check(lambda x, y: (x @ y, x.int() @ y.int(), torch._int_mm(x.char(), y.char())), x, y, exact=True)
@@ -147,7 +154,16 @@ def test_convolutions_of_any_shape(seed):
 
 @pytest.mark.parametrize(
     ("sizes", "kernel", "stride"),
-    [((7, 7), 5, 1), ((30, 41), 3, 1), ((29, 28), 3, 2), ((9, 20), 7, 2), ((20, 9), 9, 1)],
+    [
+        ((7, 7), 5, 1),
+        ((9, 3), 3, 1),
+        ((11, 1), 3, 1),
+        ((13, 9), 3, 2),
+        ((30, 41), 3, 1),
+        ((29, 28), 3, 2),
+        ((9, 20), 7, 2),
+        ((20, 9), 9, 1),
+    ],
 )
 def test_depthwise_convolutions(sizes, kernel, stride):
     def fn(x, w, b):

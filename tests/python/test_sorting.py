@@ -46,6 +46,15 @@ def test_threads_share_a_long_row(dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int32])
+@pytest.mark.parametrize("length", [127, 128, 1000])
+def test_a_few_ties_among_distinct_keys(dtype, length):
+    x = torch.stack([torch.randperm(length) for _ in range(40)]).to(dtype)
+    for ties, row in enumerate(x):
+        row[torch.randint(length, (ties,))] = row[torch.randint(length, (ties,))]
+    check(lambda x: (x.sort(), x.sort(descending=True), x.topk(length - 1)), x, exact=True)
+
+
 def test_a_row_that_defeats_the_median_of_three():
     half = torch.arange(1, 513)
     x = torch.cat([torch.where(half % 2 == 1, half, 511 + half), 2 * half]) // 3

@@ -4,6 +4,7 @@
 
 #include "jit/cpu/contractions/kernels.h"
 #include "jit/cpu/lanes/lane_group.h"
+#include "jit/passes/contractions.h"
 #include "jit/policy.h"
 
 namespace tiercel {
@@ -66,6 +67,13 @@ class DepthwiseKernel {
     });
   }
 
+  // Whether a whole vector that is stored in a narrow row ends among the rows below, which are stored after it.
+  bool spills_into_tile(int64_t rows_below) const {
+    const Sym& width = c_.column.extent;
+    return width.is_constant() && width.hint() < k_.lanes() && steps_by(c_.destination, c_.column, 1) &&
+           steps_by(c_.destination, c_.row, width.hint()) && (rows_below + 1) * width.hint() >= k_.lanes();
+  }
+
   void run_tile(const LaneGroup& outer, const Inputs& inputs, const Sym& top, int64_t height) {
     LaneGroup group = outer;
     std::vector<Reg> sums(height);
@@ -77,7 +85,9 @@ class DepthwiseKernel {
     for (int64_t row = 0; row < height; ++row) {
       group = outer;
       group.set_row_value(c_.node, sums[row]);
-      group.store(in_tile(c_.destination, top + row), group.vector(in_tile(c_.epilogue, top + row)));
+      const Reg value = group.vector(in_tile(c_.epilogue, top + row));
+      (spills_into_tile(height - 1 - row) ? group.along(c_.column.id, k_.scalar(0), 0, kNoReg) : group)
+          .store(in_tile(c_.destination, top + row), value);
     }
   }
 

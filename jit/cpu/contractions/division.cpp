@@ -15,7 +15,7 @@ std::pair<int64_t, int64_t> best_division(int threads, int64_t items, Cuts first
   double least = HUGE_VAL;
   for (int64_t a = first.least; a <= last_of(first); ++a) {
     for (int64_t b = second.least; b <= last_of(second); ++b) {
-      const int64_t turns = (items * a * b + threads - 1) / threads;
+      const int64_t turns = blocks(items * a * b, threads);
       const double time = static_cast<double>(turns) * (cycles(a, b) + policy::kTaskCycles);
       if (time < least) least = time, best = {a, b};
     }

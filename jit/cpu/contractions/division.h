@@ -7,6 +7,9 @@
 
 namespace tiercel {
 
+// How many cover an extent.
+constexpr int64_t blocks(int64_t extent, int64_t step) { return (extent + step - 1) / step; }
+
 // How many blocks an axis may be cut into.
 struct Cuts {
   int64_t least, most;

@@ -25,7 +25,7 @@ class StripKernel {
         k_(context_.k),
         tiles_(context_, c.type, is_paired(c)),
         per_lane_(is_paired(c) ? 2 : 1),
-        height_(TileWriter::height_for(target)),
+        height_(height_for(c, target)),
         has_room_for_wide_tiles_((height_ + 1) * TileWriter::kMostVectors < target.vector_registers &&
                                  is_float(c.type)),
         transposed_(is_transposed(c, {c.row, c.column})),
@@ -66,6 +66,13 @@ class StripKernel {
     const LaneGroup& item;
     Range rows, lines, places;
   };
+
+  // A last tile of a row or two has too few sums to keep the multipliers busy. A lower tile can be wider.
+  static int height_for(const Contraction& c, const CpuTarget& target) {
+    const int usual = TileWriter::height_for(target),
+              lower = (target.vector_registers - 1) / TileWriter::kMostVectors - 1;
+    return lower < usual && exact_quotient(c.row.extent, lower) && !exact_quotient(c.row.extent, usual) ? lower : usual;
+  }
 
   int64_t reach(int dim) const { return (s_.taps[dim] - 1) * s_.dilation[dim]; }
   bool turns_image() const {
@@ -128,7 +135,6 @@ class StripKernel {
 
   // Each task copies all of its lines, and fetches all of its rows' weights.
   double task_cycles(int64_t line_blocks, int64_t row_blocks) const {
-    const auto blocks = [](int64_t extent, int64_t step) { return (extent + step - 1) / step; };
     const int64_t lines = blocks(s_.lines.hint(), line_blocks), all_rows = c_.row.extent.hint();
     const int64_t rows = std::min(blocks(blocks(all_rows, group_), row_blocks) * group_, all_rows);
     const int64_t count = blocks((lines - 1) * span_.hint() + std::min(s_.places.hint(), span_.hint()), k_.lanes());

@@ -269,13 +269,12 @@ void TileWriter::add_levels(const Rows& rows, const Tile& tile, std::span<const 
   const auto run_range = [&](Reg begin, Reg end) {
     k_.loop(begin, end, unroll, [&](Reg level) { run_levels(level, unroll); });
   };
-  if (rows.prefetched) {
-    const Reg next_tile = context_.invariant(*rows.prefetched);
-    const int64_t per_line = kCacheLine / size_of(type_);
-    k_.loop(levels.begin, even, per_line, [&](Reg line) {
-      for (const auto& [start, further] : rows.starts)
-        k_.here(access(Code::Prefetch, start, k_.add(line, next_tile), further));
-      run_range(line, k_.lesser(k_.plus(line, per_line), even));
+  if (rows.prefetched || tile.prefetch) {
+    k_.loop(levels.begin, even, per_line(), [&](Reg line) {
+      for (const auto& [start, further] : std::span(rows.starts).first(rows.prefetched ? rows.starts.size() : 0))
+        k_.here(access(Code::Prefetch, start, k_.add(line, context_.invariant(*rows.prefetched)), further));
+      if (tile.prefetch) tile.prefetch(k_.floor_divide(line, k_.scalar(per_line())));
+      run_range(line, k_.lesser(k_.plus(line, per_line()), even));
     });
   } else {
     run_range(levels.begin, even);

@@ -46,6 +46,8 @@ class TileWriter {
     std::optional<Range> nonzero;  // whole runs of levels, outside which the products are known to be zero
     // If the whole depth is one run, this may take each sum in place of the scratch.
     std::function<void(int row, int vector, Reg sum)> take;
+    // Called before each cache line's worth of levels, to prefetch a little at a time. A burst would stall the loads.
+    std::function<void(Reg line)> prefetch;
   };
 
   // If `is_paired`, a lane of a panel holds two bfloat16s, from neighbouring levels. A tile's depth then counts pairs.
@@ -58,6 +60,7 @@ class TileWriter {
     return {.code = code, .type = vector_type(type_), .a = pointer, .b = index, .imm = further, .element = type_};
   }
 
+  int64_t per_line() const { return kCacheLine / size_of(type_); }
   int width() const { return k_.lanes() * kVectors; }
   Reg row_of(const Scratch& scratch, Reg row) { return at(scratch.start, k_.multiply(row, scratch.pitch)); }
   Reg at(Reg pointer, Reg elements) { return k_.offset(pointer, elements, type_); }

@@ -6,6 +6,7 @@
 //         for each tile of rows, for each panel:  multiply
 //         after the last of the depth:            the epilogue
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "jit/cpu/contractions/division.h"
@@ -138,7 +139,6 @@ class TiledKernel {
 
   // Each task packs all of its lanes, and fetches all of its rows.
   void divide_known(int threads, int64_t most_panels) {
-    const auto blocks = [](int64_t extent, int64_t step) { return (extent + step - 1) / step; };
     const int64_t rows = way_.rows.extent.hint(), grains = blocks(rows, row_grain());
     // Stragglers go with the last whole panel.
     const int64_t grain = stragglers() > 0 ? tiles_.width() : k_.lanes();
@@ -228,6 +228,9 @@ class TiledKernel {
     const int64_t rounding = stragglers() > 0 ? 0 : k_.lanes() - 1;
     const Reg vectors = k_.floor_divide(k_.plus(k_.subtract(lanes.end, lanes.begin), rounding), k_.scalar(k_.lanes()));
     const Reg whole = k_.floor_divide(vectors, k_.scalar(TileWriter::kVectors));
+    const auto number_of = [&](Reg panel) {
+      return k_.add(k_.multiply(k_.floor_divide(k_.subtract(row, rows.begin), k_.scalar(height_)), whole), panel);
+    };
     const auto run = [&](Reg panel, int count) {
       const Scratch place{tiles_.at(sums.start, k_.times(panel, tiles_.width())), sums.pitch};
       TileWriter::Tile tile{height,
@@ -237,6 +240,8 @@ class TiledKernel {
                             place,
                             adds,
                             c_.depth.extent / per_lane_ * c_.taps.extent};
+      if (streams_panels() && count == TileWriter::kVectors)
+        tile.prefetch = [&](Reg line) { prefetch_next_block(item, number_of(panel), line, lanes, depth); };
       if (finishes_in_registers()) {
         tile.take = [&](int i, int vector, Reg sum) {
           const Reg first = k_.add(lanes.begin, k_.times(panel, tiles_.width()));
@@ -248,10 +253,6 @@ class TiledKernel {
       packs_rows_ ? tiles_.multiply_packed(own.copy, tile) : tiles_.multiply(operand, start, row, own.repeats, tile);
     };
     k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {
-      if (streams_panels())
-        prefetch_next_block(
-            item, k_.add(k_.multiply(k_.floor_divide(k_.subtract(row, rows.begin), k_.scalar(height_)), whole), panel),
-            lanes, depth);
       if (!transposed_ && c_.depth.extent.hint() * c_.taps.extent.hint() <= policy::kMostDepthBoundByStores) {
         prefetch_epilogue(item.at(way_.lanes.id, k_.add(lanes.begin, k_.times(panel, tiles_.width()))), row, height);
       }
@@ -285,21 +286,25 @@ class TiledKernel {
     }
   }
 
-  // Each tile fetches its share of the rows.
-  void prefetch_next_block(const LaneGroup& item, Reg tile, Range lanes, Range depth) {
-    const Reg share =
-        context_.invariant(ceil_div(depth_block_, ceil_div(row_block_, height_) * (lane_block_ / tiles_.width())));
-    const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
-    const Reg first_level = k_.apply(ScalarOp::Select, is_last, k_.scalar(0), depth.end);
-    const Reg first_lane = k_.apply(ScalarOp::Select, is_last, lanes.end, lanes.begin);
-    const Reg begin = k_.multiply(tile, share);
+  // Each stop of each tile fetches a few neighbouring cache lines of one row.
+  void prefetch_next_block(const LaneGroup& item, Reg tile, Reg stop, Range lanes, Range depth) {
     const DType dtype = way_.packed->storage;
-    k_.loop(begin, k_.lesser(k_.add(begin, share), context_.invariant(depth_block_)), 1, [&](Reg level) {
-      const Reg start =
-          item.at(c_.depth.id, k_.add(first_level, level)).at(way_.lanes.id, first_lane).pointer(way_.packed);
-      k_.loop(k_.scalar(0), k_.subtract(lanes.end, lanes.begin), kCacheLine / size_of(dtype),
-              [&](Reg lane) { k_.here({.code = Code::Prefetch, .a = start, .b = lane, .element = dtype}); });
-    });
+    const int64_t per_line = kCacheLine / size_of(dtype), lines = blocks(lane_block_.hint(), per_line);
+    const int64_t levels = depth_block_.hint(), stops = blocks(levels / per_lane_, tiles_.per_line());
+    const int64_t rows = row_block_.is_constant() ? row_block_.hint() : policy::kLeastTaskRows;
+    const int64_t all_stops = stops * blocks(rows, height_) * (lane_block_.hint() / tiles_.width());
+    const auto per_row =
+        static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(all_stops / levels, 1, lines)));
+    const int64_t count = blocks(lines, per_row);
+    const Reg number = k_.add(k_.times(tile, stops), stop);
+    const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
+    const Reg level = k_.add(k_.apply(ScalarOp::Select, is_last, k_.scalar(0), depth.end),
+                             k_.lesser(k_.floor_divide(number, k_.scalar(per_row)), k_.scalar(levels - 1)));
+    const Reg lane = k_.add(k_.apply(ScalarOp::Select, is_last, lanes.end, lanes.begin),
+                            k_.times(k_.apply(ScalarOp::And, number, k_.scalar(per_row - 1)), count * per_line));
+    const Reg start = item.at(c_.depth.id, level).at(way_.lanes.id, lane).pointer(way_.packed);
+    for (int64_t line = 0; line < count; ++line)
+      k_.here({.code = Code::Prefetch, .a = start, .imm = line * per_line, .element = dtype});
   }
 
   void finish(const LaneGroup& item, Range rows, Range lanes, const Scratch& sums) {
