@@ -86,10 +86,10 @@ Subscription::Subscription(std::function<void(const Event&)> receive, ReportWrit
 
 Subscription::~Subscription() {
   if (wants_reports_) --report_subscribers;
-  if (imagined_threads_ > 0) latest_imagined_threads = 0;
   --subscribers_by_extra[static_cast<size_t>(extra_)];
   const ShortLock lock;
   std::erase(stream().subscribers, this);
+  if (std::ranges::none_of(stream().subscribers, &Subscription::imagined_threads_)) latest_imagined_threads = 0;
   stream().has_subscribers = !stream().subscribers.empty();
 }
 

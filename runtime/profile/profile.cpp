@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "ir/support/join.h"
 #include "ir/support/short_lock.h"
 #include "runtime/events/log.h"
 
@@ -21,6 +22,9 @@ std::string_view lasting(const std::string& category) {
 }  // namespace
 
 void Profile::start() {
+  if (const int others = imagined_threads();
+      others > 0 && data_.imagined_threads > 0 && others != data_.imagined_threads)
+    fail(ErrorKind::Value, "a profile for {} is already running", counted(others, "thread"));
   if (!subscription_)
     subscription_ = std::make_unique<Subscription>([this](const Event& event) { receive(event); }, Extra::Timings,
                                                    data_.imagined_threads);
@@ -92,7 +96,7 @@ void Profile::add_step(const Event& event) {
 
 void Profile::add_division(const Event& event) {
   const auto found = kernels_.find(event.step->get());
-  if (found == kernels_.end() || data_.imagined_threads != imagined_threads()) return;
+  if (found == kernels_.end() || data_.imagined_threads == 0) return;
   ProfileData::Step& step = data_.steps[found->second];
   step.work += step.last_time * event.speedup;
   step.imagined_time += step.last_time * event.speedup / event.imagined_speedup;

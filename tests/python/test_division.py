@@ -78,6 +78,19 @@ def test_the_command_reports_the_division(tmp_path):
     assert rows(command("profile", path, "--for-threads", 4).stdout, "On 4 threads")[0]["busy"] == "100%"
 
 
+def test_profiles_nest_if_they_ask_about_the_same_threads():
+    x = torch.randn(384, 384)
+    compiled = torch.compile(lambda x: x @ x @ x, backend="tiercel", options={"tier": "baseline"})
+    compiled(x), compiled(x)
+    with tiercel.profile(for_threads=4) as outer:
+        with tiercel.profile(for_threads=4):
+            compiled(x)
+        with pytest.raises(ValueError, match="a profile for 4 threads is already"), tiercel.profile(for_threads=8):
+            pass
+        compiled(x)
+    assert rows(outer, "On 4 threads")[0]["barriers"] == "2"
+
+
 @pytest.mark.parametrize("count", [0, -1, 5000])
 def test_an_impossible_count_is_refused(count):
     with pytest.raises(ValueError, match="for_threads must be from 1 to 1024"):

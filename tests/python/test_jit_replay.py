@@ -234,7 +234,9 @@ def test_a_warning_is_given_on_each_call_from_the_same_line_unless_it_has_become
 
 
 @pytest.mark.parametrize("is_inside", [False, True])
-def test_autocast(is_inside):
+def test_autocast(is_inside, monkeypatch):
+    # Eager hands the layer to oneDNN even on a CPU for which that has no bfloat16.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", torch.ops.mkldnn._is_mkldnn_bf16_supported())
     weight, lstm = torch.randn(4, 4), nn.LSTM(4, 4)
 
     def fn(x):

@@ -25,9 +25,9 @@ class _Profile:
     def __enter__(self) -> Self:
         if self._is_running:
             raise RuntimeError("this profile is already running")
+        self._core.start()
         self._watch = DynamoWatch(self._core) if self._watches_dynamo and _private.has(_private.HISTORY) else None
         self._is_running = True
-        self._core.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
