@@ -11,6 +11,7 @@ jit_core = static_library(
   'cpu/contractions/strips.cpp',
   'cpu/contractions/tile_writer.cpp',
   'cpu/contractions/tiled.cpp',
+  'cpu/lanes/bfloat16_pairs.cpp',
   'cpu/lanes/costly_arms.cpp',
   'cpu/lanes/kernel_context.cpp',
   'cpu/lanes/lane_group.cpp',

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "jit/cpu/contractions/kernels.h"
+#include "jit/cpu/lanes/bfloat16_pairs.h"
 #include "jit/cpu/lanes/loop_writer.h"
 #include "jit/cpu/pieces.h"
 #include "jit/cpu/special_nests.h"
@@ -65,6 +66,10 @@ LoweredKernel lower_nest(const Nest& unscheduled, int lanes) {
       for (const Piece& piece : pieces)
         run_piece(k, piece, {begin, end}, may_repeat_elements(nest), schedule.row_unroll, groups.front());
       if (!pieces.empty()) return;
+      if (suits_pairs(nest)) {
+        const Reg done = run_in_pairs(k, nest, {begin, end}, schedule.row_unroll, groups.front());
+        return loops.from_anywhere(outer.back().id, {done, end}, 1, groups.front(), row);
+      }
       loops.by_vectors(outer.back().id, begin, end, schedule.row_unroll, whole_steps, groups.front(), row);
     });
   });

@@ -127,7 +127,7 @@ void sort_like_eager(std::span<Entry> row, uint32_t* lists, int depth_left, cons
     sort_like_eager(row.subspan(cut), lists, depth_left - 1, known);
     row = row.first(cut);
   }
-  sort_by_counting(row);
+  if (!std::is_sorted(row.begin(), row.end())) sort_by_counting(row);
 }
 
 // Quickselect with Hoare's partition, around the median of three.

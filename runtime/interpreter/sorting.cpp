@@ -69,10 +69,23 @@ class Sorter {
     return {entries_, static_cast<size_t>(count)};
   }
 
+  // With many ties, nearly all of the exchanges must be made anyway.
+  static bool seems_to_repeat(std::span<const Entry> entries) {
+    constexpr size_t kSamples = 32;
+    const size_t step = entries.size() / kSamples;
+    for (size_t i = 1; i < kSamples; ++i) {
+      for (size_t other = 0; other < i; ++other) {
+        if (entries[i * step].key == entries[other * step].key) return true;
+      }
+    }
+    return false;
+  }
+
   void sort_unstably(std::span<Entry> entries) const {
     if (entries.size() > UINT32_MAX) return std::sort(entries.begin(), entries.end());
     const int depth = 2 * (static_cast<int>(std::bit_width(entries.size())) - 1);
-    const std::span<Entry> copy(entries_ + 2 * length_ + 1, tries_digits() ? entries.size() : 0);
+    const std::span<Entry> copy(entries_ + 2 * length_ + 1,
+                                tries_digits() && !seems_to_repeat(entries) ? entries.size() : 0);
     if (!copy.empty()) {
       std::ranges::copy(entries, copy.begin());
       const std::span<Entry> ordered = sort_by_digits(copy, {entries_ + length_, copy.size()}, counts_);

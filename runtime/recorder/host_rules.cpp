@@ -53,6 +53,9 @@ const std::vector<Rule>& all_rules() {
       {"its transforms are the faster once they outgrow the cache",
        is_past_the_cache,
        {"_fft_c2c", "_fft_c2r", "_fft_r2c"}},
+      {"it clears memory without reading it",
+       are_large,
+       {"adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward"}},
       {"it stops at the first difference", are_large, {"equal"}},
       {"its kernel needs one pass", is_large_triangle, {"tril_indices", "triu_indices"}},
       {"its kernel needs one pass",
@@ -62,8 +65,7 @@ const std::vector<Rule>& all_rules() {
         "max_unpool3d", "unique_consecutive", "upsample_linear1d", "upsample_linear1d_backward"}},
       {"its kernel adds in 16 bits, with no copy",
        are_16_bit,
-       {"adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward", "max_pool2d_with_indices_backward",
-        "max_pool3d_with_indices_backward"}},
+       {"max_pool2d_with_indices_backward", "max_pool3d_with_indices_backward"}},
       {"its kernel computes only the series that each element needs",
        are_large,
        {"special_bessel_j0", "special_bessel_j1"}},
@@ -74,10 +76,10 @@ const std::vector<Rule>& all_rules() {
        {"channel_shuffle", "pixel_shuffle", "upsample_bilinear2d_backward"}},
       {"its kernel suits a tensor whose last dimension is not consecutive",
        are_turned,
-       {"_embedding_bag_backward", "_grouped_mm", "channel_shuffle", "max_pool2d_with_indices", "roll",
-        "adaptive_max_pool2d_backward", "cummax", "cummin", "embedding_dense_backward", "index_add",
-        "multilabel_margin_loss_forward", "native_group_norm", "native_group_norm_backward",
-        "reflection_pad1d_backward", "renorm", "replication_pad1d_backward"}}};
+       {"_embedding_bag_backward", "_grouped_mm", "channel_shuffle", "cummax", "cummin", "embedding_dense_backward",
+        "index_add", "max_pool2d_with_indices", "multilabel_margin_loss_forward", "native_group_norm",
+        "native_group_norm_backward", "reflection_pad1d_backward", "renorm", "replication_pad1d_backward", "roll",
+        "special_laguerre_polynomial_l", "special_legendre_polynomial_p"}}};
   return kRules;
 }
 

@@ -35,6 +35,7 @@ PRODUCTS = [
     "torch.conv2d(" + IMAGE + ", " + IMAGE + "[:, :, :{n}], None, 1, {n} - 1)",
 ]
 OTHERS = [
+    *("-{x}.bfloat16().contiguous()", "{x}.bfloat16() * {y}.bfloat16()"),
     *("torch.constant_pad_nd({x}, [{n}, {n} ** 2], 1)", "torch.cat([{x}[..., :{n}], {x} * 2], -1).roll({n}, -1)"),
     *(SPREAD + " // ({y}.abs().clamp(1, 9) > 2).long().add(2)", SPREAD + ".int().fmod({n} + 4)", "{x}.fmod(0.75)"),
     *("torch.rand_like({x}.float())", "torch.dropout({x}.float(), 0.5, True)", "torch.randint_like({x}, 2)"),

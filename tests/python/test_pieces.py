@@ -1,4 +1,4 @@
-"""Rows that are cut where a pad or a join changes its choice, and choices that skip a costly arm."""
+"""Rows that are cut where a pad or a join changes its choice, pairs of bfloat16s, and choices that skip a costly arm."""
 
 import random
 
@@ -33,6 +33,22 @@ def test_pads_rolls_and_joins(dtype, dynamic):
     rng = random.Random(f"{dtype} {dynamic}")
     widths = [rng.choice([1, 2, 3]), rng.choice([8, 17, 37, 70]), 40_000]
     check(fn, *(torch.randint(100, (1, 2, n)).to(dtype) for n in widths), dynamic=dynamic, exact=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_bfloat16s_in_pairs(dynamic):
+    def fn(*batches):
+        return [(-x, x.copysign(x[:1]), (x * x[:, :1] + 0.3).relu(), x[:, 1:] - x[:, :-1], x.mul_(3)) for x in batches]
+
+    every = torch.arange(-(2**15), 2**15, dtype=torch.int16)[torch.randperm(2**16)].view(torch.bfloat16)
+    widths = (1, 2, 3, 33, 100, 2**15)
+    check(fn, *(every[: 2 * n].view(2, n).clone() for n in widths), dynamic=dynamic, exact=True)
+
+
+def test_bfloat16s_are_read_two_to_a_lane(tmp_path):
+    text = kernels_of(tmp_path, "bfloat16[256]", "-x")
+    assert "Load int32" in text
+    assert "int16" not in text
 
 
 def test_a_piece_that_is_written_in_place_takes_each_element_once():

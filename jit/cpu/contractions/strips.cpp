@@ -10,6 +10,7 @@
 #include "jit/cpu/contractions/kernels.h"
 #include "jit/cpu/contractions/orientation.h"
 #include "jit/cpu/contractions/tile_writer.h"
+#include "jit/cpu/lanes/bfloat16_pairs.h"
 #include "jit/loops/matching.h"
 #include "jit/policy.h"
 
@@ -178,7 +179,7 @@ class StripKernel {
                   .along(s_.place.id, first, 0, mask)
                   .vector(s_.element);
             };
-            tiles_.store(to, first, 0, per_lane_ == 2 ? tiles_.pair_of(read(0), read(1)) : read(0));
+            tiles_.store(to, first, 0, per_lane_ == 2 ? pair_of(k_, read(0), read(1)) : read(0));
           });
         });
         end_with_zeros(strip, lines);

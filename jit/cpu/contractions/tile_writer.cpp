@@ -1,5 +1,6 @@
 #include "jit/cpu/contractions/tile_writer.h"
 
+#include "jit/cpu/lanes/bfloat16_pairs.h"
 #include "jit/loops/matching.h"
 #include "jit/policy.h"
 
@@ -58,14 +59,6 @@ void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes
   });
 }
 
-// Both are bfloat16s in float32 form, so their low halves are zero.
-Reg TileWriter::pair_of(Reg first, Reg second) {
-  const auto bits = [&](Reg x) { return k_.pure({Code::Bitcast, Type::I32, x}); };
-  const Reg low = k_.apply(ScalarOp::And, k_.apply(ScalarOp::ShiftRight, bits(first), k_.constant(Type::I32, 16)),
-                           k_.constant(Type::I32, 0xffff));
-  return k_.pure({Code::Bitcast, Type::F32, k_.apply(ScalarOp::Or, low, bits(second))});
-}
-
 void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth,
                                   const Scratch& panels) {
   const Reg taps = context_.invariant(operand.taps.extent);
@@ -98,7 +91,7 @@ void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer,
       };
       const Reg value = read(is_paired_ ? at_half(0) : outer.at(operand.taps.id, tap).at(operand.depth.id, level));
       store(to, k_.multiply(level, k_.times(taps, width())), int64_t{number} * k_.lanes(),
-            is_paired_ ? pair_of(value, read(at_half(1))) : value);
+            is_paired_ ? pair_of(k_, value, read(at_half(1))) : value);
     }
   };
   // Plain rows are read as they lie. Otherwise the depth goes inside, since masks and offsets do not vary with it.

@@ -69,7 +69,6 @@ class TileWriter {
 
   // One of `parts` even shares of an extent, in whole grains.
   Range share(Reg part, const Sym& parts, const Sym& extent, int64_t grain);
-  Reg pair_of(Reg first, Reg second);
   // Each row of `panels` is a panel, with room for a depth rounded up to whole vectors. `lanes` starts on a vector.
   void pack(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels);
   // Calls `body` for each tile's first row and height. `rows` starts on a tile. The last tile of a symbolic extent

@@ -17,8 +17,11 @@ bool is_bfloat16(const KernelBuilder& k, Reg value, int depth = 0) {
   constexpr int kDeepest = 6;
   const Instruction& x = k.instruction(value);
   if (x.code == Code::Constant) return (x.imm & 0xffff) == 0;
-  if (x.code == Code::Bitcast)
-    return k.instruction(x.a).op == ShiftLeft && k.constant_value(k.instruction(x.a).b) == 16;
+  if (x.code == Code::Bitcast) {
+    const Instruction& bits = k.instruction(x.a);
+    return (bits.op == ShiftLeft && k.constant_value(bits.b) == 16) ||
+           (bits.op == And && (k.constant_value(bits.b).value_or(1) & 0xffff) == 0);
+  }
   if (x.code != Code::Apply || depth == kDeepest) return false;
   const auto is_too = [&](Reg operand) { return is_bfloat16(k, operand, depth + 1); };
   if (x.op == Neg || x.op == Abs || x.op == CopySign) return is_too(x.a);
