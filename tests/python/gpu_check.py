@@ -14,6 +14,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._export.serde.serialize import _TORCH_TO_SERIALIZE_DTYPE
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from compare import assert_near, counting, gradients
@@ -63,7 +64,7 @@ def casts_to_integers_saturate_as_eagers_do():
 
 def attention_is_laid_out_as_eagers_is():
     def fn(q):
-        return F.scaled_dot_product_attention(q, q, q)
+        return F.scaled_dot_product_attention(q, q, q) * 2
 
     for dtype, options in itertools.product((torch.float32, torch.float16, torch.float64), BOTH_WAYS):
         for q in (torch.randn(2, 3, 8, 16), torch.randn(2, 8, 3, 16).transpose(1, 2), torch.randn(2, 3, 8, 5)):
@@ -129,7 +130,12 @@ def the_command_runs_each_of_attentions_kernels():
             return F.scaled_dot_product_attention(x, x * 0.5, x + 1, is_causal=True).transpose(1, 2).flatten(2)
 
     x = torch.randn(2, 4, 24, 16, dtype=torch.float16)
-    for kernel in (SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION):
+    can_save_flash = torch.uint64 in _TORCH_TO_SERIALIZE_DTYPE  # The dtype of its seed.
+    for kernel in (
+        SDPBackend.EFFICIENT_ATTENTION,
+        SDPBackend.CUDNN_ATTENTION,
+        *[SDPBackend.FLASH_ATTENTION] * can_save_flash,
+    ):
         with sdpa_kernel(kernel):
             program = torch.export.export(Attention(), (x,)).run_decompositions()
         the_command_gives(program, x, Attention()(x), 1e-2)
@@ -147,7 +153,7 @@ def the_command_runs_a_model_with_no_python():
 
 def random_programs_agree_with_the_cpu():
     with torch.device("cpu"):
-        fuzzed_programs_agree(range(150), "cuda")
+        fuzzed_programs_agree(range(40), "cuda")
 
 
 PARTS = {

@@ -228,3 +228,13 @@ def test_jit_replays_on_the_gpu_and_undoes_a_call_there():
     torch.manual_seed(0)
     torch.testing.assert_close(got, history(lambda fn: fn))
     assert gained.calls["cuda"] >= 2
+
+
+def test_pytorch_stands_in_for_an_op_that_is_given_one_size_for_two():
+    marked, x = tiercel.jit(lambda x: torch.nn.functional.adaptive_avg_pool2d(x, 1) * 2), whole(1, 2, 4, 4)
+    with counting() as gained:
+        for _ in range(5):
+            assert torch.equal(marked(x), x.mean((2, 3), keepdim=True) * 2)
+            tiercel.wait()
+    assert gained.guard_failures == 0
+    assert "cuda" in gained.calls

@@ -102,7 +102,7 @@ def _names_of(name):
 
 def _serve(pipe, entries_of, cases_of, options):
     entries = _chosen(entries_of(), options)
-    torch.backends.cudnn.allow_tf32 = False
+    torch._C._set_cudnn_allow_tf32(False)  # PyTorch's suites lock the public flag.
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)  # PyTorch logs each error input and many graph breaks.
     torch.set_num_threads(max(1, torch.get_num_threads() // options.jobs))

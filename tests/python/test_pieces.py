@@ -1,4 +1,4 @@
-"""Rows that are cut where a pad or a join changes its choice, pairs of bfloat16s, and choices that skip a costly arm."""
+"""Rows that are cut where a pad or a join changes its choice, pairs of bfloat16s, and costly arms of a choice."""
 
 import random
 

@@ -360,7 +360,7 @@ class _Tracer(TorchDispatchMode):
             self._program.bind(result, self._program.emit(op, *self._program.operand(args)))
         return result
 
-    def _contiguous(self, x: torch.Tensor, **options: Any) -> torch.Tensor:
+    def _contiguous(self, x: torch.Tensor, **options: Any) -> Any:
         """Always an op: a kernel may lay its result out otherwise than its stand-in for fake tensors does."""
         if (result := x.contiguous(**options)) is not x:
             return result
