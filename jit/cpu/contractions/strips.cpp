@@ -147,9 +147,12 @@ class StripKernel {
     return static_cast<double>(channels_ * s_.layer.extent.hint()) * (products + copies);
   }
 
-  // A wider tile measures faster where lanes run on between lines, and slower where they do not.
+  // A wider tile measures faster where lanes run on between lines, and slower where they do not. A low one needs the
+  // width.
   int vectors_across() const {
-    return has_room_for_wide_tiles_ && same(span_, pitch_) ? TileWriter::kMostVectors : TileWriter::kVectors;
+    return has_room_for_wide_tiles_ && (same(span_, pitch_) || height_ < policy::kTallestTile)
+               ? TileWriter::kMostVectors
+               : TileWriter::kVectors;
   }
 
   // How many vectors past a strip's end its last lanes may read, as an even number.
