@@ -88,7 +88,9 @@ Operand Emitter::emit(const Instruction& x) {
     case Code::AnyLane: {
       // Adding all ones carries unless there was none.
       const Gp result = cc_.newInt64();
-      cc_.lea(result.r32(), asmjit::x86::ptr(mask_bits(x.a), (1 << lanes_) - 1));
+      cc_.mov(result.r32(), mask_bits(x.a));
+      cc_.and_(result, (1 << lanes_) - 1);  // a mask register may have more bits than there are lanes
+      cc_.add(result, (1 << lanes_) - 1);
       cc_.shr(result, lanes_);
       return result;
     }
