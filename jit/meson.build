@@ -18,6 +18,7 @@ jit_core = static_library(
   'cpu/lanes/lane_indices.cpp',
   'cpu/lanes/lane_memory.cpp',
   'cpu/lanes/loop_writer.cpp',
+  'cpu/lanes/turns.cpp',
   'cpu/lanes/vector_math.cpp',
   'cpu/lowering.cpp',
   'cpu/pieces.cpp',

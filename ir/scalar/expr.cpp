@@ -225,6 +225,8 @@ Expr load(int node, DType storage, Index coords, const Expr& mask) {
 
 Expr cast(const Expr& x, DType dtype) {
   const DType type = compute_type(dtype);
+  // Eager takes a float to a uint8 through int64. A float32 beyond int32 has no low bits either way.
+  if (dtype == DType::UInt8 && x->type == DType::Float64) return cast(cast(x, DType::Int64), dtype);
   if (x->type != type) return cast(fold_or_make({.op = ScalarOp::Cast, .type = type, .operands = {x}}), dtype);
   const bool fits = dtype == type || ((x->op == ScalarOp::Load || x->op == ScalarOp::Narrow) && x->storage == dtype);
   return fits ? x : fold_or_make({.op = ScalarOp::Narrow, .type = type, .storage = dtype, .operands = {x}});

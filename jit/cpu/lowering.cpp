@@ -62,9 +62,10 @@ LoweredKernel lower_nest(const Nest& unscheduled, int lanes) {
     }
     const bool whole_steps = exact_quotient(outer.back().extent, int64_t{lanes} * schedule.row_unroll).has_value();
     const std::vector<Piece> pieces = pieces_of(nest);
+    const bool may_overlap = !pieces.empty() && may_repeat_elements(nest);
     loops.one_at_a_time(rest.first(rest.size() - 1), start, [&](Groups& groups) {
       for (const Piece& piece : pieces)
-        run_piece(k, piece, {begin, end}, may_repeat_elements(nest), schedule.row_unroll, groups.front());
+        run_piece(k, piece, {begin, end}, may_overlap, schedule.row_unroll, groups.front());
       if (!pieces.empty()) return;
       if (suits_pairs(nest)) {
         const Reg done = run_in_pairs(k, nest, {begin, end}, schedule.row_unroll, groups.front());

@@ -44,19 +44,10 @@ class Edges {
   Sizes edges_;
 };
 
-bool is_elementwise(const Nest& nest) {
-  const auto replaces = [](const Statement& s) {
-    return s.kind == Statement::Kind::Store && s.combine == Combine::Replace;
-  };
-  return !nest.ordered && nest.row_buffers.empty() && std::ranges::all_of(nest.loops, [&](const Loop& loop) {
-    return loop.axes.empty() && std::ranges::all_of(loop.statements, replaces);
-  });
-}
-
 }  // namespace
 
 std::vector<Piece> pieces_of(const Nest& nest) {
-  if (!is_elementwise(nest)) return {};
+  if (!nest.is_elementwise()) return {};
   const Axis& axis = nest.outer.back();
   Edges edges(axis);
   for_each_node(nest.roots(), [&](const Expr& x) {

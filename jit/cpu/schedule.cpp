@@ -5,6 +5,7 @@
 
 #include "ir/scalar/bounds.h"
 #include "jit/cpu/lanes/loop_writer.h"
+#include "jit/cpu/lanes/turns.h"
 #include "jit/passes/contractions.h"
 #include "jit/policy.h"
 
@@ -98,6 +99,23 @@ void make_loop_of_turns(Nest& nest) {
   if (stores_by_turns(turned, turned.loops.front(), turned.outer.back())) nest = std::move(turned);
 }
 
+// What a row computes only for its turns moves into them, so that they see where it comes from.
+void inline_into_turns(Nest& nest) {
+  const auto is_only_read_here = [](const Statement& s) { return !s.is_stored && s.kind == Statement::Kind::Store; };
+  if (nest.loops.size() != 2 || !nest.loops.front().axes.empty() || nest.outer.empty() ||
+      !std::ranges::all_of(nest.loops.front().statements, is_only_read_here) ||
+      !stores_by_turns(nest, nest.loops.back(), nest.outer.back()))
+    return;
+  const std::vector<Statement>& once = nest.loops.front().statements;
+  Rewriter forward;
+  forward.loads = [&](const ExprNode& old, const Index&, const Expr&) {
+    const auto found = std::ranges::find(once, old.id, [](const Statement& s) { return s.destination->id; });
+    return found == once.end() ? Expr() : found->value;
+  };
+  for (Statement& statement : nest.loops.back().statements) statement.value = forward(statement.value);
+  nest.loops.erase(nest.loops.begin());
+}
+
 void choose_lanes(CpuSchedule& schedule, int lanes) {
   Nest& nest = schedule.nest;
   const CostModel model(nest, lanes);
@@ -170,6 +188,7 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
 CpuSchedule schedule_for_cpu(Nest nest, int lanes) {
   simplify_axes(nest);
   make_loop_of_turns(nest);
+  inline_into_turns(nest);
   CpuSchedule schedule{std::move(nest)};
   choose_lanes(schedule, lanes);
   divide_into_tasks(schedule, lanes);

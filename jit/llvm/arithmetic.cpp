@@ -136,11 +136,10 @@ Writer::Value Writer::patch(const Instruction& x) {
   const Value usual = value(x.d);
   const Value lanes = truths(x.c);
   const Value result = stack_slot(usual.type);
-  const std::string bits = fmt::format("i{}", kernel_.lanes);
   const std::string rare = new_label();
   const std::string done = new_label();
   line(fmt::format("store {}, {}", usual.typed(), result.typed()));
-  const Value any = compare("icmp ne", cast("bitcast", lanes, bits), {bits, "0"});
+  const Value any = any_of(lanes);
   line(fmt::format("br {}, label %{}, label %{}, !prof !{{!\"branch_weights\", i32 1, i32 1000}}", any.typed(), rare,
                    done));
   begin_block(rare);

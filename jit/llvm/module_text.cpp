@@ -95,10 +95,7 @@ Writer::Value Writer::write(const Instruction& x) {
       if (x.type == Type::Mask) return mask_of(splat(cast("trunc", value(x.a), "i1")));
       return cast("bitcast", splat(cast("trunc", value(x.a), is_wide(x.type) ? "i64" : "i32")), type);
     case Code::FirstLane: return cast("sext", first_lane(value(x.a)), type);
-    case Code::AnyLane: {
-      const std::string bits = fmt::format("i{}", kernel_.lanes);
-      return cast("zext", compare("icmp ne", cast("bitcast", truths(x.a), bits), {bits, "0"}), type);
-    }
+    case Code::AnyLane: return cast("zext", any_of(truths(x.a)), type);
     case Code::SwapLanes:
       return shuffle(value(x.a), value(x.a), [&](int lane) { return static_cast<int>(lane ^ x.imm); });
     case Code::Shuffle:
@@ -245,6 +242,11 @@ Writer::Value Writer::truths(Reg mask) {
   if (mask == kNoReg) return {vector_of("i1"), "splat (i1 true)"};
   if (at(mask).type == Type::Scalar) return compare("icmp ne", value(mask), constant(Type::Scalar, 0));
   return cpu_.has_mask_registers ? value(mask) : compare("icmp slt", value(mask), constant(Type::Mask, 0));
+}
+
+Writer::Value Writer::any_of(const Value& truths) {
+  const std::string bits = fmt::format("i{}", kernel_.lanes);
+  return compare("icmp ne", cast("bitcast", truths, bits), {bits, "0"});
 }
 
 Writer::Value Writer::mask_of(const Value& truths) { return cast("sext", truths, type_of(Type::Mask)); }

@@ -51,6 +51,7 @@ class Writer {
   Value real(Type type, double number) const;
   // From a Mask to a vector of i1, and back. An absent mask has every lane.
   Value truths(Reg mask);
+  Value any_of(const Value& truths);
   Value mask_of(const Value& truths);
 
   template <typename... Args>

@@ -88,6 +88,15 @@ std::vector<Expr> Nest::roots() const {
   return roots;
 }
 
+bool Nest::is_elementwise() const {
+  const auto replaces = [](const Statement& s) {
+    return s.kind == Statement::Kind::Store && s.combine == Combine::Replace;
+  };
+  return !ordered && row_buffers.empty() && std::ranges::all_of(loops, [&](const Loop& loop) {
+    return loop.axes.empty() && std::ranges::all_of(loop.statements, replaces);
+  });
+}
+
 std::set<int> Nest::reads() const {
   std::vector<Expr> read;
   for (const Loop& loop : loops) {

@@ -58,6 +58,8 @@ struct Nest {
   std::vector<int> members;  // the nodes whose work it does
 
   std::vector<Expr> roots() const;
+  // Whether each row only replaces elements of its own, in no particular order.
+  bool is_elementwise() const;
   // The nodes in memory that outlives the nest.
   std::set<int> reads() const;
   std::set<int> writes() const;

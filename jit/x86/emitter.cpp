@@ -89,7 +89,6 @@ Operand Emitter::emit(const Instruction& x) {
       // Adding all ones carries unless there was none.
       const Gp result = cc_.newInt64();
       cc_.mov(result.r32(), mask_bits(x.a));
-      cc_.and_(result, (1 << lanes_) - 1);  // a mask register may have more bits than there are lanes
       cc_.add(result, (1 << lanes_) - 1);
       cc_.shr(result, lanes_);
       return result;

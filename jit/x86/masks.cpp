@@ -106,6 +106,7 @@ Gp Emitter::mask_bits(Reg mask) {
     const Mem held = spill_slot(3).cloneResized(2);
     cc_.kmovw(held, k(mask));
     cc_.movzx(bits, held);
+    cc_.and_(bits, (1 << lanes_) - 1);  // the register may have more bits than there are lanes
   } else {
     cc_.emit(lanes_ == 4 ? Inst::kIdVmovmskpd : Inst::kIdVmovmskps, bits, vec(mask));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jit/cpu/contractions/division.h"
 #include "runtime/cpu/jobs.h"
 #include "runtime/events/events.h"
 
@@ -15,8 +16,7 @@ double speedup_of(const KernelStep& step, int threads, const Launch& launch) {
   const auto all = static_cast<double>(cost);
   const double largest =
       std::max(all / static_cast<double>(tasks), static_cast<double>(step.largest_task.evaluate(launch.symbols)));
-  const int64_t turns = (tasks + threads - 1) / threads;
-  return all / std::min({static_cast<double>(turns) * largest, all / threads + largest, all});
+  return all / std::min({static_cast<double>(blocks(tasks, threads)) * largest, all / threads + largest, all});
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ bool wants_dump(std::string_view stage);
 enum class Extra : uint8_t { Nothing, Timings };
 
 bool is_wanted(Extra extra);
-// The number of threads that a subscriber asks how plans would divide among, or 0. The latest to ask is answered.
+// The number of threads that a subscriber asks how plans would divide among, or 0.
 int imagined_threads();
 
 // A subscriber that wants reports brings the means to write them. It runs after a call, outside every lock.

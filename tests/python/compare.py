@@ -42,6 +42,16 @@ def counting():
         setattr(gained, name, dict(Counter(after) - Counter(before[name])) if is_table else after - before[name])
 
 
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def seed_generators():
     torch.default_generator.manual_seed(1)
     if torch.cuda.is_initialized():

@@ -1,6 +1,5 @@
 """How threads share products and convolutions, and what a profile says of that."""
 
-import contextlib
 import random
 
 import pytest
@@ -8,19 +7,9 @@ import torch
 import torch.nn.functional as F
 
 import tiercel
-from compare import counting
+from compare import counting, threads
 from exporting import command, save
 from test_profile import rows
-
-
-@contextlib.contextmanager
-def threads(count):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def compiled_result(fn, args):

@@ -8,7 +8,7 @@ import mpmath
 import pytest
 import torch
 
-from compare import check, counting
+from compare import check, counting, threads
 
 DOCUMENT = (Path(__file__).parents[2] / "docs/numerics.md").read_text()
 SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan, 1e-42, -1e-310, 88.5, 89.0, -104.5, 709.5, 1e30]
@@ -186,14 +186,17 @@ def test_long_sums_do_not_drift(shape, first_tier):
 
 
 def test_a_sum_does_not_depend_on_the_thread_count():
-    x, before, sums = torch.randn(1 << 20), torch.get_num_threads(), set()
-    try:
-        for threads in (1, 2, 5):
-            torch.set_num_threads(threads)
+    x, sums = torch.randn(1 << 20), set()
+    for count in (1, 2, 5):
+        with threads(count):
             sums.add(on_tier("baseline", torch.sum, x).item())
-    finally:
-        torch.set_num_threads(before)
     assert len(sums) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_float_beyond_int32_wraps_into_a_byte_as_in_eager(dtype):
+    x = torch.tensor([3.7, -1, 300, 2**31 + 5, -(2**31) - 7, 2**40 + 129, 1e300, math.nan], dtype=dtype)
+    check(lambda x: x.to(torch.uint8), x)
 
 
 @pytest.mark.parametrize("tier", ["interpreter", "baseline"])

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 import tiercel
-from compare import climb, counting, executable_bytes
+from compare import climb, counting, executable_bytes, threads
 
 
 def block(x, w):
@@ -47,16 +47,11 @@ def test_the_compiled_tiers_give_the_same_bits_on_any_number_of_threads(dtype, f
         return math, x.abs() ** x, x.sum(), x.var(0), block(x, w), x[:1] @ w, F.conv2d(image, filters, padding=1)
 
     args, results = [torch.randn(s).to(dtype) for s in ((200, 900), (900, 70), (1, 20, 30, 30), (24, 20, 3, 3))], []
-    before = torch.get_num_threads()
-    try:
-        for tier, threads in ((first_tier, 1), ("optimized", 3)):
-            torch.set_num_threads(threads)
-            compiled = torch.compile(fn, backend="tiercel", options={"tier": tier})
-            with counting() as gained:
-                results.append([compiled(*args) for _ in range(2)][1])
-            assert gained.calls[tier] == 1
-    finally:
-        torch.set_num_threads(before)
+    for tier, count in ((first_tier, 1), ("optimized", 3)):
+        compiled = torch.compile(fn, backend="tiercel", options={"tier": tier})
+        with threads(count), counting() as gained:
+            results.append([compiled(*args) for _ in range(2)][1])
+        assert gained.calls[tier] == 1
     torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
 
 

@@ -50,8 +50,8 @@ class TiledKernel {
       const Range rows = tiles_.share(digits.front(), row_blocks_, way_.rows.extent, row_grain());
       const Range lanes = tiles_.share(digits.back(), lane_blocks_, way_.lanes.extent, lane_grain_);
       const Reg all = context_.invariant(c_.depth.extent);
-      const Reg blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
-      k_.loop(k_.scalar(0), blocks, 1, [&](Reg block) {
+      const Reg depth_blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
+      k_.loop(k_.scalar(0), depth_blocks, 1, [&](Reg block) {
         const Reg begin = k_.multiply(block, context_.invariant(depth_block_));
         const Reg end = k_.add(begin, context_.invariant(depth_block_));
         run_block(item, rows, lanes, {begin, k_.lesser(end, all)});

@@ -29,12 +29,11 @@ Reg pair_of(KernelBuilder& k, Reg first, Reg second) {
 }
 
 bool suits_pairs(const Nest& nest) {
-  if (nest.ordered || nest.loops.size() != 1 || !nest.loops.front().axes.empty()) return false;
+  if (!nest.is_elementwise() || nest.loops.size() != 1) return false;
   const Axis& axis = nest.outer.back();
   const std::set<int> written = nest.writes();
   return std::ranges::all_of(nest.loops.front().statements, [&](const Statement& s) {
-    bool suits =
-        s.kind == Statement::Kind::Store && s.combine == Combine::Replace && s.is_stored && is_run(s.destination, axis);
+    bool suits = s.is_stored && is_run(s.destination, axis);
     for_each_node({&s.value, 1}, [&](const Expr& x) {
       const bool is_load = x->op == ScalarOp::Load, reads_place = !x->coords.empty() && (x->vars & var_bit(axis.id));
       suits = suits && !(is_load && written.contains(x->id)) && (!reads_place || (is_load && is_run(x, axis)));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/scalar/rewrite.h"
+#include "jit/cpu/lanes/turns.h"
 #include "jit/passes/contractions.h"
 #include "jit/policy.h"
 
@@ -118,16 +119,6 @@ int cost_of(const Loop& loop) {
   return std::max(cost, 1);
 }
 
-bool stores_by_turns(const Nest& nest, const Loop& loop, const Axis& rows) {
-  if (loop.axes.size() != 1 || !(loop.axes.front().extent.is(2) || loop.axes.front().extent.is(4))) return false;
-  return std::ranges::all_of(loop.statements, [&](const Statement& s) {
-    return s.kind == Statement::Kind::Store && s.combine == Combine::Replace && s.is_stored &&
-           !nest.row_buffers.contains(s.destination->id) && !nest.row_values.contains(s.destination->id) &&
-           steps_by(s.destination, loop.axes.front(), 1) &&
-           steps_by(s.destination, rows, loop.axes.front().extent.hint());
-  });
-}
-
 Expr carried_value(const Statement& statement) {
   const bool is_scan = statement.kind == Statement::Kind::Scan;
   return in_lanes(is_scan ? cast(statement.value, carried_type(statement.combine, statement.destination->storage))
@@ -183,24 +174,12 @@ void LoopWriter::in_steps(int var, Range steps, Reg end, int unroll, bool whole_
   });
 }
 
-void LoopWriter::store_by_turns(const Loop& loop, const Groups& rows) {
-  const Axis& turn = loop.axes.front();
-  for (const LaneGroup& row : rows) {
-    std::vector<std::vector<Reg>> values(loop.statements.size());
-    for (int64_t place = 0; place < turn.extent.constant_term(); ++place) {
-      Rewriter fixed;
-      fixed.vars[turn.id] = place;
-      LaneGroup group = row;
-      for (size_t i = 0; i < values.size(); ++i) values[i].push_back(group.vector(fixed(loop.statements[i].value)));
-    }
-    for (size_t i = 0; i < values.size(); ++i)
-      row.at(turn.id, k_.scalar(0)).store_by_turns(loop.statements[i].destination, values[i]);
-  }
-}
-
 void LoopWriter::run_loop(const Nest& nest, const Loop& loop, int unroll, bool lanes_are_rows, Groups& rows,
                           std::optional<Range> part) {
-  if (lanes_are_rows && stores_by_turns(nest, loop, nest.outer.back())) return store_by_turns(loop, rows);
+  if (lanes_are_rows && stores_by_turns(nest, loop, nest.outer.back())) {
+    for (const LaneGroup& row : rows) store_by_turns(k_, nest, loop, row);
+    return;
+  }
   const bool has_lanes = unroll > 0;
   const int64_t step = has_lanes ? int64_t{k_.lanes()} * unroll : 1;
   const bool is_long = trips_of(loop.axes) > policy::kLongestPlainSum * step ||

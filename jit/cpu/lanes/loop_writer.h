@@ -17,8 +17,6 @@ Reg from_lanes(KernelBuilder& k, Reg value, DType type);
 
 // Of one iteration.
 int cost_of(const Loop& loop);
-// Whether a loop only fills a few neighbouring places for each row, so that rows in lanes make whole vectors together.
-bool stores_by_turns(const Nest& nest, const Loop& loop, const Axis& rows);
 
 class LoopWriter {
  public:
@@ -39,7 +37,6 @@ class LoopWriter {
  private:
   void in_steps(int var, Range steps, Reg end, int unroll, bool whole_vectors, const LaneGroup& outer,
                 const Body& body);
-  void store_by_turns(const Loop& loop, const Groups& rows);
 
   KernelBuilder& k_;
 };
