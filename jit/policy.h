@@ -23,12 +23,17 @@ constexpr int64_t kRecordingsRemembered = 64;
 constexpr int64_t kMostSlotOversize = 64;                // of an arena's slot, over what is put in it
 constexpr size_t kMostKeptArenaBytes = size_t{1} << 30;  // a larger one goes back to the allocator after each call
 
+// A result of at most this many bytes takes a slot that has been idle for this many steps.
+constexpr int64_t kSmallResult = 16 << 10;
+constexpr int kIdleSteps = 4;
+
 // tiercel.jit. A function keeps this many scripts. It records this many at once, and then waits twice as long for each
 // more, until replays have paid for them.
 constexpr size_t kMostScripts = 8;
 constexpr int kRecordingsOnCredit = 6, kReplaysPerRecording = 4, kLongestWaitExponent = 12;
 // A script is retired once its exits have wasted this many calls' work. Each replay makes up for some.
 constexpr double kMostWastedCalls = 4, kSavingOfReplay = 0.5;
+constexpr int kLeastPrefetchedReads = 256;
 constexpr size_t kMostReads = 1 << 18, kMostRememberedNumbers = 1 << 16;
 constexpr int64_t kMostWatchedInstructions = 1 << 22;
 constexpr int64_t kMostGlimpsedFrames = 1 << 15;  // in the search for the modules that a function calls
@@ -92,6 +97,12 @@ constexpr int64_t kLongestRow = 1 << 16;
 constexpr int64_t kLeastRows = 4;
 constexpr int64_t kWidestFusedHead = 256;
 constexpr int64_t kLeastKeysToSkip = 192;  // with fewer, looking for those that a mask hides gains too little
+constexpr int kCostliestPrologue = 12;
+// What a band of an expansion packs and makes fits this. The lines that bands repeat may cost each pixel this many
+// multiplications.
+constexpr int64_t kBandBytes = 400 << 10, kMostRepeatedProducts = 8;
+// A stencil's block of results, of which the edges that wait for its neighbours are at most this share each.
+constexpr int64_t kStencilBytes = 128 << 10, kRowsPerStencilEdge = 8, kLeastStencilBlocks = 4;
 
 // A long reduction with few results is cut into a fixed number of parts, whatever the thread count, so that its
 // rounding never depends on that count. So is the depth of a large matrix-vector product.
@@ -100,6 +111,8 @@ constexpr int64_t kFewResults = 32;
 constexpr int64_t kReductionParts = 64, kDepthParts = 8;
 // And that of a product whose sides are at most this long, and this many times shorter than its depth.
 constexpr int64_t kLongestSplitSide = 256, kLeastDepthPerSplitSide = 64;
+// A depth is halved if it is this many times the width of the result, and has this few tokens or pixels to share.
+constexpr int64_t kLeastNarrowing = 2, kLeastHalvedPlaces = 16, kMostHalvedTokens = 128, kMostHalvedPixels = 1024;
 
 // Scheduling.
 constexpr int64_t kLeastParallelCost = 1 << 17;  // about 5 microseconds, twice what it takes to wake a thread
@@ -116,6 +129,7 @@ constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, be
 constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;
 constexpr int kBriefAccumulation = 12, kBriefBody = 120;  // costs up to which a loop is unrolled further
 constexpr int64_t kLeastTripsForFourBodies = 1024;
+constexpr int kLongestWovenBody = 400, kWovenEpilogues = 4;
 constexpr int kTrivialBody = 6;        // so brief that the loop's own instructions show
 constexpr int kLeastWovenCost = 20;    // above which the unrolled bodies' instructions take turns
 constexpr int kLeastSkippedCost = 24;  // of an arm of a choice, for a branch around it
@@ -158,7 +172,7 @@ constexpr double kWastedProductsPerCopy = 12;
 
 // Its prefetching.
 constexpr int64_t kLeastPrefetchedFloats = 1 << 15, kPrefetchSkew = 128;
-constexpr int64_t kLeastStreamedFloats = 1 << 18, kStreamedDepth = 192;
+constexpr int64_t kLeastStreamedFloats = 1 << 18, kStreamedDepth = 192, kMostRowsToStream = 256;
 constexpr int64_t kMostDepthBoundByStores = 256;
 
 // GPUs. These come from the hardware's sizes, and none has been tuned on one.

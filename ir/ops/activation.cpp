@@ -30,10 +30,13 @@ OpBody on_floats(Activation activation) {
 Expr moderate_exp2(const Expr& power) {
   constexpr int kDegree = 6;
   const auto term = [](int n) { return std::pow(std::numbers::ln2, n) / std::tgamma(n + 1); };
-  const Expr whole = apply(ScalarOp::Round, {power});
+  // Beside a large number the power is rounded, and its lowest bits are then a float's exponent.
+  constexpr double kLarge = 0x1p23 + 0x1p22 + 127;
+  const Expr biased = power + kLarge, whole = biased - kLarge;
   Expr sum = constant(power->type, term(kDegree));
   for (int n = kDegree - 1; n >= 0; --n) sum = fma(sum, power - whole, term(n));
-  return apply(ScalarOp::Scale, sum, whole);
+  const Expr bits = apply(ScalarOp::ShiftLeft, apply(ScalarOp::Reinterpret, {biased}), 23);
+  return sum * apply(ScalarOp::Reinterpret, {bits});
 }
 
 // The normal distribution's share below x. Beside 1, a float32 has no use for erf's digits near zero, so it takes a

@@ -188,12 +188,12 @@ Arg batch_norm(Builder& b, const Args& a) {
       b.map(type, {channels}, [&](const Index& c) { return parameter("bias", c, 0) - mean(c) * b.load(scale, c); });
   const Sizes strides = is_contiguous(x) ? contiguous_strides(x.sizes) : suggested_strides(x, x.sizes);
   // One shift is quicker, but cancels badly beside a large mean. It is used in evaluation, and only where eager uses
-  // it.
+  // it, with an FMA.
   const bool eager_shifts_once = is_dense_in(x, order_by_stride({x.sizes, strides}));
   const TensorRef result = b.map(x.dtype, {x.sizes, strides}, [&](const Index& i) {
     const Index c = {i[1]};
     if (!eager_shifts_once) return (b.load(x, i) - mean(c)) * b.load(scale, c) + parameter("bias", c, 0);
-    if (!training) return b.load(x, i) * b.load(scale, c) + b.load(shift, c);
+    if (!training) return fma(b.load(x, i), b.load(scale, c), b.load(shift, c));
     const auto [centre, bias] = centring(mean(c), b.load(scale, c), parameter("bias", c, 0));
     return (b.load(x, i) - centre) * b.load(scale, c) + bias;
   });

@@ -89,11 +89,13 @@ LoweredKernel lower_for_cpu(const Step& step, const CpuTarget& target) {
   const auto lower = [&](int lanes) {
     if (const auto* nest = std::get_if<Nest>(&step)) return lower_nest(*nest, lanes);
     if (const auto* fused = std::get_if<Attention>(&step)) return lower_attention(*fused, lanes, target);
+    if (const auto* fused = std::get_if<Expansion>(&step)) return lower_expansion(*fused, lanes, target);
     return lower_contraction(std::get<Contraction>(step), lanes, target);
   };
   // Every value has one register, so a kernel with any 64-bit vector has half as many lanes throughout.
-  const auto* attention = std::get_if<Attention>(&step);
-  const Contraction* contraction = attention ? &attention->scores : std::get_if<Contraction>(&step);
+  const Contraction* contraction = std::get_if<Contraction>(&step);
+  if (const auto* attention = std::get_if<Attention>(&step)) contraction = &attention->scores;
+  if (const auto* expansion = std::get_if<Expansion>(&step)) contraction = &expansion->dense;
   if (contraction && size_of(contraction->type) == 8) return lower(target.vector_bytes / 8);
   LoweredKernel kernel = lower(target.vector_bytes / 4);
   return has_wide_lanes(kernel.ir) ? lower(target.vector_bytes / 8) : kernel;

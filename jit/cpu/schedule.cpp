@@ -79,10 +79,25 @@ void move_last(std::vector<Axis>& axes, const Axis* axis) {
   std::rotate(place, place + 1, axes.end());
 }
 
+// Bodies that are woven together cannot branch around one.
+bool has_costly_arm(const Loop& loop) {
+  bool has = false;
+  for_each_node(loop.roots(), [&](const Expr& x) {
+    has = has || (x->op == ScalarOp::Select &&
+                  std::abs(cost_of(x->operands[1]) - cost_of(x->operands[2])) >= policy::kLeastSkippedCost);
+  });
+  return has;
+}
+
 // Several vectors at once hide the latency of an accumulator or of a function, and the overhead of a short body.
-int unroll_for(int cost, bool accumulates, int64_t trips, int lanes) {
+int unroll_for(std::span<const Loop> loops, int64_t trips, int lanes) {
+  int cost = 0;
+  for (const Loop& loop : loops) cost += cost_of(loop);
+  const bool accumulates = std::ranges::any_of(loops, has_reduction);
   int unroll = accumulates ? (cost <= policy::kBriefAccumulation ? 4 : 2) : (cost <= policy::kBriefBody ? 2 : 1);
-  const bool is_woven = cost > policy::kLeastWovenCost && cost <= policy::kBriefBody / 2;
+  const bool is_woven = cost > policy::kBriefBody
+                            ? cost <= policy::kLongestWovenBody && std::ranges::none_of(loops, has_costly_arm)
+                            : cost > policy::kLeastWovenCost && cost <= policy::kBriefBody / 2;
   if (!accumulates && (is_woven || cost <= policy::kTrivialBody) && trips >= policy::kLeastTripsForFourBodies)
     unroll = 4;
   while (unroll > 1 && trips < int64_t{unroll} * lanes) unroll /= 2;
@@ -142,16 +157,14 @@ void choose_lanes(CpuSchedule& schedule, int lanes) {
   schedule.lanes_are_rows = across != nullptr;
   schedule.loop_unrolls.assign(nest.loops.size(), 0);
   if (across) {
-    int cost = 0;
-    for (const Loop& loop : nest.loops) cost += cost_of(loop);
-    schedule.row_unroll = unroll_for(cost, std::ranges::any_of(nest.loops, has_reduction), trips_of(*across), lanes);
+    schedule.row_unroll = unroll_for(nest.loops, trips_of(*across), lanes);
     move_last(nest.outer, across);
     return;
   }
   for (size_t i = 0; i < nest.loops.size(); ++i) {
     if (!within[i]) continue;
     Loop& loop = nest.loops[i];
-    schedule.loop_unrolls[i] = unroll_for(cost_of(loop), has_reduction(loop), trips_of(*within[i]), lanes);
+    schedule.loop_unrolls[i] = unroll_for({&loop, 1}, trips_of(*within[i]), lanes);
     move_last(loop.axes, within[i]);
   }
 }

@@ -134,11 +134,15 @@ std::vector<Step> fuse(const Trace& trace, Contractions wanted) {
   std::vector<bool> escapes = trace.pinned();
   // By the node at whose place each runs.
   std::map<int, Contraction> contractions = generates ? find_contractions(trace) : std::map<int, Contraction>();
+  std::set<int> prologues;
+  for (const auto& [last, c] : contractions) {
+    if (c.prologue) prologues.insert(*c.prologue);
+  }
   for (const int id : trace.sequence) {
     const TraceNode& node = trace.nodes[id];
     if (node.has_no_work()) continue;
     FusionGroup* last = groups.empty() ? nullptr : std::get_if<FusionGroup>(&groups.back());
-    if (generates && is_contraction(node) && !contractions.contains(id)) {
+    if (prologues.contains(id) || (generates && is_contraction(node) && !contractions.contains(id))) {
       for (const int read : node.reads()) escapes[read] = true;
       continue;
     }
@@ -161,6 +165,8 @@ std::vector<Step> fuse(const Trace& trace, Contractions wanted) {
     }
   }
   fuse_attention(trace, steps);
+  fuse_expansions(trace, steps);
+  if (generates) write_stencils_in_place(trace, steps);
   return steps;
 }
 

@@ -44,6 +44,9 @@ std::string text_of(const Contraction& c) {
 std::string text_of(const Attention& a) {
   return "attention:\n" + text_of(a.scores) + text_of(a.softmax) + text_of(a.mixture);
 }
+std::string text_of(const Expansion& e) {
+  return fmt::format("in bands of {} lines:\n{}{}", e.band_height, text_of(e.dense), text_of(e.depthwise));
+}
 std::string text_of(LoneNode node) { return fmt::format("v{}\n", node.id); }
 
 std::set<int> reads_of(const Contraction& c) {
@@ -167,6 +170,12 @@ std::set<int> reads_of(const Trace& trace, const Step& step) {
     nodes.erase(attention->mixture.left->id);
     return nodes;
   }
+  if (const auto* expansion = std::get_if<Expansion>(&step)) {
+    std::set<int> nodes = reads_of(expansion->depthwise);
+    nodes.erase(expansion->dense.destination->id);
+    nodes.merge(reads_of(expansion->dense));
+    return nodes;
+  }
   const std::vector<int> nodes = trace.nodes[std::get<LoneNode>(step).id].reads();
   return {nodes.begin(), nodes.end()};
 }
@@ -179,6 +188,7 @@ std::set<int> writes_of(const Trace& trace, const Step& step) {
     nodes.insert(attention->mixture.destination->id);
     return nodes;
   }
+  if (const auto* expansion = std::get_if<Expansion>(&step)) return {expansion->depthwise.destination->id};
   const int id = std::get<LoneNode>(step).id;
   return trace.nodes[id].kind == TraceNode::Kind::Check ? std::set<int>() : std::set{id};
 }

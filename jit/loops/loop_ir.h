@@ -8,6 +8,7 @@
 // A softmax is one nest of three loops: the maximum, the exponentials and their sum, and the quotients.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <set>
@@ -81,13 +82,16 @@ struct Contraction {
     Sym lines, places;  // of the result
     std::array<int64_t, 2> taps, dilation;
     int64_t padding;  // at each end of a line
+    // Outside these, which vary with the batch, a layer is all padding. There is always one.
+    Sym first_layer, end_layer;
   };
 
   int node;                     // the epilogue's loads of it mean the sum
   DType type = DType::Float32;  // of the sum
   std::vector<Axis> batch;
   Axis row, column, depth;
-  Expr left, right;  // loads, which do not vary with the column and with the row
+  // Loads, which do not vary with the column and with the row. A convolution of one tap may compute its `right`.
+  Expr left, right;
   // A convolution's depth is channel * taps + tap. Its `right` reads with `depth` as the channel, and with this.
   Axis taps;
   bool has_small_indices = false;  // see LaneGroup::assume_small_indices
@@ -95,6 +99,7 @@ struct Contraction {
   // Then the row and the column are the image's, `left` varies with neither and `right` with both.
   bool is_depthwise = false;
   std::optional<Strips> strips;
+  std::optional<int> prologue;  // the Map whose work `right` does
 
   Sym items() const;
   Sym multiplications() const { return items() * row.extent * column.extent * depth.extent * taps.extent; }
@@ -108,12 +113,29 @@ struct Attention {
   Contraction mixture;
 };
 
+// A convolution whose result only a depthwise one reads. Its channels are made and used a few at a time, in bands of
+// lines, so they never reach memory. Only the number of images may be symbolic.
+struct Expansion {
+  struct Sliding {
+    int64_t extent, taps, stride, padding, dilation;  // the extent is that of what lies between the two
+
+    int64_t span_of(int64_t results) const { return (results - 1) * stride + (taps - 1) * dilation + 1; }
+  };
+
+  Contraction dense, depthwise;
+  Sliding down, across;
+  int64_t band_height;  // in lines of the result
+
+  // The lines that the dense convolution makes for a band.
+  int64_t lines_made() const { return std::min(down.span_of(band_height), down.extent); }
+};
+
 // A node that is in none of those. In a plan it is a Call or a Check.
 struct LoneNode {
   int id;
 };
 
-using Step = std::variant<Nest, Contraction, Attention, LoneNode>;
+using Step = std::variant<Nest, Contraction, Attention, Expansion, LoneNode>;
 
 // The nodes in memory that outlives a step.
 std::set<int> reads_of(const Trace& trace, const Step& step);

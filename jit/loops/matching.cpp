@@ -5,6 +5,7 @@
 
 #include "ir/ops/shapes.h"
 #include "jit/passes/writes.h"
+#include "jit/policy.h"
 
 namespace tiercel {
 namespace {
@@ -62,7 +63,14 @@ Contraction::Strips strips_of(const TraceNode& node, const Contraction& c, const
                              .places = node.sizes.back(),
                              .taps = {has_lines ? filter[rank - 2].constant_term() : 1, filter.back().constant_term()},
                              .dilation = {how.dilation[layers], how.dilation.back()},
-                             .padding = how.padding.back()};
+                             .padding = how.padding.back(),
+                             .end_layer = product(outer)};
+  if (layers == 1 && how.padding.front() > 0) {
+    const Sym start = result[2] * how.stride.front() - how.padding.front();
+    strips.first_layer = min(max(ceil_div(-start, how.dilation.front()), 0), outer.front() - 1);
+    strips.end_layer =
+        max(min(ceil_div(image[2] - start, how.dilation.front()), outer.front()), strips.first_layer + 1);
+  }
   Index corner = subrange(result, 0, 2 + layers);
   if (has_lines) corner.push_back(var_of(strips.line));
   corner.push_back(var_of(strips.place));
@@ -169,6 +177,27 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
   return last == id || suits_vectors(c) ? std::optional(std::move(c)) : std::nullopt;
 }
 
+// A convolution of one tap packs each element once, so it can do a cheap Map's work on the way.
+std::optional<Expr> computed_operand(const Trace& trace, const Contraction& c) {
+  const TraceNode& node = trace.nodes[c.node];
+  if (!node.calls<routine::Convolution>() || c.is_depthwise || !c.taps.extent.is(1) || c.left->storage != c.type ||
+      is_at_most(c.column.extent, policy::kMostSweptVectors) || !steps_by(c.right, c.column, 1) ||
+      !c.right->operands.empty())
+    return std::nullopt;
+  const TraceNode& map = trace.nodes[c.right->id];
+  if (map.kind != Kind::Map || cost_of(map.body) > policy::kCostliestPrologue || !fits_32_bit_lanes(map.body))
+    return std::nullopt;
+  const Expr element = draft_convolution(node).contraction.right;
+  const Expr operand = addressing(trace)(at_index(element->coords)(map.body));
+  bool suits = true;
+  for_each_node({&operand, 1}, [&](const Expr& x) {
+    if (x->coords.empty() || x->vars == 0) return;
+    suits = suits && (steps_by(x, c.column, 0) || steps_by(x, c.column, 1)) && x->operands.empty() &&
+            x->type == c.type && !(x->coords.front().vars() & kReadsData);
+  });
+  return suits ? std::optional(operand) : std::nullopt;
+}
+
 }  // namespace
 
 bool fits_32_bit_lanes(const Expr& x) {
@@ -198,6 +227,16 @@ std::map<int, Contraction> find_contractions(const Trace& trace) {
         trace.nodes[reader].kind == Kind::Map && !found.contains(reader) && writes.allow_moving(*id, reader);
     std::optional<Contraction> joined = may_join ? contraction_of(trace, *id, reader) : std::nullopt;
     found.emplace(joined ? reader : *id, joined ? *std::move(joined) : contraction_of(trace, *id, *id).value());
+  }
+  for (auto& [last, c] : found) {
+    if (c.right->op != ScalarOp::Load) continue;
+    const int map = c.right->id;
+    const bool is_its_own = !found.contains(map) && !pinned[map] && readers[map] == std::vector{c.node} &&
+                            c.left->id != map && writes.allow_moving(map, last);
+    if (const std::optional<Expr> operand = is_its_own ? computed_operand(trace, c) : std::nullopt) {
+      c.right = *operand;
+      c.prologue = map;
+    }
   }
   return found;
 }

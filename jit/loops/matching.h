@@ -12,6 +12,8 @@ namespace tiercel {
 std::map<int, Contraction> find_contractions(const Trace& trace);
 
 void fuse_attention(const Trace& trace, std::vector<Step>& steps);
+void fuse_expansions(const Trace& trace, std::vector<Step>& steps);
+void write_stencils_in_place(const Trace& trace, std::vector<Step>& steps);
 
 bool fits_32_bit_lanes(const Expr& x);
 

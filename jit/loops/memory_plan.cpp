@@ -111,6 +111,10 @@ class Planner {
     std::vector<int> ids;
     std::ranges::copy_if(trace_.sequence, std::back_inserter(ids),
                          [&](int id) { return !homes_[id] && lifetimes_[id].first >= 0; });
+    // A small step, such as a batch norm's factors, then needs no barrier to keep it from a slot that is still in use.
+    for (const int id : ids) {
+      if (trace_.nodes[id].bytes().hint() <= policy::kSmallResult) lifetimes_[id].first -= policy::kIdleSteps;
+    }
     std::ranges::stable_sort(ids, {}, [&](int id) { return lifetimes_[id].first; });
     Slots slots;
     for (const int id : ids) {

@@ -39,17 +39,19 @@ class PatternHasher {
 
   void operator()(const Contraction& contraction) {
     const auto& [node, type, batch, row, column, depth, left, right, taps, has_small_indices, destination, epilogue,
-                 is_depthwise, strips] = contraction;
+                 is_depthwise, strips, prologue] = contraction;
     (*this)(node);
     add(batch);
     add({row, column, depth, taps});
     hasher_.add(type).add(has_small_indices).add(is_depthwise);
     for (const Expr& x : {left, right, destination, epilogue}) add(x);
     if (!strips) return;
-    const auto& [layer, line, place, element, lines, places, window, dilation, padding] = *strips;
+    const auto& [layer, line, place, element, lines, places, window, dilation, padding, first_layer, end_layer] =
+        *strips;
     add({layer, line, place});
     add(element);
-    hasher_.add(lines.fingerprint()).add(places.fingerprint()).add(padding);
+    for (const Sym& x : {lines, places, first_layer, end_layer}) hasher_.add(x.fingerprint());
+    hasher_.add(padding);
     for (const int dim : {0, 1}) hasher_.add(window[dim]).add(dilation[dim]);
   }
 
@@ -58,6 +60,15 @@ class PatternHasher {
     (*this)(scores);
     (*this)(softmax);
     (*this)(mixture);
+  }
+
+  void operator()(const Expansion& expansion) {
+    const auto& [dense, depthwise, down, across, band_height] = expansion;
+    (*this)(dense);
+    (*this)(depthwise);
+    for (const auto& [extent, taps, stride, padding, dilation] : {down, across})
+      hasher_.add(extent).add(taps).add(stride).add(padding).add(dilation);
+    hasher_.add(band_height);
   }
 
  private:

@@ -31,12 +31,15 @@ class Tally {
   }
 
   void operator()(const Contraction& c) {
+    if (c.prologue) add_origin(*c.prologue, false);
     for (const int id : {c.node, c.destination->id}) add_origin(id, true);
     std::vector<Axis> axes = c.batch;
     axes.insert(axes.end(), {c.row, c.column});
     add({c.destination, c.epilogue}, axes);
     axes.insert(axes.end(), {c.depth, c.taps});
-    add({c.left, c.right}, axes);
+    add({c.left}, axes);
+    if (c.prologue) std::erase_if(axes, [&](const Axis& axis) { return axis.id == c.row.id; });
+    add({c.right}, axes);
     summary_.flops = summary_.flops + 2 * c.multiplications();
   }
 
@@ -44,6 +47,11 @@ class Tally {
     (*this)(attention.scores);
     (*this)(attention.softmax);
     (*this)(attention.mixture);
+  }
+
+  void operator()(const Expansion& expansion) {
+    (*this)(expansion.dense);
+    (*this)(expansion.depthwise);
   }
 
   void operator()(LoneNode lone) {

@@ -25,6 +25,8 @@ bool suits_strips(const TraceNode& convolution);
 void prepare_contractions(Trace& trace, bool multiplies_pairs);
 // Parts of that, for a node that is not yet in the sequence.
 void make_product_of_filter_gradient(Trace& trace, int id);
+void split_product(Trace& trace, int id);
+void split_convolution(Trace& trace, int id);
 using Factors = std::function<std::pair<Expr, Expr>(const Index& result, const Index& window)>;
 void make_sum_of_products(TraceNode& node, const Sizes& window, const Factors& factors);
 // In row-major order.

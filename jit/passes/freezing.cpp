@@ -65,17 +65,15 @@ class Freezer {
     if (!trace_.nodes[id].calls<routine::MatMul>()) return;
     const Window weights = trace_.nodes[id].windows[1];
     const int first = static_cast<int>(weights.sizes.size()) - 2;
-    const Sizes sizes(weights.sizes.begin() + first, weights.sizes.end());
-    if ((weights.element->vars & (var_bit(first) - 1)) || !std::ranges::all_of(sizes, &Sym::is_constant)) return;
-    if (is_few(trace_.nodes[id].sizes[first]) || sizes[0].is(1) ||
-        steps_by(addressing(trace_)(weights.element), {first, sizes[0]}, 1))
+    Sizes sizes = weights.sizes;
+    for (int dim = 0; dim < first; ++dim) sizes[dim] = weights.element->vars & var_bit(dim) ? sizes[dim] : 1;
+    if (!std::ranges::all_of(sizes, &Sym::is_constant) || is_few(trace_.nodes[id].sizes[first]) || sizes[first].is(1) ||
+        steps_by(addressing(trace_)(weights.element), {first, sizes[first]}, 1))
       return;
-    const Index vars = loop_vars(sizes);
-    Index index(first);
-    index.insert(index.end(), vars.begin(), vars.end());
-    const int copy = add_fixed(sizes, {1, 0}, element_of(weights, index));
-    const Index all = loop_vars(weights.sizes);
-    trace_.nodes[id].windows[1].element = load(copy, DType::Float32, {all.begin() + first, all.end()});
+    std::vector<int> order = row_major_order(first + 2);
+    std::swap(order[first], order[first + 1]);
+    const int copy = add_fixed(sizes, std::move(order), element_of(weights, loop_vars(sizes)));
+    trace_.nodes[id].windows[1].element = load(copy, DType::Float32, loop_vars(sizes));
   }
 
   // It goes last in the sequence, which is before its readers once it has been hoisted.

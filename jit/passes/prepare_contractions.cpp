@@ -73,43 +73,7 @@ class Preparer {
     if (!streams && !may_attend && pair_product(id)) return;
     // A tile broadcasts one operand in the type of its sums, so only the other can stay narrow. That is the weights.
     node.windows = {through_copies(id, 0, streams), through_copies(id, 1, streams || has_weights)};
-    split_depth(id);
-  }
-
-  // Threads that shared the columns of a large row-major matrix would each read short runs of it. Those that shared a
-  // small result would each read all of one long operand.
-  bool gains_by_splitting_depth(const TraceNode& node) const {
-    const int row = static_cast<int>(node.sizes.size()) - 2;
-    const Sizes matrix = subrange(node.windows[1].sizes, row, row + 2);
-    const Sym rows = product(subrange(node.sizes, 0, row + 1));
-    if (!product(matrix).is_constant() || product(matrix).hint() < policy::kLeastStreamedFloats) return false;
-    if (is_few(rows)) return steps_by(addressing(trace_)(node.windows[1].element), {row + 1, matrix[1]}, 1);
-    return is_at_most(max(rows, matrix[1]),
-                      std::min(policy::kLongestSplitSide, matrix[0].hint() / policy::kLeastDepthPerSplitSide));
-  }
-
-  // Threads then share the depth, in a fixed number of parts.
-  void split_depth(int id) {
-    TraceNode partial = trace_.nodes[id];
-    const int row = static_cast<int>(partial.sizes.size()) - 2;
-    const Sizes matrix = subrange(partial.windows[1].sizes, row, row + 2);
-    const int64_t parts = policy::kDepthParts;
-    if (!gains_by_splitting_depth(partial) || !exact_quotient(matrix[0], parts)) return;
-    const Sym length = matrix[0] / parts;
-    for (const int operand : {0, 1}) {
-      Window& window = partial.windows[operand];
-      const int depth = row + 1 - operand;
-      const Sizes sizes = inserted(with(window.sizes, depth, length), 0, parts);
-      const Index i = loop_vars(sizes);
-      window = {sizes, element_of(window, with(without(i, 0), depth, i[0] * length + i[depth + 1]))};
-    }
-    partial.extents = partial.sizes = inserted(partial.sizes, 0, parts);
-    partial.order = row_major_order(row + 3);
-    const DType type = partial.dtype;
-    const int sums = trace_.add(std::move(partial));
-    make_sum_of_products(trace_.nodes[id], {parts}, [&](const Index& i, const Index& part) {
-      return std::pair(load(sums, type, inserted(i, 0, part[0])), constant(type, 1));
-    });
+    split_product(trace_, id);
   }
 
   // What a window's element is a copy of, or null.
@@ -215,6 +179,7 @@ class Preparer {
         filter.dtype == DType::BFloat16 && !same(filter.strides[1], product(subrange(filter.sizes, 2, rank)));
     if (parts_pairs || !is_one_run(filter, 1)) replace_operand(id, 1, weight.sizes, weight.element);
     pad_image(id);
+    split_convolution(trace_, id);
   }
 
   // Strips take weights with any fixed steps between taps and between channels. A pair is of two channels.

@@ -42,6 +42,7 @@ core = python.extension_module(
   'recording/tensor_ops.cpp',
   'recording/tensors.cpp',
   'recording/uses.cpp',
+  'replay/footprint.cpp',
   'replay/reads.cpp',
   'replay/replay_host.cpp',
   'replay/script.cpp',

@@ -187,6 +187,11 @@ bool Guards::check(std::span<const Value> frame, Bindings& bindings, std::string
   bindings.tensors.clear();
   bindings.objects.clear();
   Checker checker(*this, bindings, why);
+  // A model's kernels push the guards of its hundreds of weights out of the cache.
+  for (const Read& read : reads) {
+    __builtin_prefetch(read.guard.sizes.data());
+    __builtin_prefetch(read.guard.strides.data());
+  }
   return std::ranges::all_of(reads, [&](const Read& read) { return checker.check(read, frame); }) &&
          checker.check_conditions(size_conditions.size()) &&
          std::ranges::all_of(scalar_conditions, [&](const Expr& condition) { return checker.check(condition); }) &&

@@ -48,3 +48,8 @@ def command(*arguments, script="", code=0):
     done = subprocess.run([COMMAND, *map(str, arguments)], input=script, capture_output=True, text=True, check=False)
     assert done.returncode == code, done.stdout + done.stderr
     return done
+
+
+def dump_of(folder, program, stage):
+    (folder / "f.tir").write_text(program)
+    return command("dump", folder / "f.tir", "--stage", stage).stdout

@@ -33,6 +33,7 @@ FAMILY_SHARES = {
     "loops": 7,
     "attention": 11,
     "convolution": 10,
+    "block": 4,
     "product": 15,
     "norm": 20,
     "scatter": 14,

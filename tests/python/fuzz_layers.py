@@ -209,6 +209,34 @@ def convolution(d):
     epilogue(d, [batch, groups * outputs, *places])
 
 
+def block(d):
+    """An inverted residual: a convolution that widens, a depthwise one, perhaps a gate, and one that narrows."""
+    d.theme = d.pick([d.theme, d.theme, "sparse", "spiked"])
+    has_bands = d.chance(0.06)
+    narrow, wide = d.fixed(60 if has_bands else 4000, EDGES + WIDE[:3], ANY[1:] + [96, 128])
+    batch, *places = d.free(12_000 // max(narrow, wide), [1] * 4 + FEW, ANY, ANY)
+    if has_bands:
+        batch, places = 1, [d.pick(WIDE[3:] + LONG[:1]), d.pick(LONG[:3])]
+    x = d.computed(d.input(batch, narrow, *places))
+
+    def convolve(source, inputs, outputs, taps, groups=1):
+        stride, dilation = d.pick([1, 1, 2]) if taps > 1 else 1, d.pick([1] * 5 + [2])
+        padding = dilation * (taps // 2) + d.pick([0, 0, 0, 1]) * (taps > 1)
+        weight, bias = d.weight(outputs, inputs // groups, taps, taps, finite=True), d.optional_weight(outputs)
+        d.let(f"torch.conv2d({source}, {weight}, {bias}, {stride}, {padding}, {dilation}, {groups})")
+        places[:] = [(n + 2 * padding - dilation * (taps - 1) - 1) // stride + 1 for n in places]
+
+    for source, inputs, taps, groups in ((x, narrow, d.pick([1, 1, 1, 3]), 1), ("y", wide, d.pick([2, 3, 3, 5]), wide)):
+        convolve(source, inputs, wide, taps, groups)
+        if d.chance(0.5):
+            batch_norm(d, "y", wide, training=False)
+        d.let(d.pick(["y", "y.relu()", "y.relu()", "y * y.sigmoid()"]))
+    if d.chance(0.4):
+        d.let("y * y.mean([2, 3], True).sigmoid()")
+    convolve("y", wide, narrow, 1)
+    epilogue(d, [batch, narrow, *places])
+
+
 def product(d):
     form = d.pick(["mm", "linear", "linear", "layers", "batched", "einsum", "addmm", "vector", "dot"])
     if form == "dot":
@@ -350,7 +378,7 @@ def views(d):
     d.let(d.pick(["y * 2", "y.clone()", "y.sum(1)"]))
 
 
-FAMILIES = {family.__name__: family for family in (attention, convolution, product, norm, scatter, views)}
+FAMILIES = {family.__name__: family for family in (attention, convolution, block, product, norm, scatter, views)}
 
 
 def random_layers(family, seed, gradients=False, autocast=None, resized=False):

@@ -41,7 +41,10 @@ OTHERS = [
     *("torch.rand_like({x}.float())", "torch.dropout({x}.float(), 0.5, True)", "torch.randint_like({x}, 2)"),
     "aten.special_airy_ai.default(" + WHOLE + ")",  # This runs in PyTorch.
 ]
-WRITES = ["{x}[:{n}] = {x}[-1].clone()", "{x}.index_fill_({d}, " + INDEX + ", {n})", "{x}.copy_({x}.flip({d}))"]
+WRITES = [
+    *("{x}[:{n}] = {x}[-1].clone()", "{x}.index_fill_({d}, " + INDEX + ", {n})", "{x}.copy_({x}.flip({d}))"),
+    *("{x}[{n}:-{n}] = {x}[2 * {n} :].maximum({x}[: -2 * {n}])", "{x}[..., 1:] = {x}[..., :-1].minimum({x}[..., 1:])"),
+]
 ROUNDED = [
     *(f"{{x}}.{name}()" for name in ("tan", "asin", "acos", "atan", "asinh", "acosh", "atanh")),
     *(f"{{x}}.{name}()" for name in ("erf", "erfc", "exp2", "log2", "log10")),

@@ -19,6 +19,7 @@ STEPS = [
     "{z} + {z}.flip({d}) * complex(0.5, -2)",
     "{z} / ({z}.abs() + 1)",
     "{z}.conj()",
+    "{z} * ({z}.conj() + {z}.abs() * 2)[:1]",
     "{z}.transpose({d}, {e})",
     "{z}[:, ::2]",
     "{z}.roll({n}, {d})",

@@ -199,6 +199,16 @@ def test_a_float_beyond_int32_wraps_into_a_byte_as_in_eager(dtype):
     check(lambda x: x.to(torch.uint8), x)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_sigmoid_keeps_its_digits_to_the_end_of_the_range(dtype):
+    edge = math.log(torch.finfo(dtype).max)
+    x = torch.cat([torch.linspace(3 - edge, 50, 40001, dtype=dtype), torch.randn(40000, dtype=dtype)])
+    for fn in (torch.sigmoid, lambda x: 1 + (-x).exp(), lambda x: (x * -1).exp() + 1):
+        torch.testing.assert_close(on_tier("baseline", fn, x), fn(x), rtol=3 * torch.finfo(dtype).eps, atol=0)
+    ends = torch.tensor([*SPECIAL, edge - 0.01, edge + 0.01], dtype=dtype)
+    check(lambda x: (x.sigmoid(), torch.nn.functional.silu(x), 1 + x.exp()), torch.cat([ends, -ends]))
+
+
 @pytest.mark.parametrize("tier", ["interpreter", "baseline"])
 def test_gelu_is_within_two_units_of_its_operand(tier):
     x = torch.cat([torch.linspace(-9, 9, 20001), torch.logspace(-30, 30, 61), -torch.logspace(-30, 30, 61)])

@@ -7,12 +7,11 @@ import torch
 import torch.nn.functional as F
 
 from compare import check, check_gradients
-from exporting import command
+from exporting import dump_of
 
 
 def kernels_of(tmp_path, parameter, expression):
-    (tmp_path / "f.tir").write_text(f"def f(x: {parameter}):\n    return {expression}\n")
-    return command("dump", tmp_path / "f.tir", "--stage", "kernels").stdout
+    return dump_of(tmp_path, f"def f(x: {parameter}):\n    return {expression}\n", "kernels")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.uint8])

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "jit/cpu/contractions/kernels.h"
+#include "jit/cpu/contractions/tile_writer.h"
 #include "jit/cpu/lanes/lane_group.h"
 #include "jit/passes/contractions.h"
 #include "jit/policy.h"
@@ -10,21 +11,18 @@
 namespace tiercel {
 namespace {
 
-class DepthwiseKernel {
+class PlaneWriter {
  public:
-  DepthwiseKernel(const Contraction& c, int lanes) : c_(c), context_(lanes, 1, {c.destination->id}), k_(context_.k) {}
+  PlaneWriter(KernelContext& context, const Contraction& c) : c_(c), context_(context), k_(context.k) {}
 
-  LoweredKernel write() && {
+  void write(const LaneGroup& item) {
     const Sym& rows = c_.row.extent;
     const Sym height = rows.is_constant() ? ceil_div(rows, ceil_div(rows, policy::kMostDepthwiseRows))
                                           : policy::kMostDepthwiseRows / 2;
     const Sym whole = rows / height * height;
-    for_each_item(context_, c_, {}, [&](const LaneGroup& item, std::span<const Reg>) {
-      run_tiles(item, 0, rows / height, height.hint());
-      rows.is_constant() ? run_tiles(item, whole, min(rows - whole, 1), (rows - whole).hint())
-                         : run_tiles(item, whole, rows - whole, 1);
-    });
-    return std::move(context_).finish(c_.multiplications() * policy::kStreamedProductCost);
+    run_tiles(item, 0, rows / height, height.hint());
+    rows.is_constant() ? run_tiles(item, whole, min(rows - whole, 1), (rows - whole).hint())
+                       : run_tiles(item, whole, rows - whole, 1);
   }
 
  private:
@@ -74,32 +72,59 @@ class DepthwiseKernel {
            steps_by(c_.destination, c_.row, width.hint()) && (rows_below + 1) * width.hint() >= k_.lanes();
   }
 
+  // A row is stored as soon as it has all of its taps, so only a few sums need registers at once.
   void run_tile(const LaneGroup& outer, const Inputs& inputs, const Sym& top, int64_t height) {
     LaneGroup group = outer;
     std::vector<Reg> sums(height);
-    for (Reg& sum : sums) sum = k_.variable(k_.constant(vector_type(c_.type), 0));
+    std::vector<int64_t> taps(height);
+    const int woven = woven_epilogues(c_);
+    int64_t stored = 0;
     for (const auto& [input, uses] : inputs) {
       const Reg value = group.vector(input);
-      for (const auto& [row, weight] : uses) k_.accumulate(sums[row], value, group.vector(weight));
+      for (const auto& [row, weight] : uses) {
+        if (taps[row]++ == 0) sums[row] = k_.variable(k_.constant(vector_type(c_.type), 0));
+        k_.accumulate(sums[row], value, group.vector(weight));
+      }
+      for (int64_t end = 0; stored < height; stored = end) {
+        end = std::min(stored + woven, height);
+        if (std::any_of(&taps[stored], &taps[end - 1] + 1, [&](int64_t met) { return !c_.taps.extent.is(met); })) break;
+        store_rows(outer, std::span(sums).subspan(stored, end - stored), top + stored, height - stored);
+      }
     }
-    for (int64_t row = 0; row < height; ++row) {
-      group = outer;
+  }
+
+  // `rows_left` counts these and the tile's later ones.
+  void store_rows(const LaneGroup& outer, std::span<const Reg> sums, const Sym& top, int64_t rows_left) {
+    std::vector<Reg> values;
+    k_.side_by_side(sums.size(), [&](size_t row) {
+      LaneGroup group = outer;
       group.set_row_value(c_.node, sums[row]);
-      const Reg value = group.vector(in_tile(c_.epilogue, top + row));
-      (spills_into_tile(height - 1 - row) ? group.along(c_.column.id, k_.scalar(0), 0, kNoReg) : group)
-          .store(in_tile(c_.destination, top + row), value);
+      values.push_back(group.vector(in_tile(c_.epilogue, top + static_cast<int64_t>(row))));
+    });
+    for (int64_t row = 0; row < std::ssize(sums); ++row) {
+      LaneGroup group =
+          spills_into_tile(rows_left - 1 - row) ? outer.along(c_.column.id, k_.scalar(0), 0, kNoReg) : outer;
+      group.store(in_tile(c_.destination, top + row), values[row]);
     }
   }
 
   const Contraction& c_;
-  KernelContext context_;
+  KernelContext& context_;
   KernelBuilder& k_;
 };
 
 }  // namespace
 
+void write_depthwise_plane(KernelContext& context, const Contraction& c, const LaneGroup& item) {
+  PlaneWriter(context, c).write(item);
+}
+
 LoweredKernel lower_depthwise(const Contraction& contraction, int lanes) {
-  return DepthwiseKernel(contraction, lanes).write();
+  KernelContext context(lanes, 1, {contraction.destination->id});
+  for_each_item(context, contraction, {}, [&](const LaneGroup& item, std::span<const Reg>) {
+    write_depthwise_plane(context, contraction, item);
+  });
+  return std::move(context).finish(contraction.multiplications() * policy::kStreamedProductCost);
 }
 
 }  // namespace tiercel

@@ -7,10 +7,6 @@
 namespace tiercel {
 namespace {
 
-double typical(const Axis& axis) {
-  return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent);
-}
-
 // In cycles for each of the batch, roughly.
 double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   const Expr& x = way.broadcast;
@@ -33,10 +29,14 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
 
 }  // namespace
 
+double typical(const Axis& axis) {
+  return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent);
+}
+
 double packing_cycles(const Contraction& c, const Orientation& way) {
-  return steps_by(way.packed, way.lanes, 1) ? policy::kCopyCycles
-         : steps_by(way.packed, c.depth, 1) ? policy::kTransposingCopyCycles
-                                            : policy::kGatherCycles;
+  return c.prologue || steps_by(way.packed, way.lanes, 1) ? policy::kCopyCycles
+         : steps_by(way.packed, c.depth, 1)               ? policy::kTransposingCopyCycles
+                                                          : policy::kGatherCycles;
 }
 
 bool is_paired(const Contraction& c) {

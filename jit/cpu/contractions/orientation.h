@@ -10,6 +10,9 @@ struct Orientation {
   Expr broadcast, packed;
 };
 
+// Its extent, or a guess at a symbolic one.
+double typical(const Axis& axis);
+
 Orientation orient(const Contraction& c, int lanes);
 // Whether tiles multiply bfloat16s as they are, two levels at a time. The passes leave both operands narrow only then.
 bool is_paired(const Contraction& c);

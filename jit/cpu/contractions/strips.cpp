@@ -27,6 +27,7 @@ class StripKernel {
         tiles_(context_, c.type, is_paired(c)),
         per_lane_(is_paired(c) ? 2 : 1),
         height_(height_for(c, target)),
+        is_low_(height_ < TileWriter::height_for(target)),
         has_room_for_wide_tiles_((height_ + 1) * TileWriter::kMostVectors < target.vector_registers &&
                                  is_float(c.type)),
         transposed_(is_transposed(c, {c.row, c.column})),
@@ -46,14 +47,15 @@ class StripKernel {
       const Task task{item, tiles_.share(digits[2], row_blocks_, c_.row.extent, group_),
                       tiles_.share(digits[0], line_blocks_, s_.lines, 1),
                       tiles_.share(digits[1], place_blocks_, s_.places, tiles_.width())};
-      const Reg layers = context_.invariant(s_.layer.extent), all = k_.scalar(channels_);
-      k_.loop(k_.scalar(0), layers, 1, [&](Reg layer) {
+      const Range layers{LaneGroup(item).scalar(s_.first_layer), LaneGroup(item).scalar(s_.end_layer)};
+      const Reg all = k_.scalar(channels_);
+      k_.loop(layers.begin, layers.end, 1, [&](Reg layer) {
         k_.loop(k_.scalar(0), context_.invariant(ceil_div(channels_, channel_block_)), 1, [&](Reg block) {
           const Reg first = k_.multiply(block, context_.invariant(channel_block_));
           const Range channels{first, k_.lesser(k_.add(first, context_.invariant(channel_block_)), all)};
           turns_image() ? turn_strip(task, layer, channels) : copy_strip(task, layer, channels);
-          run_block(task, layer, channels,
-                    k_.apply(ScalarOp::Equal, k_.add(layer, channels.end), k_.plus(k_.add(layers, all), -1)));
+          run_block(task, layer, channels, k_.apply(ScalarOp::Less, layers.begin, k_.add(layer, channels.begin)),
+                    k_.apply(ScalarOp::Equal, k_.add(layer, channels.end), k_.plus(k_.add(layers.end, all), -1)));
         });
       });
     });
@@ -150,9 +152,8 @@ class StripKernel {
   // A wider tile measures faster where lanes run on between lines, and slower where they do not. A low one needs the
   // width.
   int vectors_across() const {
-    return has_room_for_wide_tiles_ && (same(span_, pitch_) || height_ < policy::kTallestTile)
-               ? TileWriter::kMostVectors
-               : TileWriter::kVectors;
+    return has_room_for_wide_tiles_ && (same(span_, pitch_) || is_low_) ? TileWriter::kMostVectors
+                                                                        : TileWriter::kVectors;
   }
 
   // How many vectors past a strip's end its last lanes may read, as an even number.
@@ -176,12 +177,14 @@ class StripKernel {
         k_.loop(k_.scalar(0), lines, 1, [&](Reg line) {
           const Reg to = tiles_.at(strip, k_.subtract(k_.multiply(line, pitch), places.begin));
           tiles_.for_each_vector(places, false, [&](Reg first, Reg mask) {
-            const auto read = [&](int half) {
-              return image.at(c_.depth.id, k_.times(channel, per_lane_), half)
+            const auto source = [&](int further) {
+              return image.at(c_.depth.id, k_.times(channel, per_lane_), further)
                   .at(s_.line.id, k_.add(task.lines.begin, line))
-                  .along(s_.place.id, first, 0, mask)
-                  .vector(s_.element);
+                  .along(s_.place.id, first, 0, mask);
             };
+            const auto read = [&](int half) { return source(half).vector(s_.element); };
+            if (mask == kNoReg && steps_by(s_.element, s_.place, 1))
+              k_.here({.code = Code::Prefetch, .a = source(per_lane_).pointer(s_.element), .element = c_.type});
             tiles_.store(to, first, 0, per_lane_ == 2 ? pair_of(k_, read(0), read(1)) : read(0));
           });
         });
@@ -238,13 +241,20 @@ class StripKernel {
       tiles_.store(strip, k_.multiply(lines, context_.invariant(pitch_)), vector * k_.lanes(), tiles_.zero());
   }
 
-  void run_block(const Task& task, Reg layer, Range channels, Reg is_last) {
+  void run_block(const Task& task, Reg layer, Range channels, Reg adds, Reg is_last) {
     const Reg lanes =
         k_.add(k_.multiply(k_.plus(length(task.lines), -1), context_.invariant(span_)), length(task.places));
     const Reg vectors = k_.floor_divide(k_.plus(lanes, k_.lanes() - 1), k_.scalar(k_.lanes()));
     const int across = vectors_across();
-    const Reg whole = k_.times(k_.floor_divide(vectors, k_.scalar(across)), across);
-    const Reg adds = k_.apply(ScalarOp::Less, k_.scalar(0), k_.add(layer, channels.begin));
+    Reg whole = k_.times(k_.floor_divide(vectors, k_.scalar(across)), across);
+    // A lone vector has too few sums to keep the multipliers busy, so it shares those of the last wide tile.
+    const bool evens_out = across > TileWriter::kVectors;
+    if (evens_out) {
+      const Reg is_lone = k_.apply(ScalarOp::Equal, k_.subtract(vectors, whole), k_.scalar(1));
+      whole = k_.greater(k_.subtract(whole, k_.times(is_lone, across)), k_.scalar(0));
+    }
+    const Reg paired =
+        evens_out ? k_.add(whole, k_.apply(ScalarOp::And, k_.subtract(vectors, whole), k_.scalar(-2))) : whole;
     const LaneGroup start = task.item.at(c_.taps.id, k_.times(layer, s_.taps[0] * s_.taps[1]))
                                 .at(c_.depth.id, k_.times(channels.begin, per_lane_));
     k_.loop(task.rows.begin, task.rows.end, group_, [&](Reg first) {
@@ -259,7 +269,8 @@ class StripKernel {
                    {height, count, kNoReg, length(channels), place, adds, s_.layer.extent * channels_});
         };
         k_.loop(k_.scalar(0), whole, across, [&](Reg vector) { run(vector, across); });
-        k_.loop(whole, vectors, 1, [&](Reg vector) { run(vector, 1); });
+        k_.loop(whole, paired, 2, [&](Reg vector) { run(vector, 2); });
+        k_.loop(paired, vectors, 1, [&](Reg vector) { run(vector, 1); });
       });
       k_.when(is_last, [&] { finish(task, group, lanes, sums); });
     });
@@ -296,7 +307,11 @@ class StripKernel {
     };
     tiles_.accumulate(tile, s_.taps[0] * s_.taps[1], [&](std::span<const Reg> sums, Range channels) {
       k_.loop(channels.begin, channels.end, 1, [&](Reg channel) {
-        k_.loop(k_.scalar(0), k_.scalar(s_.taps[0]), 1, [&](Reg line) { add_line(sums, channel, line); });
+        const int64_t unrolled =
+            tile.vectors > 1 && s_.taps[0] * s_.taps[1] <= policy::kMostUnrolledWindow ? s_.taps[0] : 1;
+        k_.loop(k_.scalar(0), k_.scalar(s_.taps[0]), unrolled, [&](Reg first) {
+          for (int64_t line = 0; line < unrolled; ++line) add_line(sums, channel, k_.plus(first, line));
+        });
       });
     });
   }
@@ -325,7 +340,7 @@ class StripKernel {
   TileWriter tiles_;
   int per_lane_;  // channels in a lane of the copy
   int height_;
-  bool has_room_for_wide_tiles_, transposed_;
+  bool is_low_, has_room_for_wide_tiles_, transposed_;
   int64_t group_;                               // rows between epilogues
   int64_t channels_;                            // or pairs of them
   int64_t shared_ = 0;                          // zeros that end one line and begin the next

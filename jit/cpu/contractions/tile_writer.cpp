@@ -16,7 +16,22 @@ constexpr int64_t kFurthestOffset = 1 << 24;
 
 bool is_near(const Sym& step) { return step.is_constant() && std::abs(step.constant_term()) < kFurthestOffset; }
 
+// Whether some loads are consecutive along an axis, and the rest do not vary with it.
+bool has_only_runs_along(const Expr& x, const Axis& axis) {
+  bool has_run = false, has_other = false;
+  for_each_load({&x, 1}, [&](const Expr& load) {
+    has_run = has_run || steps_by(load, axis, 1);
+    has_other = has_other || !load->operands.empty() || !(steps_by(load, axis, 1) || steps_by(load, axis, 0));
+  });
+  return has_run && !has_other;
+}
+
 }  // namespace
+
+int woven_epilogues(const Contraction& c) {
+  const int cost = cost_of(c.epilogue);
+  return cost > policy::kLeastWovenCost && cost <= policy::kBriefBody ? policy::kWovenEpilogues : 1;
+}
 
 Reg TileWriter::load(Reg pointer, Reg index, int64_t further) {
   return k_.here(access(Code::Load, pointer, index, further));
@@ -51,7 +66,7 @@ void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes
   Expr source;
   for_each_load({&operand.element, 1}, [&](const Expr& load) { source = load; });
   const bool transposes = source && operand.taps.extent.is(1) && source->operands.empty() &&
-                          steps_by(source, operand.depth, 1) && !steps_by(source, operand.lanes, 1);
+                          steps_by(source, operand.depth, 1) && !has_only_runs_along(operand.element, operand.lanes);
   if (is_paired_) depth = {k_.floor_divide(depth.begin, k_.scalar(2)), k_.floor_divide(depth.end, k_.scalar(2))};
   k_.isolated([&] {
     transposes ? pack_along_depth(operand, group, lanes, depth, panels)
@@ -95,9 +110,7 @@ void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer,
     }
   };
   // Plain rows are read as they lie. Otherwise the depth goes inside, since masks and offsets do not vary with it.
-  const Expr& x = operand.element;
-  const bool by_rows =
-      x->op == ScalarOp::Load && x->operands.empty() && operand.taps.extent.is(1) && steps_by(x, operand.lanes, 1);
+  const bool by_rows = operand.taps.extent.is(1) && has_only_runs_along(operand.element, operand.lanes);
   const auto copy_panels = [&](Reg begin, Reg end, bool is_masked) {
     if (by_rows && !is_masked) {
       return k_.loop(depth.begin, depth.end, 1, [&](Reg level) {
@@ -257,22 +270,18 @@ void TileWriter::add_levels(const Rows& rows, const Tile& tile, std::span<const 
       }
     }
   };
-  const int unroll = policy::kDepthUnroll;
-  const Reg even = k_.apply(ScalarOp::And, levels.end, k_.scalar(-unroll));
-  const auto run_range = [&](Reg begin, Reg end) {
-    k_.loop(begin, end, unroll, [&](Reg level) { run_levels(level, unroll); });
-  };
-  if (rows.prefetched || tile.prefetch) {
-    k_.loop(levels.begin, even, per_line(), [&](Reg line) {
-      for (const auto& [start, further] : std::span(rows.starts).first(rows.prefetched ? rows.starts.size() : 0))
-        k_.here(access(Code::Prefetch, start, k_.add(line, context_.invariant(*rows.prefetched)), further));
-      if (tile.prefetch) tile.prefetch(k_.floor_divide(line, k_.scalar(per_line())));
-      run_range(line, k_.lesser(k_.plus(line, per_line()), even));
-    });
-  } else {
-    run_range(levels.begin, even);
-  }
-  k_.loop(even, levels.end, 1, [&](Reg level) { run_levels(level, 1); });
+  const bool prefetches = rows.prefetched || tile.prefetch;
+  const int64_t stride = prefetches ? per_line() : policy::kDepthUnroll;
+  const Reg whole = k_.apply(ScalarOp::And, levels.end, k_.scalar(-stride));
+  k_.loop(levels.begin, whole, stride, [&](Reg first) {
+    if (!prefetches) return run_levels(first, policy::kDepthUnroll);
+    for (const auto& [start, further] : std::span(rows.starts).first(rows.prefetched ? rows.starts.size() : 0))
+      k_.here(access(Code::Prefetch, start, k_.add(first, context_.invariant(*rows.prefetched)), further));
+    if (tile.prefetch) tile.prefetch(k_.floor_divide(first, k_.scalar(stride)));
+    const int unroll = tile.vectors == kVectors ? 2 * policy::kDepthUnroll : policy::kDepthUnroll;
+    k_.loop(k_.scalar(0), k_.scalar(stride), unroll, [&](Reg level) { run_levels(k_.add(first, level), unroll); });
+  });
+  k_.loop(whole, levels.end, 1, [&](Reg level) { run_levels(level, 1); });
 }
 
 void TileWriter::add_run(const Tile& tile, const Adder& add, Range levels, const Scratch& to, Reg adds) {
@@ -353,11 +362,22 @@ void TileWriter::finish(const Contraction& c, const LaneGroup& outer, const Axis
   k_.isolated([&] {
     k_.loop(rows.begin, rows.end, 1, [&](Reg row) {
       const Reg from = at(row_of(sums, k_.subtract(row, rows.begin)), k_.subtract(k_.scalar(0), lanes.begin));
-      for_each_vector(lanes, is_whole, [&](Reg first, Reg mask) {
-        LaneGroup group = outer.at(across.id, row).along(along.id, first, 0, mask);
-        group.set_row_value(c.node, load(from, first));
-        group.store(c.destination, group.vector(c.epilogue));
-      });
+      const auto finish_vectors = [&](Reg first, int count, Reg mask) {
+        std::vector<LaneGroup> groups;
+        for (int number = 0; number < count; ++number) {
+          groups.push_back(outer.at(across.id, row).along(along.id, first, number, mask));
+          groups.back().set_row_value(c.node, load(from, first, int64_t{number} * k_.lanes()));
+        }
+        k_.side_by_side(count, [&](size_t i) { groups[i].vector(c.epilogue); });
+        for (LaneGroup& group : groups) group.store(c.destination, group.vector(c.epilogue));
+      };
+      Reg begin = lanes.begin;
+      if (const int woven = woven_epilogues(c); woven > 1) {
+        const int64_t step = int64_t{woven} * k_.lanes();
+        begin = k_.add(begin, k_.times(k_.floor_divide(k_.subtract(lanes.end, begin), k_.scalar(step)), step));
+        k_.loop(lanes.begin, begin, step, [&](Reg first) { finish_vectors(first, woven, kNoReg); });
+      }
+      for_each_vector({begin, lanes.end}, is_whole, [&](Reg first, Reg mask) { finish_vectors(first, 1, mask); });
     });
   });
 }

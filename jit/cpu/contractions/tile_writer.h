@@ -121,6 +121,9 @@ class TileWriter {
   std::optional<Sym> stretch_at_;
 };
 
+// How many vectors of results take their epilogue together, so that none waits on its own last step.
+int woven_epilogues(const Contraction& c);
+
 inline Sym round_up(const Sym& x, const Sym& step) { return ceil_div(x, step) * step; }
 
 }  // namespace tiercel

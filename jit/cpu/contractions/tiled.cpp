@@ -21,17 +21,19 @@ namespace {
 
 class TiledKernel {
  public:
-  TiledKernel(const Contraction& c, int lanes, const CpuTarget& target)
+  TiledKernel(KernelContext& context, const Contraction& c, const CpuTarget& target, const Sequel* sequel)
       : c_(c),
-        way_(orient(c, lanes)),
-        context_(lanes, 1, {c.destination->id}),
+        sequel_(sequel),
+        way_(sequel ? Orientation{c.row, c.column, c.left, c.right} : orient(c, context.k.lanes())),
+        context_(context),
         k_(context_.k),
         tiles_(context_, c.type, is_paired(c)),
         per_lane_(is_paired(c) ? 2 : 1),
         height_(TileWriter::height_for(target)),
         transposed_(is_transposed(c, way_)),
-        packs_rows_(height_ <= lanes && packs_rows(c, way_)),  // a vector must hold a level of a tile
+        packs_rows_(!sequel && height_ <= k_.lanes() && packs_rows(c, way_)),  // a vector must hold a tile's level
         group_(transposed_ || packs_rows_ ? policy::kTransposedRows : height_) {
+    const int lanes = k_.lanes();
     choose_blocks(sharers_of(c, target));
     const Sym levels = round_up(depth_block_ / per_lane_ * c.taps.extent, lanes);
     // An odd number of lines apart, so that panels do not meet in the cache.
@@ -45,10 +47,11 @@ class TiledKernel {
     turned_at_ = tiles_.add_scratch(transposed_ ? lane_block_ * group_ : 0);
   }
 
-  LoweredKernel write() && {
+  Sym write() && {
     for_each_item(context_, c_, {row_blocks_, lane_blocks_}, [&](const LaneGroup& item, std::span<const Reg> digits) {
       const Range rows = tiles_.share(digits.front(), row_blocks_, way_.rows.extent, row_grain());
       const Range lanes = tiles_.share(digits.back(), lane_blocks_, way_.lanes.extent, lane_grain_);
+      if (sequel_) sequel_->begin_task();
       const Reg all = context_.invariant(c_.depth.extent);
       const Reg depth_blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
       k_.loop(k_.scalar(0), depth_blocks, 1, [&](Reg block) {
@@ -59,8 +62,7 @@ class TiledKernel {
     });
     const Sym lanes =
         min(ceil_div(ceil_div(way_.lanes.extent, lane_grain_), lane_blocks_) * lane_grain_, way_.lanes.extent);
-    return std::move(context_).finish(c_.multiplications(),
-                                      min(row_block_, way_.rows.extent) * lanes * c_.depth.extent * c_.taps.extent);
+    return min(row_block_, way_.rows.extent) * lanes * c_.depth.extent * c_.taps.extent;
   }
 
  private:
@@ -109,7 +111,8 @@ class TiledKernel {
   // The packed operand is the weights, read along their rows: each block is fetched while the one before is in use.
   // The blocks are shallow, so a very long sum would drift.
   bool streams_panels() const {
-    return c_.taps.extent.is(1) && steps_by(way_.packed, way_.lanes, 1) &&
+    return typical(way_.rows) <= policy::kMostRowsToStream && c_.taps.extent.is(1) &&
+           steps_by(way_.packed, way_.lanes, 1) &&
            c_.depth.extent.hint() <= policy::kStreamedDepth * routine::kLongestRun &&
            way_.lanes.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
   }
@@ -131,10 +134,24 @@ class TiledKernel {
                 width,
             1);
 
-    rows.is_constant() && panels.is_constant() && most_panels.is_constant() && c_.items().is_constant()
-        ? divide_known(threads, most_panels.hint())
-        : divide_unknown(threads, most_panels);
+    if (sequel_) {
+      divide_rows(threads);
+    } else if (rows.is_constant() && panels.is_constant() && most_panels.is_constant() && c_.items().is_constant()) {
+      divide_known(threads, most_panels.hint());
+    } else {
+      divide_unknown(threads, most_panels);
+    }
     row_block_ = ceil_div(ceil_div(rows, row_grain()), row_blocks_) * row_grain();
+  }
+
+  void divide_rows(int threads) {
+    const Sym items = c_.items();
+    const Sym wanted = items.is_constant() && items.hint() < policy::kPiecesPerShare * threads
+                           ? threads / std::gcd<int64_t>(threads, items.hint())
+                           : ceil_div(threads, items);
+    row_blocks_ = min(wanted, ceil_div(way_.rows.extent, row_grain()));
+    lane_blocks_ = 1;
+    lane_block_ = round_up(way_.lanes.extent, tiles_.width());
   }
 
   // Each task packs all of its lanes, and fetches all of its rows.
@@ -182,10 +199,10 @@ class TiledKernel {
                   tiles_.width();
   }
 
-  void run_block(const LaneGroup& item, Range rows, Range lanes, Range depth) {
+  void run_block(const LaneGroup& outer, Range rows, Range lanes, Range depth) {
     const Scratch panels{context_.scratch_at(panels_at_), context_.invariant(panel_pitch_)};
-    tiles_.pack({way_.packed, way_.lanes, c_.depth, c_.taps, c_.has_small_indices, splits_panels()}, item, lanes, depth,
-                panels);
+    tiles_.pack({way_.packed, way_.lanes, c_.depth, c_.taps, c_.has_small_indices, splits_panels()}, outer, lanes,
+                depth, panels);
     for_each_straggler(lanes, [&](Reg place, Reg copy) {
       const Reg panel = tiles_.row_of(panels, k_.floor_divide(place, k_.scalar(tiles_.width())));
       tiles_.unpack_lane(panel, k_.apply(ScalarOp::And, place, k_.scalar(tiles_.width() - 1)), levels_in(depth), copy);
@@ -193,6 +210,7 @@ class TiledKernel {
     const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
     k_.loop(rows.begin, rows.end, group_, [&](Reg first) {
       const Range group{first, k_.lesser(k_.plus(first, group_), rows.end)};
+      const LaneGroup item = sequel_ ? outer.at(sequel_->first_row, first) : outer;
       Scratch sums{context_.scratch_at(sums_at_), context_.invariant(sums_pitch_)};
       if (is_split()) sums.start = tiles_.row_of(sums, k_.subtract(first, rows.begin));
       const Scratch copies{context_.scratch_at(rows_at_), context_.invariant(rows_pitch_)};
@@ -204,6 +222,7 @@ class TiledKernel {
                   {tiles_.row_of(sums, within), sums.pitch});
       });
       if (!finishes_in_registers()) k_.when(is_last, [&] { finish(item, group, lanes, sums); });
+      if (sequel_) k_.when(is_last, [&] { sequel_->use_rows(item, group); });
     });
   }
 
@@ -268,7 +287,7 @@ class TiledKernel {
 
   // The epilogue would otherwise meet all of its misses together, with no arithmetic to hide them.
   void prefetch_epilogue(const LaneGroup& panel, Reg row, int height) {
-    std::vector<Expr> streams = {c_.destination};
+    std::vector<Expr> streams = {sequel_ ? sequel_->prefetched : c_.destination};
     for_each_load({&c_.epilogue, 1}, [&](const Expr& load) {
       if (steps_by(load, way_.lanes, 1) && (load->vars & var_bit(way_.rows.id))) streams.push_back(load);
     });
@@ -317,8 +336,9 @@ class TiledKernel {
   }
 
   const Contraction& c_;
+  const Sequel* sequel_;
   Orientation way_;
-  KernelContext context_;
+  KernelContext& context_;
   KernelBuilder& k_;
   TileWriter tiles_;
   int per_lane_;  // levels of the depth in a lane of a panel
@@ -351,11 +371,17 @@ int sharers_of(const Contraction& c, const CpuTarget& target) {
   return work.is_constant() && work.hint() < policy::kLeastParallelProducts ? 1 : target.threads;
 }
 
+Sym write_tiles(KernelContext& context, const Contraction& c, const CpuTarget& target, const Sequel* sequel) {
+  return TiledKernel(context, c, target, sequel).write();
+}
+
 LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target) {
   if (contraction.is_depthwise) return lower_depthwise(contraction, lanes);
   if (contraction.strips) return lower_strips(contraction, lanes, target);
   if (std::optional<LoweredKernel> kernel = lower_matrix_vector(contraction, lanes, target)) return *std::move(kernel);
-  return TiledKernel(contraction, lanes, target).write();
+  KernelContext context(lanes, 1, {contraction.destination->id});
+  const Sym largest_task = write_tiles(context, contraction, target);
+  return std::move(context).finish(contraction.multiplications(), largest_task);
 }
 
 }  // namespace tiercel

@@ -79,7 +79,7 @@ class LaneGroup {
 
   Type lane_type(const Sym& x) const;
 
-  Access access(const Expr& place, bool must_scatter, bool is_conditional);
+  Access access(const Expr& place, bool is_store, bool must_scatter, bool is_conditional);
   Reg load_every_other(Instruction load, const std::function<Reg(const Instruction&)>& emit);
   Reg load_from_pairs(Instruction load, bool takes_second, const std::function<Reg(const Instruction&)>& emit);
   Reg load_reversed(Instruction load, const std::function<Reg(const Instruction&)>& emit);

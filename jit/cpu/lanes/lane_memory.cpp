@@ -40,7 +40,7 @@ std::vector<Reg> by_turns(KernelBuilder& k, std::vector<Reg> values) {
 
 }  // namespace
 
-LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter, bool is_conditional) {
+LaneGroup::Access LaneGroup::access(const Expr& place, bool is_store, bool must_scatter, bool is_conditional) {
   using Pattern = Access::Pattern;
   const DType element = moved_as(place->storage);
   const bool interleaved = context_->is_row_buffer(place->id) && context_->row_width() > 1;
@@ -53,7 +53,8 @@ LaneGroup::Access LaneGroup::access(const Expr& place, bool must_scatter, bool i
     pattern = Pattern::Apart;
   if (index.irregular.is(0) && step == 1) pattern = Pattern::Consecutive;
   if (index.irregular.is(0) && step == 0 && !must_scatter) pattern = Pattern::Uniform;
-  if (index.irregular.is(0) && (step == 2 || step == -1) && !context_->is_written(place->id))
+  if (index.irregular.is(0) && (step == 2 || step == -1) && !is_store &&
+      (!context_->is_written(place->id) || context_->is_row_buffer(place->id)))
     pattern = step == 2 ? Pattern::EveryOther : Pattern::Reversed;
 
   Instruction instruction{
@@ -124,7 +125,8 @@ Reg LaneGroup::load_from_pairs(Instruction load, bool takes_second,
 Reg LaneGroup::lower_load(const Expr& x) {
   if (const auto found = row_values_.find(x->id); found != row_values_.end()) return found->second;
   const Reg condition = x->operands.empty() ? kNoReg : lower(x->operands.front());
-  auto [pattern, load] = access(x, condition != kNoReg && k_->type(condition) != Type::Scalar, condition != kNoReg);
+  auto [pattern, load] =
+      access(x, false, condition != kNoReg && k_->type(condition) != Type::Scalar, condition != kNoReg);
   const auto emit = [&](const Instruction& instruction) {
     return context_->is_written(x->id) ? k_->here(instruction) : k_->pure(instruction);
   };
@@ -159,10 +161,10 @@ Reg LaneGroup::lower_load(const Expr& x) {
 }
 
 void LaneGroup::store(const Expr& destination, Reg value) {
-  // Its loads would have been hoisted, and its pattern might be one that only loads have.
+  // Its loads would have been hoisted.
   if (!context_->is_written(destination->id)) bug("a kernel stores to a buffer that it took to be read-only");
   // Lanes that all name one place still store in order, so that the last one wins.
-  auto [pattern, store] = access(destination, along_ >= 0, false);
+  auto [pattern, store] = access(destination, true, along_ >= 0, false);
   if (pattern == Access::Pattern::Consecutive) {
     store.code = Code::Store;
   } else if (pattern == Access::Pattern::Apart) {

@@ -40,7 +40,8 @@ bool has_only_pairs(const Nest& nest, const Loop& loop, std::span<const Expr> va
            std::ranges::any_of(places, [&](const Expr& other) { return same(other, partner_of(x)); });
   };
   return nest.loops.size() == 1 && loop.axes.front().extent.is(2) && std::ranges::all_of(places, is_paired) &&
-         std::ranges::all_of(loop.statements, [](const Statement& s) { return is_plain_float(s.destination->storage); });
+         std::ranges::all_of(loop.statements,
+                             [](const Statement& s) { return is_plain_float(s.destination->storage); });
 }
 
 // Takes two vectors of pairs to their firsts and their seconds, and back. The rows are then out of order, which no

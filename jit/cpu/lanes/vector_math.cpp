@@ -3,7 +3,9 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <ranges>
 #include <span>
+#include <utility>
 
 #include "ir/scalar/polynomial.h"
 #include "jit/cpu/lanes/polynomials.h"
@@ -80,6 +82,34 @@ Expr vector_exp(const Expr& x) {
   const auto [n, excess] = split_exp(below_overflow(x));
   // An exact 0, not an underflow: masked scores are common, and some CPUs underflow slowly.
   return scale(select(x < (is_single(x) ? -104 : -746), 0, excess + 1), n);
+}
+
+// The divisor of a sigmoid. Beside 1 a small power is lost, so none need be subnormal, and one step scales it.
+Expr one_plus_exp(const Expr& power) {
+  const bool is_negated = power->op == ScalarOp::Neg;
+  const double sign = is_negated ? -1 : 1, least = -40, most = is_single(power) ? 89 : 710;
+  const Expr x =
+      is_negated ? maximum(-most, minimum(-least, power->operands.front())) : maximum(least, minimum(most, power));
+  // It gives half of 2^n, which itself may overflow where the result does not.
+  const double large = std::ldexp(1.5, fraction_bits(x)) + exponent_bias(x) - 1;
+  const Expr biased = fma(x, sign * std::numbers::log2e, large);
+  const Expr half = reinterpreted(apply(ScalarOp::ShiftLeft, reinterpreted(biased), fraction_bits(x)));
+  const Expr r = reduced(x, is_negated ? large - biased : biased - large, for_type(x, kLn2Parts32, kLn2Parts64));
+  const Numbers series = for_type(x, kExp32, kExp64);
+  std::vector<double> doubled(series.begin(), series.end());
+  doubled.insert(doubled.end(), {1, 1});
+  for (double factor = 2; double& coefficient : doubled | std::views::reverse)
+    coefficient *= std::exchange(factor, factor * sign);
+  return fma(polynomial(r, doubled), half, 1);
+}
+
+// The x of 1 + e^x, or null.
+Expr power_beside_one(const ExprNode& sum) {
+  for (const int place : {0, 1}) {
+    const Expr &one = sum.operands[place], &other = sum.operands[1 - place];
+    if (other->op == ScalarOp::Exp && is_constant(one) && value_of(one) == 1) return other->operands.front();
+  }
+  return {};
 }
 
 Expr vector_expm1(const Expr& x) {
@@ -376,6 +406,10 @@ std::optional<VectorForm> vector_form(const ExprNode& node) {
   if (is_integer(node.type) && (node.op == Div || node.op == Rem)) return vector_division(x, y, node.op == Rem);
   if (!is_float(node.type)) return std::nullopt;
   switch (node.op) {
+    case Add: {
+      const Expr power = power_beside_one(node);
+      return power ? std::optional(VectorForm{one_plus_exp(power)}) : std::nullopt;
+    }
     case Exp: return VectorForm{vector_exp(x)};
     case Exp2: return VectorForm{vector_exp2(x)};
     case Expm1: return VectorForm{vector_expm1(x)};

@@ -128,12 +128,18 @@ bool TorchHost::describe(nb::handle object, TensorData& tensor) const {
   return described.data || tensor.numel() == 0;
 }
 
-bool TorchHost::is_negated(nb::handle tensor) const {
-  if (!negation_bit_) return tensor.attr("is_neg")().is(Py_True);
+std::span<const std::byte> TorchHost::implementation_of(nb::handle object) const {
+  if (!negation_bit_ || !(object.type().is(tensor_type_) || object.type().is(parameter_type_))) return {};
   const auto [to_implementation, to_keys, bit] = *negation_bit_;
-  const char* const implementation =
-      *reinterpret_cast<char**>(reinterpret_cast<char*>(tensor.ptr()) + to_implementation);
-  return (*reinterpret_cast<const uint64_t*>(implementation + to_keys) & bit) != 0;
+  return {*reinterpret_cast<std::byte**>(reinterpret_cast<char*>(object.ptr()) + to_implementation),
+          to_keys + sizeof(bit)};
+}
+
+bool TorchHost::is_negated(nb::handle tensor) const {
+  const std::span<const std::byte> implementation = implementation_of(tensor);
+  if (!negation_bit_ || implementation.empty()) return tensor.attr("is_neg")().is(Py_True);
+  const auto [to_implementation, to_keys, bit] = *negation_bit_;
+  return (*reinterpret_cast<const uint64_t*>(&implementation[to_keys]) & bit) != 0;
 }
 
 Tensor TorchHost::import_tensor(nb::handle object) const {

@@ -27,6 +27,8 @@ class TorchHost : public Host {
   // Dynamo has already guarded that a graph's arguments have no lazy negation.
   Value from_python(nb::handle object, bool is_guarded = false, int depth = 0) const;
   nb::object to_python(const Value& value) const;
+  // Where a plain tensor keeps what `from_python` reads, if that is known. For prefetching.
+  std::span<const std::byte> implementation_of(nb::handle object) const;
 
   Tensor allocate(DType dtype, const Dims& sizes, const Dims& strides, Device device) override;
   void* stream(Device device) override;

@@ -211,12 +211,16 @@ std::string Script::describe_failure(const Invocation& call) const {
 }
 
 Script::Attempt Script::replay(const Invocation& call) {
+  footprint.prefetch();
   Slots slots(reads.list.size());
   Value::List arguments;
   const bool passes = passes_guards(*this, call, slots, arguments, nullptr);
   Attempt attempt{.outcome = Outcome::GuardFailed, .progress = slots.size()};
   if (!passes) return attempt;
-  if (!function) make_function(*this, arguments);
+  if (!function) {
+    footprint = Footprint(slots);
+    make_function(*this, arguments);
+  }
   const std::optional<Value> outputs = run_graph(*this, std::move(arguments), attempt);
   if (!outputs) return attempt;
   const nb::object objects = ReplayHost::instance().to_python(*outputs);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "runtime/function.h"
+#include "runtime/python/replay/footprint.h"
 #include "runtime/python/replay/reads.h"
 
 namespace tiercel::python {
@@ -63,6 +64,7 @@ struct Script {
   size_t argument_count = 0;
   nb::object keywords;
   Reads reads;
+  Footprint footprint;  // of its first replay
   Slot first_step = 0, result = kNoSlot;
   std::vector<Slot> distinct;       // no two may be one object
   std::vector<std::string> stores;  // their paths
