@@ -10,6 +10,7 @@ jit_core = static_library(
   'cpu/contractions/matrix_vector.cpp',
   'cpu/contractions/orientation.cpp',
   'cpu/contractions/strips.cpp',
+  'cpu/contractions/tile_blocks.cpp',
   'cpu/contractions/tile_writer.cpp',
   'cpu/contractions/tiled.cpp',
   'cpu/lanes/bfloat16_pairs.cpp',

@@ -72,16 +72,17 @@ _BACKENDS = {
     "tiercel": "tiercel",
     "tiercel_frozen": "tiercel",
 }
-ENGINES = ("eager", *_BACKENDS, *RUNTIMES, "jit")
+ENGINES = ("eager", *_BACKENDS, *RUNTIMES, "jit", "jit_frozen")
 
 
 def first_call(name: str, fn: Engine, args: tuple[torch.Tensor, ...], dynamic: bool = False) -> Engine:
     """Make an engine and call it once. `capture` is Dynamo alone, and `frozen` is Inductor with frozen weights."""
     engine = RUNTIMES[name](fn, args) if name in RUNTIMES else fn
-    if name == "jit":
+    if name.startswith("jit"):
         import tiercel
 
-        engine = tiercel.jit(lambda *inputs: fn(*inputs))  # Marks on a module would act in the other engines too.
+        # Marks on a module would act in the other engines too.
+        engine = tiercel.jit(lambda *inputs: fn(*inputs), freeze=name == "jit_frozen")
     if name in _BACKENDS:
 
         def entry(*inputs: Any) -> Any:

@@ -45,9 +45,14 @@ TARGETS = {
     "fused": [Target(("eager", "inductor"), 1.8, 0.95)],
     "layers": [Target(("eager", "inductor"), 1.8, 0.95)],
     "everyday": [Target(("eager",), 2, 0.95)],
-    "model": [Target(("frozen",), 1.5, 1.1), Target(("onnx", "openvino"), 1.1, 0.9)],
-    "batch": [Target(("eager", "frozen"), 1, 0.9)],
-    "one_thread": [Target(("eager", "frozen"), 1, 0.9)],
+    "model": [
+        Target(("frozen",), 1.5, 1.1),
+        Target(("onnx", "openvino"), 1.1, 0.95, "jit"),
+        Target(("onnx", "openvino"), 1.25, 1.05, "jit_frozen"),
+    ],
+    "stages": [Target(("onnx", "openvino"), 1, 0.9, "jit")],
+    "batch": [Target(("onnx", "openvino"), 1, 0.95, "jit")],
+    "one_thread": [Target(("onnx", "openvino"), 1, 0.95, "jit")],
     "half": [Target(("eager",), 1, 0.9)],
 }
 
@@ -79,8 +84,8 @@ def measure(group: str, workload: str, names: Sequence[str], threads: int, machi
             calls = 1 + int(SECONDS_PER_ROUND * 1e3 / min(milliseconds(engine, args) for _ in range(2)))
             samples[name].append(milliseconds(engine, args, calls))
     row = {name: statistics.median(times) for name, times in samples.items()}
-    if "tiercel" in row:
-        row["roofline %"] = 100 * least_milliseconds((eager, args), *machine) / row["tiercel"]
+    if ours := row.get("jit", row.get("tiercel")):
+        row["roofline %"] = 100 * least_milliseconds((eager, args), *machine) / ours
     return row
 
 

@@ -44,4 +44,14 @@ def blur_pool(scale: int = 1) -> Case:
     return (lambda x: F.avg_pool2d(x.relu(), 3, 2, 1)), (torch.randn(4 * scale, 64, 112, 112),)
 
 
-ALL = [swiglu, rms_norm, rotary_embedding, log_likelihood, momentum_step, blur_pool]
+def option_prices(scale: int = 1) -> Case:
+    def price(spot: Tensor, strike: Tensor, years: Tensor) -> Tensor:
+        spread = 0.3 * years.sqrt()
+        upper = ((spot / strike).log() + 0.065 * years) / spread
+        shares = [0.5 * (1 + torch.erf(d * 0.5**0.5)) for d in (upper, upper - spread)]
+        return spot * shares[0] - strike * (-0.02 * years).exp() * shares[1]
+
+    return price, tuple(torch.rand(scale << 20) + 0.5 for _ in range(3))
+
+
+ALL = [swiglu, rms_norm, rotary_embedding, log_likelihood, momentum_step, blur_pool, option_prices]

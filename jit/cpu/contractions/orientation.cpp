@@ -39,6 +39,10 @@ double packing_cycles(const Contraction& c, const Orientation& way) {
                                                           : policy::kGatherCycles;
 }
 
+Sym depth_step(const Contraction& c, const Orientation& way) {
+  return coefficient_of(way.broadcast->coords.front(), c.taps.extent.is(1) ? c.depth.id : c.taps.id).value();
+}
+
 bool is_paired(const Contraction& c) {
   // The right one is a constant if it lies wholly in the padding.
   return c.left->storage == DType::BFloat16 && (c.right->op != ScalarOp::Load || c.right->storage == DType::BFloat16);

@@ -20,6 +20,8 @@ bool is_paired(const Contraction& c);
 bool is_transposed(const Contraction& c, const Orientation& way);
 // A large operand that is read across its rows would keep missing the cache, so its tiles are copied first.
 bool packs_rows(const Contraction& c, const Orientation& way);
+// From one level to the next, in the operand that is broadcast.
+Sym depth_step(const Contraction& c, const Orientation& way);
 // For each element.
 double packing_cycles(const Contraction& c, const Orientation& way);
 

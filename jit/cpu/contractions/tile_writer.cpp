@@ -16,7 +16,8 @@ constexpr int64_t kFurthestOffset = 1 << 24;
 
 bool is_near(const Sym& step) { return step.is_constant() && std::abs(step.constant_term()) < kFurthestOffset; }
 
-// Whether some loads are consecutive along an axis, and the rest do not vary with it.
+}  // namespace
+
 bool has_only_runs_along(const Expr& x, const Axis& axis) {
   bool has_run = false, has_other = false;
   for_each_load({&x, 1}, [&](const Expr& load) {
@@ -25,8 +26,6 @@ bool has_only_runs_along(const Expr& x, const Axis& axis) {
   });
   return has_run && !has_other;
 }
-
-}  // namespace
 
 int woven_epilogues(const Contraction& c) {
   const int cost = cost_of(c.epilogue);
@@ -259,8 +258,11 @@ void TileWriter::add_levels(const Rows& rows, const Tile& tile, std::span<const 
   const auto run_levels = [&](Reg first, int count) {
     for (int level = 0; level < count; ++level) {
       std::vector<Reg> vectors(tile.vectors);
-      for (int v = 0; v < tile.vectors; ++v)
-        vectors[v] = load(tile.panel, k_.times(first, width()), level * width() + v * k_.lanes());
+      for (int v = 0; v < tile.vectors; ++v) {
+        const int64_t further = level * width() + v * k_.lanes();
+        vectors[v] = tile.source ? tile.source(first, level, v) : load(tile.panel, k_.times(first, width()), further);
+        if (tile.source) store(tile.panel, k_.times(first, width()), further, vectors[v]);
+      }
       const bool near = is_near(rows.depth_step);
       const Reg index = k_.multiply(near ? first : k_.plus(first, level), step);
       for (int i = 0; i < tile.height; ++i) {
@@ -278,7 +280,7 @@ void TileWriter::add_levels(const Rows& rows, const Tile& tile, std::span<const 
     for (const auto& [start, further] : std::span(rows.starts).first(rows.prefetched ? rows.starts.size() : 0))
       k_.here(access(Code::Prefetch, start, k_.add(first, context_.invariant(*rows.prefetched)), further));
     if (tile.prefetch) tile.prefetch(k_.floor_divide(first, k_.scalar(stride)));
-    const int unroll = tile.vectors == kVectors ? 2 * policy::kDepthUnroll : policy::kDepthUnroll;
+    const int unroll = tile.vectors == kVectors && !tile.source ? 2 * policy::kDepthUnroll : policy::kDepthUnroll;
     k_.loop(k_.scalar(0), k_.scalar(stride), unroll, [&](Reg level) { run_levels(k_.add(first, level), unroll); });
   });
   k_.loop(whole, levels.end, 1, [&](Reg level) { run_levels(level, 1); });

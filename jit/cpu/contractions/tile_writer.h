@@ -48,6 +48,8 @@ class TileWriter {
     std::function<void(int row, int vector, Reg sum)> take;
     // Called before each cache line's worth of levels, to prefetch a little at a time. A burst would stall the loads.
     std::function<void(Reg line)> prefetch;
+    // If this gives the vectors of a level, the tile fills the panel with them and does not read it.
+    std::function<Reg(Reg level, int further, int vector)> source;
   };
 
   // If `is_paired`, a lane of a panel holds two bfloat16s, from neighbouring levels. A tile's depth then counts pairs.
@@ -121,6 +123,8 @@ class TileWriter {
   std::optional<Sym> stretch_at_;
 };
 
+// Whether some loads are consecutive along an axis, and the rest do not vary with it.
+bool has_only_runs_along(const Expr& x, const Axis& axis);
 // How many vectors of results take their epilogue together, so that none waits on its own last step.
 int woven_epilogues(const Contraction& c);
 

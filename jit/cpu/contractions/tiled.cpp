@@ -7,11 +7,11 @@
 //         after the last of the depth:            the epilogue
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "jit/cpu/contractions/division.h"
 #include "jit/cpu/contractions/kernels.h"
 #include "jit/cpu/contractions/orientation.h"
+#include "jit/cpu/contractions/tile_blocks.h"
 #include "jit/cpu/contractions/tile_writer.h"
 #include "jit/loops/matching.h"
 #include "jit/policy.h"
@@ -32,43 +32,44 @@ class TiledKernel {
         height_(TileWriter::height_for(target)),
         transposed_(is_transposed(c, way_)),
         packs_rows_(!sequel && height_ <= k_.lanes() && packs_rows(c, way_)),  // a vector must hold a tile's level
-        group_(transposed_ || packs_rows_ ? policy::kTransposedRows : height_) {
+        group_(transposed_ || packs_rows_ ? policy::kTransposedRows : height_),
+        blocks_(choose_blocks(c, way_, k_.lanes(), target, sequel != nullptr)) {
     const int lanes = k_.lanes();
-    choose_blocks(sharers_of(c, target));
-    const Sym levels = round_up(depth_block_ / per_lane_ * c.taps.extent, lanes);
+    const Sym levels = round_up(blocks_.depth / per_lane_ * c.taps.extent, lanes);
     // An odd number of lines apart, so that panels do not meet in the cache.
     panel_pitch_ = (levels + 1) * tiles_.width();
-    sums_pitch_ = lane_block_ + (lane_block_.is_constant() && lane_block_.hint() % 128 == 0 ? tiles_.width() : 0);
-    panels_at_ = tiles_.add_scratch(panel_pitch_ * (lane_block_ / tiles_.width()));
-    sums_at_ = tiles_.add_scratch(sums_pitch_ * ((is_split() ? row_block_ : 0) + group_));
+    sums_pitch_ = blocks_.lanes + (blocks_.lanes.is_constant() && blocks_.lanes.hint() % 128 == 0 ? tiles_.width() : 0);
+    panels_at_ = tiles_.add_scratch(panel_pitch_ * (blocks_.lanes / tiles_.width()));
+    sums_at_ = tiles_.add_scratch(sums_pitch_ * ((is_split() ? blocks_.rows : 0) + group_));
     rows_pitch_ = (levels + 2) * lanes;
     rows_at_ = tiles_.add_scratch(packs_rows_ ? rows_pitch_ * (group_ / height_) : 0);
-    stragglers_at_ = tiles_.add_scratch(levels * stragglers());
-    turned_at_ = tiles_.add_scratch(transposed_ ? lane_block_ * group_ : 0);
+    stragglers_at_ = tiles_.add_scratch(levels * blocks_.stragglers);
+    turned_at_ = tiles_.add_scratch(transposed_ ? blocks_.lanes * group_ : 0);
   }
 
   Sym write() && {
-    for_each_item(context_, c_, {row_blocks_, lane_blocks_}, [&](const LaneGroup& item, std::span<const Reg> digits) {
-      const Range rows = tiles_.share(digits.front(), row_blocks_, way_.rows.extent, row_grain());
-      const Range lanes = tiles_.share(digits.back(), lane_blocks_, way_.lanes.extent, lane_grain_);
-      if (sequel_) sequel_->begin_task();
-      const Reg all = context_.invariant(c_.depth.extent);
-      const Reg depth_blocks = context_.invariant(ceil_div(c_.depth.extent, depth_block_));
-      k_.loop(k_.scalar(0), depth_blocks, 1, [&](Reg block) {
-        const Reg begin = k_.multiply(block, context_.invariant(depth_block_));
-        const Reg end = k_.add(begin, context_.invariant(depth_block_));
-        run_block(item, rows, lanes, {begin, k_.lesser(end, all)});
-      });
-    });
+    for_each_item(
+        context_, c_, {blocks_.row_parts, blocks_.lane_parts}, [&](const LaneGroup& item, std::span<const Reg> digits) {
+          const Range rows = tiles_.share(digits.front(), blocks_.row_parts, way_.rows.extent, blocks_.row_grain);
+          const Range lanes = tiles_.share(digits.back(), blocks_.lane_parts, way_.lanes.extent, blocks_.lane_grain);
+          if (sequel_) sequel_->begin_task();
+          const Reg all = context_.invariant(c_.depth.extent);
+          const Reg depth_blocks = context_.invariant(ceil_div(c_.depth.extent, blocks_.depth));
+          k_.loop(k_.scalar(0), depth_blocks, 1, [&](Reg block) {
+            const Reg begin = k_.multiply(block, context_.invariant(blocks_.depth));
+            const Reg end = k_.add(begin, context_.invariant(blocks_.depth));
+            run_block(item, rows, lanes, {begin, k_.lesser(end, all)});
+          });
+        });
     const Sym lanes =
-        min(ceil_div(ceil_div(way_.lanes.extent, lane_grain_), lane_blocks_) * lane_grain_, way_.lanes.extent);
-    return min(row_block_, way_.rows.extent) * lanes * c_.depth.extent * c_.taps.extent;
+        min(ceil_div(ceil_div(way_.lanes.extent, blocks_.lane_grain), blocks_.lane_parts) * blocks_.lane_grain,
+            way_.lanes.extent);
+    return min(blocks_.rows, way_.rows.extent) * lanes * c_.depth.extent * c_.taps.extent;
   }
 
  private:
-  bool is_split() const { return !same(depth_block_, c_.depth.extent); }
-  bool splits_panels() const { return lane_grain_ < tiles_.width(); }
-  int64_t row_grain() const { return transposed_ ? std::lcm(height_, k_.lanes()) : height_; }
+  bool is_split() const { return !same(blocks_.depth, c_.depth.extent); }
+  bool splits_panels() const { return blocks_.lane_grain < tiles_.width(); }
 
   // A shallow tile would spend much of its time on a round trip through the scratch.
   bool finishes_in_registers() const {
@@ -79,26 +80,12 @@ class TiledKernel {
            cost <= policy::kCostliestEpilogueInRegisters;
   }
 
-  Sym depth_step() const {
-    return coefficient_of(way_.broadcast->coords.front(), c_.taps.extent.is(1) ? c_.depth.id : c_.taps.id).value();
-  }
-
-  // A few lanes past the last whole vector, as a 7 x 7 image has, are quicker one by one than as a vector.
-  int64_t stragglers() const {
-    const Sym spare = way_.lanes.extent % k_.lanes();
-    const int64_t levels = (depth_block_ * c_.taps.extent).hint();
-    const bool may = per_lane_ == 1 && spare.is_constant() && way_.rows.extent.is_constant() && depth_step().is(1) &&
-                     levels >= policy::kLeastDepthPerStraggler * spare.hint() &&
-                     levels <= policy::kMostDepth;  // they are added in one run
-    return may && spare.hint() <= k_.lanes() / 2 ? spare.hint() : 0;
-  }
-
-  // Calls `body` with each one's place among the block's lanes, and its consecutive copy.
+  // Calls `body` with each straggler's place among the block's lanes, and its consecutive copy.
   void for_each_straggler(Range lanes, const std::function<void(Reg place, Reg copy)>& body) {
-    if (stragglers() == 0) return;
-    const Reg first = context_.invariant(way_.lanes.extent - stragglers());
+    if (blocks_.stragglers == 0) return;
+    const Reg first = context_.invariant(way_.lanes.extent - blocks_.stragglers);
     const Scratch copies{context_.scratch_at(stragglers_at_),
-                         context_.invariant(round_up(depth_block_ * c_.taps.extent, k_.lanes()))};
+                         context_.invariant(round_up(blocks_.depth * c_.taps.extent, k_.lanes()))};
     k_.loop(first, lanes.end, 1,
             [&](Reg lane) { body(k_.subtract(lane, lanes.begin), tiles_.row_of(copies, k_.subtract(lane, first))); });
   }
@@ -108,101 +95,25 @@ class TiledKernel {
                        context_.invariant(c_.taps.extent));
   }
 
-  // The packed operand is the weights, read along their rows: each block is fetched while the one before is in use.
-  // The blocks are shallow, so a very long sum would drift.
-  bool streams_panels() const {
-    return typical(way_.rows) <= policy::kMostRowsToStream && c_.taps.extent.is(1) &&
-           steps_by(way_.packed, way_.lanes, 1) &&
-           c_.depth.extent.hint() <= policy::kStreamedDepth * routine::kLongestRun &&
-           way_.lanes.extent.hint() * c_.depth.extent.hint() >= policy::kLeastStreamedFloats;
+  // A task's first tiles then fill the whole panels as they multiply, so the copy costs no time of its own.
+  bool packs_in_passing() const {
+    const Sym spare_grains =
+        ceil_div(way_.rows.extent, blocks_.row_grain) - 2 * blocks_.row_parts;  // so that one is of full height
+    return per_lane_ == 1 && c_.taps.extent.is(1) && has_only_runs_along(way_.packed, way_.lanes) &&
+           is_at_most(blocks_.rows, policy::kMostRowsToStream) && is_at_most(-spare_grains, 0);
   }
 
-  void choose_blocks(int threads) {
-    const int width = tiles_.width();
-    const Sym& rows = way_.rows.extent;
-    const Sym panels = ceil_div(way_.lanes.extent, width);
-    const Sym& taps = c_.taps.extent;
-    const Sym most = max((streams_panels() ? policy::kStreamedDepth : policy::kMostDepth) / taps, 1) * per_lane_;
-    const Sym parts = ceil_div(c_.depth.extent, most);
-    depth_block_ = parts.is(1) ? c_.depth.extent
-                   : !parts.is_constant()
-                       ? most
-                       : round_up(ceil_div(c_.depth.extent, parts), (taps.is(1) ? 16L : 1L) * per_lane_);
-    const Sym most_panels =
-        max(min(policy::kPackedBytes / size_of(c_.type) / (depth_block_ / per_lane_ * taps),
-                transposed_ || streams_panels() ? policy::kMostTransposedLanes : policy::kMostLanes) /
-                width,
-            1);
-
-    if (sequel_) {
-      divide_rows(threads);
-    } else if (rows.is_constant() && panels.is_constant() && most_panels.is_constant() && c_.items().is_constant()) {
-      divide_known(threads, most_panels.hint());
-    } else {
-      divide_unknown(threads, most_panels);
-    }
-    row_block_ = ceil_div(ceil_div(rows, row_grain()), row_blocks_) * row_grain();
-  }
-
-  void divide_rows(int threads) {
-    const Sym items = c_.items();
-    const Sym wanted = items.is_constant() && items.hint() < policy::kPiecesPerShare * threads
-                           ? threads / std::gcd<int64_t>(threads, items.hint())
-                           : ceil_div(threads, items);
-    row_blocks_ = min(wanted, ceil_div(way_.rows.extent, row_grain()));
-    lane_blocks_ = 1;
-    lane_block_ = round_up(way_.lanes.extent, tiles_.width());
-  }
-
-  // Each task packs all of its lanes, and fetches all of its rows.
-  void divide_known(int threads, int64_t most_panels) {
-    const int64_t rows = way_.rows.extent.hint(), grains = blocks(rows, row_grain());
-    // Stragglers go with the last whole panel.
-    const int64_t grain = stragglers() > 0 ? tiles_.width() : k_.lanes();
-    const int64_t lanes = way_.lanes.extent.hint(), lane_grains = blocks(lanes, grain);
-    const auto cycles = [&](int64_t row_blocks, int64_t lane_blocks) {
-      const auto height = static_cast<double>(std::min(blocks(grains, row_blocks) * row_grain(), rows));
-      const int64_t width = std::min(blocks(lane_grains, lane_blocks) * grain, lanes),
-                    count = blocks(width, k_.lanes());
-      const double vectors = static_cast<double>(count) + (count % 2 == 1 ? policy::kLoneVectorPenalty : 0);
-      return static_cast<double>((c_.depth.extent * c_.taps.extent).hint()) *
-             (height * (vectors * policy::kFmaCycles + policy::kFetchCycles) +
-              static_cast<double>(width) * packing_cycles(c_, way_));
-    };
-    const auto [row_blocks, lane_blocks] =
-        best_division(threads, c_.items().hint(), {is_split() ? blocks(rows, policy::kMostTaskRows) : 1, grains},
-                      {blocks(lane_grains, most_panels * tiles_.width() / grain), lane_grains}, cycles);
-    const int64_t panels = blocks(lanes, tiles_.width());
-    const bool gains = blocks(lane_grains, lane_blocks) * grain < blocks(panels, lane_blocks) * tiles_.width();
-    row_blocks_ = row_blocks;
-    lane_blocks_ = lane_blocks;
-    lane_block_ = blocks(panels, lane_blocks) * tiles_.width();
-    if (gains) lane_grain_ = grain;
-  }
-
-  // Threads divide the larger operand between them.
-  void divide_unknown(int threads, const Sym& most_panels) {
-    const Sym& rows = way_.rows.extent;
-    const Sym panels = ceil_div(way_.lanes.extent, tiles_.width());
-    const Sym wanted = ceil_div(threads, c_.items());
-    const bool divides_rows = way_.lanes.extent.is_constant()
-                                  ? rows.hint() > way_.lanes.extent.hint() && rows.is_constant()
-                                  : rows.is_constant() && rows.hint() >= policy::kTypicalExtent;
-    row_blocks_ = divides_rows ? min(wanted, ceil_div(rows, policy::kLeastTaskRows))
-                               : min(ceil_div(wanted, panels), ceil_div(rows, row_grain()));
-    // Which is the larger may be known only in the call.
-    if (divides_rows && !way_.lanes.extent.is_constant())
-      row_blocks_ = min(row_blocks_, ceil_div(rows, way_.lanes.extent));
-    if (is_split()) row_blocks_ = round_up(ceil_div(rows, policy::kMostTaskRows), row_blocks_);
-    lane_blocks_ = min(round_up(ceil_div(panels, most_panels), ceil_div(wanted, row_blocks_)), panels);
-    lane_block_ = (panels.is_constant() && lane_blocks_.is_constant() ? ceil_div(panels, lane_blocks_) : most_panels) *
-                  tiles_.width();
+  Reg passed_panels(Range lanes) {
+    if (!packs_in_passing()) return k_.scalar(0);
+    return k_.floor_divide(k_.subtract(lanes.end, lanes.begin), k_.scalar(tiles_.width()));
   }
 
   void run_block(const LaneGroup& outer, Range rows, Range lanes, Range depth) {
     const Scratch panels{context_.scratch_at(panels_at_), context_.invariant(panel_pitch_)};
-    tiles_.pack({way_.packed, way_.lanes, c_.depth, c_.taps, c_.has_small_indices, splits_panels()}, outer, lanes,
-                depth, panels);
+    const Reg passed = passed_panels(lanes);
+    tiles_.pack({way_.packed, way_.lanes, c_.depth, c_.taps, c_.has_small_indices, splits_panels()}, outer,
+                {k_.add(lanes.begin, k_.times(passed, tiles_.width())), lanes.end}, depth,
+                {tiles_.row_of(panels, passed), panels.pitch});
     for_each_straggler(lanes, [&](Reg place, Reg copy) {
       const Reg panel = tiles_.row_of(panels, k_.floor_divide(place, k_.scalar(tiles_.width())));
       tiles_.unpack_lane(panel, k_.apply(ScalarOp::And, place, k_.scalar(tiles_.width() - 1)), levels_in(depth), copy);
@@ -237,20 +148,20 @@ class TiledKernel {
                  const Scratch& panels, const Scratch& sums) {
     const Reg row = own.first;
     const int height = own.height;
-    const Sym step = depth_step();
+    const Sym step = depth_step(c_, way_);
     const bool is_large =
         way_.rows.extent.hint() * c_.depth.extent.hint() * c_.taps.extent.hint() >= policy::kLeastPrefetchedFloats;
     const TileWriter::Broadcast operand{way_.broadcast, way_.rows, step, is_large && step.is(1) && height == height_};
     const LaneGroup start = item.at(c_.depth.id, depth.begin).at(c_.taps.id, k_.scalar(0));
     const Reg levels = levels_in(depth);
     const Reg adds = k_.apply(ScalarOp::Less, k_.scalar(0), depth.begin);
-    const int64_t rounding = stragglers() > 0 ? 0 : k_.lanes() - 1;
+    const int64_t rounding = blocks_.stragglers > 0 ? 0 : k_.lanes() - 1;
     const Reg vectors = k_.floor_divide(k_.plus(k_.subtract(lanes.end, lanes.begin), rounding), k_.scalar(k_.lanes()));
     const Reg whole = k_.floor_divide(vectors, k_.scalar(TileWriter::kVectors));
     const auto number_of = [&](Reg panel) {
       return k_.add(k_.multiply(k_.floor_divide(k_.subtract(row, rows.begin), k_.scalar(height_)), whole), panel);
     };
-    const auto run = [&](Reg panel, int count) {
+    const auto run = [&](Reg panel, int count, bool packs = false) {
       const Scratch place{tiles_.at(sums.start, k_.times(panel, tiles_.width())), sums.pitch};
       TileWriter::Tile tile{height,
                             count,
@@ -259,11 +170,17 @@ class TiledKernel {
                             place,
                             adds,
                             c_.depth.extent / per_lane_ * c_.taps.extent};
-      if (streams_panels() && count == TileWriter::kVectors)
+      if (blocks_.streams_panels && count == TileWriter::kVectors)
         tile.prefetch = [&](Reg line) { prefetch_next_block(item, number_of(panel), line, lanes, depth); };
+      const Reg first = k_.add(lanes.begin, k_.times(panel, tiles_.width()));
+      if (packs) {
+        tile.source = [&](Reg level, int further, int vector) {
+          const LaneGroup at_level = start.at(c_.depth.id, k_.add(depth.begin, level), further);
+          return read_in_passing(at_level.along(way_.lanes.id, first, vector, kNoReg), vector == 0);
+        };
+      }
       if (finishes_in_registers()) {
         tile.take = [&](int i, int vector, Reg sum) {
-          const Reg first = k_.add(lanes.begin, k_.times(panel, tiles_.width()));
           LaneGroup group = item.at(way_.rows.id, row, i).along(way_.lanes.id, first, vector, kNoReg);
           group.set_row_value(c_.node, sum);
           group.store(c_.destination, group.vector(c_.epilogue));
@@ -271,7 +188,10 @@ class TiledKernel {
       }
       packs_rows_ ? tiles_.multiply_packed(own.copy, tile) : tiles_.multiply(operand, start, row, own.repeats, tile);
     };
-    k_.loop(k_.scalar(0), whole, 1, [&](Reg panel) {
+    const Reg passed = height == height_ ? k_.multiply(passed_panels(lanes), k_.apply(ScalarOp::Equal, row, rows.begin))
+                                         : k_.scalar(0);
+    k_.loop(k_.scalar(0), passed, 1, [&](Reg panel) { run(panel, TileWriter::kVectors, true); });
+    k_.loop(passed, whole, 1, [&](Reg panel) {
       if (!transposed_ && c_.depth.extent.hint() * c_.taps.extent.hint() <= policy::kMostDepthBoundByStores) {
         prefetch_epilogue(item.at(way_.lanes.id, k_.add(lanes.begin, k_.times(panel, tiles_.width()))), row, height);
       }
@@ -283,6 +203,16 @@ class TiledKernel {
     });
     if (!splits_panels() && tiles_.divides(TileWriter::kVectors, (way_.lanes.extent + rounding) / k_.lanes())) return;
     k_.when(k_.apply(ScalarOp::And, vectors, k_.scalar(1)), [&] { run(whole, 1); });
+  }
+
+  // The levels lie too far apart for the CPU to fetch the next panels unasked.
+  Reg read_in_passing(LaneGroup group, bool prefetches) {
+    for_each_load({&way_.packed, 1}, [&](const Expr& x) {
+      if (!prefetches || !steps_by(x, way_.lanes, 1)) return;
+      const int64_t ahead = 2 * tiles_.width() + k_.lanes();
+      k_.here({.code = Code::Prefetch, .a = group.pointer(x), .imm = ahead, .element = x->storage});
+    });
+    return group.vector(way_.packed);
   }
 
   // The epilogue would otherwise meet all of its misses together, with no arithmetic to hide them.
@@ -308,10 +238,10 @@ class TiledKernel {
   // Each stop of each tile fetches a few neighbouring cache lines of one row.
   void prefetch_next_block(const LaneGroup& item, Reg tile, Reg stop, Range lanes, Range depth) {
     const DType dtype = way_.packed->storage;
-    const int64_t per_line = kCacheLine / size_of(dtype), lines = blocks(lane_block_.hint(), per_line);
-    const int64_t levels = depth_block_.hint(), stops = blocks(levels / per_lane_, tiles_.per_line());
-    const int64_t rows = row_block_.is_constant() ? row_block_.hint() : policy::kLeastTaskRows;
-    const int64_t all_stops = stops * blocks(rows, height_) * (lane_block_.hint() / tiles_.width());
+    const int64_t per_line = kCacheLine / size_of(dtype), lines = blocks(blocks_.lanes.hint(), per_line);
+    const int64_t levels = blocks_.depth.hint(), stops = blocks(levels / per_lane_, tiles_.per_line());
+    const int64_t rows = blocks_.rows.is_constant() ? blocks_.rows.hint() : policy::kLeastTaskRows;
+    const int64_t all_stops = stops * blocks(rows, height_) * (blocks_.lanes.hint() / tiles_.width());
     const auto per_row =
         static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(all_stops / levels, 1, lines)));
     const int64_t count = blocks(lines, per_row);
@@ -344,10 +274,8 @@ class TiledKernel {
   int per_lane_;  // levels of the depth in a lane of a panel
   int height_;
   bool transposed_, packs_rows_;
-  int64_t group_;                             // rows between epilogues
-  Sym depth_block_, row_block_, lane_block_;  // at most
-  Sym row_blocks_, lane_blocks_;
-  int64_t lane_grain_ = tiles_.width();
+  int64_t group_;  // rows between epilogues
+  TileBlocks blocks_;
   Sym panel_pitch_, rows_pitch_, sums_pitch_;
   Sym panels_at_, rows_at_, sums_at_, stragglers_at_, turned_at_;
 };
