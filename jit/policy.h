@@ -162,6 +162,7 @@ constexpr int64_t kMostDepth = 768, kMostLanes = 256, kMostTransposedLanes = 128
 constexpr int64_t kTransposedRows = 48;  // a multiple of every tile's height and of every vector
 constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;
 constexpr int64_t kLeastDepthPerStraggler = 64;
+constexpr int64_t kDeepestCopiedRows = 256;
 constexpr int64_t kLongestSweep = 4096;
 constexpr int kCostliestEpilogueInRegisters = 8;
 
@@ -173,7 +174,6 @@ constexpr double kWastedProductsPerCopy = 12;
 // Its prefetching.
 constexpr int64_t kLeastPrefetchedFloats = 1 << 15, kPrefetchSkew = 128;
 constexpr int64_t kLeastStreamedFloats = 1 << 18, kStreamedDepth = 192, kMostRowsToStream = 256;
-constexpr int64_t kMostDepthBoundByStores = 256;
 
 // GPUs. These come from the hardware's sizes, and none has been tuned on one.
 constexpr int64_t kElementsPerGpuThread = 8, kLongestWarpRow = 1024;

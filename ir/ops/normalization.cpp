@@ -185,7 +185,7 @@ Arg batch_norm(Builder& b, const Args& a) {
       b.map(type, {channels}, [&](const Index& c) { return inverse_std(c) * parameter("weight", c, 1); });
   const auto mean = [&](const Index& c) { return cast(b.load(moments.mean, c), type); };
   const TensorRef shift =
-      b.map(type, {channels}, [&](const Index& c) { return parameter("bias", c, 0) - mean(c) * b.load(scale, c); });
+      b.map(type, {channels}, [&](const Index& c) { return fma(-mean(c), b.load(scale, c), parameter("bias", c, 0)); });
   const Sizes strides = is_contiguous(x) ? contiguous_strides(x.sizes) : suggested_strides(x, x.sizes);
   // One shift is quicker, but cancels badly beside a large mean. It is used in evaluation, and only where eager uses
   // it, with an FMA.

@@ -107,13 +107,18 @@ class Planner {
     }
   }
 
+  bool reads_only_inputs(const Step& step) const {
+    return std::ranges::all_of(reads_of(trace_, step), [&](int id) { return trace_.nodes[id].kind == Kind::Input; });
+  }
+
   void place_intermediates() {
     std::vector<int> ids;
     std::ranges::copy_if(trace_.sequence, std::back_inserter(ids),
                          [&](int id) { return !homes_[id] && lifetimes_[id].first >= 0; });
-    // A small step, such as a batch norm's factors, then needs no barrier to keep it from a slot that is still in use.
+    // A batch norm's factors then need no barrier to keep them from a slot that is still in use.
     for (const int id : ids) {
-      if (trace_.nodes[id].bytes().hint() <= policy::kSmallResult) lifetimes_[id].first -= policy::kIdleSteps;
+      if (trace_.nodes[id].bytes().hint() <= policy::kSmallResult && reads_only_inputs(steps_[lifetimes_[id].first]))
+        lifetimes_[id].first -= policy::kIdleSteps;
     }
     std::ranges::stable_sort(ids, {}, [&](int id) { return lifetimes_[id].first; });
     Slots slots;

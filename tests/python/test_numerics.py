@@ -209,6 +209,15 @@ def test_a_sigmoid_keeps_its_digits_to_the_end_of_the_range(dtype):
     check(lambda x: (x.sigmoid(), torch.nn.functional.silu(x), 1 + x.exp()), torch.cat([ends, -ends]))
 
 
+def test_a_batch_norm_in_evaluation_rounds_as_eagers_does():
+    def fn(x, mean, weight, bias):
+        return torch.nn.functional.batch_norm(x, mean, torch.ones(64), weight, bias, eps=1e-30)
+
+    x, (mean, weight, bias) = torch.randn(2, 64, 16), torch.randn(3, 64)
+    mean[0], weight[0], bias[0] = 1e30, 1e30, math.inf
+    check(fn, x, mean, weight, bias, exact=True)
+
+
 @pytest.mark.parametrize("tier", ["interpreter", "baseline"])
 def test_gelu_is_within_two_units_of_its_operand(tier):
     x = torch.cat([torch.linspace(-9, 9, 20001), torch.logspace(-30, 30, 61), -torch.logspace(-30, 30, 61)])

@@ -19,7 +19,7 @@ double cost_of(const Contraction& c, const Orientation& way, int lanes) {
   const double rows = typical(way.rows), depth = typical(c.depth), width = typical(way.lanes);
   const bool strays = !steps_by(x, c.depth, 1) && rows * depth > policy::kLeastPrefetchedFloats;
   // A shallow operand's tiles are soon copied, and then stray no more.
-  const bool is_copied = packs_rows(c, way) && depth <= policy::kMostDepthBoundByStores;
+  const bool is_copied = packs_rows(c, way) && depth <= policy::kDeepestCopiedRows;
   const double per_broadcast = is_copied ? policy::kCopyCycles * std::ceil(width / policy::kMostLanes) : 0;
   const double per_product = strays && !is_copied ? policy::kStrayFmaCycles : policy::kFmaCycles;
   return rows * depth * (std::ceil(width / lanes) * per_product + per_broadcast) +

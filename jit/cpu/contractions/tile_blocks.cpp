@@ -28,7 +28,7 @@ class BlockChooser {
     const Sym& rows = way_.rows.extent;
     const Sym panels = ceil_div(way_.lanes.extent, width_);
     const Sym& taps = c_.taps.extent;
-    const Sym most = max((b_.streams_panels ? policy::kStreamedDepth : policy::kMostDepth) / taps, 1) * per_lane_;
+    const Sym most = max(most_levels() / taps, 1) * per_lane_;
     const Sym parts = ceil_div(c_.depth.extent, most);
     b_.depth = parts.is(1)            ? c_.depth.extent
                : !parts.is_constant() ? most
@@ -52,6 +52,14 @@ class BlockChooser {
   }
 
  private:
+  // The other operand is read again for each block of lanes, so with many lanes a wider, shallower block is better.
+  int64_t most_levels() const {
+    if (b_.streams_panels) return policy::kStreamedDepth;
+    const bool is_vast = std::min(typical(way_.rows), typical(way_.lanes)) > policy::kMostLanes &&
+                         (c_.depth.extent * c_.taps.extent).hint() > policy::kMostDepth * per_lane_;
+    return is_vast ? policy::kMostDepth / 2 : policy::kMostDepth;
+  }
+
   int64_t count_stragglers() const {
     const Sym spare = way_.lanes.extent % lanes_;
     const int64_t levels = (b_.depth * c_.taps.extent).hint();

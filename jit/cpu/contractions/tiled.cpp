@@ -69,6 +69,7 @@ class TiledKernel {
 
  private:
   bool is_split() const { return !same(blocks_.depth, c_.depth.extent); }
+  Reg is_last_block(Range depth) { return k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent)); }
   bool splits_panels() const { return blocks_.lane_grain < tiles_.width(); }
 
   // A shallow tile would spend much of its time on a round trip through the scratch.
@@ -118,7 +119,7 @@ class TiledKernel {
       const Reg panel = tiles_.row_of(panels, k_.floor_divide(place, k_.scalar(tiles_.width())));
       tiles_.unpack_lane(panel, k_.apply(ScalarOp::And, place, k_.scalar(tiles_.width() - 1)), levels_in(depth), copy);
     });
-    const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
+    const Reg is_last = is_last_block(depth);
     k_.loop(rows.begin, rows.end, group_, [&](Reg first) {
       const Range group{first, k_.lesser(k_.plus(first, group_), rows.end)};
       const LaneGroup item = sequel_ ? outer.at(sequel_->first_row, first) : outer;
@@ -151,7 +152,9 @@ class TiledKernel {
     const Sym step = depth_step(c_, way_);
     const bool is_large =
         way_.rows.extent.hint() * c_.depth.extent.hint() * c_.taps.extent.hint() >= policy::kLeastPrefetchedFloats;
-    const TileWriter::Broadcast operand{way_.broadcast, way_.rows, step, is_large && step.is(1) && height == height_};
+    const bool prefetches_rows = is_large && step.is(1) && height == height_;
+    const bool shares_prefetches = prefetches_rows && prefetching_panels() > 1;
+    const TileWriter::Broadcast operand{way_.broadcast, way_.rows, step, prefetches_rows && !shares_prefetches};
     const LaneGroup start = item.at(c_.depth.id, depth.begin).at(c_.taps.id, k_.scalar(0));
     const Reg levels = levels_in(depth);
     const Reg adds = k_.apply(ScalarOp::Less, k_.scalar(0), depth.begin);
@@ -172,6 +175,8 @@ class TiledKernel {
                             c_.depth.extent / per_lane_ * c_.taps.extent};
       if (blocks_.streams_panels && count == TileWriter::kVectors)
         tile.prefetch = [&](Reg line) { prefetch_next_block(item, number_of(panel), line, lanes, depth); };
+      if (shares_prefetches && count == TileWriter::kVectors)
+        tile.prefetch = [&](Reg line) { prefetch_next_rows(start, row, panel, line); };
       const Reg first = k_.add(lanes.begin, k_.times(panel, tiles_.width()));
       if (packs) {
         tile.source = [&](Reg level, int further, int vector) {
@@ -192,9 +197,10 @@ class TiledKernel {
                                          : k_.scalar(0);
     k_.loop(k_.scalar(0), passed, 1, [&](Reg panel) { run(panel, TileWriter::kVectors, true); });
     k_.loop(passed, whole, 1, [&](Reg panel) {
-      if (!transposed_ && c_.depth.extent.hint() * c_.taps.extent.hint() <= policy::kMostDepthBoundByStores) {
+      const auto prefetch = [&] {
         prefetch_epilogue(item.at(way_.lanes.id, k_.add(lanes.begin, k_.times(panel, tiles_.width()))), row, height);
-      }
+      };
+      if (!transposed_) is_split() ? k_.when(is_last_block(depth), prefetch) : prefetch();
       run(panel, TileWriter::kVectors);
     });
     for_each_straggler(lanes, [&](Reg place, Reg copy) {
@@ -203,6 +209,23 @@ class TiledKernel {
     });
     if (!splits_panels() && tiles_.divides(TileWriter::kVectors, (way_.lanes.extent + rounding) / k_.lanes())) return;
     k_.when(k_.apply(ScalarOp::And, vectors, k_.scalar(1)), [&] { run(whole, 1); });
+  }
+
+  // With few lanes, the rows come from memory as fast as it can give them. Each panel then fetches its own share of the
+  // next tile's, which evens out the demand.
+  int64_t prefetching_panels() const {
+    const Sym fewest = way_.lanes.extent / tiles_.width() / blocks_.lane_parts;
+    const bool is_streamed = is_at_most(way_.lanes.extent, policy::kMostLanes) && !blocks_.streams_panels;
+    return is_streamed && fewest.is_constant() ? fewest.hint() : 1;
+  }
+
+  void prefetch_next_rows(const LaneGroup& start, Reg row, Reg panel, Reg line) {
+    const int64_t share = blocks(height_, prefetching_panels());
+    const Reg first = k_.add(k_.plus(row, height_), k_.lesser(k_.times(panel, share), k_.scalar(height_ - share)));
+    for (int64_t i = 0; i < share; ++i) {
+      const Reg next = start.at(way_.rows.id, first, i).pointer(way_.broadcast);
+      k_.here(tiles_.access(Code::Prefetch, next, k_.times(line, tiles_.per_line()), 0));
+    }
   }
 
   // The levels lie too far apart for the CPU to fetch the next panels unasked.
@@ -246,7 +269,7 @@ class TiledKernel {
         static_cast<int64_t>(std::bit_floor<uint64_t>(std::clamp<int64_t>(all_stops / levels, 1, lines)));
     const int64_t count = blocks(lines, per_row);
     const Reg number = k_.add(k_.times(tile, stops), stop);
-    const Reg is_last = k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent));
+    const Reg is_last = is_last_block(depth);
     const Reg level = k_.add(k_.apply(ScalarOp::Select, is_last, k_.scalar(0), depth.end),
                              k_.lesser(k_.floor_divide(number, k_.scalar(per_row)), k_.scalar(levels - 1)));
     const Reg lane = k_.add(k_.apply(ScalarOp::Select, is_last, lanes.end, lanes.begin),
