@@ -147,7 +147,7 @@ def test_a_stencil_is_copied_back_block_by_block(tmp_path):
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
 def test_complex_products_of_any_length(dtype):
     def fn(a, b):
-        return a * b, a * b[:1].conj(), a[:, 1:] * b[:, :-1], a * b.real
+        return a * b, a * b[:1].conj(), a[:, 1:] * b[:, :-1], a * b.real, a.cfloat() * b.cdouble()
 
     pairs = [[torch.view_as_complex(whole(3, n, 2)).to(dtype) for _ in range(2)] for n in (1, 2, 3, 16, 45)]
     check_together([(fn, pair) for pair in pairs])

@@ -22,11 +22,10 @@ std::vector<Expr> values_of(const Loop& loop) {
   return values;
 }
 
-bool is_plain_float(DType dtype) { return dtype == DType::Float32 || dtype == DType::Float64; }
 bool is_second(const ExprNode& place) { return place.coords.front().constant_term() % 2 != 0; }
 Expr partner_of(const Expr& x) { return load(x->id, x->storage, {x->coords.front() + (is_second(*x) ? -1 : 1)}); }
 
-// Whether all that varies from row to row is whole pairs, which are loaded and stored.
+// Whether all that varies from row to row is whole pairs of one dtype, which are loaded and stored.
 bool has_only_pairs(const Nest& nest, const Loop& loop, std::span<const Expr> values) {
   const Axis& rows = nest.outer.back();
   std::vector<Expr> places;
@@ -34,20 +33,28 @@ bool has_only_pairs(const Nest& nest, const Loop& loop, std::span<const Expr> va
     if (!x->coords.empty() && (x->vars & var_bit(rows.id))) places.push_back(x);
   });
   const std::set<int> written = nest.writes();
+  const DType dtype = loop.statements.front().destination->storage;
   const auto is_paired = [&](const Expr& x) {
-    return steps_by(x, rows, 2) && is_plain_float(x->storage) && x->operands.empty() && !written.contains(x->id) &&
+    return steps_by(x, rows, 2) && x->storage == dtype && x->operands.empty() && !written.contains(x->id) &&
            !(x->coords.front().vars() & kReadsData) &&
            std::ranges::any_of(places, [&](const Expr& other) { return same(other, partner_of(x)); });
   };
-  return nest.loops.size() == 1 && loop.axes.front().extent.is(2) && std::ranges::all_of(places, is_paired) &&
-         std::ranges::all_of(loop.statements,
-                             [](const Statement& s) { return is_plain_float(s.destination->storage); });
+  return (dtype == DType::Float32 || dtype == DType::Float64) && nest.loops.size() == 1 &&
+         loop.axes.front().extent.is(2) && std::ranges::all_of(places, is_paired) &&
+         std::ranges::all_of(loop.statements, [&](const Statement& s) { return s.destination->storage == dtype; });
 }
 
-// Takes two vectors of pairs to their firsts and their seconds, and back. The rows are then out of order, which no
-// other value can tell, and no lane has moved far.
-std::array<Reg, 2> exchanged(KernelBuilder& k, Reg a, Reg b) {
-  return {k.shuffle({Shuffle::Kind::Low, 1}, a, b), k.shuffle({Shuffle::Kind::High, 1}, a, b)};
+// Takes two vectors of pairs to their firsts and their seconds, or back. The rows are then out of order, which no other
+// value can tell. No lane leaves its 16 bytes, so each result is one instruction.
+std::array<Reg, 2> exchanged(KernelBuilder& k, std::array<Reg, 2> both, bool goes_back) {
+  const std::vector<int> widths = is_wide(k.type(both[0])) || k.lanes() == 2 ? std::vector{1}
+                                  : goes_back                                ? std::vector{1, 2}
+                                                                             : std::vector{2, 1};
+  for (const int width : widths) {
+    both = {k.shuffle({Shuffle::Kind::Low, width}, both[0], both[1]),
+            k.shuffle({Shuffle::Kind::High, width}, both[0], both[1])};
+  }
+  return both;
 }
 
 void store_pairs(KernelBuilder& k, const Loop& loop, const Axis& rows, std::span<const Expr> values, LaneGroup group) {
@@ -63,14 +70,15 @@ void store_pairs(KernelBuilder& k, const Loop& loop, const Axis& rows, std::span
   from_pairs.loads = [&](const ExprNode& old, const Index& coords, const Expr&) {
     if (!(old.vars & var_bit(rows.id))) return Expr();
     const Expr first = load(old.id, old.storage, {coords.front() - (is_second(old) ? 1 : 0)});
-    const auto parts = exchanged(k, k.pure(access(Code::Load, first, 0)), k.pure(access(Code::Load, first, 1)));
+    const auto parts =
+        exchanged(k, {k.pure(access(Code::Load, first, 0)), k.pure(access(Code::Load, first, 1))}, false);
     group.set_row_value(--staged, parts[is_second(old) ? 1 : 0]);
     return load(staged, old.storage, {var_of(rows)});
   };
   std::vector<Reg> results;
   for (const Expr& value : values) results.push_back(group.vector(from_pairs(value)));
   for (size_t i = 0; i < loop.statements.size(); ++i) {
-    for (int64_t vector = 0; const Reg pairs : exchanged(k, results[2 * i], results[2 * i + 1])) {
+    for (int64_t vector = 0; const Reg pairs : exchanged(k, {results[2 * i], results[2 * i + 1]}, true)) {
       Instruction store = access(Code::Store, loop.statements[i].destination, vector++);
       store.d = pairs;
       k.here(store);
