@@ -213,7 +213,7 @@ def block(d):
     """An inverted residual: a convolution that widens, a depthwise one, perhaps a gate, and one that narrows."""
     d.theme = d.pick([d.theme, d.theme, "sparse", "spiked"])
     has_bands = d.chance(0.06)
-    narrow, wide = d.fixed(60 if has_bands else 4000, EDGES + WIDE[:3], ANY[1:] + [96, 128])
+    narrow, wide = d.fixed(60 if has_bands else 4000, EDGES + WIDE[:3], [*ANY[1:], 96, 128])
     batch, *places = d.free(12_000 // max(narrow, wide), [1] * 4 + FEW, ANY, ANY)
     if has_bands:
         batch, places = 1, [d.pick(WIDE[3:] + LONG[:1]), d.pick(LONG[:3])]

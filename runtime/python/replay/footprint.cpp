@@ -8,8 +8,7 @@
 namespace tiercel::python {
 namespace {
 
-constexpr uintptr_t kLine = 64;
-constexpr ptrdiff_t kWord = sizeof(void*);
+constexpr ptrdiff_t kLine = 64, kWord = sizeof(void*);
 // In words: what lies before an instance, and what a dict's table and each of its entries take, at most.
 constexpr ptrdiff_t kInstanceHeader = 4, kTableHeader = 8, kEntry = 3, kMostEntries = 32;
 
@@ -37,8 +36,9 @@ Footprint::Footprint(const Slots& slots) {
 }
 
 void Footprint::add(const void* start, ptrdiff_t from, ptrdiff_t to) {
-  const auto address = reinterpret_cast<uintptr_t>(start);
-  for (uintptr_t line = (address + from) & -kLine; line < address + to; line += kLine) lines_.push_back(line);
+  const auto into_line = static_cast<ptrdiff_t>((reinterpret_cast<uintptr_t>(start) + from) % kLine);
+  for (ptrdiff_t offset = from - into_line; offset < to; offset += kLine)
+    lines_.push_back(static_cast<const std::byte*>(start) + offset);
 }
 
 }  // namespace tiercel::python

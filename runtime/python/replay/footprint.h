@@ -13,13 +13,13 @@ class Footprint {
 
   // The objects may have gone since, which costs only the hint.
   void prefetch() const {
-    for (const uintptr_t line : lines_) __builtin_prefetch(reinterpret_cast<const void*>(line));
+    for (const std::byte* line : lines_) __builtin_prefetch(line);
   }
 
  private:
   void add(const void* start, ptrdiff_t from, ptrdiff_t to);
 
-  std::vector<uintptr_t> lines_;
+  std::vector<const std::byte*> lines_;
 };
 
 }  // namespace tiercel::python
