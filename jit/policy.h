@@ -160,7 +160,7 @@ constexpr int kTallestTile = 8, kDepthUnroll = 2, kSweptLevels = 8;
 constexpr int64_t kPackedBytes = 192 << 10;  // well inside a second-level cache
 constexpr int64_t kMostDepth = 768, kMostLanes = 256, kMostTransposedLanes = 128;
 constexpr int64_t kTransposedRows = 48;  // a multiple of every tile's height and of every vector
-constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 4096;
+constexpr int64_t kLeastTaskRows = 48, kMostTaskRows = 512;
 constexpr int64_t kLeastDepthPerStraggler = 64;
 constexpr int64_t kDeepestCopiedRows = 256;
 constexpr int64_t kLongestSweep = 4096;

@@ -14,7 +14,7 @@ from measuring import Row, in_new_process, meets, milliseconds, table
 from workloads.operators import Call, calls_of, does_work
 
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.int64)
-MOST_RATIO = 1.5
+MOST_RATIO, NEAR_RATIO = 1.5, 1.35
 SECONDS = 0.02  # For each case, and ten times as long for one that seems too slow.
 
 
@@ -55,20 +55,20 @@ def measure(names: Sequence[str], dtype: torch.dtype, is_turned: bool) -> dict[s
         engines = engines_of(call)
         engines[1](), engines[1]()
         eager, ours = best_times(engines, SECONDS)
-        if ours > MOST_RATIO * eager:
+        if ours > NEAR_RATIO * eager:
             eager, ours = best_times(engines, 10 * SECONDS)
         rows[str(call[0]).removeprefix("aten.")] = {"eager": eager, "tiercel": ours, "ratio": ours / eager}
     return rows
 
 
 def sweep(names: Sequence[str] = ()) -> bool:
-    """Lists the cases that are too slow, or all of those of the named ops."""
+    """Lists the cases that are too slow or nearly so, or all of those of the named ops."""
     ratios, timed = [], set()
     for dtype in DTYPES:
         for is_turned in (False, True):
             rows = in_new_process(measure, names, dtype, is_turned)
             title = f"{str(dtype).removeprefix('torch.')}{', turned' * is_turned} (ms)"
-            table(title, ((op, row) for op, row in rows.items() if names or row["ratio"] > MOST_RATIO))
+            table(title, ((op, row) for op, row in rows.items() if names or row["ratio"] > NEAR_RATIO))
             ratios += [row["ratio"] for row in rows.values()]
             timed |= {op.split(".")[0] for op in rows}
     untimed = sorted({op._opname for op in native_ops(names)} - timed)

@@ -28,8 +28,14 @@ bool are_large(Arguments args) { return any_tensor(args, is_large); }
 bool are_turned(Arguments args) { return any_tensor(args, is_turned); }
 bool are_16_bit(Arguments args) { return are_large(args) && is_half(args.front().tensor().dtype); }
 bool are_64_bit(Arguments args) { return are_large(args) && size_of(args.front().tensor().dtype) == 8; }
+bool any_is_float64(Arguments args) {
+  return any_tensor(args, [](const TensorRef& x) { return is_large(x) && x.dtype == DType::Float64; });
+}
 bool are_turned_16_bit(Arguments args) { return are_turned(args) && are_16_bit(args); }
 bool are_16_bit_in_avx2(Arguments args) { return are_16_bit(args) && !__builtin_cpu_supports("avx512f"); }
+bool are_int64_in_avx2(Arguments args) {
+  return are_large(args) && args.front().tensor().dtype == DType::Int64 && !__builtin_cpu_supports("avx512f");
+}
 
 bool multiplies_bytes(Arguments args) { return are_large(args) && __builtin_cpu_supports("avx512vnni"); }
 bool multiplies_bfloat16(Arguments args) {
@@ -72,14 +78,19 @@ const std::vector<Rule>& all_rules() {
        are_large,
        {"special_bessel_j0", "special_bessel_j1"}},
       {"its kernel clears twice as many elements at a time", are_16_bit_in_avx2, {"nll_loss_backward", "tril", "triu"}},
-      {"its kernel suits channels that lie last", are_turned_16_bit, {"adaptive_max_pool2d", "avg_pool2d"}},
+      {"its kernel suits channels that lie last", are_turned_16_bit, {"avg_pool2d"}},
+      {"AVX2 has no vector instructions for this on int64", are_int64_in_avx2, {"aminmax", "cumprod", "exp2"}},
       {"its kernel suits 64-bit elements", are_64_bit, {"channel_shuffle", "pixel_shuffle"}},
+      {"its kernel suits 64-bit elements",
+       any_is_float64,
+       {"special_laguerre_polynomial_l", "special_legendre_polynomial_p"}},
       {"its kernel suits a tensor whose last dimension is not consecutive",
        are_turned,
-       {"_embedding_bag_backward", "channel_shuffle", "cummax", "cummin", "embedding_dense_backward", "index_add",
-        "max_pool2d_with_indices", "multilabel_margin_loss_forward", "native_group_norm", "native_group_norm_backward",
-        "put", "reflection_pad1d_backward", "renorm", "replication_pad1d_backward", "roll",
-        "special_laguerre_polynomial_l", "special_legendre_polynomial_p"}}};
+       {"_embedding_bag_backward", "adaptive_max_pool2d", "channel_shuffle", "cummax", "cummin",
+        "embedding_dense_backward", "index_add", "max_pool2d_with_indices", "multilabel_margin_loss_forward",
+        "native_group_norm", "native_group_norm_backward", "put", "reflection_pad1d_backward",
+        "reflection_pad2d_backward", "renorm", "replication_pad1d_backward", "roll", "special_laguerre_polynomial_l",
+        "special_legendre_polynomial_p"}}};
   return kRules;
 }
 

@@ -38,8 +38,12 @@ class AttentionKernel {
         steps_by(mixture_.right, mixture_.column, 1))
       is_hidden_ = hiding_condition(softmax_, scores_.destination->id, mixture_.left->id);
     // With room for the last tile, and for the last square of a transposition.
-    for (const auto& [id, bytes] : softmax_.row_buffers)
-      context_.add_row_buffer(id, bytes + int64_t{height_ + lanes} * size_of(scores_.type));
+    const std::vector<int> chain = replacements_of_scores();
+    for (const auto& [id, bytes] : softmax_.row_buffers) {
+      if (std::ranges::find(chain.begin() + 1, chain.end(), id) == chain.end())
+        context_.add_row_buffer(id, bytes + int64_t{height_ + lanes} * size_of(scores_.type));
+    }
+    for (const int id : std::span(chain).subspan(1)) context_.share_row_buffer(id, chain.front());
     const auto panel = [&](const Sym& rows) {
       return tiles_.add_scratch(round_up(rows + height_, lanes) * tiles_.width());
     };
@@ -63,6 +67,30 @@ class AttentionKernel {
     int id;
     TileWriter::Packed source;
   };
+
+  // The scores, and each row that can be written over the one before: that is read no later, and only at the same key.
+  // One buffer leaves more of the cache to the keys and the values.
+  std::vector<int> replacements_of_scores() const {
+    std::vector<int> chain = {scores_.destination->id};
+    for (auto loop = softmax_.loops.begin(); loop != softmax_.loops.end(); ++loop) {
+      const auto store = std::ranges::find_if(loop->statements, [&](const Statement& s) {
+        return s.kind == Statement::Kind::Store && s.destination->storage == scores_.type &&
+               softmax_.row_buffers.contains(s.destination->id) && s.destination->id != chain.back();
+      });
+      bool may_replace = store != loop->statements.end() && chain.back() != mixture_.left->id;
+      for (auto later = loop; may_replace && later != softmax_.loops.end(); ++later) {
+        for (const Statement& s : later->statements) {
+          may_replace = may_replace && s.destination->id != chain.back();
+          for_each_load({&s.value, 1}, [&](const Expr& x) {
+            if (x->id == chain.back())
+              may_replace = may_replace && later == loop && same(x->coords, store->destination->coords);
+          });
+        }
+      }
+      if (may_replace) chain.push_back(store->destination->id);
+    }
+    return chain;
+  }
 
   // A mask or a bias is consecutive along the keys, so it would be gathered. It is transposed into a row buffer.
   void stage_masks() {

@@ -165,6 +165,16 @@ class StripKernel {
   Reg lines_read(const Task& task) { return k_.plus(length(task.lines), reach(0)); }
   Range places_read(const Task& task) { return {task.places.begin, k_.plus(task.places.end, reach(1) - shared_)}; }
 
+  // A short line is unrolled, so that its masks are constants.
+  void for_each_place(Range places, const std::function<void(Reg first, Reg mask)>& body) {
+    const std::optional<int64_t> count = k_.constant_value(length(places));
+    if (!count || blocks(*count, k_.lanes()) > policy::kMostUnrolledWindow)
+      return tiles_.for_each_vector(places, false, body);
+    for (int64_t place = 0; place < *count; place += k_.lanes())
+      body(k_.plus(places.begin, place),
+           *count - place < k_.lanes() ? k_.lanes_below(k_.scalar(*count - place)) : kNoReg);
+  }
+
   // A line's last vector spills into the next line, which is written after it.
   void copy_strip(const Task& task, Reg layer, Range channels) {
     const Reg lines = lines_read(task), pitch = context_.invariant(pitch_);
@@ -176,7 +186,7 @@ class StripKernel {
         const Reg strip = tiles_.row_of(copy(), k_.subtract(channel, channels.begin));
         k_.loop(k_.scalar(0), lines, 1, [&](Reg line) {
           const Reg to = tiles_.at(strip, k_.subtract(k_.multiply(line, pitch), places.begin));
-          tiles_.for_each_vector(places, false, [&](Reg first, Reg mask) {
+          for_each_place(places, [&](Reg first, Reg mask) {
             const auto source = [&](int further) {
               return image.at(c_.depth.id, k_.times(channel, per_lane_), further)
                   .at(s_.line.id, k_.add(task.lines.begin, line))

@@ -273,14 +273,16 @@ void TileWriter::add_levels(const Rows& rows, const Tile& tile, std::span<const 
     }
   };
   const bool prefetches = rows.prefetched || tile.prefetch;
-  const int64_t stride = prefetches ? per_line() : policy::kDepthUnroll;
+  // The tiles that do most of the work are unrolled further.
+  const bool is_usual = tile.vectors == kVectors && tile.height > policy::kTallestTile / 2 && !tile.source;
+  const int unroll = (is_usual ? 2 : 1) * policy::kDepthUnroll;
+  const int64_t stride = prefetches ? per_line() : unroll;
   const Reg whole = k_.apply(ScalarOp::And, levels.end, k_.scalar(-stride));
   k_.loop(levels.begin, whole, stride, [&](Reg first) {
-    if (!prefetches) return run_levels(first, policy::kDepthUnroll);
+    if (!prefetches) return run_levels(first, unroll);
     for (const auto& [start, further] : std::span(rows.starts).first(rows.prefetched ? rows.starts.size() : 0))
       k_.here(access(Code::Prefetch, start, k_.add(first, context_.invariant(*rows.prefetched)), further));
     if (tile.prefetch) tile.prefetch(k_.floor_divide(first, k_.scalar(stride)));
-    const int unroll = tile.vectors == kVectors && !tile.source ? 2 * policy::kDepthUnroll : policy::kDepthUnroll;
     k_.loop(k_.scalar(0), k_.scalar(stride), unroll, [&](Reg level) { run_levels(k_.add(first, level), unroll); });
   });
   k_.loop(whole, levels.end, 1, [&](Reg level) { run_levels(level, 1); });

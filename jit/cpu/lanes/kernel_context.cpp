@@ -35,6 +35,11 @@ void KernelContext::add_row_buffer(int node, const Sym& bytes_per_row) {
   row_buffers_[node] = add_scratch(bytes_per_row * row_width_);
 }
 
+void KernelContext::share_row_buffer(int node, int owner) {
+  written_.insert(node);
+  row_buffers_[node] = row_buffers_.at(owner);
+}
+
 void KernelContext::for_each_task(const Sizes& bases, const std::function<void(const std::vector<Reg>&)>& body) {
   tasks_ = product(bases);
   std::vector<Reg> digits(bases.size(), k.scalar(0));

@@ -45,6 +45,7 @@ class KernelContext {
   Sym add_scratch(const Sym& bytes);
   Reg scratch_at(const Sym& offset);
   void add_row_buffer(int node, const Sym& bytes_per_row);
+  void share_row_buffer(int node, int owner);
   bool is_row_buffer(int node) const { return row_buffers_.contains(node); }
   int row_width() const { return row_width_; }
 

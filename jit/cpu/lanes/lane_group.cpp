@@ -68,7 +68,7 @@ Reg LaneGroup::lower_apply(const Expr& x) {
     scalar = scalar && k_->type(operands[i]) == Type::Scalar;
   }
   for (size_t i = 0; i < x->operands.size() && !scalar; ++i) operands[i] = as_vector(operands[i], x->operands[i]->type);
-  const std::optional<VectorForm> form = vector_form(*x);
+  const std::optional<VectorForm> form = vector_form(*x, k_->lanes());
   if (!form) return k_->apply(x->op, operands[0], operands[1], operands[2]);
   const Reg value = vector(form->value);
   if (!form->out_of_range) return value;

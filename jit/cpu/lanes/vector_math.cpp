@@ -19,6 +19,9 @@ constexpr std::array kLn2Parts64 = {0x1.62e42fefa39efp-1, 0x1.abc9e3b39803fp-56}
 constexpr std::array kQuarterTurnParts32 = {0x1.921fb6p+0, -0x1.777a5cp-25, -0x1.ee59dap-50};
 constexpr std::array kQuarterTurnParts64 = {0x1.921fb54442d18p+0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
 
+// Vectors of this many float32s come with one instruction that scales by a power of two.
+constexpr int kLanesWithScaling = 16;
+
 using Numbers = std::span<const double>;
 
 bool is_single(const Expr& x) { return x->type == DType::Float32; }
@@ -78,10 +81,20 @@ Power split_exp(const Expr& x) {
 
 Expr below_overflow(const Expr& x) { return minimum(is_single(x) ? 89 : 710, x); }
 
-Expr vector_exp(const Expr& x) {
-  const auto [n, excess] = split_exp(below_overflow(x));
+// A float32 times 2^n, for an n of at most 250 either way. Each of two factors takes half of it.
+Expr scaled_in_halves(const Expr& x, const Expr& n) {
+  const Expr bits = reinterpreted(n + (0x1p23 + 0x1p22 + 2 * exponent_bias(n)));
+  const Expr half = apply(ScalarOp::ShiftLeft, apply(ScalarOp::ShiftRight, bits, 1), fraction_bits(n));
+  return x * reinterpreted(half) * reinterpreted(apply(ScalarOp::ShiftLeft, bits, fraction_bits(n)) - half);
+}
+
+Expr vector_exp(const Expr& x, bool scales_at_once) {
+  const double least = is_single(x) ? -104 : -746;
+  const bool takes_halves = is_single(x) && !scales_at_once;
+  const auto [n, excess] = split_exp(below_overflow(takes_halves ? maximum(least, x) : x));
   // An exact 0, not an underflow: masked scores are common, and some CPUs underflow slowly.
-  return scale(select(x < (is_single(x) ? -104 : -746), 0, excess + 1), n);
+  const Expr fraction = select(x < least, 0, excess + 1);
+  return takes_halves ? scaled_in_halves(fraction, n) : scale(fraction, n);
 }
 
 // The divisor of a sigmoid. Beside 1 a small power is lost, so none need be subnormal, and one step scales it.
@@ -399,7 +412,7 @@ VectorForm vector_division(const Expr& x, const Expr& y, bool gives_remainder) {
 
 }  // namespace
 
-std::optional<VectorForm> vector_form(const ExprNode& node) {
+std::optional<VectorForm> vector_form(const ExprNode& node, int lanes) {
   using enum ScalarOp;
   if (node.operands.empty()) return std::nullopt;
   const Expr &x = node.operands.front(), &y = node.operands.back();
@@ -410,7 +423,7 @@ std::optional<VectorForm> vector_form(const ExprNode& node) {
       const Expr power = power_beside_one(node);
       return power ? std::optional(VectorForm{one_plus_exp(power)}) : std::nullopt;
     }
-    case Exp: return VectorForm{vector_exp(x)};
+    case Exp: return VectorForm{vector_exp(x, lanes == kLanesWithScaling)};
     case Exp2: return VectorForm{vector_exp2(x)};
     case Expm1: return VectorForm{vector_expm1(x)};
     case Log: return VectorForm{vector_log(x)};

@@ -14,6 +14,6 @@ struct VectorForm {
 };
 
 // Nothing if the node is plain arithmetic, or a function that only the C library has.
-std::optional<VectorForm> vector_form(const ExprNode& node);
+std::optional<VectorForm> vector_form(const ExprNode& node, int lanes);
 
 }  // namespace tiercel
