@@ -1,4 +1,6 @@
 // Activation functions.
+#include "ir/ops/activation.h"
+
 #include <cmath>
 #include <numbers>
 
@@ -37,22 +39,6 @@ Expr moderate_exp2(const Expr& power) {
   for (int n = kDegree - 1; n >= 0; --n) sum = fma(sum, power - whole, term(n));
   const Expr bits = apply(ScalarOp::ShiftLeft, apply(ScalarOp::Reinterpret, {biased}), 23);
   return sum * apply(ScalarOp::Reinterpret, {bits});
-}
-
-// The normal distribution's share below x. Beside 1, a float32 has no use for erf's digits near zero, so it takes a
-// shorter way. Far out the share is exactly 0, as in eager.
-Expr normal_share(const Expr& x) {
-  if (x->type != DType::Float32) return 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2)));
-  constexpr double kEnd = 5.5;
-  const Expr distance = minimum(abs(x), kEnd);
-  // Two terms at a time, which halves the wait.
-  Expr slope;
-  for (size_t n = 0; n < series::kNormalTail.size(); n += 2) {
-    const Expr pair = fma(distance, series::kNormalTail[n], series::kNormalTail[n + 1]);
-    slope = slope ? fma(slope, distance * distance, pair) : pair;
-  }
-  const Expr tail = moderate_exp2(fma(slope, distance, -1));
-  return select(x < 0, select(x < -kEnd, 0, tail), 1 - tail);
 }
 
 Expr gelu(const Expr& x, const Args& a) {
@@ -107,6 +93,21 @@ Arg glu(Builder& b, const Args& a) {
 }
 
 }  // namespace
+
+// Beside 1, a float32 has no use for erf's digits near zero, so it takes a shorter way.
+Expr normal_share(const Expr& x) {
+  if (x->type != DType::Float32) return 0.5 * (1 + erf(x * (1 / std::numbers::sqrt2)));
+  constexpr double kEnd = 5.5;
+  const Expr distance = minimum(abs(x), kEnd);
+  // Two terms at a time, which halves the wait.
+  Expr slope;
+  for (size_t n = 0; n < series::kNormalTail.size(); n += 2) {
+    const Expr pair = fma(distance, series::kNormalTail[n], series::kNormalTail[n + 1]);
+    slope = slope ? fma(slope, distance * distance, pair) : pair;
+  }
+  const Expr tail = moderate_exp2(fma(slope, distance, -1));
+  return select(x < 0, select(x < -kEnd, 0, tail), 1 - tail);
+}
 
 void define_activation_ops(OpTable& table) {
   table.define_with_inplace("celu(Tensor self, Scalar alpha=1.0)", celu);

@@ -1,6 +1,7 @@
 // The gradients of the common activation functions.
 #include <numbers>
 
+#include "ir/ops/activation.h"
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
@@ -23,8 +24,7 @@ OpBody gradient(Gradient formula) {
 Expr gelu_gradient(const Expr& g, const Expr& x, const Args& a) {
   using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
   const std::string& approximate = a["approximate"].text();
-  if (approximate == "none")
-    return g * (0.5 * (1 + erf(x * (1 / sqrt2))) + x * (inv_sqrtpi / sqrt2 * exp(x * x * -0.5)));
+  if (approximate == "none") return g * (normal_share(x) + x * (inv_sqrtpi / sqrt2 * exp(x * x * -0.5)));
   if (approximate != "tanh") fail("approximate must be 'none' or 'tanh', but got '{}'", approximate);
   const double scale = sqrt2 * inv_sqrtpi;
   const Expr t = tanh(scale * (x + 0.044715 * (x * x * x)));
