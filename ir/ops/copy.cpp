@@ -64,9 +64,10 @@ Arg copy_into(Builder& b, const Args& a) {
 Arg fill(Builder& b, const TensorRef& x, const Arg& value) {
   if (value.is_tensor() && value.tensor().rank() != 0) fail("the value must be 0-d, but is {}", value.describe());
   Expr element = value.is_tensor() ? b.load(value.tensor(), {}) : checked_scalar(b, value, x.dtype);
-  // An expanded tensor may be filled, since every copy of an element gets the same value.
+  // An expanded tensor may be filled with a number. From a tensor on its own device, eager copies, and so refuses.
+  const bool copies = value.is_tensor() && value.tensor().device == x.device;
   Geometry distinct = x;
-  for (int dim = 0; dim < x.rank(); ++dim) {
+  for (int dim = 0; dim < x.rank() && !copies; ++dim) {
     if (x.sizes[dim] > 1 && x.strides[dim] == 0) distinct.sizes[dim] = 1;
   }
   b.assign(b.view(x, distinct, x.offset), [&](const Index&) { return element; });

@@ -85,6 +85,7 @@ TensorRef subscript(Builder& b, const TensorRef& x, const Arg& key) {
 
 void assign_subscript(Builder& b, const TensorRef& x, const Arg& key, const Arg& value) {
   const auto [view, indices] = select_by(b, x, key);
+  if (indices.empty() && !value.is_tensor()) return void(invoke(b, "aten.fill_.Scalar", {view, value}));
   TensorRef source =
       value.is_tensor() ? value.tensor() : invoke(b, "aten.scalar_tensor.default", {value, Literal(x.dtype)}).tensor();
   if (indices.empty() && source.rank() == 0) return void(invoke(b, "aten.fill_.Tensor", {view, source}));

@@ -247,6 +247,10 @@ def product(d):
         depth, (rows, columns) = d.pick([24_000, 32_768, 40_001]), d.fixed(300, *[[1, 2, 3, 9, 12, 17]] * 2)
         d.let(f"{d.weight(depth, rows)}.mT @ {d.weight(depth, columns)} + {d.input(columns)}")
         return epilogue(d, [rows, columns])
+    if form == "linear" and d.chance(0.02):  # Large on each side, which has other blocks.
+        rows, depth, columns = d.fixed(70_000_000, LONG[4:6], LONG + VAST[:1], LONG[4:6])
+        d.let(f"linear({d.input(rows, depth)}, {d.weight(columns, depth)})")
+        return epilogue(d, [rows, columns])
     depths = VAST[3:] if d.chance(0.03) else ANY + LONG + VAST[:2]
     depth, columns = d.fixed(max(30_000, 3 * depths[0]), depths, ANY + LONG[:4])
     batch, rows = d.free(

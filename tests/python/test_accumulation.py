@@ -153,3 +153,13 @@ def test_an_infinite_weight_of_a_norm_gives_nan_where_eager_does(layout):
 
     weight = torch.tensor([1.5, torch.inf, -torch.inf, torch.nan, 0, 2])
     check(norms, torch.randn(3, 6, 5, 4).contiguous(memory_format=layout), weight, torch.randn(6))
+
+
+def test_a_large_product_adds_at_most_128_terms_at_a_time():
+    x = torch.ones(300, 1000)
+    x[:, 0] = 2**24  # Each one that is added to this is lost.
+    compiled = torch.compile(torch.mm, backend="tiercel", options={"tier": "baseline"})
+    with counting() as gained:
+        result = [compiled(x, torch.ones(1000, 260)) for _ in range(2)][1]
+    assert gained.calls["baseline"] == 1
+    assert (result >= 2**24 + 1000 - 128).all()

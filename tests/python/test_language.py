@@ -322,3 +322,16 @@ def test_a_def_hides_an_op_except_from_itself(load):
 def test_faulty_calls(load, text, message):
     with pytest.raises(SyntaxError, match=message):
         load(text)
+
+
+def test_an_expanded_tensor_is_filled_with_a_number_but_not_from_a_tensor(load):
+    x, fn = torch.zeros(1).expand(5), load("def f(x, value):\n    x[:2] = value\n    return x")
+    assert fn(x, 3).tolist() == [3] * 5
+    with pytest.raises(RuntimeError, match="single memory location"):
+        fn(x, torch.tensor(2.0))
+
+
+def test_an_op_that_runs_in_pytorch_takes_one_int_for_a_list(load):
+    x = torch.randn(200, 300).T  # So large and turned that PyTorch's kernel is the faster.
+    assert torch.equal(load("def f(x):\n    return x.roll(3, 1)")(x), x.roll(3, 1))
+    assert "aten.roll.default" in tiercel.stats()["host_ops"]

@@ -7,7 +7,7 @@
 namespace tiercel {
 namespace {
 
-using routine::kLongestRun, routine::kLongestStretch;
+using routine::kLongestStretch;
 
 // No axis of a contraction has this id.
 constexpr int kSpareVar = kMaxVars - 3;
@@ -219,7 +219,7 @@ void TileWriter::multiply_rows(const Rows& rows, const Tile& tile) {
 }
 
 void TileWriter::accumulate(const Tile& tile, int64_t terms, const Adder& add) {
-  const int64_t run = kLongestRun / terms, longest_stretch = kLongestStretch / kLongestRun * run;
+  const int64_t run = tile.run / terms, longest_stretch = kLongestStretch / tile.run * run;
   const auto in_runs = [&](Range levels, const Scratch& to, Reg adds) {
     k_.loop(levels.begin, levels.end, run, [&](Reg first) {
       const Reg is_later = k_.apply(ScalarOp::Less, levels.begin, first);

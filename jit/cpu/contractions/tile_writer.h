@@ -50,6 +50,7 @@ class TileWriter {
     std::function<void(Reg line)> prefetch;
     // If this gives the vectors of a level, the tile fills the panel with them and does not read it.
     std::function<Reg(Reg level, int further, int vector)> source;
+    int64_t run = routine::kLongestRun;  // in terms
   };
 
   // If `is_paired`, a lane of a panel holds two bfloat16s, from neighbouring levels. A tile's depth then counts pairs.

@@ -72,6 +72,14 @@ class TiledKernel {
   Reg is_last_block(Range depth) { return k_.apply(ScalarOp::Equal, depth.end, context_.invariant(c_.depth.extent)); }
   bool splits_panels() const { return blocks_.lane_grain < tiles_.width(); }
 
+  // Eager's library takes 192 terms at a time in a large product. The end of each run costs a little.
+  int64_t longest_run() const {
+    constexpr int64_t kLargeSide = 256;
+    const bool is_large =
+        c_.taps.extent.is(1) && per_lane_ == 1 && std::min(typical(way_.rows), typical(way_.lanes)) > kLargeSide;
+    return (is_large ? 2 : 1) * routine::kLongestRun;
+  }
+
   // A shallow tile would spend much of its time on a round trip through the scratch.
   bool finishes_in_registers() const {
     int cost = 0;
@@ -173,6 +181,7 @@ class TiledKernel {
                             place,
                             adds,
                             c_.depth.extent / per_lane_ * c_.taps.extent};
+      tile.run = longest_run();
       if (blocks_.streams_panels && count == TileWriter::kVectors)
         tile.prefetch = [&](Reg line) { prefetch_next_block(item, number_of(panel), line, lanes, depth); };
       if (shares_prefetches && count == TileWriter::kVectors)

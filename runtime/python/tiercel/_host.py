@@ -5,7 +5,7 @@ import importlib
 import itertools
 import numbers
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -154,17 +154,16 @@ def _resolve(name: str, any_overload: bool) -> Callable[..., Any]:
         return lambda receiver, *args: getattr(receiver, path[0])(*args)
     root = getattr(torch.ops, namespace) if len(path) == 2 else importlib.import_module(namespace)
     function: Any = functools.reduce(getattr, path[:1] if any_overload else path, root)
-    return _repeating_sizes(function) if isinstance(function, OpOverload) else cast(Callable[..., Any], function)
+    overload = getattr(function, path[-1], None) if any_overload else function
+    return _repeating_sizes(function, overload._schema) if isinstance(overload, OpOverload) else function
 
 
-def _repeating_sizes(op: Any) -> Callable[..., Any]:
+def _repeating_sizes(op: Callable[..., Any], schema: Any) -> Callable[..., Any]:
     """PyTorch's functions take one int for a `SymInt[2]`, but `torch.ops` does not."""
-    formals = enumerate(op._schema.arguments)
-    lengths = {
-        key: x.N for place, x in formals if x.N and f"SymInt[{x.N}]" in str(op._schema) for key in (place, x.name)
-    }
+    formals = enumerate(schema.arguments)
+    lengths = {key: x.N for place, x in formals if x.N and f"SymInt[{x.N}]" in str(schema) for key in (place, x.name)}
     if not lengths:
-        return cast(Callable[..., Any], op)
+        return op
 
     def repeated(key: int | str, value: object) -> object:
         return [value] * lengths[key] if key in lengths and type(value) is int else value
