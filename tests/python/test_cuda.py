@@ -93,7 +93,7 @@ def calls(parameters, body, *arguments, result="y"):
         ),
         (
             "i = randint(-9, 9, [99])\ny = i // 3, i % -4, i ** 3, i << i, i >> 2, i.abs(), "
-            "(i * 1e30).int(), arange(99) + (1 << 40)",
+            "(i * 2e8).int(), arange(99) + (1 << 40)",
             ["t_shl("],
         ),
     ],

@@ -159,14 +159,17 @@ def _resolve(name: str, any_overload: bool) -> Callable[..., Any]:
 
 
 def _repeating_sizes(op: Callable[..., Any], schema: Any) -> Callable[..., Any]:
-    """PyTorch's functions take one int for a `SymInt[2]`, but `torch.ops` does not."""
+    """PyTorch's functions take one int for a `SymInt[2]`, but `torch.ops` does not. A recording has it in a list."""
     formals = enumerate(schema.arguments)
     lengths = {key: x.N for place, x in formals if x.N and f"SymInt[{x.N}]" in str(schema) for key in (place, x.name)}
     if not lengths:
         return op
 
     def repeated(key: int | str, value: object) -> object:
-        return [value] * lengths[key] if key in lengths and type(value) is int else value
+        sizes = [value] if type(value) is int else value
+        if key in lengths and isinstance(sizes, list | tuple) and len(sizes) == 1:
+            return [*sizes] * lengths[key]
+        return value
 
     return lambda *args, **kwargs: op(
         *itertools.starmap(repeated, enumerate(args)), **{key: repeated(key, value) for key, value in kwargs.items()}
