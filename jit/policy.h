@@ -46,7 +46,7 @@ constexpr int64_t kLeastParallelRoutineProducts = 1 << 17;
 constexpr int64_t kShortestBlockAxis = 32;   // a block along a shorter one is mostly overhead
 constexpr int64_t kInterpretedSweep = 1024;  // results of a matrix-vector product that are added up together
 constexpr int64_t kInterpretedTile = 512;    // the side of a square of a product's results that stays in cache
-constexpr int64_t kUnfoldedFloats = 1 << 18, kLeastUnfoldedPixels = 256;
+constexpr int64_t kUnfoldedFloats = 1 << 18, kLeastUnfoldedPixels = 256, kDecodedColumnGrain = 64;
 constexpr size_t kMostPreparedConvolutions = 1024;
 
 // Sorts. Threads share a row only if it is long, and a heap looks at keys only once a run of them has a candidate.
@@ -170,6 +170,15 @@ constexpr int kCostliestEpilogueInRegisters = 8;
 constexpr int64_t kMostStripTaps = 64, kMostStripTapsAcross = 16;
 constexpr int64_t kStripLanes = 640, kLeastStripLanes = 128, kWidestStrip = 256, kMostStripRows = 256;
 constexpr double kWastedProductsPerCopy = 12;
+
+// Quantised weights. Tiles leave this many registers to the codes, and multiply this many times as fast as float32's.
+constexpr int kRegistersForCodes = 6, kQuantizedSpeedup = 2;
+constexpr int64_t kQuantizedTaskRows = 128, kPrefetchedCodeBytes = 4096;
+// Decoded weights that lie along their columns are read in blocks of this many vectors and levels.
+constexpr int kDecodedVectors = 4;
+constexpr int64_t kDecodedLevels = 32;
+// A cache that grows has room for this many more places, and for this share of its length.
+constexpr int64_t kSpareCachePlaces = 128, kPlacesPerSparePlace = 16;
 
 // Its prefetching.
 constexpr int64_t kLeastPrefetchedFloats = 1 << 15, kPrefetchSkew = 128;

@@ -10,6 +10,7 @@ runtime_blocks = static_library(
   'tiercel_runtime_blocks',
   'interpreter/block_program.cpp',
   'interpreter/draws.cpp',
+  'interpreter/quantized_product.cpp',
   'interpreter/sorting.cpp',
   'values/elements.cpp',
   'values/generator.cpp',

@@ -90,6 +90,9 @@ class Builder {
   // Reading. Views cost nothing.
   TensorRef view(const TensorRef& base, Geometry geometry, const Sym& offset);
   Expr load(const TensorRef& tensor, const Index& index, const Expr& mask = {}) const;
+  // An element as a short formula of the integers that it was made from. Null unless those take a byte or less for each
+  // of its `count` distinct elements.
+  Expr decoding_of(const TensorRef& tensor, const Index& index, int64_t count) const;
   // Of a real tensor too. What reads, makes or writes an Expr is Unsupported for a complex tensor.
   Complex load_complex(const TensorRef& tensor, const Index& index, const Expr& mask = {}) const;
   // The memory of a complex tensor as a real one, with a last dimension of 2.
@@ -110,7 +113,7 @@ class Builder {
   TensorRef uninitialized(DType dtype, Geometry geometry);
   TensorRef reduce(Combine combine, DType dtype, Geometry geometry, const Sizes& window, const Reduced& element);
   TensorRef scan(Combine combine, DType dtype, const Sizes& sizes, int axis, const Element& element);
-  TensorRef call(Routine routine, DType dtype, Geometry geometry, const std::vector<TensorRef>& operands);
+  TensorRef call(Routine routine, DType dtype, Geometry geometry, const std::vector<TensorRef>& operands, const Expr& body = {});
 
   // Effects. An op makes its checks before its writes.
   void check(const Sizes& domain, const Element& is_bad, const Element& offender, Failure failure);

@@ -23,8 +23,10 @@ TensorRef with_heads_of(Builder& b, const TensorRef& x, const TensorRef& query) 
   const Sym& heads = query.sizes[query.rank() - 3];
   if (x.sizes[dim] == 0 || heads % x.sizes[dim] != 0)
     fail("{} heads do not divide {}", x.sizes[dim].hint(), heads.hint());
-  const TensorRef repeated = expand(b, unsqueeze(b, x, dim + 1), inserted(x.sizes, dim + 1, heads / x.sizes[dim]));
-  return reshape(b, repeated, with(x.sizes, dim, heads));
+  const Sym sharers = heads / x.sizes[dim];
+  if (sharers == 1) return x;
+  // A compiled product reads through this copy.
+  return b.map(x.dtype, {with(x.sizes, dim, heads)}, [&](const Index& i) { return b.load(x, with(i, dim, i[dim] / sharers)); });
 }
 
 // Whether eager would use its fused kernel, whose result is laid out like the query.
@@ -61,7 +63,7 @@ class Operands {
       const TensorRef& x = a[name].tensor();
       require_same_dtype(given, x);
       if (x.rank() < 2) fail("expected at least 2 dimensions, but got sizes {}", describe(x.sizes));
-      return convert(b, shares_heads ? with_heads_of(b, x, given) : x, type);
+      return shares_heads ? with_heads_of(b, convert(b, x, type), given) : convert(b, x, type);
     };
     key = operand("key"), query = operand("query"), value = operand("value");
     if (places(key) != places(value)) fail("there are {} keys for {} values", places(key).hint(), places(value).hint());

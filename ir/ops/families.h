@@ -37,6 +37,7 @@ void define_padding_ops(OpTable& table);
 void define_polynomial_ops(OpTable& table);
 void define_pooling_ops(OpTable& table);
 void define_python_ops(OpTable& table);
+void define_quantized_ops(OpTable& table);
 void define_random_ops(OpTable& table);
 void define_rearrangement_ops(OpTable& table);
 void define_reduction_ops(OpTable& table);
@@ -102,6 +103,7 @@ inline void define_all_ops(OpTable& table) {
   define_polynomial_ops(table);
   define_pooling_ops(table);
   define_python_ops(table);
+  define_quantized_ops(table);
   define_random_ops(table);
   define_rearrangement_ops(table);
   define_reduction_ops(table);

@@ -1,6 +1,8 @@
 // Matrix products.
 #include "ir/ops/matmul.h"
 
+#include <algorithm>
+
 #include "ir/ops/elementwise.h"
 #include "ir/ops/families.h"
 #include "ir/ops/shapes.h"
@@ -10,6 +12,7 @@ namespace {
 
 // A product with a few rows or columns adds along its whole depth in a few accumulators, and a long one would drift.
 constexpr int64_t kFewVectors = 8, kLongestPlainDepth = 1 << 15, kDepthOfPart = 1 << 10;
+constexpr int64_t kShortestDecodedSide = 16;
 
 // cuBLAS needs matrices that lie by rows or by columns, and one step from each to the next.
 TensorRef as_cublas_needs(Builder& b, const TensorRef& x) {
@@ -49,6 +52,20 @@ TensorRef multiply_in_parts(Builder& b, const TensorRef& x, const TensorRef& y, 
   return b.map(x.dtype, {sizes}, [&](const Index& i) { return b.load(total, i) + b.load(rest, i); });
 }
 
+// Null unless `y` is one matrix of weights that were made from small integers.
+Expr decoded_weights(const Builder& b, const TensorRef& y) {
+  const int row = y.rank() - 2;
+  const Sizes matrix = subrange(y.sizes, row, row + 2);
+  const auto is_long = [](const Sym& side) { return side.is_constant() && side.hint() >= kShortestDecodedSide; };
+  if (b.device().is_gpu() || size_of(y.dtype) != 4 || !std::ranges::all_of(matrix, is_long) ||
+      matrix[0].hint() > kLongestPlainDepth)
+    return {};
+  for (int dim = 0; dim < row; ++dim) {
+    if (!y.sizes[dim].is(1) && !y.strides[dim].is(0)) return {};
+  }
+  return b.decoding_of(y, concatenated(Index(row), loop_vars(matrix)), product(matrix).hint());
+}
+
 // The batch sizes are already equal. Floats, and on a CPU integers too, give their compute type.
 TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) {
   const int row = x.rank() - 2;
@@ -58,6 +75,8 @@ TensorRef multiply_matrices(Builder& b, const TensorRef& x, const TensorRef& y) 
   const DType type = is_float(x.dtype) ? compute_type(x.dtype) : x.dtype;
   if (b.device().is_gpu() && is_float(type) && !x.empty() && !y.empty())
     return b.call(routine::MatMul{}, type, {sizes}, {as_cublas_needs(b, x), as_cublas_needs(b, y)});
+  if (const Expr weights = x.empty() ? Expr() : decoded_weights(b, y))
+    return b.call(routine::DecodedMatMul{}, type, {sizes}, {x}, weights);
   // A sum along a vector needs no tiles, and a reduction is the more accurate. Only float32 has a faster kernel.
   const bool has_a_vector = type != DType::Float32 && (sizes[column] == 1 || product(without(sizes, column)) == 1);
   if (!b.device().is_gpu() && !x.empty() && !y.empty() && !has_a_vector) {

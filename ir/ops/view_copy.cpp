@@ -61,6 +61,14 @@ Arg narrow_copy(Builder& b, const Args& a) {
   return copied(b, narrow(b, x, dim, start, length));
 }
 
+Arg copy_of_bits(Builder& b, const Args& a) {
+  const TensorRef& x = a.self();
+  const DType dtype = a["dtype"].dtype();
+  if (size_of(dtype) != size_of(x.dtype) || size_of(dtype) < 4 || is_float(dtype) == is_float(x.dtype))
+    throw Unsupported("Tiercel has it only between a float32 or a float64 and the integers of its size");
+  return b.map(dtype, {x.sizes}, [&](const Index& i) { return apply(ScalarOp::Reinterpret, {b.load(x, i)}); });
+}
+
 }  // namespace
 
 void define_view_copy_ops(OpTable& table) {
@@ -82,6 +90,7 @@ void define_view_copy_ops(OpTable& table) {
   define_copy(table, "unbind", ".int", ", int dim=0");
   define_copy(table, "unfold", "", ", int dimension, int size, int step");
   define_copy(table, "unsqueeze", "", ", int dim");
+  table.define("view_copy.dtype(Tensor self, ScalarType dtype)", copy_of_bits);
   table.define("narrow_copy(Tensor self, int dim, SymInt start, SymInt length)", narrow_copy);
   table.define("slice_scatter(Tensor self, Tensor src" + slice + ")", replace_view("aten.slice.Tensor"));
   table.define("select_scatter(Tensor self, Tensor src" + select + ")", replace_view("aten.select.int"));

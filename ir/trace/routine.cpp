@@ -15,6 +15,8 @@ std::string_view name_of(const Routine& routine) {
   static constexpr std::array kSortNames = {"sort", "topk", "select"};
   return std::visit(
       Cases{[](const routine::MatMul&) { return "matmul"; },
+[](const routine::DecodedMatMul&) { return "decoded_matmul"; },
+[](const routine::QuantizedMatMul&) { return "quantized_matmul"; },
             [](const routine::Convolution& how) { return how.is_filter_gradient ? "filter_gradient" : "convolution"; },
             [](const routine::Sort& how) { return kSortNames[static_cast<size_t>(how.part)]; },
             [](const routine::Draw&) { return "draw"; }, [](const routine::Receipt&) { return "receipt"; },
@@ -25,7 +27,7 @@ std::string_view name_of(const Routine& routine) {
 // The structured bindings stop compiling when a routine gains a field.
 Fingerprint fingerprint_of(const Routine& routine) {
   Hasher hasher;
-  std::visit(Cases{[](const routine::MatMul&) {},
+  std::visit(Cases{[](const routine::MatMul&) {}, [](const routine::DecodedMatMul&) {}, [](const routine::QuantizedMatMul&) {},
                    [&](const routine::Convolution& how) {
                      const auto& [stride, padding, dilation, groups, has_small_planes, is_filter_gradient] = how;
                      hasher.add(stride.size()).add(groups).add(has_small_planes).add(is_filter_gradient);

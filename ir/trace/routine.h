@@ -27,6 +27,12 @@ constexpr int64_t kLongestRun = 64, kLongestStretch = 2048;
 // [batch..., M, K] x [batch..., K, N], in the type of the result.
 struct MatMul {};
 
+// [batch..., M, K] x [K, N], where the second is in no memory: the node's body gives it, over its own two dimensions.
+struct DecodedMatMul {};
+
+// [batch, M, K] x [K, N], of rounded activations and quantised weights. ir/trace/quantized.h lists its operands.
+struct QuantizedMatMul {};
+
 // [N, C, spatial...] with [O, C / groups, window...], in the type of the result.
 struct Convolution {
   std::vector<int64_t> stride, padding, dilation;
@@ -83,7 +89,7 @@ struct HostResult {
 }  // namespace routine
 
 // Code that treats each kind visits it, and so stops compiling when there is a new one.
-using Routine = std::variant<routine::MatMul, routine::Convolution, routine::Sort, routine::Draw, routine::Receipt,
+using Routine = std::variant<routine::MatMul, routine::DecodedMatMul, routine::QuantizedMatMul, routine::Convolution, routine::Sort, routine::Draw, routine::Receipt,
                              routine::Host, routine::HostResult>;
 
 // Whether it is one of those four, which only a call's host can do.

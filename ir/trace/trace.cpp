@@ -26,7 +26,7 @@ std::string definition(const TraceNode& node) {
     case Kind::Scatter: return fmt::format("{} {} with {}", name_of(node.combine), to_string(node.target), over());
     case Kind::Call:
       return fmt::format("{}({})", name_of(node.routine),
-                         join(node.windows, [](const Window& window) { return to_string(window.element); }));
+join(node.roots(), [](const Expr& operand) { return to_string(operand); }));
     case Kind::Check: return "check " + to_string(node.body);
   }
   bug("unknown trace node");
@@ -78,9 +78,10 @@ bool TraceNode::has_no_work() const {
 
 std::vector<Expr> TraceNode::roots() const {
   std::vector<Expr> roots;
+  roots.reserve(windows.size() + 2);
+  for (const Window& window : windows) roots.push_back(window.element);
   if (body) roots.push_back(body);
   if (target) roots.push_back(target);
-  for (const Window& window : windows) roots.push_back(window.element);
   return roots;
 }
 

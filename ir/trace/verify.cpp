@@ -70,6 +70,7 @@ class Verifier {
       case Kind::Call:
         require(!node.windows.empty() || needs_host(node.routine), "has operands");
         for (const Window& window : node.windows) check_expression(window.element, window.sizes.size());
+        if (node.calls<routine::DecodedMatMul>()) check_expression(node.body, 2);
         return;
       case Kind::Check:
         require(!has_written_an_input_, "checks before any input is written");

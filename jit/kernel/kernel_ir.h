@@ -48,6 +48,9 @@ constexpr Reg kNoReg = -1;
   X(Bitcast)                                                                                          \
   X(HalfToFloat) /* from float16 bits in an I32 */                                                    \
   X(FloatToHalf)                                                                                      \
+  X(MultiplyBytes) /* each half of a lane: the sum of two of a's unsigned bytes times b's signed ones. It must fit */ \
+  X(AddHalves)     /* a + b, in each half of a lane */ \
+  X(JoinHalves)    /* the sum of a lane's signed halves, times imm */ \
   X(Load)      /* consecutive elements; 0 outside the mask, where memory is not touched */            \
   X(LoadOne)   /* one element, as a Scalar or in every lane */                                        \
   X(LoadApart) /* at most 8 elements of 4 bytes, `step` apart, with no mask: quicker than a gather */ \
@@ -61,6 +64,7 @@ constexpr Reg kNoReg = -1;
   X(Assign)     /* a = b */                                                                           \
   X(Accumulate) /* a = fma(b, c, a) */                                                                \
   X(AddPairs)   /* a += the dot product of the two bfloat16s in each lane of b and of c */            \
+  X(AddQuads)   /* a += the dot product of the four unsigned bytes in each lane of b and the signed ones of c */ \
   X(Loop)       /* for (result = a; result < b; result += imm) run block `body` */
 
 enum class Code : uint8_t {

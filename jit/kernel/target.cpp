@@ -55,6 +55,7 @@ CpuTarget host_target(int threads) {
     target.vector_bytes = first->target.vector_bytes;
     target.vector_registers = first->target.vector_registers;
     target.has_baseline = false;
+    target.dot_products.int8 = true;
   }
   return target;
 }

@@ -129,14 +129,11 @@ Writer::Value Writer::write(const Instruction& x) {
     }
     case Code::Assign: assign(values_[x.a], value(x.b)); return {};
     case Code::Accumulate: assign(values_[x.a], intrinsic("fma", {value(x.b), value(x.c), value(x.a)})); return {};
-    case Code::AddPairs: {
-      const auto pairs = [&](Reg reg) {
-        return cast("bitcast", value(reg), fmt::format("<{} x bfloat>", 2 * kernel_.lanes));
-      };
-      const std::string name = fmt::format("llvm.x86.avx512bf16.dpbf16ps.{}", 32 * kernel_.lanes);
-      assign(values_[x.a], call(type, name, {value(x.a), pairs(x.b), pairs(x.c)}));
-      return {};
-    }
+    case Code::AddPairs: assign(values_[x.a], with_pairs(x)); return {};
+    case Code::AddQuads: assign(values_[x.a], with_quads(x)); return {};
+    case Code::MultiplyBytes: return multiply_bytes(x);
+    case Code::AddHalves: return cast("bitcast", binary("add", parts_of(x.a, "i16"), parts_of(x.b, "i16")), type);
+    case Code::JoinHalves: return join_halves(x);
     case Code::Loop: break;
   }
   bug("a loop has no value of its own");

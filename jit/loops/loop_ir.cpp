@@ -51,7 +51,9 @@ std::string text_of(LoneNode node) { return fmt::format("v{}\n", node.id); }
 
 std::set<int> reads_of(const Contraction& c) {
   std::set<int> nodes;
-  for_each_load(std::array{c.left, c.right, c.epilogue}, [&](const Expr& load) { nodes.insert(load->id); });
+  std::vector<Expr> roots = c.operands();
+  roots.push_back(c.epilogue);
+  for_each_load(roots, [&](const Expr& load) { nodes.insert(load->id); });
   nodes.erase(c.node);
   return nodes;
 }
@@ -152,6 +154,11 @@ void simplify_axes(Nest& nest) {
   nest.independent_axes = leading.size();
   auto root = roots.cbegin();
   for (Loop& loop : nest.loops) put_back(loop, root);
+}
+
+std::vector<Expr> Contraction::operands() const {
+  if (!quantization) return {left, right};
+  return {left, right, quantization->steps, quantization->totals, quantization->scales};
 }
 
 Sym Contraction::items() const {

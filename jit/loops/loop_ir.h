@@ -86,11 +86,18 @@ struct Contraction {
     Sym first_layer, end_layer;
   };
 
+  // Rounded activations on the left, and the words of quantised weights on the right. The depth counts their groups,
+  // and the taps count through one. See ir/trace/quantized.h.
+  struct Quantization {
+    int bits;
+    Expr steps, totals, scales;
+  };
+
   int node;                     // the epilogue's loads of it mean the sum
   DType type = DType::Float32;  // of the sum
   std::vector<Axis> batch;
   Axis row, column, depth;
-  // Loads, which do not vary with the column and with the row. A convolution of one tap may compute its `right`.
+  // They do not vary with the column and with the row. They are loads, but with one tap the right one may be a formula.
   Expr left, right;
   // A convolution's depth is channel * taps + tap. Its `right` reads with `depth` as the channel, and with this.
   Axis taps;
@@ -99,8 +106,11 @@ struct Contraction {
   // Then the row and the column are the image's, `left` varies with neither and `right` with both.
   bool is_depthwise = false;
   std::optional<Strips> strips;
+  std::optional<Quantization> quantization;
   std::optional<int> prologue;  // the Map whose work `right` does
 
+  // What it reads for each product.
+  std::vector<Expr> operands() const;
   Sym items() const;
   Sym multiplications() const { return items() * row.extent * column.extent * depth.extent * taps.extent; }
 };

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/ops/shapes.h"
+#include "ir/trace/quantized.h"
 #include "jit/passes/writes.h"
 #include "jit/policy.h"
 
@@ -28,8 +29,30 @@ Draft draft_product(const TraceNode& node) {
                       .taps = Axis{column + 2, 1}};
   Draft draft{c, loop_vars(node.sizes)};
   draft.contraction.left = element_of(node.windows[0], with(draft.result, column, var_of(c.depth)));
-  draft.contraction.right = element_of(node.windows[1], with(draft.result, row, var_of(c.depth)));
+  draft.contraction.right = node.calls<routine::DecodedMatMul>()
+                                ? at_index({var_of(c.depth), draft.result[column]})(node.body)
+                                : element_of(node.windows[1], with(draft.result, row, var_of(c.depth)));
   return draft;
+}
+
+Draft draft_quantized(const TraceNode& node) {
+  using namespace quantized;
+  const Sizes& format = node.windows[kCodes].sizes;
+  Contraction c{.batch = axes_of(node.sizes, 0, 1),
+                .row = Axis{1, node.sizes[1]},
+                .column = Axis{2, node.sizes[2]},
+                .depth = Axis{3, format[2]},
+                .taps = Axis{4, kGroup}};
+  const Index result = loop_vars(node.sizes);
+  const auto read = [&](quantized::Operand operand, const Index& index) { return element_of(node.windows[operand], index); };
+  const Sym expert = node.windows.size() > kExperts ? as_index(read(kExperts, {result[0]}), format[0]) : 0;
+  const Index of_row = {result[0], result[1], var_of(c.depth)};
+  const Index of_channel = {expert, result[2] / kPanel, var_of(c.depth), result[2] % kPanel};
+  const int64_t bits = format[3].hint();
+  c.left = read(kLevels, concatenated(of_row, {var_of(c.taps)}));
+  c.right = read(kCodes, inserted(of_channel, 3, var_of(c.taps) / (kGroup / bits)));
+  c.quantization = {static_cast<int>(bits), read(kSteps, of_row), read(kTotals, of_row), read(kScales, of_channel)};
+  return {std::move(c), result};
 }
 
 Draft draft_depthwise(const TraceNode& node) {
@@ -151,8 +174,8 @@ void fold_batch_into(Contraction& c, Axis& side, const Expr& other) {
 // `last` is the node itself, or the Map that reads it.
 std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) {
   const TraceNode& node = trace.nodes[id];
-  const bool is_product = node.calls<routine::MatMul>() != nullptr;
-  auto [c, result] = is_product ? draft_product(node) : draft_convolution(node);
+  const bool is_product = node.calls<routine::MatMul>() || node.calls<routine::DecodedMatMul>();
+  auto [c, result] = is_product ? draft_product(node) : node.calls<routine::QuantizedMatMul>() ? draft_quantized(node) : draft_convolution(node);
   const Expr sum = load(id, node.dtype, {0});
   Rewriter in_memory = addressing(trace);
   c.node = id;
@@ -160,6 +183,7 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
   c.left = in_memory(c.left);
   c.right = in_memory(c.right);
   if (c.strips) c.strips->element = in_memory(c.strips->element);
+  if (auto& form = c.quantization) form = {form->bits, in_memory(form->steps), in_memory(form->totals), in_memory(form->scales)};
   c.epilogue = sum;
   if (last != id) {
     const std::optional<Index> index = index_of_reader(trace.nodes[last], id, node, result);

@@ -39,12 +39,14 @@ class PatternHasher {
 
   void operator()(const Contraction& contraction) {
     const auto& [node, type, batch, row, column, depth, left, right, taps, has_small_indices, destination, epilogue,
-                 is_depthwise, strips, prologue] = contraction;
+                 is_depthwise, strips, quantization, prologue] = contraction;
     (*this)(node);
     add(batch);
     add({row, column, depth, taps});
     hasher_.add(type).add(has_small_indices).add(is_depthwise);
-    for (const Expr& x : {left, right, destination, epilogue}) add(x);
+    hasher_.add(quantization ? quantization->bits : 0);
+    for (const Expr& x : contraction.operands()) add(x);
+    for (const Expr& x : {destination, epilogue}) add(x);
     if (!strips) return;
     const auto& [layer, line, place, element, lines, places, window, dilation, padding, first_layer, end_layer] =
         *strips;

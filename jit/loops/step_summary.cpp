@@ -38,7 +38,8 @@ class Tally {
     add({c.destination, c.epilogue}, axes);
     axes.insert(axes.end(), {c.depth, c.taps});
     add({c.left}, axes);
-    if (c.prologue) std::erase_if(axes, [&](const Axis& axis) { return axis.id == c.row.id; });
+    if (c.quantization) add({c.quantization->scales}, axes);
+    if (c.right->op != ScalarOp::Load) std::erase_if(axes, [&](const Axis& axis) { return axis.id == c.row.id; });
     add({c.right}, axes);
     summary_.flops = summary_.flops + 2 * c.multiplications();
   }
@@ -83,6 +84,8 @@ class Tally {
   // The multiplications for each element of a routine's result.
   static Sym depth_of(const TraceNode& node) {
     return std::visit(Cases{[&](const routine::MatMul&) { return node.windows[0].sizes.back(); },
+[&](const routine::DecodedMatMul&) { return node.windows[0].sizes.back(); },
+[&](const routine::QuantizedMatMul&) { return product(std::span(node.windows[0].sizes).subspan(2)); },
                             [&](const routine::Convolution& how) {
                               const Sizes& sizes = node.windows[1].sizes;
                               return sizes[how.is_filter_gradient ? 0 : 1] * product(std::span(sizes).subspan(2));

@@ -1,6 +1,7 @@
 #include "jit/passes/contractions.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/ops/shapes.h"
 
@@ -10,7 +11,18 @@ using Kind = TraceNode::Kind;
 
 bool is_contraction(const TraceNode& node) {
   const auto* convolution = node.calls<routine::Convolution>();
-  return convolution ? !convolution->is_filter_gradient : node.calls<routine::MatMul>() != nullptr;
+  if (convolution) return !convolution->is_filter_gradient;
+  return node.calls<routine::MatMul>() || node.calls<routine::DecodedMatMul>() || node.calls<routine::QuantizedMatMul>();
+}
+
+Expr principal_load(const Expr& x) {
+  if (x->op == ScalarOp::Load) return x;
+  const auto rank = [](const Expr& load) {
+    return std::tuple(std::popcount(load->vars), is_integer(load->storage), !divides_a_var(load->coords.front()));
+  };
+  Expr best;
+  for_each_load({&x, 1}, [&](const Expr& load) { best = best && rank(best) >= rank(load) ? best : load; });
+  return best ? best : x;
 }
 
 bool is_depthwise(const TraceNode& convolution) {

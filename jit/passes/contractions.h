@@ -35,6 +35,8 @@ Window add_copy(Trace& trace, const Window& window, const Sites& origin);
 // Whether a step along either of the last two dimensions is always the same step in memory.
 bool is_strided(const Trace& trace, const Window& window);
 
+// Of a formula that decodes weights, the load of their codes. Of any other, a load that varies with the most axes.
+Expr principal_load(const Expr& x);
 // Whether a load's address moves by this much with each step of an axis.
 bool steps_by(const Expr& load, const Axis& axis, int64_t step);
 

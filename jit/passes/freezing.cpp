@@ -26,7 +26,7 @@ class Freezer {
 
   Trace run() && {
     for (const int id : std::vector(trace_.sequence)) {
-      if (!is_contraction(trace_.nodes[id]) || trace_.nodes[id].has_no_work() || fixed_.contains(id)) continue;
+      if (!trace_.nodes[id].calls<routine::MatMul>() || trace_.nodes[id].has_no_work() || fixed_.contains(id)) continue;
       const Window& weights = trace_.nodes[id].windows[1];
       if (fixed_.contains(weights.element->id) && weights.element->storage == DType::Float32 &&
           is_fixed(weights.element))
@@ -62,7 +62,6 @@ class Freezer {
 
   // A matrix whose depth is its outer dimension is copied with the depth innermost.
   void prepare_weights(int id) {
-    if (!trace_.nodes[id].calls<routine::MatMul>()) return;
     const Window weights = trace_.nodes[id].windows[1];
     const int first = static_cast<int>(weights.sizes.size()) - 2;
     Sizes sizes = weights.sizes;

@@ -36,7 +36,11 @@ class Preparer {
     for (const int id : std::exchange(trace_.sequence, {})) {
       const TraceNode& node = trace_.nodes[id];
       if (is_contraction(node) && !node.has_no_work()) {
-        node.calls<routine::MatMul>() ? prepare_product(id) : prepare_convolution(id);
+        if (node.calls<routine::Convolution>()) {
+prepare_convolution(id);
+} else if (node.calls<routine::MatMul>()) {
+prepare_product(id);
+}
       } else if (const auto* how = node.calls<routine::Convolution>(); how && how->is_filter_gradient) {
         make_product_of_filter_gradient(trace_, id);
       }
@@ -71,8 +75,10 @@ class Preparer {
     const bool may_attend =
         !has_weights && products_ > 1 && std::min(depth.hint(), node.sizes[column].hint()) <= policy::kWidestFusedHead;
     if (!streams && !may_attend && pair_product(id)) return;
-    // A tile broadcasts one operand in the type of its sums, so only the other can stay narrow. That is the weights.
-    node.windows = {through_copies(id, 0, streams), through_copies(id, 1, streams || has_weights)};
+    // A tile broadcasts one operand in the type of its sums, so only the other can stay narrow. That is the weights,
+    // or the cache that a few queries read.
+    const bool has_few_rows = is_at_most(side(row, node.windows[1]), policy::kMostSweptVectors);
+    node.windows = {through_copies(id, 0, streams), through_copies(id, 1, streams || has_weights || has_few_rows)};
     split_product(trace_, id);
   }
 

@@ -9,18 +9,24 @@ namespace {
 
 bool is_immediate(int64_t value) { return value == static_cast<int32_t>(value); }
 
-// asmjit's register allocator does not know that vdpbf16ps reads its destination. So an FMA stands in until it has run.
-class PairProducts : public asmjit::Pass {
+// asmjit's register allocator does not know that a dot product reads its destination. So an FMA stands in until it has
+// run.
+class DotProducts : public asmjit::Pass {
  public:
-  explicit PairProducts(std::vector<asmjit::InstNode*> nodes) : Pass("pairs"), nodes_(std::move(nodes)) {}
+  DotProducts(std::vector<std::pair<asmjit::InstNode*, InstId>> nodes, bool avx512)
+      : Pass("dots"), nodes_(std::move(nodes)), avx512_(avx512) {}
 
   asmjit::Error run(asmjit::Zone* /*zone*/, asmjit::Logger* /*logger*/) override {
-    for (asmjit::InstNode* node : nodes_) node->setId(Inst::kIdVdpbf16ps);
+    for (const auto& [node, id] : nodes_) {
+      node->setId(id);
+      if (!avx512_) node->addOptions(asmjit::InstOptions::kX86_Vex);  // AVX-VNNI has its own encoding
+    }
     return asmjit::kErrorOk;
   }
 
  private:
-  std::vector<asmjit::InstNode*> nodes_;
+  std::vector<std::pair<asmjit::InstNode*, InstId>> nodes_;
+  bool avx512_;
 };
 
 }  // namespace
@@ -33,7 +39,12 @@ void Emitter::emit_function() {
   for (size_t i = 0; i < parameters_.size(); ++i) function->setArg(i, parameters_[i] = cc_.newInt64());
   emit_block(0);
   cc_.endFunc();
-  if (!pair_products_.empty()) cc_.addPassT<PairProducts>(std::move(pair_products_));
+  if (!dot_products_.empty()) cc_.addPassT<DotProducts>(std::move(dot_products_), avx512_);
+}
+
+void Emitter::add_dot_product(const Instruction& x, InstId id) {
+  cc_.emit(Inst::kIdVfmadd231ps, values_[x.a], vec(x.b), vec_or_memory(x.c));
+  dot_products_.emplace_back(cc_.cursor()->as<asmjit::InstNode>(), id);
 }
 
 void Emitter::emit_block(int block) {
@@ -112,6 +123,9 @@ Operand Emitter::emit(const Instruction& x) {
     case Code::HalfToFloat: return make(bytes_of(x.type), Inst::kIdVcvtph2ps, packed(vec(x.a), 2));
     case Code::FloatToHalf:
       return make(bytes_of(x.type), Inst::kIdVpmovzxwd, make(lanes_ * 2, Inst::kIdVcvtps2ph, vec(x.a), asmjit::Imm(0)));
+    case Code::MultiplyBytes: return make(bytes_of(x.type), Inst::kIdVpmaddubsw, vec(x.a), vec_or_memory(x.b));
+    case Code::AddHalves: return make(bytes_of(x.type), Inst::kIdVpaddw, vec(x.a), vec_or_memory(x.b));
+    case Code::JoinHalves: return make(bytes_of(x.type), Inst::kIdVpmaddwd, vec(x.a), splat(x.type, x.imm * 0x10001));
     case Code::Load: return load(x);
     case Code::LoadOne: return load_one(x);
     case Code::LoadApart: return load_apart(x);
@@ -125,10 +139,8 @@ Operand Emitter::emit(const Instruction& x) {
       cc_.emit(is_wide(x.type) ? Inst::kIdVfmadd231pd : Inst::kIdVfmadd231ps, values_[x.a], vec(x.b),
                vec_or_memory(x.c));
       return {};
-    case Code::AddPairs:
-      cc_.emit(Inst::kIdVfmadd231ps, values_[x.a], vec(x.b), vec_or_memory(x.c));
-      pair_products_.push_back(cc_.cursor()->as<asmjit::InstNode>());
-      return {};
+    case Code::AddPairs: add_dot_product(x, Inst::kIdVdpbf16ps); return {};
+    case Code::AddQuads: add_dot_product(x, Inst::kIdVpdpbusd); return {};
     case Code::Variable: return copy_of_vec(x.a);
     case Code::Assign: cc_.emit(Inst::kIdVmovaps, values_[x.a], vec(x.b)); return {};
     case Code::Loop: break;

@@ -40,6 +40,7 @@ class Emitter {
   void emit_loop(Reg index);
   Gp scalar_apply(const Instruction& x);
   Gp floor_divide(const Instruction& x);
+  void add_dot_product(const Instruction& x, InstId id);
 
   const Instruction& at(Reg reg) const { return kernel_.instructions[reg]; }
   bool is_constant(Reg reg) const { return at(reg).code == Code::Constant; }
@@ -124,7 +125,7 @@ class Emitter {
   std::vector<Operand> values_;
   std::array<Gp, 4> parameters_;
   Mem spill_;
-  std::vector<asmjit::InstNode*> pair_products_;
+  std::vector<std::pair<asmjit::InstNode*, InstId>> dot_products_;
 };
 
 }  // namespace tiercel::x86

@@ -31,6 +31,7 @@ Sym iterations_of(const Trace& trace) {
     const TraceNode& node = trace.nodes[id];
     if (!node.has_no_work()) work = work + product(node.extents);
     for (const Window& window : node.windows) work = work + product(window.sizes);
+    if (node.calls<routine::DecodedMatMul>()) work = work + node.numel() * node.windows.front().sizes.back();
   }
   return work;
 }

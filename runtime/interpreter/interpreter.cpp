@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "runtime/interpreter/checks.h"
+#include "runtime/interpreter/decoded_product.h"
 #include "runtime/interpreter/host_steps.h"
 #include "runtime/interpreter/node_evaluator.h"
 #include "runtime/interpreter/routines.h"
@@ -13,19 +14,28 @@ namespace {
 
 using Kind = TraceNode::Kind;
 
-// For each place in the sequence, the nodes whose memory is needed no longer after it.
-std::vector<std::vector<int>> expiry(const Trace& trace) {
+struct Lifetimes {
+  std::vector<std::vector<int>> expiring;  // for each place in the sequence, the nodes that are needed no longer after it
+  std::vector<bool> is_unread;             // by place. Such are the floats that a product decodes for itself
+};
+
+Lifetimes lifetimes_of(const Trace& trace) {
   std::vector<std::vector<int>> expiring(trace.sequence.size());
+  std::vector<bool> is_unread(trace.sequence.size());
+  const std::vector<bool> pinned = trace.pinned();
   std::vector<bool> needed_later(trace.nodes.size());
   for (const Commit& commit : trace.commits) needed_later[trace.home_of(commit.value)] = true;
   for (size_t place = trace.sequence.size(); place-- > 0;) {
-    for (const int read : trace.nodes[trace.sequence[place]].reads()) {
+    const int id = trace.sequence[place];
+    is_unread[place] = trace.nodes[id].kind == Kind::Map && !needed_later[id] && !pinned[id];
+    if (is_unread[place]) continue;
+    for (const int read : trace.nodes[id].reads()) {
       const int home = trace.home_of(read);
       if (!needed_later[home]) expiring[place].push_back(home);
       needed_later[home] = true;
     }
   }
-  return expiring;
+  return {std::move(expiring), std::move(is_unread)};
 }
 
 bool lies_inside(const Trace& trace, const StridedWindow& window, std::span<const int64_t> symbols) {
@@ -48,6 +58,7 @@ void run_node(const Trace& trace, int id, std::span<std::byte*> memory, const La
     for (const StridedWindow& window : windows) {
       if (!lies_inside(trace, window, launch.symbols)) report_stray(node);
     }
+    if (node.calls<routine::DecodedMatMul>()) return run_decoded_product(trace, id, memory, launch);
     needs_host(node.routine) ? launch.host_steps->run(trace, id, windows, memory, launch)
                              : run_routine(node.routine, windows, memory, launch);
   } else {
@@ -61,8 +72,9 @@ void interpret(const Trace& trace, const Launch& launch) {
   std::vector<std::byte*> memory(trace.nodes.size());
   std::vector<Buffer> owned(trace.nodes.size());
   for (size_t i = 0; i < trace.outputs.size(); ++i) memory[trace.home_of(trace.outputs[i])] = launch.outputs[i];
-  const std::vector<std::vector<int>> expiring = expiry(trace);
+  const auto [expiring, is_unread] = lifetimes_of(trace);
   for (size_t place = 0; place < trace.sequence.size(); ++place) {
+    if (is_unread[place]) continue;
     const int id = trace.sequence[place];
     const TraceNode& node = trace.nodes[id];
     if (node.kind == Kind::Input) {

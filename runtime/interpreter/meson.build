@@ -1,5 +1,6 @@
 interpreter_sources = files(
   'contractions.cpp',
+  'decoded_product.cpp',
   'interpreter.cpp',
   'node_evaluator.cpp',
   'onednn.cpp',

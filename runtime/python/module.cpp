@@ -1,4 +1,5 @@
 // tiercel._core: calls graphs. It is private to the package.
+#include <malloc.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -84,9 +85,9 @@ std::pair<uint64_t, uint64_t> hash_bytes(nb::handle bytes) {
 using RegionOptions = std::map<std::string, std::pair<std::string, std::optional<int>>>;
 
 void construct(HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float,
-               Mode mode, const std::vector<int>& frozen, const RegionOptions& regions) {
+               Mode mode, const std::vector<int>& frozen, const RegionOptions& regions, bool compiles_at_once) {
   Options options{.tier = tier_named(tier),
-                  .skips_interpreter = mode == Mode::Replayed,
+                  .skips_interpreter = compiles_at_once || mode == Mode::Replayed,
                   .fallback = fallback,
                   .default_float = dtype_of(default_float).value(),
                   .frozen = {frozen.begin(), frozen.end()}};
@@ -138,7 +139,7 @@ NB_MODULE(_core, m) {
       .value("Uncounted", Mode::Uncounted);
   nb::class_<HostedFunction>(m, "Function", nb::is_weak_referenceable())
       .def("__init__", &construct, nb::arg("graph"), nb::arg("tier"), nb::arg("fallback"), nb::arg("default_float"),
-           nb::arg("mode"), nb::arg("frozen") = std::vector<int>(), nb::arg("regions") = RegionOptions())
+           nb::arg("mode"), nb::arg("frozen") = std::vector<int>(), nb::arg("regions") = RegionOptions(), nb::arg("compiles_at_once") = false)
       .def("consume", &consume)
       .def("first_runs", [](const HostedFunction& self) { return self.first_runs(); })
       .def("entry", &entry_of)
@@ -165,6 +166,8 @@ NB_MODULE(_core, m) {
   m.def("remark", [](std::string_view function, std::string_view text) {
     emit({.kind = Event::Kind::Remark, .function = function, .detail = text});
   });
+  // Of PyTorch's tensors, which the C library would otherwise keep.
+  m.def("release_freed_memory", [] { malloc_trim(0); });
   m.def("hash_bytes", &hash_bytes);
   m.def("overlaps", &overlaps);
   m.def("stats", &stats_as_dict);

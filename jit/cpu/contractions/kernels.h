@@ -32,6 +32,7 @@ Sym write_tiles(KernelContext& context, const Contraction& c, const CpuTarget& t
 void write_depthwise_plane(KernelContext& context, const Contraction& c, const LaneGroup& item);
 
 LoweredKernel lower_depthwise(const Contraction& contraction, int lanes);
+LoweredKernel lower_quantized(const Contraction& contraction, int lanes, const CpuTarget& target);
 LoweredKernel lower_strips(const Contraction& contraction, int lanes, const CpuTarget& target);
 // Nothing unless one side is a few vectors, and the other a matrix that is consecutive along one of its axes.
 std::optional<LoweredKernel> lower_matrix_vector(const Contraction& contraction, int lanes, const CpuTarget& target);

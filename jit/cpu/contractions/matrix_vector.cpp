@@ -20,15 +20,16 @@ class MatrixVector {
         tiles_(context_, c.type) {}
 
   std::optional<LoweredKernel> write(int threads) && {
-    const bool by_dots = steps_by(matrix_, c_.depth, 1);
-    if (!is_at_most(few_.extent, by_dots ? policy::kMostVectors : policy::kMostSweptVectors) ||
-        !matrix_->operands.empty() || (!by_dots && !steps_by(matrix_, many_, 1)))
+    const Expr source = principal_load(matrix_);
+    const bool by_dots = steps_by(source, c_.depth, 1), by_sweep = !by_dots && has_only_runs_along(matrix_, many_);
+    if (!is_at_most(few_.extent, by_sweep ? policy::kMostSweptVectors : policy::kMostVectors) ||
+        !source->operands.empty() || !(by_dots || by_sweep || suits_blocks()))
       return std::nullopt;
     // Long runs suit the prefetcher, so there are as few tasks as will do.
     const Sym parts = round_up(ceil_div(many_.extent, policy::kLongestSweep), ceil_div(threads, c_.items()));
-    const Sym block = round_up(ceil_div(many_.extent, parts), tiles_.width());
+    const Sym block = round_up(ceil_div(many_.extent, parts), by_dots || by_sweep ? tiles_.width() : block_width());
     const Sym sums_at = tiles_.add_scratch(block * few_.extent);
-    const Sym stretch_at = by_dots || is_shallow() ? sums_at : tiles_.add_scratch(block * few_.extent);
+    const Sym stretch_at = !by_sweep || is_shallow() ? sums_at : tiles_.add_scratch(block * few_.extent);
     for_each_item(context_, c_, {ceil_div(many_.extent, block)},
                   [&](const LaneGroup& outer, std::span<const Reg> digits) {
                     const LaneGroup item = outer.at(c_.taps.id, k_.scalar(0));
@@ -37,8 +38,8 @@ class MatrixVector {
                         begin, k_.lesser(k_.add(begin, context_.invariant(block)), context_.invariant(many_.extent))};
                     const Scratch sums{context_.scratch_at(sums_at), context_.invariant(block)};
                     k_.isolated([&] {
-                      by_dots ? dots(item, range, block, sums)
-                              : sweep(item, range, sums, {context_.scratch_at(stretch_at), sums.pitch});
+                      if (by_dots) return dots(item, range, block, sums);
+                      by_sweep ? sweep(item, range, sums, {context_.scratch_at(stretch_at), sums.pitch}) : down_blocks(item, range, sums);
                     });
                     tiles_.finish(c_, item, few_, {k_.scalar(0), context_.invariant(few_.extent)}, many_, range,
                                   is_whole(many_), sums);
@@ -63,6 +64,7 @@ class MatrixVector {
     const int64_t apart = is_large ? block.hint() / k_.lanes() : 1;
     const bool is_exact = is_large ? tiles_.divides(block.hint(), many_.extent) : is_whole(many_);
     const Range depth{k_.scalar(0), context_.invariant(c_.depth.extent)};
+    const AlignedVectors weights(k_, matrix_, c_.depth);
     k_.loop(range.begin, is_large ? k_.plus(range.begin, apart) : range.end, is_large ? 1 : k_.lanes(), [&](Reg first) {
       for_each_of_few(item, [&](Reg number, const LaneGroup& group) {
         std::vector<Reg> parts(k_.lanes());
@@ -75,7 +77,7 @@ class MatrixVector {
             const LaneGroup row =
                 is_exact ? group.at(many_.id, first, i * apart)
                          : group.at(many_.id, k_.lesser(k_.plus(first, i * apart), k_.plus(range.end, -1)));
-            k_.accumulate(parts[i], factor, row.along(c_.depth.id, level, 0, mask).vector(matrix_));
+            k_.accumulate(parts[i], factor, weights.read(row, level, 0, mask));
           }
         });
         for (int width = k_.lanes() / 2; width > 0; width /= 2) {
@@ -141,6 +143,43 @@ class MatrixVector {
     add_levels(whole, c_.depth.extent, 1);
   }
 
+  int64_t block_width() const { return int64_t{policy::kDecodedVectors} * k_.lanes(); }
+  bool suits_blocks() const {
+    return matrix_->op != ScalarOp::Load && tiles_.divides(block_width(), many_.extent) &&
+           tiles_.divides(policy::kDecodedLevels, c_.depth.extent);
+  }
+
+  // Decoded weights whose columns are packed in blocks. Both axes are split, so that the formula's divisions and a
+  // group's scales leave the inner loop.
+  void down_blocks(const LaneGroup& item, Range range, const Scratch& sums) {
+    const Axis block{kMaxVars - 1, many_.extent / block_width()}, group{kMaxVars - 2, c_.depth.extent / policy::kDecodedLevels};
+    const auto split = [&](const Expr& x, int vector) {
+      Rewriter rewrite;
+      rewrite.vars[many_.id] = var_of(block) * block_width() + vector * k_.lanes() + Sym::var(many_.id, k_.lanes());
+      rewrite.vars[c_.depth.id] = var_of(group) * policy::kDecodedLevels + Sym::var(c_.depth.id, policy::kDecodedLevels);
+      return rewrite(x);
+    };
+    k_.loop(range.begin, range.end, block_width(), [&](Reg first) {
+      for_each_of_few(item.at(block.id, k_.floor_divide(first, k_.scalar(block_width()))), [&](Reg number, const LaneGroup& outer) {
+        const Reg to = tiles_.at(tiles_.row_of(sums, number), k_.subtract(first, range.begin));
+        for (int64_t lane = 0; lane < block_width(); lane += k_.lanes()) tiles_.store(to, kNoReg, lane, tiles_.zero());
+        k_.loop(k_.scalar(0), context_.invariant(group.extent), 1, [&](Reg which) {
+          std::array<Reg, policy::kDecodedVectors> parts;
+          for (Reg& part : parts) part = k_.variable(tiles_.zero());
+          k_.loop(k_.scalar(0), k_.scalar(policy::kDecodedLevels), 1, [&](Reg level) {
+            LaneGroup lanes = outer.at(group.id, which).at(c_.depth.id, level).along(many_.id, k_.scalar(0), 0, kNoReg);
+            for (int v = 0; v < policy::kDecodedVectors; ++v)
+              k_.accumulate(parts[v], lanes.vector(split(vector_, v)), lanes.vector(split(matrix_, v)));
+          });
+          for (int64_t lane = 0; const Reg part : parts) {
+            tiles_.store(to, kNoReg, lane, k_.add(tiles_.load(to, kNoReg, lane), part));
+            lane += k_.lanes();
+          }
+        });
+      });
+    });
+  }
+
   const Contraction& c_;
   Axis few_, many_;
   Expr vector_, matrix_;
@@ -152,9 +191,11 @@ class MatrixVector {
 }  // namespace
 
 std::optional<LoweredKernel> lower_matrix_vector(const Contraction& c, int lanes, const CpuTarget& target) {
-  if (!c.taps.extent.is(1) || c.left->op != ScalarOp::Load || c.right->op != ScalarOp::Load) return std::nullopt;
   const bool rows_are_few =
       c.row.extent.is_constant() && !(c.column.extent.is_constant() && c.column.extent.hint() < c.row.extent.hint());
+  if (!c.taps.extent.is(1) || c.left->op != ScalarOp::Load || principal_load(c.right)->op != ScalarOp::Load ||
+      (c.right->op != ScalarOp::Load && !rows_are_few))
+    return std::nullopt;
   return MatrixVector(c, rows_are_few, lanes).write(target.threads);
 }
 

@@ -34,8 +34,9 @@ double typical(const Axis& axis) {
 }
 
 double packing_cycles(const Contraction& c, const Orientation& way) {
-  return c.prologue || steps_by(way.packed, way.lanes, 1) ? policy::kCopyCycles
-         : steps_by(way.packed, c.depth, 1)               ? policy::kTransposingCopyCycles
+  const Expr source = principal_load(way.packed);
+  return steps_by(source, way.lanes, 1) ? policy::kCopyCycles
+         : steps_by(source, c.depth, 1)               ? policy::kTransposingCopyCycles
                                                           : policy::kGatherCycles;
 }
 

@@ -27,6 +27,23 @@ bool has_only_runs_along(const Expr& x, const Axis& axis) {
   return has_run && !has_other;
 }
 
+AlignedVectors::AlignedVectors(KernelBuilder& k, const Expr& x, const Axis& axis) : k_(k), x_(x), axis_(axis) {
+  for_each_node({&x, 1}, [&](const Expr& node) {
+    is_split_ = is_split_ || (!node->coords.empty() && !coefficient_of(node->coords.front(), axis.id));
+  });
+  is_split_ = is_split_ && exact_quotient(axis.extent, k.lanes());
+  Rewriter split;
+  split.vars[axis.id] = var_of({kSpareVar, ceil_div(axis.extent, k.lanes())}) * k.lanes() + Sym::var(axis.id, k.lanes());
+  if (is_split_) x_ = split(x);
+}
+
+Reg AlignedVectors::read(const LaneGroup& group, Reg first, int number, Reg mask) const {
+  if (!is_split_) return group.along(axis_.id, first, number, mask).vector(x_);
+  return group.at(kSpareVar, k_.floor_divide(first, k_.scalar(k_.lanes())), number)
+      .along(axis_.id, k_.scalar(0), 0, mask)
+      .vector(x_);
+}
+
 int woven_epilogues(const Contraction& c) {
   const int cost = cost_of(c.epilogue);
   return cost > policy::kLeastWovenCost && cost <= policy::kBriefBody ? policy::kWovenEpilogues : 1;
@@ -62,9 +79,8 @@ Range TileWriter::share(Reg part, const Sym& parts, const Sym& extent, int64_t g
 void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth, const Scratch& panels) {
   LaneGroup group = outer;
   if (operand.has_small_indices) group.assume_small_indices();
-  Expr source;
-  for_each_load({&operand.element, 1}, [&](const Expr& load) { source = load; });
-  const bool transposes = source && operand.taps.extent.is(1) && source->operands.empty() &&
+  const Expr source = principal_load(operand.element);
+  const bool transposes = operand.taps.extent.is(1) && source->operands.empty() &&
                           steps_by(source, operand.depth, 1) && !has_only_runs_along(operand.element, operand.lanes);
   if (is_paired_) depth = {k_.floor_divide(depth.begin, k_.scalar(2)), k_.floor_divide(depth.end, k_.scalar(2))};
   k_.isolated([&] {
@@ -76,14 +92,7 @@ void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes
 void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer, Range lanes, Range depth,
                                   const Scratch& panels) {
   const Reg taps = context_.invariant(operand.taps.extent);
-  // Where a row of an image is whole vectors, this takes the division out of the lanes, and so the gather.
-  const Axis vector{kSpareVar, ceil_div(operand.lanes.extent, k_.lanes())};
-  Rewriter split;
-  split.vars[operand.lanes.id] = var_of(vector) * k_.lanes() + Sym::var(operand.lanes.id, k_.lanes());
-  const bool is_split =
-      !coefficient_of(operand.element->coords.empty() ? 0 : operand.element->coords.front(), operand.lanes.id) &&
-      divides(k_.lanes(), operand.lanes.extent);
-  const Expr element = is_split ? split(operand.element) : operand.element;
+  const AlignedVectors vectors(k_, operand.element, operand.lanes);
   const auto copy = [&](Reg panel, Reg tap, Reg level, bool is_masked) {
     const Reg first = k_.add(lanes.begin, k_.times(panel, width()));
     // Pairs are counted through the taps of two channels.
@@ -97,12 +106,7 @@ void TileWriter::pack_along_lanes(const Packed& operand, const LaneGroup& outer,
     for (int number = 0; number < kVectors; ++number) {
       const Reg left = k_.greater(k_.plus(k_.subtract(lanes.end, first), -int64_t{number} * k_.lanes()), k_.scalar(0));
       const Reg mask = is_masked ? k_.lanes_below(left) : kNoReg;
-      const auto read = [&](const LaneGroup& group) {
-        return (is_split ? group.at(vector.id, k_.floor_divide(first, k_.scalar(k_.lanes())), number)
-                               .along(operand.lanes.id, k_.scalar(0), 0, mask)
-                         : group.along(operand.lanes.id, first, number, mask))
-            .vector(element);
-      };
+      const auto read = [&](const LaneGroup& group) { return vectors.read(group, first, number, mask); };
       const Reg value = read(is_paired_ ? at_half(0) : outer.at(operand.taps.id, tap).at(operand.depth.id, level));
       store(to, k_.multiply(level, k_.times(taps, width())), int64_t{number} * k_.lanes(),
             is_paired_ ? pair_of(k_, value, read(at_half(1))) : value);
@@ -133,6 +137,7 @@ void TileWriter::pack_along_depth(const Packed& operand, const LaneGroup& outer,
                                   const Scratch& panels) {
   const int grain = operand.splits_panels ? k_.lanes() : width();
   const bool is_whole = divides(grain, operand.lanes.extent);
+  const AlignedVectors vectors(k_, operand.element, operand.depth);
   const Reg count = k_.apply(ScalarOp::And, k_.plus(k_.subtract(lanes.end, lanes.begin), grain - 1), k_.scalar(-grain));
   k_.loop(k_.scalar(0), count, k_.lanes(), [&](Reg place) {
     const Reg first = k_.add(lanes.begin, place);
@@ -147,7 +152,7 @@ void TileWriter::pack_along_depth(const Packed& operand, const LaneGroup& outer,
                 is_whole ? outer.at(operand.lanes.id, first, i)
                          : outer.at(operand.lanes.id, k_.lesser(k_.plus(first, i), k_.plus(lanes.end, -1)));
             if (!is_paired_) {
-              square.push_back(row.along(operand.depth.id, level, 0, mask).vector(operand.element));
+              square.push_back(vectors.read(row, level, 0, mask));
               continue;
             }
             Instruction pairs =

@@ -126,6 +126,20 @@ class TileWriter {
 
 // Whether some loads are consecutive along an axis, and the rest do not vary with it.
 bool has_only_runs_along(const Expr& x, const Axis& axis);
+// A vector of an expression along an axis, from a multiple of the lanes. A division of the axis by whole vectors, as in
+// a row of an image or a group of weights, is then the same in every lane, so it causes no gather.
+class AlignedVectors {
+ public:
+  AlignedVectors(KernelBuilder& k, const Expr& x, const Axis& axis);
+  Reg read(const LaneGroup& group, Reg first, int number, Reg mask) const;
+
+ private:
+  KernelBuilder& k_;
+  Expr x_;
+  Axis axis_;
+  bool is_split_ = false;
+};
+
 // How many vectors of results take their epilogue together, so that none waits on its own last step.
 int woven_epilogues(const Contraction& c);
 

@@ -336,6 +336,7 @@ Sym write_tiles(KernelContext& context, const Contraction& c, const CpuTarget& t
 }
 
 LoweredKernel lower_contraction(const Contraction& contraction, int lanes, const CpuTarget& target) {
+  if (contraction.quantization) return lower_quantized(contraction, lanes, target);
   if (contraction.is_depthwise) return lower_depthwise(contraction, lanes);
   if (contraction.strips) return lower_strips(contraction, lanes, target);
   if (std::optional<LoweredKernel> kernel = lower_matrix_vector(contraction, lanes, target)) return *std::move(kernel);

@@ -59,10 +59,14 @@ class Structure {
       case Bitcast: return x.a != kNoReg && is_wide(kernel_.instructions[x.a].type) == is_wide(x.type);
       case HalfToFloat: return x.type == Type::F32 && has(x.a, Type::I32);
       case FloatToHalf: return x.type == Type::I32 && has(x.a, Type::F32);
+      case MultiplyBytes:
+      case AddHalves: return x.type == Type::I32 && has(x.a, x.type) && has(x.b, x.type);
+      case JoinHalves: return x.type == Type::I32 && has(x.a, x.type);
       case Variable: return has(x.a, x.type);
       case Assign:
       case Accumulate:
       case AddPairs:
+      case AddQuads:
         return has(x.a, x.type) && kernel_.instructions[x.a].code == Variable && has(x.b, x.type) &&
                (x.code == Assign || has(x.c, x.type));
       case Loop: return has(x.a, Type::Scalar) && has(x.b, Type::Scalar) && x.imm > 0;

@@ -32,6 +32,10 @@ void get_computed(Recording& r, PyObject* descriptor, PyObject* object) {
     return void(r.objects.dict_of(object));
   }
   if (r.library.is_tensor(object)) return get_tensor_attribute(r, descriptor, object);
+  if (const std::string own = text_of(name); (own == "dtype" || own == "device") && is_wrapped(r, object)) {
+    r.objects.ask(r.library.fact("outside_of"_s), {object});
+    return void(r.pending().hides_frames = true);
+  }
   if (r.library.is_constant(object) && !PyType_Check(object)) return r.graph.pin(object);
   if (PySet_Contains(r.library.fact("DESCRIBED_TYPES"_s).ptr(), as_object(PyDescr_TYPE(descriptor))) != 1)
     refuse_attribute("reads", object, name);

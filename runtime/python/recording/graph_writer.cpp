@@ -177,6 +177,7 @@ void GraphWriter::finish(std::string name) {
     const auto kind = input.dtype == DType::Int64 ? Annotation::Kind::Int : Annotation::Kind::Float;
     graph.parameters.push_back({own, Annotation{is_number ? kind : Annotation::Kind::Absent}});
   }
+  if (!script_.growth.inputs.empty()) graph.parameters.push_back({"_cache_length", Annotation{Annotation::Kind::Int}});
   std::vector<int> ids(nodes_.size());
   const std::function<int(int)> final_id = [&](int id) { return id < 0 ? -1 - id : ids[id]; };
   for (auto& [node, is_optional] : nodes_) {

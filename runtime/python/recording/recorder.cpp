@@ -166,6 +166,7 @@ void finish(Recording& r, PyObject* result, const RecordingRequest& request) {
   guard_inputs(r);
   r.objects.finish();
   write_steps(r, result);
+  choose_growths(r);
   Script& script = r.script;
   script.reads.mark_used_results();
   script.reads.list[script.result].is_kept = true;

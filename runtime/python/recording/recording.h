@@ -38,6 +38,13 @@ struct Padded {
   Operand values, padding;
 };
 
+// A cache, which is an input, was joined to a new place.
+struct Join {
+  int input;
+  PyObject* dict;  // that held it
+  nb::object result;
+};
+
 struct Warning {
   nb::object function, arguments;
 };
@@ -76,6 +83,8 @@ struct Recording {
   std::vector<std::pair<nb::object, nb::object>> read_lazily;  // containers, with what they held
   bool maps_in_c = false;                                      // some `map` has a function that is not Python
   std::vector<Warning> warnings;
+  std::vector<Join> joins;
+  bool may_grow = true;  // nothing has written to an input, or to a join's result
 };
 
 // instructions.cpp
@@ -139,9 +148,21 @@ void require_rank(Recording& r, PyObject* tensor);
 void guard_inputs(Recording& r);
 
 // tensor_ops.cpp
+Register add_node(Recording& r, Node node);
 Register add_tensor_op(Recording& r, std::string_view name, Operands operands);
 // A replay calls the function itself, with the node's arguments.
 Register add_hosted(Recording& r, PyObject* callee, const Rule& rule, Node node);
+
+// growth.cpp
+// After the op itself has been recorded.
+void note_join(Recording& r, const Call& call);
+void note_write_to_joins(Recording& r, const std::byte* start);
+// After the steps have been written.
+void choose_growths(Recording& r);
+
+// wrapped.cpp
+bool is_wrapped(Recording& r, PyObject* object);
+Register add_wrapped_linear(Recording& r, PyObject* input, PyObject* weight, PyObject* bias);
 
 // state.cpp
 void guard_modes(Recording& r);

@@ -25,13 +25,6 @@ void note_inference_mode(Recording& r) {
   r.modes.inference_of_ops = is_on;
 }
 
-Register add_node(Recording& r, Node node) {
-  note_inference_mode(r);
-  node.source = r.place();
-  node.module = r.module();
-  return r.graph.add(std::move(node));
-}
-
 void for_each_tensor(Recording& r, const Arguments& arguments, const std::function<void(PyObject*)>& visit) {
   const std::function<void(PyObject*)> look = [&](PyObject* object) {
     const Nesting level;
@@ -140,6 +133,17 @@ void on_contiguous(Recording& r, const Call& call) {
 }
 
 void on_op(Recording& r, const Call& call) { record_op(r, call, call.arguments); }
+
+void on_join(Recording& r, const Call& call) {
+  on_op(r, call);
+  note_join(r, call);
+}
+
+void on_linear(Recording& r, const Call& call) {
+  if (!is_wrapped(r, call.at(1)) || !autocast_now(r).is_none()) return on_op(r, call);
+  const Register value = add_wrapped_linear(r, call.at(0), call.at(1), call.at(2) ?: call.keyword("bias"_s) ?: Py_None);
+  expect_op(r, [&r, value](nb::object& result) { adopt_result(r, result, value); });
+}
 
 // It gives NotImplemented for an operand that is no number, and Python goes on to other ways.
 void on_operator(Recording& r, const Call& call) {
@@ -260,6 +264,13 @@ void on_literal(Recording& r, const Call& call) {
 
 }  // namespace
 
+Register add_node(Recording& r, Node node) {
+  note_inference_mode(r);
+  node.source = r.place();
+  node.module = r.module();
+  return r.graph.add(std::move(node));
+}
+
 Register add_tensor_op(Recording& r, std::string_view name, Operands operands) {
   const Op* const op = find_op(name);
   if (!op) bug(fmt::format("there is no op {}", name));
@@ -282,7 +293,7 @@ Register add_hosted(Recording& r, PyObject* callee, const Rule& rule, Node node)
 const Handlers& op_handlers() {
   static const Handlers handlers = {{"op", on_op},
                                     {"tensor_operator", on_operator},
-                                    {"subscript", on_subscript},
+                                    {"join", on_join}, {"linear", on_linear}, {"subscript", on_subscript},
                                     {"contiguous", on_contiguous},
                                     {"recurrent", on_recurrent},
                                     {"dropout", on_dropout},

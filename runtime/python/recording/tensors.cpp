@@ -189,9 +189,11 @@ void pin_element(Recording& r, PyObject* tensor) {
 void guard_write(Recording& r, PyObject* tensor) {
   const Value value = ReplayHost::instance().from_python(tensor);
   const std::byte* const start = value.tensor() ? (*value.tensor())->data : nullptr;
+  note_write_to_joins(r, start);
   for (size_t place = 0; place < r.input_tensors.size(); ++place) {
     const auto [first, end] = r.input_memory[place];
     if (r.input_tensors[place] != tensor && (std::less<>()(start, first) || !std::less<>()(start, end))) continue;
+    r.may_grow = false;
     r.objects.ask(r.library.fact("is_inference"_s), {r.input_tensors[place]});
     if (!r.modes.has_inference_block) r.objects.ask(r.library.fact("is_inference_mode_enabled"_s), {});
   }

@@ -60,6 +60,7 @@ class Slots {
 
   PyObject* operator[](Slot slot) const { return objects_[slot]; }
   Slot size() const { return size_; }
+  void replace(Slot slot, PyObject* owned) { Py_SETREF(objects_[slot], owned); }
   void push(PyObject* owned) { objects_[size_++] = owned; }
 
  private:

@@ -30,6 +30,8 @@ void Journal::keep(const Value& value) {
   copies_.emplace_back(tensor, Helper{tensor.attr("clone")}());
 }
 
+void Journal::spare(const Value& tensor) { copies_.emplace_back(ReplayHost::instance().to_python(tensor), nb::object()); }
+
 void Journal::keep_generators() {
   if (!states_.empty()) return;
   for (const nb::handle generator : generators_)
@@ -38,8 +40,10 @@ void Journal::keep_generators() {
 
 void Journal::undo() {
   for (const auto& [generator, state] : states_) generator.attr("set_state")(state);
-  for (; !copies_.empty(); copies_.pop_back())
-    nb::module_::import_("tiercel._replaying").attr("restore")(copies_.back().first, copies_.back().second);
+  for (; !copies_.empty(); copies_.pop_back()) {
+    const auto& [tensor, copy] = copies_.back();
+    if (copy) nb::module_::import_("tiercel._replaying").attr("restore")(tensor, copy);
+  }
 }
 
 ReplayHost::ReplayHost()

@@ -22,6 +22,8 @@ class Journal {
   Journal& operator=(const Journal&) = delete;
 
   void keep(const Value& value);
+  // Its writes are all past its end.
+  void spare(const Value& tensor);
   void keep_generators();
   void undo();
 

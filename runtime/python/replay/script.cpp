@@ -85,7 +85,8 @@ void make_function(Script& script, const Value::List& arguments) {
               std::vector(options.frozen.begin(), options.frozen.end()), written);
     if (script.function) return;  // another thread has made it meanwhile
   }
-  script.function = std::make_unique<Function>(std::move(script.graph), std::move(options));
+  const bool grows = !script.growth.inputs.empty();
+  script.function = std::make_shared<Function>(grows ? with_growth(script.graph, script.growth) : std::move(script.graph), std::move(options));
 }
 
 class Context {
@@ -120,7 +121,7 @@ std::string describe_exit(const Script::Exit& exit, std::span<const Value> compa
   return fmt::format("{}: expected {} {} {} to be {}", exit.place, left, kSigns.at(exit.op), right, expected);
 }
 
-Value call_graph(Script& script, Value::List arguments, Script::Attempt& attempt) {
+Value call_graph(const Script& script, Function& function, Value::List arguments, Script::Attempt& attempt) {
   ReplayHost& host = ReplayHost::instance();
   if (script.checked_function) {
     const nb::object checked = script.checked_function(*host.to_python({std::move(arguments)}));
@@ -130,22 +131,29 @@ Value call_graph(Script& script, Value::List arguments, Script::Attempt& attempt
     }
     return host.from_python(checked[0]);
   }
-  const int64_t unkept = script.function->unkept_variants();
-  Value result = (*script.function)(std::move(arguments), host);
-  if (script.function->unkept_variants() != unkept) attempt.wasted = 1, attempt.why = "its graph has too many variants";
+  const int64_t unkept = function.unkept_variants();
+  Value result = function(std::move(arguments), host);
+  if (function.unkept_variants() != unkept) attempt.wasted = 1, attempt.why = "its graph has too many variants";
   return result;
 }
 
 // Gives the outputs, or else says in `attempt` why it has undone the call.
-std::optional<Value> run_graph(Script& script, Value::List arguments, Script::Attempt& attempt) {
+std::optional<Value> run_graph(const Script& script, Function& function, const Growth& growth, Slots& slots, Value::List arguments, Script::Attempt& attempt) {
   const Context context(script.modes);
+  if (!growth.inputs.empty() && !make_room(script, growth, slots, arguments)) {
+    attempt.outcome = Outcome::Left;
+    attempt.why = "its caches no longer have one length";
+    return std::nullopt;
+  }
   Journal journal(script.generators);
+  for (const int input : growth.inputs) journal.spare(arguments[input]);
   try {
-    Value result = call_graph(script, std::move(arguments), attempt);
+    Value result = call_graph(script, function, std::move(arguments), attempt);
     const Value::List& items = *result.list();
     if (items.empty() || !std::get_if<std::string>(items.front().literal())) return result;
     const Script::Exit& exit = script.exits[std::get<int64_t>(*items[1].literal())];
     attempt.outcome = Outcome::Left;
+    attempt.may_need_strides = exit.op == "operator.is_" || exit.op == kTruth;
     attempt.why = describe_exit(exit, std::span(items).subspan(2));
     attempt.wasted = static_cast<double>(exit.work_before) / std::max(script.work, 1);
   } catch (Interruption& interruption) {
@@ -158,6 +166,7 @@ std::optional<Value> run_graph(Script& script, Value::List arguments, Script::At
       throw;
     }
     attempt.outcome = Outcome::Raised;
+    attempt.may_need_strides = true;
     attempt.why = raised ? text_of(nb::str(raised->value()).ptr()) : error.what();
     attempt.wasted = 1;
   }
@@ -221,8 +230,18 @@ Script::Attempt Script::replay(const Invocation& call) {
     footprint = Footprint(slots);
     make_function(*this, arguments);
   }
-  const std::optional<Value> outputs = run_graph(*this, std::move(arguments), attempt);
+  // Another thread may change these while this one runs.
+  const std::shared_ptr<Function> own = function;
+  const Growth caches = growth;
+  const bool grows = !caches.inputs.empty();
+  arguments.resize(own->graph().parameters.size(), {Literal(int64_t{0})});
+  const std::optional<Value> outputs = run_graph(*this, *own, caches, slots, std::move(arguments), attempt);
+  if (grows && !outputs && attempt.may_need_strides && !caches.has_worked) {
+    if (!std::exchange(growth.inputs, {}).empty()) function.reset();
+    return replay(call);
+  }
   if (!outputs) return attempt;
+  growth.has_worked = true;
   const nb::object objects = ReplayHost::instance().to_python(*outputs);
   if (!reads.run(static_cast<Slot>(reads.list.size()), items_in(objects.ptr()), slots)) throw nb::python_error();
   attempt.outcome = Outcome::Done;

@@ -6,6 +6,7 @@
 
 #include "runtime/function.h"
 #include "runtime/python/replay/footprint.h"
+#include "runtime/python/replay/growth.h"
 #include "runtime/python/replay/reads.h"
 
 namespace tiercel::python {
@@ -52,6 +53,7 @@ struct Script {
     Slot progress = 0;  // how many guards held
     std::string why;    // it left or raised
     double wasted = 0;  // of the graph's work
+    bool may_need_strides = false;  // what stopped it could have been a tensor's layout
   };
 
   // It does all of the call, or leaves everything as it was.
@@ -72,13 +74,14 @@ struct Script {
   Graph graph;
   std::vector<Input> inputs;
   std::vector<Exit> exits;
+  Growth growth;
   int work = 0;
   ScriptOptions options;
   nb::object modes;       // makes the context that the graph needs, if it needs one
   nb::object generators;  // those that its hosted ops could draw from
 
   nb::object checked_function;         // runs in its place, with the option `check`
-  std::unique_ptr<Function> function;  // made by the first replay, which shows what sizes change
+  std::shared_ptr<Function> function;  // made by the first replay, which shows what sizes change
 };
 
 }  // namespace tiercel::python

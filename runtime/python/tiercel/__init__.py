@@ -9,10 +9,11 @@ from tiercel._jit import disabled, jit
 from tiercel._load import load
 from tiercel._overrides import override_ops
 from tiercel._profile import explain, profile
+from tiercel._quantizing.model import quantize
 from tiercel._region_options import region
 from tiercel._shell import shell
 
-__all__ = ["disabled", "explain", "jit", "load", "override_ops", "profile", "region", "shell", "stats", "wait"]
+__all__ = ["disabled", "explain", "jit", "load", "override_ops", "profile", "quantize", "region", "shell", "stats", "wait"]
 
 
 def stats() -> dict[str, Any]:

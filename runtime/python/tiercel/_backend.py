@@ -21,6 +21,7 @@ from tiercel._options import Options, parse_options
 from tiercel._region_reuse import restrict_region_reuse
 from tiercel._tracer import Stage, translate
 from tiercel._transformed_calls import report_transformed_calls
+from tiercel._wrapped import is_wrapped, unwrapped
 from tiercel._writes import keeping_versions, returning_data_aliases
 
 _graph_numbers = itertools.count()
@@ -52,14 +53,7 @@ def backend(
     guard_dual_level()
     remember_origin(name, module)
     try:
-        require_eligible(module, example_inputs)
-        if needs_gradients(module):
-            require_names(_private.TRAINING)
-            from tiercel._training import compile_for_training  # Inference need not wait for this import.
-
-            compiled = compile_for_training(name, module, example_inputs, settings)
-        else:
-            compiled = _compile_for_inference(name, module, example_inputs, settings)
+        compiled = _compile(name, module, example_inputs, settings)
     except NeedsPyTorch as reason:
         return hosted(name, module, reason, settings)
 
@@ -78,6 +72,21 @@ def backend(
         return compiled(*args)
 
     return run
+
+
+def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
+    if any(map(is_wrapped, example_inputs)) and not needs_gradients(module):
+        plain, arguments_of = unwrapped(module, example_inputs)
+        require_eligible(plain, arguments_of(example_inputs))
+        inner = _compile_for_inference(name, plain, arguments_of(example_inputs), settings)
+        return lambda *args: inner(*arguments_of(args))
+    require_eligible(module, example_inputs)
+    if not needs_gradients(module):
+        return _compile_for_inference(name, module, example_inputs, settings)
+    require_names(_private.TRAINING)
+    from tiercel._training import compile_for_training  # Inference need not wait for this import.
+
+    return compile_for_training(name, module, example_inputs, settings)
 
 
 def _uses_a_gpu(module: GraphModule) -> bool:

@@ -36,7 +36,7 @@ TRACING = Feature(
         "torch._C": """_are_functorch_transforms_active _dispatch_kernel_for_dispatch_key_is_fallthrough
             _set_grad_enabled _autograd._unsafe_set_version_counter StorageBase._cdata
             _AutoDispatchBelowADInplaceOrView TensorBase._has_symbolic_sizes_strides
-            _functorch.is_functorch_wrapped_tensor""",
+            _functorch.is_functorch_wrapped_tensor DisableTorchFunctionSubclass""",
         "torch._decomp.decompositions": "upsample_compute_output_size",
         "torch._dispatch.python": "enable_python_dispatcher",
         "torch._dynamo.guards": """GuardBuilder GuardBuilder.DUAL_LEVEL GuardBuilder.SEQUENCE_LENGTH
@@ -62,6 +62,10 @@ RECORDING = Feature(
         "torch.nn": "Module._compiled_call_impl Module._call_impl",
         "torch": "_C autograd.forward_ad._current_level",
     },
+)
+GROWTH = Feature(
+    "Transformers' cache is copied for each token",
+    {"torch._C": "_storage_Use_Count StorageBase._cdata TensorBase._base TensorBase._use_count"},
 )
 SKIPPING = Feature("a function that must run in eager raises", {"torch._dynamo.exc": "SkipFrame"})
 TRAINING = Feature(

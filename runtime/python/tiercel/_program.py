@@ -12,6 +12,7 @@ from tiercel._devices import numbered
 from tiercel._eligibility import NeedsPyTorch
 from tiercel._private import FakeTensor
 from tiercel._symbols import SYMBOLIC, Symbols
+from tiercel._wrapped import is_wrapped
 
 _CONTROLS = ("if", "else", "loop", "end", "break")
 
@@ -93,6 +94,8 @@ class Program:
         if not isinstance(arg, torch.Tensor):
             return numbered(arg) if isinstance(arg, torch.device) else arg
         if id(arg) not in self._tensors:
+            if is_wrapped(arg):
+                raise NeedsPyTorch(f"it gives a {type(arg).__name__}")
             if isinstance(arg, FakeTensor):
                 raise NeedsPyTorch("it makes a tensor without an op")
             self.constants.append(arg)

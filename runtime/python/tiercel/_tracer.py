@@ -43,6 +43,7 @@ from tiercel._program import Program
 from tiercel._region_options import RegionOptions, options_of_call
 from tiercel._regions import Regions
 from tiercel._symbols import SYMBOLIC
+from tiercel._wrapped import is_wrapped_type
 from tiercel._writes import Access, Writes
 
 aten = torch.ops.aten
@@ -222,6 +223,8 @@ class _Tracer(TorchDispatchMode):
         if isinstance(func, HigherOrderOperator):
             with self:
                 return self._call_higher_order(func, func.name(), args, kwargs)
+        if any(map(is_wrapped_type, types)):
+            return NotImplemented  # The subclass turns it into ops on plain tensors, which come back here.
         if func.namespace == "prim" or (func.namespace == "aten" and func._opname in _METADATA):
             return func(*args, **kwargs)
         if func._opname in _REALLOCATING:

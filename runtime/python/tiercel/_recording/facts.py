@@ -17,9 +17,11 @@ import torch
 
 from tiercel import _core, _private
 from tiercel._devices import Autocast, autocast_state
+from tiercel._growing import is_update_of_cache
 from tiercel._recording import python_rules, torch_rules
 from tiercel._recording.recurrent import source_of_recurrent
 from tiercel._recording.rule import PURE, Rule
+from tiercel._wrapped import is_wrapped, outside_of
 
 # PyTorch imports NumPy if it is installed.
 _numpy = sys.modules.get("numpy")
@@ -97,6 +99,12 @@ def can_be_passed_on(tensor: torch.Tensor) -> bool:
     return tensor.is_complex() and tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_meta
 
 
+def trace_linear(*operands: Any) -> Any:
+    from tiercel._recording import wrapped_linear  # It imports PyTorch's tracing, which takes seconds.
+
+    return wrapped_linear.trace_linear(*operands)
+
+
 _SEPARATOR = _separator_of_keywords()
 
 FACTS: dict[str, Any] = {
@@ -105,6 +113,10 @@ FACTS: dict[str, Any] = {
         each.__name__: each
         for each in (
             autocast_if_on,
+            is_update_of_cache,
+            is_wrapped,
+            outside_of,
+            trace_linear,
             can_be_passed_on,
             _core.cache_of,
             getattr,

@@ -123,6 +123,8 @@ _SPECIAL = {
     **dict.fromkeys(("__int__", "__long__", "__index__"), Rule("op", 1, "builtins.int")),
     "__float__": Rule("op", 1, "builtins.float"),
     "contiguous": Rule("contiguous", 1, "aten.contiguous"),
+    "cat": Rule("join", 1, "aten.cat"),
+    "linear": Rule("linear", 0, "aten.linear"),
     "new": Rule("op", 1, "aten.new"),
     "tolist": Rule("op", 1, "aten.tolist"),
     "is_contiguous": Rule("op", 1, "method.is_contiguous"),

@@ -1,0 +1,1 @@
+"""``tiercel.quantize``, the layers that it makes, and their format."""

@@ -1,0 +1,73 @@
+"""The op `tiercel::quantized_linear`, for PyTorch. On a CPU, an eager call runs the kernels that compiled code has."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tiercel import _core
+from tiercel._hiding import hidden_from_dynamo
+from tiercel._quantizing import codes as format
+
+_NAME = "tiercel::quantized_linear"
+_SIGNATURE = _core.op_signatures()["tiercel.quantized_linear.default"]
+torch.library.define(_NAME, f"{_SIGNATURE[_SIGNATURE.index('(') :]} -> Tensor")
+quantized_linear = torch.ops.tiercel.quantized_linear.default
+
+
+@functools.lru_cache(maxsize=1024)
+def _function(dtype: torch.dtype, depth: int, width: int, *_form: Any) -> Callable[..., Any]:
+    """One for each form of layer, so that they do not use up each other's variants."""
+    source = f"""def quantized_linear(x: {str(dtype).removeprefix("torch.")}[rows, {depth}], codes, scales, bias, experts):
+    return tiercel.quantized_linear.default(x, codes, scales, {depth}, {width}, bias, experts)"""
+    graph = _core.Graph.parse(source)
+    return _core.Function(graph, "auto", False, torch.float32, _core.Mode.Uncounted, compiles_at_once=True).entry()
+
+
+@torch.library.impl(_NAME, "cpu")
+@hidden_from_dynamo
+def _on_cpu(x: Any, codes: Any, scales: Any, depth: int, width: int, bias: Any = None, experts: Any = None) -> Any:
+    function = _function(x.dtype, depth, width, codes.shape, bias is None, experts is None)
+    return function(x.reshape(-1, x.shape[-1]), codes, scales, bias, experts).view(*x.shape[:-1], width)
+
+
+def _times(x: torch.Tensor, weights: torch.Tensor, experts: torch.Tensor | None) -> torch.Tensor:
+    """Each row of `x` times its expert's matrix."""
+    if experts is None:
+        return x @ weights[0]
+    result = x.new_empty(len(x), weights.shape[-1])
+    for expert in experts.unique().tolist():
+        result[experts == expert] = x[experts == expert] @ weights[expert]
+    return result
+
+
+def in_pytorch(x: Any, codes: Any, scales: Any, depth: int, width: int, bias: Any = None, experts: Any = None) -> Any:
+    with torch.autocast(x.device.type, enabled=False):
+        sums = _times(format.rounded(x), format.decode(codes, scales, depth, width).mT, experts)
+    return (sums if bias is None else sums + bias.float()).to(x.dtype)
+
+
+torch.library.impl(_NAME, "default", in_pytorch)
+
+
+@torch.library.register_fake(_NAME)
+def _sizes(x: Any, codes: Any, scales: Any, depth: int, width: int, bias: Any = None, experts: Any = None) -> Any:
+    return x.new_empty(*x.shape[:-1], width)
+
+
+def _keep(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    _, codes, scales, *ctx.sizes, bias, experts = inputs
+    ctx.bias_dtype = None if bias is None else bias.dtype
+    ctx.save_for_backward(codes, scales, experts)
+
+
+def _backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    """The gradient passes through the rounding of activations as if there were none."""
+    codes, scales, experts = ctx.saved_tensors
+    of_input = _times(gradient, format.decode(codes, scales, *ctx.sizes).to(gradient.dtype), experts)
+    of_bias = ctx.bias_dtype and gradient.reshape(-1, ctx.sizes[1]).sum(0).to(ctx.bias_dtype)
+    return of_input, None, None, None, None, of_bias, None
+
+
+torch.library.register_autograd(_NAME, _backward, setup_context=_keep)
