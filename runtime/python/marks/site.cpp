@@ -7,6 +7,7 @@
 #include "jit/policy.h"
 #include "runtime/events/guard_failures.h"
 #include "runtime/python/host/torch_host.h"
+#include "runtime/python/replay/context.h"
 
 namespace tiercel::python {
 namespace {
@@ -75,8 +76,12 @@ PyObject* Site::run(const Invocation& call) {
   std::string engine_error;
   if (nb::object result = replay(call, engine_error)) return result.release().ptr();
   const bool is_explained = ThreadMarks::get().reports.is_valid();
+  const auto quickened = [&] { return Context(is_module_ ? helper("quickening")(nb::handle(call.values.front())) : nb::object()); };
   // To watch it would delay the first result.
-  if (!std::exchange(has_run_, true) && !is_explained) return call_through(call, true);
+  if (!std::exchange(has_run_, true) && !is_explained) {
+const Context context = quickened();
+return call_through(call, true);
+}
   if (!engine_error.empty()) {
     nb::object result = nb::steal(call_through(call, true));
     if (result && !options_.engine.fallback) fail("{}", engine_error);
@@ -84,6 +89,7 @@ PyObject* Site::run(const Invocation& call) {
   }
   Patience& patience = patience_[has_gradients() ? 1 : 0];
   if (patience.misses_to_skip > 0 && !is_explained) return --patience.misses_to_skip, call_through(call, false);
+  const Context context = quickened();
   return Hooks::are_free() ? record(call, patience) : call_through(call, true);
 }
 

@@ -33,7 +33,7 @@ void get_computed(Recording& r, PyObject* descriptor, PyObject* object) {
   }
   if (r.library.is_tensor(object)) return get_tensor_attribute(r, descriptor, object);
   if (const std::string own = text_of(name); (own == "dtype" || own == "device") && is_wrapped(r, object)) {
-    r.objects.ask(r.library.fact("outside_of"_s), {object});
+    guard_wrapper(r, object);
     return void(r.pending().hides_frames = true);
   }
   if (r.library.is_constant(object) && !PyType_Check(object)) return r.graph.pin(object);

@@ -162,6 +162,8 @@ void choose_growths(Recording& r);
 
 // wrapped.cpp
 bool is_wrapped(Recording& r, PyObject* object);
+// Its dtype, its device and its sizes.
+void guard_wrapper(Recording& r, PyObject* weight);
 Register add_wrapped_linear(Recording& r, PyObject* input, PyObject* weight, PyObject* bias);
 
 // state.cpp

@@ -59,9 +59,15 @@ bool is_wrapped(Recording& r, PyObject* object) {
          r.library.fact("is_wrapped"_s)(nb::handle(object)).is(Py_True);
 }
 
+void guard_wrapper(Recording& r, PyObject* weight) {
+  const nb::handle outside_of = r.library.fact("outside_of"_s);
+  r.objects.adopt(outside_of.ptr());
+  r.objects.ask(outside_of, {weight});
+}
+
 Register add_wrapped_linear(Recording& r, PyObject* input, PyObject* weight, PyObject* bias) {
   guard_settings(r, weight);
-  r.objects.ask(r.library.fact("outside_of"_s), {weight});
+  guard_wrapper(r, weight);
   const Register given = tensor_register(r, input);
   if (bias != Py_None) tensor_register(r, bias);
   const nb::object traced = r.library.fact("trace_linear"_s)(nb::handle(input), nb::handle(weight), nb::handle(bias));

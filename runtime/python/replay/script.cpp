@@ -6,6 +6,7 @@
 #include "ir/support/join.h"
 #include "ir/text/printer.h"
 #include "runtime/profile/report.h"
+#include "runtime/python/replay/context.h"
 #include "runtime/python/replay/replay_host.h"
 
 namespace tiercel::python {
@@ -89,22 +90,6 @@ void make_function(Script& script, const Value::List& arguments) {
   script.function = std::make_shared<Function>(grows ? with_growth(script.graph, script.growth) : std::move(script.graph), std::move(options));
 }
 
-class Context {
- public:
-  explicit Context(nb::handle make) : context_(make ? make() : nb::object()) {
-    if (context_) context_.attr("__enter__")();
-  }
-  ~Context() {
-    if (context_ && !nb::steal(PyObject_CallMethod(context_.ptr(), "__exit__", "OOO", Py_None, Py_None, Py_None)))
-      PyErr_WriteUnraisable(context_.ptr());
-  }
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-
- private:
-  nb::object context_;
-};
-
 std::string describe_exit(const Script::Exit& exit, std::span<const Value> compared) {
   static const std::map<std::string_view, std::string_view> kSigns = {{"operator.lt", "<"},  {"operator.le", "<="},
                                                                       {"operator.eq", "=="}, {"operator.ne", "!="},
@@ -139,7 +124,7 @@ Value call_graph(const Script& script, Function& function, Value::List arguments
 
 // Gives the outputs, or else says in `attempt` why it has undone the call.
 std::optional<Value> run_graph(const Script& script, Function& function, const Growth& growth, Slots& slots, Value::List arguments, Script::Attempt& attempt) {
-  const Context context(script.modes);
+  const Context context(script.modes ? script.modes() : nb::object());
   if (!growth.inputs.empty() && !make_room(script, growth, slots, arguments)) {
     attempt.outcome = Outcome::Left;
     attempt.why = "its caches no longer have one length";

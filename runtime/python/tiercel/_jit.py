@@ -14,6 +14,7 @@ import torch
 
 from tiercel import _core, _private
 from tiercel._options import Options, parse_own_options
+from tiercel._slow_products import quickening as quickening  # The engine looks it up here.
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 

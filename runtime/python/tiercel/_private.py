@@ -63,6 +63,13 @@ RECORDING = Feature(
         "torch": "_C autograd.forward_ad._current_level",
     },
 )
+SLOW_PRODUCTS = Feature(
+    "the first calls of a 16-bit model take as long as eager's",
+    {
+        "torch._C": "DispatchKeySet _parse_dispatch_key _IncludeDispatchKeyGuard _ExcludeDispatchKeyGuard",
+        "torch": "ops.mkldnn._is_mkldnn_bf16_supported ops.mkldnn._is_mkldnn_fp16_supported",
+    },
+)
 GROWTH = Feature(
     "Transformers' cache is copied for each token",
     {"torch._C": "_storage_Use_Count StorageBase._cdata TensorBase._base TensorBase._use_count"},
