@@ -19,7 +19,8 @@ OTHERS = {
     "soak": "soak",
     "threads": "threads",
     "sweep": "sweep",
-    **dict.fromkeys(("stream", "decode", "generate"), "serving"),
+    **dict.fromkeys(("stream", "decode"), "serving"),
+    **dict.fromkeys(("generate", "long_context", "quality", "torchao"), "generation"),
 }
 BENCHMARKS = [*GROUPS, *OTHERS]
 GROUP_OF = {workload: group for group, workloads in GROUPS.items() for workload in workloads}

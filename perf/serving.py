@@ -23,9 +23,6 @@ from measuring import (
 from workloads.models import minilm
 
 REQUESTS, TOKENS = 200, 48
-PROMPT, NEW = 256, 64
-# Vocabulary, width, the MLP's width, layers, heads and key heads.
-SHAPES = {"135m": (49152, 576, 1536, 30, 9, 3), "500m": (151936, 896, 4864, 24, 14, 2)}
 
 
 def request(batch: int, length: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -116,44 +113,3 @@ def decode() -> bool:
     return meets("GPT-2's share of the bandwidth, %", rows["gpt2"]["bandwidth %"], 80) & meets(
         "Llama's speed over eager", llama["eager"] / llama["tiercel"], 1
     )
-
-
-class Clock:
-    """A streamer that notes when the prompt and each token arrive."""
-
-    def __init__(self) -> None:
-        self.times: list[float] = []
-
-    def put(self, tokens: torch.Tensor) -> None:
-        self.times.append(time.perf_counter())
-
-    def end(self) -> None:
-        pass
-
-
-def tokens_a_second(shape: str) -> dict[str, Row]:
-    fields = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
-    sizes = dict(zip(fields.split(), SHAPES[shape], strict=True))
-    config = transformers.LlamaConfig(tie_word_embeddings=True, eos_token_id=None, **sizes)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-    engines = {"eager": model.forward, "tiercel": torch.compile(model.forward, backend="tiercel")}
-
-    def arrivals(name: str) -> list[float]:
-        model.forward, clock = engines[name], Clock()
-        prompt = torch.randint(3, config.vocab_size, (1, PROMPT))
-        model.generate(prompt, max_new_tokens=NEW + 1, do_sample=False, streamer=clock)
-        return clock.times
-
-    settle(lambda: arrivals("tiercel"))
-    runs = [{name: arrivals(name) for name in engines} for _ in range(3)]
-    return {
-        f"{shape}, {part}": {
-            name: statistics.median(count / (run[name][last] - run[name][first]) for run in runs) for name in engines
-        }
-        for part, count, first, last in (("prompt", PROMPT, 0, 1), ("decoding", NEW, 1, -1))
-    }
-
-
-def generate() -> bool:
-    rows = table("tokens a second", (row for shape in SHAPES for row in in_new_process(tokens_a_second, shape).items()))
-    return meets("speed over eager, worst", min(row["tiercel"] / row["eager"] for row in rows.values()), 1)

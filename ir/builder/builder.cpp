@@ -253,7 +253,8 @@ TensorRef Builder::scan(Combine combine, DType dtype, const Sizes& sizes, int ax
   return add_tensor(std::move(node), std::move(geometry));
 }
 
-TensorRef Builder::call(Routine routine, DType dtype, Geometry geometry, const std::vector<TensorRef>& operands, const Expr& body) {
+TensorRef Builder::call(Routine routine, DType dtype, Geometry geometry, const std::vector<TensorRef>& operands,
+                        const Expr& body) {
   TraceNode node = new_node(Kind::Call, dtype, geometry);
   node.body = body;
   node.routine = std::move(routine);

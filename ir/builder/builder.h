@@ -113,7 +113,8 @@ class Builder {
   TensorRef uninitialized(DType dtype, Geometry geometry);
   TensorRef reduce(Combine combine, DType dtype, Geometry geometry, const Sizes& window, const Reduced& element);
   TensorRef scan(Combine combine, DType dtype, const Sizes& sizes, int axis, const Element& element);
-  TensorRef call(Routine routine, DType dtype, Geometry geometry, const std::vector<TensorRef>& operands, const Expr& body = {});
+  TensorRef call(Routine routine, DType dtype, Geometry geometry, const std::vector<TensorRef>& operands,
+                 const Expr& body = {});
 
   // Effects. An op makes its checks before its writes.
   void check(const Sizes& domain, const Element& is_bad, const Element& offender, Failure failure);

@@ -26,7 +26,8 @@ TensorRef with_heads_of(Builder& b, const TensorRef& x, const TensorRef& query) 
   const Sym sharers = heads / x.sizes[dim];
   if (sharers == 1) return x;
   // A compiled product reads through this copy.
-  return b.map(x.dtype, {with(x.sizes, dim, heads)}, [&](const Index& i) { return b.load(x, with(i, dim, i[dim] / sharers)); });
+  return b.map(x.dtype, {with(x.sizes, dim, heads)},
+               [&](const Index& i) { return b.load(x, with(i, dim, i[dim] / sharers)); });
 }
 
 // Whether eager would use its fused kernel, whose result is laid out like the query.

@@ -59,9 +59,9 @@ Rounded round_in_groups(Builder& b, const TensorRef& x, const Sym& groups) {
     const Index group = without(i, 3);
     return apply(ScalarOp::Round, {element(group, i[3]) * (1 / b.load(steps, group))});
   });
-  const TensorRef totals = b.reduce(Combine::Sum, DType::Int32, {sizes}, {kGroup}, [&](const Index& i, const Index& place) {
-    return b.load(levels, concatenated(i, place));
-  });
+  const TensorRef totals =
+      b.reduce(Combine::Sum, DType::Int32, {sizes}, {kGroup},
+               [&](const Index& i, const Index& place) { return b.load(levels, concatenated(i, place)); });
   return {levels, steps, convert(b, totals, DType::Float32)};
 }
 
@@ -98,8 +98,9 @@ Arg quantized_linear(Builder& b, const Args& a) {
     require_dtype("experts", a["experts"].tensor(), DType::Int64);
     operands.push_back(CheckedIndices(b, a["experts"].tensor(), codes, 0, CheckedIndices::Negative::Fails).tensor());
   }
-  const TensorRef sums = b.view(b.call(routine::QuantizedMatMul{}, DType::Float32, {concatenated(rows, {width})}, operands),
-                                {sizes, contiguous_strides(sizes)}, 0);
+  const TensorRef sums =
+      b.view(b.call(routine::QuantizedMatMul{}, DType::Float32, {concatenated(rows, {width})}, operands),
+             {sizes, contiguous_strides(sizes)}, 0);
   if (a["bias"].is_none()) return convert(b, sums, x.dtype);
   return b.map(x.dtype, {sizes}, [&](const Index& i) {
     return b.load(sums, i) + cast(b.load(a["bias"].tensor(), {i.back()}), DType::Float32);

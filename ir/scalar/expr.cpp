@@ -229,7 +229,8 @@ Expr cast(const Expr& x, DType dtype) {
   if (dtype == DType::UInt8 && x->type == DType::Float64) return cast(cast(x, DType::Int64), dtype);
   if (x->type != type) return cast(fold_or_make({.op = ScalarOp::Cast, .type = type, .operands = {x}}), dtype);
   const auto is_from = [](const Expr& y) { return y->op == ScalarOp::Load || y->op == ScalarOp::Narrow; };
-  const bool is_byte = x->op == ScalarOp::Cast && is_from(x->operands.front()) && size_of(x->operands.front()->storage) == 1;
+  const bool is_byte =
+      x->op == ScalarOp::Cast && is_from(x->operands.front()) && size_of(x->operands.front()->storage) == 1;
   const bool fits = dtype == type || (is_from(x) && x->storage == dtype) || (is_byte && is_half(dtype));
   return fits ? x : fold_or_make({.op = ScalarOp::Narrow, .type = type, .storage = dtype, .operands = {x}});
 }

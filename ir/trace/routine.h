@@ -89,8 +89,8 @@ struct HostResult {
 }  // namespace routine
 
 // Code that treats each kind visits it, and so stops compiling when there is a new one.
-using Routine = std::variant<routine::MatMul, routine::DecodedMatMul, routine::QuantizedMatMul, routine::Convolution, routine::Sort, routine::Draw, routine::Receipt,
-                             routine::Host, routine::HostResult>;
+using Routine = std::variant<routine::MatMul, routine::DecodedMatMul, routine::QuantizedMatMul, routine::Convolution,
+                             routine::Sort, routine::Draw, routine::Receipt, routine::Host, routine::HostResult>;
 
 // Whether it is one of those four, which only a call's host can do.
 bool needs_host(const Routine& routine);

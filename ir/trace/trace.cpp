@@ -26,7 +26,7 @@ std::string definition(const TraceNode& node) {
     case Kind::Scatter: return fmt::format("{} {} with {}", name_of(node.combine), to_string(node.target), over());
     case Kind::Call:
       return fmt::format("{}({})", name_of(node.routine),
-join(node.roots(), [](const Expr& operand) { return to_string(operand); }));
+                         join(node.roots(), [](const Expr& operand) { return to_string(operand); }));
     case Kind::Check: return "check " + to_string(node.body);
   }
   bug("unknown trace node");

@@ -29,9 +29,11 @@ Writer::Value Writer::neighbouring_products(const Value& a, std::string_view wid
   const Value products = binary("mul", cast(widening, a, wide), cast("sext", b, wide));
   Value total{vector(elements, sum), "zeroinitializer"};
   for (int part = 0; part < count; ++part) {
-    const std::string picks = join(std::views::iota(0, elements), [&](int i) { return fmt::format("i32 {}", i * count + part); });
-    total = binary("add", total, emit(total.type, "shufflevector {}, {} poison, {} <{}>", products.typed(), wide,
-                                      vector(elements, "i32"), picks));
+    const std::string picks =
+        join(std::views::iota(0, elements), [&](int i) { return fmt::format("i32 {}", i * count + part); });
+    total = binary("add", total,
+                   emit(total.type, "shufflevector {}, {} poison, {} <{}>", products.typed(), wide,
+                        vector(elements, "i32"), picks));
   }
   return cast("bitcast", total, type_of(Type::I32));
 }

@@ -95,7 +95,8 @@ class Writer {
   // dot_products.cpp
   // A vector's lanes, each as several narrower elements.
   Value parts_of(Reg reg, std::string_view element);
-  Value neighbouring_products(const Value& a, std::string_view widening, const Value& b, int count, std::string_view sum);
+  Value neighbouring_products(const Value& a, std::string_view widening, const Value& b, int count,
+                              std::string_view sum);
   Value with_pairs(const Instruction& x);
   Value with_quads(const Instruction& x);
   Value multiply_bytes(const Instruction& x);

@@ -44,7 +44,9 @@ Draft draft_quantized(const TraceNode& node) {
                 .depth = Axis{3, format[2]},
                 .taps = Axis{4, kGroup}};
   const Index result = loop_vars(node.sizes);
-  const auto read = [&](quantized::Operand operand, const Index& index) { return element_of(node.windows[operand], index); };
+  const auto read = [&](quantized::Operand operand, const Index& index) {
+    return element_of(node.windows[operand], index);
+  };
   const Sym expert = node.windows.size() > kExperts ? as_index(read(kExperts, {result[0]}), format[0]) : 0;
   const Index of_row = {result[0], result[1], var_of(c.depth)};
   const Index of_channel = {expert, result[2] / kPanel, var_of(c.depth), result[2] % kPanel};
@@ -175,7 +177,9 @@ void fold_batch_into(Contraction& c, Axis& side, const Expr& other) {
 std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) {
   const TraceNode& node = trace.nodes[id];
   const bool is_product = node.calls<routine::MatMul>() || node.calls<routine::DecodedMatMul>();
-  auto [c, result] = is_product ? draft_product(node) : node.calls<routine::QuantizedMatMul>() ? draft_quantized(node) : draft_convolution(node);
+  auto [c, result] = is_product                               ? draft_product(node)
+                     : node.calls<routine::QuantizedMatMul>() ? draft_quantized(node)
+                                                              : draft_convolution(node);
   const Expr sum = load(id, node.dtype, {0});
   Rewriter in_memory = addressing(trace);
   c.node = id;
@@ -183,7 +187,8 @@ std::optional<Contraction> contraction_of(const Trace& trace, int id, int last) 
   c.left = in_memory(c.left);
   c.right = in_memory(c.right);
   if (c.strips) c.strips->element = in_memory(c.strips->element);
-  if (auto& form = c.quantization) form = {form->bits, in_memory(form->steps), in_memory(form->totals), in_memory(form->scales)};
+  if (auto& form = c.quantization)
+    form = {form->bits, in_memory(form->steps), in_memory(form->totals), in_memory(form->scales)};
   c.epilogue = sum;
   if (last != id) {
     const std::optional<Index> index = index_of_reader(trace.nodes[last], id, node, result);

@@ -83,15 +83,16 @@ class Tally {
  private:
   // The multiplications for each element of a routine's result.
   static Sym depth_of(const TraceNode& node) {
-    return std::visit(Cases{[&](const routine::MatMul&) { return node.windows[0].sizes.back(); },
-[&](const routine::DecodedMatMul&) { return node.windows[0].sizes.back(); },
-[&](const routine::QuantizedMatMul&) { return product(std::span(node.windows[0].sizes).subspan(2)); },
-                            [&](const routine::Convolution& how) {
-                              const Sizes& sizes = node.windows[1].sizes;
-                              return sizes[how.is_filter_gradient ? 0 : 1] * product(std::span(sizes).subspan(2));
-                            },
-                            [](const auto&) { return Sym(0); }},
-                      node.routine);
+    return std::visit(
+        Cases{[&](const routine::MatMul&) { return node.windows[0].sizes.back(); },
+              [&](const routine::DecodedMatMul&) { return node.windows[0].sizes.back(); },
+              [&](const routine::QuantizedMatMul&) { return product(std::span(node.windows[0].sizes).subspan(2)); },
+              [&](const routine::Convolution& how) {
+                const Sizes& sizes = node.windows[1].sizes;
+                return sizes[how.is_filter_gradient ? 0 : 1] * product(std::span(sizes).subspan(2));
+              },
+              [](const auto&) { return Sym(0); }},
+        node.routine);
   }
 
   void add_origin(int id, bool may_be_chief) {

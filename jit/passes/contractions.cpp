@@ -12,7 +12,8 @@ using Kind = TraceNode::Kind;
 bool is_contraction(const TraceNode& node) {
   const auto* convolution = node.calls<routine::Convolution>();
   if (convolution) return !convolution->is_filter_gradient;
-  return node.calls<routine::MatMul>() || node.calls<routine::DecodedMatMul>() || node.calls<routine::QuantizedMatMul>();
+  return node.calls<routine::MatMul>() || node.calls<routine::DecodedMatMul>() ||
+         node.calls<routine::QuantizedMatMul>();
 }
 
 Expr principal_load(const Expr& x) {

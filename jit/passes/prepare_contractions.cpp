@@ -37,10 +37,10 @@ class Preparer {
       const TraceNode& node = trace_.nodes[id];
       if (is_contraction(node) && !node.has_no_work()) {
         if (node.calls<routine::Convolution>()) {
-prepare_convolution(id);
-} else if (node.calls<routine::MatMul>()) {
-prepare_product(id);
-}
+          prepare_convolution(id);
+        } else if (node.calls<routine::MatMul>()) {
+          prepare_product(id);
+        }
       } else if (const auto* how = node.calls<routine::Convolution>(); how && how->is_filter_gradient) {
         make_product_of_filter_gradient(trace_, id);
       }

@@ -73,6 +73,8 @@ torch.baddbmm(t(128), t(16, 128, 128), t(16, 128, 128)); torch.addbmm(t(128), t(
 t(2048, 1024) @ t(1024); torch.addmv(t(2048), t(2048, 1024), t(1024)); torch.addr(t(1024), t(1024), t(1024))
 t(1 << 21) @ t(1 << 21); torch.vdot(t(1 << 21), t(1 << 21))
 torch._int_mm(t(512, 512).to(torch.int8), t(512, 512).to(torch.int8))
+torch._weight_int8pack_mm(t(64, 1024).contiguous(), t(1024, 1024).contiguous().to(torch.int8), t(1024))
+aten._weight_int4pack_mm_for_cpu(t(8, 1024).contiguous(), torch.ones(1024, 512).byte(), 32, t(32, 1024, 2).contiguous())
 F.batch_norm(t(8, 64, 56, 56), t(64).detach(), t(64).detach(), t(64), t(64), True)
 F.group_norm(t(8, 64, 56, 56), 8, t(64), t(64)); F.layer_norm(t(2048, 768), [768], t(768), t(768))
 torch._native_batch_norm_legit(t(8, 64, 56, 56), t(64), t(64), True, 0.1, 1e-5)

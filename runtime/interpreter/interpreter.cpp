@@ -15,8 +15,9 @@ namespace {
 using Kind = TraceNode::Kind;
 
 struct Lifetimes {
-  std::vector<std::vector<int>> expiring;  // for each place in the sequence, the nodes that are needed no longer after it
-  std::vector<bool> is_unread;             // by place. Such are the floats that a product decodes for itself
+  std::vector<std::vector<int>>
+      expiring;                 // for each place in the sequence, the nodes that are needed no longer after it
+  std::vector<bool> is_unread;  // by place. Such are the floats that a product decodes for itself
 };
 
 Lifetimes lifetimes_of(const Trace& trace) {

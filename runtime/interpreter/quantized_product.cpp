@@ -53,7 +53,8 @@ struct Task {
         for (int i = 0; i < kPanel; ++i) dots[i] += codes[place][i] * level;
       }
       for (int i = 0; i < kPanel; ++i) {
-        task.sums[row][i] = std::fma(dots[i] - zeros[i] * task.totals[own], scales[i] * task.steps[own], task.sums[row][i]);
+        task.sums[row][i] =
+            std::fma(dots[i] - zeros[i] * task.totals[own], scales[i] * task.steps[own], task.sums[row][i]);
       }
     }
   }
@@ -75,8 +76,10 @@ void run_quantized_product(std::span<const StridedWindow> windows, std::span<std
   const int64_t panels = format[1], blocks = (sizes[1] + kRowsOfTask - 1) / kRowsOfTask;
   const bool is_large = operands.back().numel() * format[2] * kGroup >= policy::kLeastParallelRoutineProducts;
   const auto run = [&](int64_t number) {
-    const int64_t item = number / panels / blocks, row = number / panels % blocks * kRowsOfTask, panel = number % panels;
-    const int64_t expert = operands.size() > quantized::kExperts + 1 ? *start(int64_t{}, quantized::kExperts, item, 0) : 0;
+    const int64_t item = number / panels / blocks, row = number / panels % blocks * kRowsOfTask,
+                  panel = number % panels;
+    const int64_t expert =
+        operands.size() > quantized::kExperts + 1 ? *start(int64_t{}, quantized::kExperts, item, 0) : 0;
     std::array<Channels, kRowsOfTask> sums{};
     const Task task{std::min(kRowsOfTask, sizes[1] - row),
                     format[2],
@@ -93,11 +96,12 @@ void run_quantized_product(std::span<const StridedWindow> windows, std::span<std
                   start(float{}, operands.size() - 1, item, row + i) + panel * kPanel);
     }
   };
-  parallel_for(is_large ? launch.threads : 1, sizes[0] * blocks * panels, [&](int /*thread*/, int64_t begin, int64_t end) {
-    launch.stop.run(begin, end, is_large, [&](int64_t first, int64_t last) {
-      for (int64_t number = first; number < last; ++number) run(number);
-    });
-  });
+  parallel_for(is_large ? launch.threads : 1, sizes[0] * blocks * panels,
+               [&](int /*thread*/, int64_t begin, int64_t end) {
+                 launch.stop.run(begin, end, is_large, [&](int64_t first, int64_t last) {
+                   for (int64_t number = first; number < last; ++number) run(number);
+                 });
+               });
 }
 
 }  // namespace tiercel

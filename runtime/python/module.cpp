@@ -85,12 +85,13 @@ std::pair<uint64_t, uint64_t> hash_bytes(nb::handle bytes) {
 using RegionOptions = std::map<std::string, std::pair<std::string, std::optional<int>>>;
 
 void construct(HostedFunction* self, const Graph& graph, std::string_view tier, bool fallback, nb::handle default_float,
-               Mode mode, const std::vector<int>& frozen, const RegionOptions& regions, bool compiles_at_once) {
+               Mode mode, const std::vector<int>& frozen, const RegionOptions& regions, bool serves_eager) {
   Options options{.tier = tier_named(tier),
-                  .skips_interpreter = compiles_at_once || mode == Mode::Replayed,
+                  .skips_interpreter = serves_eager || mode == Mode::Replayed,
                   .fallback = fallback,
                   .default_float = dtype_of(default_float).value(),
-                  .frozen = {frozen.begin(), frozen.end()}};
+                  .frozen = {frozen.begin(), frozen.end()},
+                  .is_silent = serves_eager};
   for (const auto& [name, own] : regions) options.regions[name] = {tier_named(own.first), own.second};
   new (self) HostedFunction(graph, std::move(options), mode);
 }
@@ -139,7 +140,8 @@ NB_MODULE(_core, m) {
       .value("Uncounted", Mode::Uncounted);
   nb::class_<HostedFunction>(m, "Function", nb::is_weak_referenceable())
       .def("__init__", &construct, nb::arg("graph"), nb::arg("tier"), nb::arg("fallback"), nb::arg("default_float"),
-           nb::arg("mode"), nb::arg("frozen") = std::vector<int>(), nb::arg("regions") = RegionOptions(), nb::arg("compiles_at_once") = false)
+           nb::arg("mode"), nb::arg("frozen") = std::vector<int>(), nb::arg("regions") = RegionOptions(),
+           nb::arg("serves_eager") = false)
       .def("consume", &consume)
       .def("first_runs", [](const HostedFunction& self) { return self.first_runs(); })
       .def("entry", &entry_of)

@@ -39,7 +39,8 @@ bool are_int64_in_avx2(Arguments args) {
 
 bool multiplies_bytes(Arguments args) {
   const TensorRef& x = args.front().tensor();
-  return are_large(args) && x.rank() == 2 && x.sizes[0].hint() > policy::kMostVectors && __builtin_cpu_supports("avx512vnni");
+  return are_large(args) && x.rank() == 2 && x.sizes[0].hint() > policy::kMostVectors &&
+         __builtin_cpu_supports("avx512vnni");
 }
 bool multiplies_bfloat16(Arguments args) {
   return are_large(args) && args.front().tensor().dtype == DType::BFloat16 && __builtin_cpu_supports("avx512bf16");

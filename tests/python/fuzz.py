@@ -18,6 +18,7 @@ from unittest import mock
 import torch
 import torch._dynamo  # Once, and not in each worker.
 
+import fuzz_quantized
 from compare import TARGETS, counting
 from fuzz_exact import fault_of
 from fuzz_layers import random_layers
@@ -28,6 +29,7 @@ from fuzz_workers import outcomes, watch
 
 # These take only the text route, and must give eager's bits.
 EXACT_FAMILIES = {"mixed": MIXED, "loops": LOOPS}
+TEXT_FAMILIES = {*EXACT_FAMILIES, "quantized"}
 FAMILY_SHARES = {
     "mixed": 12,
     "loops": 7,
@@ -38,6 +40,7 @@ FAMILY_SHARES = {
     "norm": 20,
     "scatter": 14,
     "views": 11,
+    "quantized": 3,
 }
 # The last three cost ten times as much as the others, or more.
 ROUTE_SHARES = {"text": 77, "listed": 22, "compiled": 0.4, "exported": 0.6, "decomposed": 0.25}
@@ -65,16 +68,14 @@ class Case:
     def of(seed, family=None, route=None):
         rng = random.Random(f"case {seed}")
         families = {
-            name: share
-            for name, share in FAMILY_SHARES.items()
-            if name not in EXACT_FAMILIES or route in (None, "text")
+            name: share for name, share in FAMILY_SHARES.items() if name not in TEXT_FAMILIES or route in (None, "text")
         }
         drawn = rng.choices(list(families), list(families.values()))[0]
         family = family or drawn
         # Attention has other ops for training, and one large kernel decides its cost either way.
         routes = ROUTE_SHARES | ({"text": 44, "listed": 55} if family == "attention" else {})
         drawn = rng.choices(list(routes), list(routes.values()))[0]
-        return Case(seed, family, "text" if family in EXACT_FAMILIES else route or drawn)
+        return Case(seed, family, "text" if family in TEXT_FAMILIES else route or drawn)
 
     def command(self):
         return f"python fuzz.py --first {self.seed} --count 1 --family {self.family} --route {self.route}"
@@ -82,6 +83,8 @@ class Case:
     def program(self):
         if self.family in EXACT_FAMILIES:
             return random_program(self.seed, EXACT_FAMILIES[self.family])
+        if self.family == "quantized":
+            return fuzz_quantized.random_program(self.seed)
         rng = random.Random(f"features {self.seed}")
         gradients, autocast, resized = (rng.random() < share for share in FEATURES[self.route])
         dtype = rng.choice([torch.bfloat16, torch.bfloat16, torch.float16]) if autocast else None
@@ -93,6 +96,8 @@ class Case:
         (isa,) = rng.choices(isas, [1 if isa == "wide" else 4 for isa in isas])  # LLVM is slow to split vectors.
         targets = [(isa if (isa, "baseline") in TARGETS else "avx2", "baseline"), (isa, "optimized")]
         torch.set_num_threads(3 if rng.random() < 0.1 else 1)
+        if self.family == "quantized":
+            return fuzz_quantized.fault_of(program, targets, folder)
         if self.family not in EXACT_FAMILIES:
             return fault_on_route(program, self.route, targets, folder, tally)
         for (isa, tier), repeated in zip(targets, (None, rng.choice([0, 0, 1, 2]) % len(program.calls)), strict=True):
@@ -179,7 +184,7 @@ def main():
     reproducers = Path(__file__).resolve().parents[2] / "build/fuzz"
     parser.add_argument("--out", type=Path, default=reproducers, help="the folder for reproducers")
     options = parser.parse_args()
-    if options.family in EXACT_FAMILIES and options.route not in (None, "text"):
+    if options.family in TEXT_FAMILIES and options.route not in (None, "text"):
         parser.error(f"the {options.family} family has only the text route")
     case_of = functools.partial(Case.of, family=options.family, route=options.route)
     torch.set_num_threads(1)  # A fork would not inherit OpenMP's threads.

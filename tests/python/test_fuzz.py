@@ -34,6 +34,12 @@ def test_a_short_run_of_loops(tmp_path):
     assert min(totals[tier] for tier in ("interpreter", "baseline", "optimized")) > 20
 
 
+def test_a_short_run_of_quantised_products(tmp_path):
+    reports, totals = fuzzed((Case.of(seed, "quantized") for seed in range(30)), tmp_path)
+    assert not reports
+    assert min(totals[tier] for tier in ("interpreter", "baseline", "optimized")) >= 30
+
+
 def test_a_short_run_of_layers(tmp_path):
     cases = [
         Case.of(seed, family, route)

@@ -39,7 +39,8 @@ class MatrixVector {
                     const Scratch sums{context_.scratch_at(sums_at), context_.invariant(block)};
                     k_.isolated([&] {
                       if (by_dots) return dots(item, range, block, sums);
-                      by_sweep ? sweep(item, range, sums, {context_.scratch_at(stretch_at), sums.pitch}) : down_blocks(item, range, sums);
+                      by_sweep ? sweep(item, range, sums, {context_.scratch_at(stretch_at), sums.pitch})
+                               : down_blocks(item, range, sums);
                     });
                     tiles_.finish(c_, item, few_, {k_.scalar(0), context_.invariant(few_.extent)}, many_, range,
                                   is_whole(many_), sums);
@@ -152,15 +153,18 @@ class MatrixVector {
   // Decoded weights whose columns are packed in blocks. Both axes are split, so that the formula's divisions and a
   // group's scales leave the inner loop.
   void down_blocks(const LaneGroup& item, Range range, const Scratch& sums) {
-    const Axis block{kMaxVars - 1, many_.extent / block_width()}, group{kMaxVars - 2, c_.depth.extent / policy::kDecodedLevels};
+    const Axis block{kMaxVars - 1, many_.extent / block_width()},
+        group{kMaxVars - 2, c_.depth.extent / policy::kDecodedLevels};
     const auto split = [&](const Expr& x, int vector) {
       Rewriter rewrite;
       rewrite.vars[many_.id] = var_of(block) * block_width() + vector * k_.lanes() + Sym::var(many_.id, k_.lanes());
-      rewrite.vars[c_.depth.id] = var_of(group) * policy::kDecodedLevels + Sym::var(c_.depth.id, policy::kDecodedLevels);
+      rewrite.vars[c_.depth.id] =
+          var_of(group) * policy::kDecodedLevels + Sym::var(c_.depth.id, policy::kDecodedLevels);
       return rewrite(x);
     };
     k_.loop(range.begin, range.end, block_width(), [&](Reg first) {
-      for_each_of_few(item.at(block.id, k_.floor_divide(first, k_.scalar(block_width()))), [&](Reg number, const LaneGroup& outer) {
+      for_each_of_few(item.at(block.id, k_.floor_divide(first, k_.scalar(block_width()))), [&](Reg number,
+                                                                                               const LaneGroup& outer) {
         const Reg to = tiles_.at(tiles_.row_of(sums, number), k_.subtract(first, range.begin));
         for (int64_t lane = 0; lane < block_width(); lane += k_.lanes()) tiles_.store(to, kNoReg, lane, tiles_.zero());
         k_.loop(k_.scalar(0), context_.invariant(group.extent), 1, [&](Reg which) {

@@ -36,8 +36,8 @@ double typical(const Axis& axis) {
 double packing_cycles(const Contraction& c, const Orientation& way) {
   const Expr source = principal_load(way.packed);
   return steps_by(source, way.lanes, 1) ? policy::kCopyCycles
-         : steps_by(source, c.depth, 1)               ? policy::kTransposingCopyCycles
-                                                          : policy::kGatherCycles;
+         : steps_by(source, c.depth, 1) ? policy::kTransposingCopyCycles
+                                        : policy::kGatherCycles;
 }
 
 Sym depth_step(const Contraction& c, const Orientation& way) {

@@ -32,11 +32,12 @@ class QuantizedKernel {
   LoweredKernel write() && {
     const Sym blocks = ceil_div(c_.row.extent, policy::kQuantizedTaskRows);
     // The batch is innermost, since its neighbours may have the same expert.
-    context_.for_each_task({blocks, ceil_div(c_.column.extent, kPanel), c_.items()}, [&](const std::vector<Reg>& digits) {
-      LaneGroup item = LaneGroup(context_).at(c_.taps.id, k_.scalar(0));
-      if (!c_.batch.empty()) item = item.at(c_.batch.front().id, digits[2]);
-      run_panel(item, tiles_.share(digits[0], blocks, c_.row.extent, height_), k_.times(digits[1], kPanel));
-    });
+    context_.for_each_task(
+        {blocks, ceil_div(c_.column.extent, kPanel), c_.items()}, [&](const std::vector<Reg>& digits) {
+          LaneGroup item = LaneGroup(context_).at(c_.taps.id, k_.scalar(0));
+          if (!c_.batch.empty()) item = item.at(c_.batch.front().id, digits[2]);
+          run_panel(item, tiles_.share(digits[0], blocks, c_.row.extent, height_), k_.times(digits[1], kPanel));
+        });
     const Sym passes = max(c_.row.extent / policy::kQuantizedSpeedup, policy::kStreamedProductCost);
     return std::move(context_).finish(c_.items() * passes * c_.column.extent * c_.depth.extent * kGroup);
   }
@@ -71,7 +72,8 @@ class QuantizedKernel {
                   vectors};
         const Reg last = context_.invariant(c_.row.extent - 1);
         for (int i = 0; i < height; ++i)
-          tile.rows.push_back(repeats ? item.at(c_.row.id, k_.lesser(k_.plus(row, i), last)) : item.at(c_.row.id, row, i));
+          tile.rows.push_back(repeats ? item.at(c_.row.id, k_.lesser(k_.plus(row, i), last))
+                                      : item.at(c_.row.id, row, i));
         k_.isolated([&] { multiply(tile); });
       });
       tiles_.finish(c_, item, c_.row, {row, k_.lesser(k_.plus(row, height), rows.end)}, c_.column, columns,
@@ -79,7 +81,9 @@ class QuantizedKernel {
     });
   }
 
-  int64_t place_of(size_t row, int vector) const { return static_cast<int64_t>(row) * kPanel + int64_t{vector} * k_.lanes(); }
+  int64_t place_of(size_t row, int vector) const {
+    return static_cast<int64_t>(row) * kPanel + int64_t{vector} * k_.lanes();
+  }
 
   void multiply(const Tile& tile) {
     for (size_t row = 0; row < tile.rows.size(); ++row) {
@@ -146,7 +150,8 @@ class QuantizedKernel {
           for (int v = 0; v < tile.vectors; ++v) {
             for (int part = 0; part < parts_; ++part) {
               const bool is_whole = sets == 1 && parts_ == 1;
-              add_products(sums[row * tile.vectors + v][part], is_whole ? words[v] : nibbles(words[v], set + part), levels);
+              add_products(sums[row * tile.vectors + v][part], is_whole ? words[v] : nibbles(words[v], set + part),
+                           levels);
             }
           }
         }

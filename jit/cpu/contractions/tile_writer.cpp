@@ -33,7 +33,8 @@ AlignedVectors::AlignedVectors(KernelBuilder& k, const Expr& x, const Axis& axis
   });
   is_split_ = is_split_ && exact_quotient(axis.extent, k.lanes());
   Rewriter split;
-  split.vars[axis.id] = var_of({kSpareVar, ceil_div(axis.extent, k.lanes())}) * k.lanes() + Sym::var(axis.id, k.lanes());
+  split.vars[axis.id] =
+      var_of({kSpareVar, ceil_div(axis.extent, k.lanes())}) * k.lanes() + Sym::var(axis.id, k.lanes());
   if (is_split_) x_ = split(x);
 }
 
@@ -80,8 +81,8 @@ void TileWriter::pack(const Packed& operand, const LaneGroup& outer, Range lanes
   LaneGroup group = outer;
   if (operand.has_small_indices) group.assume_small_indices();
   const Expr source = principal_load(operand.element);
-  const bool transposes = operand.taps.extent.is(1) && source->operands.empty() &&
-                          steps_by(source, operand.depth, 1) && !has_only_runs_along(operand.element, operand.lanes);
+  const bool transposes = operand.taps.extent.is(1) && source->operands.empty() && steps_by(source, operand.depth, 1) &&
+                          !has_only_runs_along(operand.element, operand.lanes);
   if (is_paired_) depth = {k_.floor_divide(depth.begin, k_.scalar(2)), k_.floor_divide(depth.end, k_.scalar(2))};
   k_.isolated([&] {
     transposes ? pack_along_depth(operand, group, lanes, depth, panels)

@@ -76,12 +76,14 @@ PyObject* Site::run(const Invocation& call) {
   std::string engine_error;
   if (nb::object result = replay(call, engine_error)) return result.release().ptr();
   const bool is_explained = ThreadMarks::get().reports.is_valid();
-  const auto quickened = [&] { return Context(is_module_ ? helper("quickening")(nb::handle(call.values.front())) : nb::object()); };
+  const auto quickened = [&] {
+    return Context(is_module_ ? helper("quickening")(nb::handle(call.values.front())) : nb::object());
+  };
   // To watch it would delay the first result.
   if (!std::exchange(has_run_, true) && !is_explained) {
-const Context context = quickened();
-return call_through(call, true);
-}
+    const Context context = quickened();
+    return call_through(call, true);
+  }
   if (!engine_error.empty()) {
     nb::object result = nb::steal(call_through(call, true));
     if (result && !options_.engine.fallback) fail("{}", engine_error);

@@ -23,7 +23,8 @@ bool is_used_by_a_step(const Script& script, Slot slot) {
          std::any_of(reads.list.begin() + script.first_step, reads.list.end(), [&](const Read& step) {
            const bool has_operands = step.kind == Read::Kind::Call || step.kind == Read::Kind::Tuple;
            return step.other == slot ||
-                  (has_operands && std::ranges::count(std::span(reads.operands).subspan(step.number, step.count), slot) > 0);
+                  (has_operands &&
+                   std::ranges::count(std::span(reads.operands).subspan(step.number, step.count), slot) > 0);
          });
 }
 

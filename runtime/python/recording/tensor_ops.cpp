@@ -293,7 +293,9 @@ Register add_hosted(Recording& r, PyObject* callee, const Rule& rule, Node node)
 const Handlers& op_handlers() {
   static const Handlers handlers = {{"op", on_op},
                                     {"tensor_operator", on_operator},
-                                    {"join", on_join}, {"linear", on_linear}, {"subscript", on_subscript},
+                                    {"join", on_join},
+                                    {"linear", on_linear},
+                                    {"subscript", on_subscript},
                                     {"contiguous", on_contiguous},
                                     {"recurrent", on_recurrent},
                                     {"dropout", on_dropout},

@@ -15,7 +15,9 @@ void guard_settings(Recording& r, PyObject* object) {
   if (r.library.is_tensor(object) || r.library.is_constant(object) || PyType_Check(object) ||
       r.library.is_a(object, "Enum"_s))
     return;
-  PyObject* const held = is_container(object) ? object : Py_TYPE(object)->tp_dictoffset != 0 ? r.objects.dict_of(object) : nullptr;
+  PyObject* const held = is_container(object)                  ? object
+                         : Py_TYPE(object)->tp_dictoffset != 0 ? r.objects.dict_of(object)
+                                                               : nullptr;
   if (!held) throw Stop{fmt::format("a quantised weight holds a {}", Py_TYPE(object)->tp_name)};
   use(r, Use::Whole, held);
   const nb::object items = checked(PyDict_Check(held) ? PyDict_Values(held) : PySequence_List(held));

@@ -7,7 +7,8 @@ namespace tiercel::python {
 // A `with` block, for as long as it lives. An absent manager, or None, does nothing.
 class Context {
  public:
-  explicit Context(nb::object manager) : manager_(manager.is_valid() && !manager.is_none() ? std::move(manager) : nb::object()) {
+  explicit Context(nb::object manager)
+      : manager_(manager.is_valid() && !manager.is_none() ? std::move(manager) : nb::object()) {
     if (manager_) manager_.attr("__enter__")();
   }
   ~Context() {

@@ -21,7 +21,8 @@ void substitute(Operand& operand, const std::function<Operand(Register)>& replac
 
 // The first of the two tensors that a node joins, or -1.
 int first_joined(const Node& node) {
-  const auto* pieces = node.name == "aten.cat.default" ? std::get_if<std::vector<Operand>>(&node.args[0].value) : nullptr;
+  const auto* pieces =
+      node.name == "aten.cat.default" ? std::get_if<std::vector<Operand>>(&node.args[0].value) : nullptr;
   const auto* first = pieces && pieces->size() == 2 ? std::get_if<Register>(&pieces->front().value) : nullptr;
   return first ? first->id : -1;
 }
@@ -45,7 +46,9 @@ Graph with_growth(Graph graph, const Growth& growth) {
   std::map<int, int> joins;
   for (const Node& node : nodes) ++joins[first_joined(node)];
   // A view for each use. One that outlived a segment would overlap its block, and each write would then end another.
-  const auto as_it_was = [&](Register x) { return caches.contains(x.id) ? narrow({}, x.id, zero, length) : Operand{x}; };
+  const auto as_it_was = [&](Register x) {
+    return caches.contains(x.id) ? narrow({}, x.id, zero, length) : Operand{x};
+  };
   for (Node& node : nodes) {
     const int cache = first_joined(node);
     // Two joins would write to one place.

@@ -30,7 +30,9 @@ void Journal::keep(const Value& value) {
   copies_.emplace_back(tensor, Helper{tensor.attr("clone")}());
 }
 
-void Journal::spare(const Value& tensor) { copies_.emplace_back(ReplayHost::instance().to_python(tensor), nb::object()); }
+void Journal::spare(const Value& tensor) {
+  copies_.emplace_back(ReplayHost::instance().to_python(tensor), nb::object());
+}
 
 void Journal::keep_generators() {
   if (!states_.empty()) return;

@@ -87,7 +87,8 @@ void make_function(Script& script, const Value::List& arguments) {
     if (script.function) return;  // another thread has made it meanwhile
   }
   const bool grows = !script.growth.inputs.empty();
-  script.function = std::make_shared<Function>(grows ? with_growth(script.graph, script.growth) : std::move(script.graph), std::move(options));
+  script.function = std::make_shared<Function>(
+      grows ? with_growth(script.graph, script.growth) : std::move(script.graph), std::move(options));
 }
 
 std::string describe_exit(const Script::Exit& exit, std::span<const Value> compared) {
@@ -123,7 +124,8 @@ Value call_graph(const Script& script, Function& function, Value::List arguments
 }
 
 // Gives the outputs, or else says in `attempt` why it has undone the call.
-std::optional<Value> run_graph(const Script& script, Function& function, const Growth& growth, Slots& slots, Value::List arguments, Script::Attempt& attempt) {
+std::optional<Value> run_graph(const Script& script, Function& function, const Growth& growth, Slots& slots,
+                               Value::List arguments, Script::Attempt& attempt) {
   const Context context(script.modes ? script.modes() : nb::object());
   if (!growth.inputs.empty() && !make_room(script, growth, slots, arguments)) {
     attempt.outcome = Outcome::Left;

@@ -50,9 +50,9 @@ struct Script {
   struct Attempt {
     Outcome outcome;
     nb::object result;
-    Slot progress = 0;  // how many guards held
-    std::string why;    // it left or raised
-    double wasted = 0;  // of the graph's work
+    Slot progress = 0;              // how many guards held
+    std::string why;                // it left or raised
+    double wasted = 0;              // of the graph's work
     bool may_need_strides = false;  // what stopped it could have been a tensor's layout
   };
 

@@ -13,7 +13,19 @@ from tiercel._quantizing.model import quantize
 from tiercel._region_options import region
 from tiercel._shell import shell
 
-__all__ = ["disabled", "explain", "jit", "load", "override_ops", "profile", "quantize", "region", "shell", "stats", "wait"]
+__all__ = [
+    "disabled",
+    "explain",
+    "jit",
+    "load",
+    "override_ops",
+    "profile",
+    "quantize",
+    "region",
+    "shell",
+    "stats",
+    "wait",
+]
 
 
 def stats() -> dict[str, Any]:

@@ -3,12 +3,12 @@ times slower than float32's, so Tiercel's kernels take their place."""
 
 import functools
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from tiercel import _core, _private
+from tiercel import _private
+from tiercel._eager_kernels import on_rows
 from tiercel._hiding import hidden_from_dynamo
 
 # PyTorch never includes this key, so its kernels act only on a thread that does.
@@ -22,15 +22,6 @@ def _is_slow(dtype: torch.dtype) -> bool:
     if dtype not in (torch.bfloat16, torch.float16) or not _private.has(_private.SLOW_PRODUCTS):
         return False
     return not (_private._is_mkldnn_bf16_supported if dtype == torch.bfloat16 else _private._is_mkldnn_fp16_supported)()
-
-
-@functools.lru_cache(maxsize=256)
-def _function(dtype: torch.dtype, depth: int, *_form: Any) -> Callable[..., Any]:
-    """One for each form of layer, so that they do not use up each other's variants."""
-    source = f"""def linear(x: {str(dtype).removeprefix("torch.")}[rows, {depth}], weight, bias):
-    return aten.linear.default(x, weight, bias)"""
-    graph = _core.Graph.parse(source)
-    return _core.Function(graph, "baseline", False, torch.float32, _core.Mode.Uncounted, compiles_at_once=True).entry()
 
 
 def _is_plain(x: torch.Tensor, dtype: torch.dtype) -> bool:
@@ -48,7 +39,9 @@ def _is_observed() -> bool:
 
 def _product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
     """None unless it is a large, ordinary linear layer."""
-    if not _is_slow(weight.dtype) or not all(each is None or _is_plain(each, weight.dtype) for each in (x, weight, bias)):
+    if not _is_slow(weight.dtype) or not all(
+        each is None or _is_plain(each, weight.dtype) for each in (x, weight, bias)
+    ):
         return None
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:] or (bias is not None and bias.shape != weight.shape[:1]):
         return None
@@ -57,7 +50,8 @@ def _product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -
         return None
     if torch.is_autocast_enabled("cpu") or _is_observed():
         return None
-    function = _function(weight.dtype, depth, width, weight.stride(), bias is None)
+    form = width, weight.stride(), bias is None
+    function = on_rows("aten.linear.default(x, weight, bias)", "weight, bias", weight.dtype, depth, *form)
     return function(x.view(-1, depth), weight, bias).view(*x.shape[:-1], width).detach()
 
 

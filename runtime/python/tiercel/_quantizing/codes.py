@@ -27,7 +27,12 @@ def _zero_of(fields: torch.Tensor, bits: int) -> torch.Tensor | int:
 
 
 def _codes_for(groups: torch.Tensor, fields: torch.Tensor, bits: int) -> torch.Tensor:
-    return (groups / _scale_of(fields, bits).clamp(min=2**-126)).add_(_zero_of(fields, bits)).round_().clamp_(0, 2**bits - 1)
+    return (
+        (groups / _scale_of(fields, bits).clamp(min=2**-126))
+        .add_(_zero_of(fields, bits))
+        .round_()
+        .clamp_(0, 2**bits - 1)
+    )
 
 
 def _field_near(scales: torch.Tensor, bits: int) -> torch.Tensor:

@@ -87,7 +87,9 @@ def _require_header(key: str, given: torch.Tensor, expected: list[int]) -> None:
         raise RuntimeError(f"{key} is not quantised in this checkpoint; load it before tiercel.quantize")
     version, *form = given.tolist()
     if version != format.VERSION:
-        raise RuntimeError(f"{key} has version {version} of the quantised format, and this Tiercel reads {format.VERSION}")
+        raise RuntimeError(
+            f"{key} has version {version} of the quantised format, and this Tiercel reads {format.VERSION}"
+        )
     if form != expected[1:]:
         raise RuntimeError(f"{key} has the bits and sizes {form} in this checkpoint, but {expected[1:]} in the model")
 

@@ -45,7 +45,9 @@ def _layer_of(module: nn.Module) -> _Layer | None:
     if type(module).__name__ == "Conv1D" and hasattr(module, "nf"):
         return _Layer(module, layers.Conv1D, type(module))
     if all(hasattr(module, name) for name in ("has_gate", "has_bias", "is_transposed", "_apply_gate")):
-        return _Layer(module, layers.Experts, type(module), ("gate_up_proj" if module.has_gate else "up_proj", "down_proj"))
+        return _Layer(
+            module, layers.Experts, type(module), ("gate_up_proj" if module.has_gate else "up_proj", "down_proj")
+        )
     return None
 
 
@@ -124,7 +126,11 @@ def quantize(model: Model, bits: int = 4) -> Model:
         raise ValueError(f"the model is already quantised to {least} bits; load it again to choose {bits}")
     _report(model, plan.reasons)
     ids = [plan.ids_of(layer) for layer in plan.layers]
-    wide = {own[0] for layer, own in zip(plan.layers, ids, strict=True) if layer.kind is layers.Embedding or layer.module in heads}
+    wide = {
+        own[0]
+        for layer, own in zip(plan.layers, ids, strict=True)
+        if layer.kind is layers.Embedding or layer.module in heads
+    }
     total = sum(getattr(layer.module, name).numel() for layer in plan.layers for name in layer.names)
     packed: dict[int, layers.PackedWeight] = {}
     with tqdm(total=total, desc="Quantising", unit=" weights", unit_scale=True, delay=2, leave=False) as progress:

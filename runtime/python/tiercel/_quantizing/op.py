@@ -1,12 +1,11 @@
 """The op `tiercel::quantized_linear`, for PyTorch. On a CPU, an eager call runs the kernels that compiled code has."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from tiercel import _core
+from tiercel._eager_kernels import on_rows
 from tiercel._hiding import hidden_from_dynamo
 from tiercel._quantizing import codes as format
 
@@ -16,20 +15,12 @@ torch.library.define(_NAME, f"{_SIGNATURE[_SIGNATURE.index('(') :]} -> Tensor")
 quantized_linear = torch.ops.tiercel.quantized_linear.default
 
 
-@functools.lru_cache(maxsize=1024)
-def _function(dtype: torch.dtype, depth: int, width: int, *_form: Any) -> Callable[..., Any]:
-    """One for each form of layer, so that they do not use up each other's variants."""
-    source = f"""def quantized_linear(x: {str(dtype).removeprefix("torch.")}[rows, {depth}], codes, scales, bias, experts):
-    return tiercel.quantized_linear.default(x, codes, scales, {depth}, {width}, bias, experts)"""
-    graph = _core.Graph.parse(source)
-    return _core.Function(graph, "auto", False, torch.float32, _core.Mode.Uncounted, compiles_at_once=True).entry()
-
-
 @torch.library.impl(_NAME, "cpu")
 @hidden_from_dynamo
 def _on_cpu(x: Any, codes: Any, scales: Any, depth: int, width: int, bias: Any = None, experts: Any = None) -> Any:
-    function = _function(x.dtype, depth, width, codes.shape, bias is None, experts is None)
-    return function(x.reshape(-1, x.shape[-1]), codes, scales, bias, experts).view(*x.shape[:-1], width)
+    call = f"tiercel.quantized_linear.default(x, codes, scales, {depth}, {width}, bias, experts)"
+    function = on_rows(call, "codes, scales, bias, experts", x.dtype, depth, codes.shape, bias is None, experts is None)
+    return function(x.reshape(-1, x.shape[-1]), codes, scales, bias, experts).view(*x.shape[:-1], width).detach()
 
 
 def _times(x: torch.Tensor, weights: torch.Tensor, experts: torch.Tensor | None) -> torch.Tensor:

@@ -1,0 +1,210 @@
+"""`tiercel.quantize`: its layers, their format, and the ways that they are run and saved."""
+
+import copy
+import pickle
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from torch import nn
+
+import architectures
+import tiercel
+from compare import check, counting, relative_error
+from exporting import command, save
+from marked import assert_replays, settled
+from tiercel._quantizing import codes, op
+
+widths = pytest.mark.parametrize("bits", [4, 8])
+MOST_ERROR = {4: 0.09, 8: 0.012}
+
+
+def llama():
+    return architectures.transformer("llama", transformers.AutoModelForCausalLM).eval()
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(70, 45), nn.GELU(), nn.Linear(45, 33, bias=False)).eval()
+
+
+@widths
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64])
+def test_a_layer_has_one_answer_on_every_tier(bits, dtype):
+    layer = nn.Linear(70, 45, dtype=dtype)
+    x = torch.randn(2, 7, 70, dtype=dtype)
+    floats = layer(x)
+    assert tiercel.quantize(layer, bits) is layer
+    assert relative_error(layer(x), floats) < MOST_ERROR[bits]
+    packed = layer.packed_weight
+    reference = op.in_pytorch(x, packed.codes, packed.scales, 70, 45, layer.bias)
+    torch.testing.assert_close(layer(x).float(), reference.float(), rtol=max(torch.finfo(dtype).eps, 1e-5), atol=1e-5)
+    check(layer, x, exact=True)
+    assert torch.equal(assert_replays(settled(lambda x: layer(x), x), x), layer(x))
+
+
+@pytest.mark.parametrize("isa", ["portable", "wide"])
+@widths
+def test_other_instruction_sets_give_the_same_bits(bits, isa, monkeypatch):
+    layer, x = tiercel.quantize(nn.Linear(96, 80), bits), torch.randn(9, 96)
+    want = layer(x)
+    monkeypatch.setenv("TIERCEL_ISA", isa)
+    assert torch.equal(assert_replays(settled(lambda x: layer(x), x, tier="optimized"), x), want)
+
+
+def rounded_plainly(groups):
+    low, step = groups.amin(-1, keepdim=True), (groups.amax(-1, keepdim=True) - groups.amin(-1, keepdim=True)) / 15
+    return ((groups - low) / step).round() * step + low
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_four_bits_are_no_worse_than_plain_rounding(scale):
+    weight = torch.randn(1, 64, 256) * torch.rand(64, 1) ** 4 * scale
+    ours = codes.decode(*codes.encode(weight, 4), 256, 64)
+    assert relative_error(ours, weight) < relative_error(rounded_plainly(weight.view(-1, 32)).view_as(weight), weight)
+
+
+@widths
+@pytest.mark.parametrize("value", [0.0, 0.37, -5.0])
+def test_a_constant_weight_stays_near(bits, value):
+    decoded = codes.decode(*codes.encode(torch.full([1, 33, 40], value), bits), 40, 33)
+    torch.testing.assert_close(decoded, torch.full([1, 33, 40], value), rtol=0.04, atol=0)
+
+
+def test_version_1_of_the_format_means_what_it_did():
+    words = torch.zeros(1, 1, 1, 4, 32, dtype=torch.int32)
+    words[0, 0, 0, 1, 2] = 0x7F3B_5D19
+    scales = torch.full([1, 1, 1, 32], 0x7E80 | 5, dtype=torch.int16)  # A scale of 0.75, and a zero of 2.5.
+    want = (torch.tensor([9, 13, 11, 15, 1, 5, 3, 7]) - 2.5) * 0.75
+    assert torch.equal(codes.decode(words, scales, 32, 32)[0, 2, 8:16], want)
+    torch.testing.assert_close(op.quantized_linear(torch.eye(32), words, scales, 32, 32)[8:16, 2], want)
+    words = torch.zeros(1, 1, 1, 8, 32, dtype=torch.int32)
+    words[0, 0, 0, 1, 2] = 0x7F80_FF01
+    want = (torch.tensor([1, 255, 128, 127]) - 128) * 0.75
+    assert torch.equal(codes.decode(words, scales - 5, 32, 32)[0, 2, 4:8], want)
+
+
+def test_a_row_that_is_not_finite_spoils_no_other():
+    layer, x = tiercel.quantize(nn.Linear(64, 40)), torch.randn(4, 64)
+    x[1, 3], x[2, 50] = torch.nan, torch.inf
+    assert layer(x).isfinite().all(1).tolist() == layer(x).isfinite().any(1).tolist() == [True, False, False, True]
+    assert layer(x[:0]).shape == (0, 40)
+
+
+def test_tied_embeddings_stay_one_weight_of_eight_bits():
+    model = llama()
+    model.lm_head.weight = model.model.embed_tokens.weight
+    tiercel.quantize(model, 4)
+    assert model.lm_head.packed_weight is model.model.embed_tokens.packed_weight
+    assert (model.lm_head.packed_weight.bits, model.model.layers[0].mlp.up_proj.packed_weight.bits) == (8, 4)
+    twin = copy.deepcopy(model)
+    assert twin.lm_head.packed_weight is twin.model.embed_tokens.packed_weight is not model.lm_head.packed_weight
+
+
+def test_an_embedding_gives_its_decoded_rows_and_checks_them():
+    table, ids = tiercel.quantize(nn.Embedding(50, 45)), torch.tensor([[0, 49, 31], [32, 7, 7]])
+    assert torch.equal(table(ids), table.weight[ids])
+    check(table, ids, exact=True)
+    for stray in (-1, 50):
+        with pytest.raises(IndexError):
+            table(torch.tensor([stray]))
+
+
+KINDS = "llama gpt2 gemma3_text opt falcon mixtral qwen2_moe gpt_oss mamba rwkv"
+
+
+@pytest.mark.parametrize("kind", KINDS.split())
+def test_an_architecture_means_its_decoded_weights(kind):
+    model = architectures.transformer(kind, transformers.AutoModelForCausalLM).eval()
+    floats, ids = copy.deepcopy(model), torch.randint(3, 99, (2, 9))
+    tiercel.quantize(model, 8)
+    assert sum(x.nbytes for x in model.state_dict().values()) < sum(x.nbytes for x in floats.state_dict().values())
+    plain = model(ids, use_cache=False).logits
+    assert relative_error(plain, floats(ids, use_cache=False).logits) < 0.05
+    tiercel.jit(model)
+    for _ in range(3):
+        with counting() as gained:
+            assert relative_error(model(ids, use_cache=False).logits, plain) < 5e-3
+    assert not gained.host_ops
+    assert kind == "rwkv" or sum(gained.calls.values()) == 1
+
+
+def test_it_says_what_it_left_alone(caplog):
+    model = nn.ModuleDict(
+        {"fit": nn.Linear(32, 32), "tiny": nn.Linear(32, 3), "image": nn.Conv2d(3, 3, 3), "broken": nn.Linear(32, 32)}
+    )
+    model.broken.weight[0, 0] = torch.nan
+    tiercel.quantize(model)
+    assert [message.partition("alone ")[2] for message in caplog.messages] == [
+        "(too small to gain): tiny.weight",
+        "(not that of a linear layer, an embedding or experts): image.weight",
+        "(not finite): broken.weight",
+    ]
+    assert [type(layer).__name__ for layer in model.values()] == ["QuantizedLinear", "Linear", "Conv2d", "Linear"]
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(ValueError, match="bits must be 4 or 8, but is 3"):
+        tiercel.quantize(mlp(), bits=3)
+    with pytest.raises(TypeError, match="takes a module"):
+        tiercel.quantize(torch.ones(3))
+    model = tiercel.quantize(tiercel.quantize(mlp(), 4), 4)
+    with pytest.raises(ValueError, match="already quantised to 4 bits"):
+        tiercel.quantize(model, 8)
+    with pytest.raises(RuntimeError, match="expected 70 features"):
+        model(torch.ones(2, 64))
+    with pytest.raises(RuntimeError, match="cannot be set"):
+        model[0].weight = torch.ones(45, 70)
+
+
+@widths
+def test_it_is_saved_and_loaded_through_safetensors(bits, tmp_path):
+    model, ids = tiercel.quantize(llama(), bits), torch.randint(99, (1, 5))
+    safetensors.torch.save_file(model.state_dict(), tmp_path / "model.safetensors")
+    other = tiercel.quantize(llama(), bits)
+    other.load_state_dict(safetensors.torch.load_file(tmp_path / "model.safetensors"))
+    assert torch.equal(other(ids).logits, model(ids).logits)
+    assert torch.equal(pickle.loads(pickle.dumps(model))(ids).logits, model(ids).logits)
+
+
+def test_a_checkpoint_of_another_form_is_refused(tmp_path):
+    model = tiercel.quantize(mlp(), 4)
+    state = model.state_dict()
+    with pytest.raises(RuntimeError, match=r"0.weight is not quantised"):
+        model.load_state_dict(mlp().state_dict())
+    with pytest.raises(RuntimeError, match="bits and sizes"):
+        tiercel.quantize(mlp(), 8).load_state_dict(state)
+    state["0.weight"][0] = 2
+    with pytest.raises(RuntimeError, match="version 2"):
+        model.load_state_dict(state)
+    tiercel.quantize(llama()).save_pretrained(tmp_path)
+    with pytest.raises(RuntimeError, match="mismatch"):
+        transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+class Logits(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids):
+        return self.model(ids, use_cache=False).logits
+
+
+@pytest.mark.parametrize(("kind", "decomposed"), [("gpt2", False), ("mixtral", True)])
+def test_it_is_exported_and_runs_with_no_python(kind, decomposed, tmp_path):
+    model = Logits(tiercel.quantize(architectures.transformer(kind, transformers.AutoModelForCausalLM).eval()))
+    sizes = {"ids": {1: torch.export.Dim.AUTO}}
+    path = save(tmp_path / "model.pt2", model, torch.randint(99, (1, 5)), decomposed=decomposed, dynamic=sizes)
+    ids = torch.randint(99, (1, 8))
+    safetensors.torch.save_file({"ids": ids}, tmp_path / "in.safetensors")
+    command("run", path, "-i", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors", "--repeat", 3)
+    (got,) = safetensors.torch.load_file(tmp_path / "out.safetensors").values()
+    assert relative_error(got, model(ids)) < 5e-3
+
+
+def test_gradients_pass_through_it():
+    layer, x = tiercel.quantize(nn.Linear(70, 45)), torch.randn(3, 70, requires_grad=True)
+    with torch.enable_grad():
+        of_input, of_bias = torch.autograd.grad(layer(x).sum(), [x, layer.bias])
+    torch.testing.assert_close((of_input[0], of_bias), (layer.weight.sum(0), torch.full([45], 3.0)))
