@@ -33,6 +33,7 @@ constexpr size_t kMostScripts = 8;
 constexpr int kRecordingsOnCredit = 6, kReplaysPerRecording = 4, kLongestWaitExponent = 12;
 // A script is retired once its exits have wasted this many calls' work. Each replay makes up for some.
 constexpr double kMostWastedCalls = 4, kSavingOfReplay = 0.5;
+constexpr int64_t kOpsPerLookAtHeap = 16, kMostUntrimmedBytes = 24 << 20;  // in a watched call
 constexpr int kLeastPrefetchedReads = 256;
 constexpr size_t kMostReads = 1 << 18, kMostRememberedNumbers = 1 << 16;
 constexpr int64_t kMostWatchedInstructions = 1 << 22;
@@ -155,7 +156,8 @@ constexpr double kCopyCycles = 0.8, kTransposingCopyCycles = 1, kGatherCycles = 
 // The division among threads also weighs a task's start, an element's first broadcast, and a tile of one vector.
 constexpr double kTaskCycles = 200, kFetchCycles = 0.25, kLoneVectorPenalty = 0.3;
 
-// Its blocks.
+// Its blocks. A product is large if both of its sides are longer than this.
+constexpr int64_t kLargeSide = 256;
 constexpr int kTallestTile = 8, kDepthUnroll = 2, kSweptLevels = 8;
 constexpr int64_t kPackedBytes = 192 << 10;  // well inside a second-level cache
 constexpr int64_t kMostDepth = 768, kMostLanes = 256, kMostTransposedLanes = 128;
@@ -173,7 +175,7 @@ constexpr double kWastedProductsPerCopy = 12;
 
 // Quantised weights. Tiles leave this many registers to the codes, and multiply this many times as fast as float32's.
 constexpr int kRegistersForCodes = 6, kQuantizedSpeedup = 2;
-constexpr int64_t kQuantizedTaskRows = 128, kPrefetchedCodeBytes = 4096;
+constexpr int64_t kQuantizedTaskRows = 128, kPrefetchedCodeBytes = 2048;
 // Decoded weights that lie along their columns are read in blocks of this many vectors and levels.
 constexpr int kDecodedVectors = 4;
 constexpr int64_t kDecodedLevels = 32;

@@ -42,7 +42,7 @@ struct Rounded {
 };
 
 // A group that is not finite gets a step that is not, and so spoils its row.
-Rounded round_in_groups(Builder& b, const TensorRef& x, const Sym& groups) {
+Rounded round_in_groups(Builder& b, const TensorRef& x, const Sym& groups, int64_t bits) {
   const Sizes sizes = with(x.sizes, 2, groups);
   const auto element = [&](const Index& group, const Sym& place) {
     const Sym level = group[2] * kGroup + place;
@@ -53,12 +53,13 @@ Rounded round_in_groups(Builder& b, const TensorRef& x, const Sym& groups) {
                                    [&](const Index& i, const Index& place) { return abs(element(i, place[0])); });
   // The floor keeps the reciprocal finite.
   const TensorRef steps = b.map(DType::Float32, {sizes}, [&](const Index& i) {
-    return maximum(b.load(peaks, i) * (1.0 / quantized::kHighestLevel), FLT_MIN);
+    return maximum(b.load(peaks, i) * (1.0 / quantized::highest_level(bits)), FLT_MIN);
   });
-  const TensorRef levels = b.map(DType::Int8, {concatenated(sizes, {kGroup})}, [&](const Index& i) {
-    const Index group = without(i, 3);
-    return apply(ScalarOp::Round, {element(group, i[3]) * (1 / b.load(steps, group))});
-  });
+  const TensorRef levels =
+      b.map(bits == 4 ? DType::Int8 : DType::Int16, {concatenated(sizes, {kGroup})}, [&](const Index& i) {
+        const Index group = without(i, 3);
+        return apply(ScalarOp::Round, {element(group, i[3]) * (1 / b.load(steps, group))});
+      });
   const TensorRef totals =
       b.reduce(Combine::Sum, DType::Int32, {sizes}, {kGroup},
                [&](const Index& i, const Index& place) { return b.load(levels, concatenated(i, place)); });
@@ -91,7 +92,8 @@ Arg quantized_linear(Builder& b, const Args& a) {
   if (x.empty()) return b.map(x.dtype, {sizes}, {});
 
   const Sizes rows = has_experts ? Sizes{x.sizes[0], 1} : Sizes{1, product(without(x.sizes, x.rank() - 1))};
-  const Rounded rounded = round_in_groups(b, reshape(b, x, concatenated(rows, {depth})), codes.sizes[2]);
+  const Rounded rounded =
+      round_in_groups(b, reshape(b, x, concatenated(rows, {depth})), codes.sizes[2], codes.sizes[3].hint());
   std::vector operands = {rounded.levels, codes, rounded.steps, rounded.totals, dense(b, a["scales"].tensor())};
   if (has_experts) {
     require_sizes("experts", a["experts"].tensor(), {rows[0]});

@@ -29,42 +29,42 @@ constexpr Reg kNoReg = -1;
 
 // Operands are a, b, c and d. Memory instructions address `a + (b + imm) * size of element`, where b may be absent; c
 // is a mask, or absent for all lanes; d is the value to store. Integers narrower than 32 bits are I32 in registers.
-#define TIERCEL_KERNEL_CODES(X)                                                                                       \
-  X(Parameter)   /* number `imm` of the KernelFunction */                                                             \
-  X(Argument)    /* a[imm] */                                                                                         \
-  X(Constant)    /* the bits `imm` in every lane; for a Mask, one bit per lane */                                     \
-  X(LaneNumbers) /* 0, 1, 2, ... */                                                                                   \
-  X(LanesBelow)  /* the Mask of the first a lanes, for a from 0 to 64 */                                              \
-  X(Broadcast)   /* the low bits of the Scalar a in every lane */                                                     \
-  X(FirstLane)   /* of integers, as a Scalar */                                                                       \
-  X(AnyLane)     /* whether a Mask has one, as a Scalar */                                                            \
-  X(SwapLanes)   /* lane i takes lane i ^ imm */                                                                      \
-  X(Shuffle)     /* of two vectors, by the Shuffle that imm encodes */                                                \
-  X(Apply)       /* op(a, b, c) */                                                                                    \
-  X(Patch)       /* op(a, b) in the lanes of c, which are rare, and d in the others */                                \
-  X(FloorDiv)    /* of Scalars, with b positive */                                                                    \
-  X(Offset)      /* the pointer a + b * imm, for imm of 1, 2, 4 or 8 */                                               \
-  X(Convert)     /* by value; from a Scalar only to floats */                                                         \
-  X(Bitcast)                                                                                                          \
-  X(HalfToFloat) /* from float16 bits in an I32 */                                                                    \
-  X(FloatToHalf)                                                                                                      \
-  X(MultiplyBytes) /* each half of a lane: the sum of two of a's unsigned bytes times b's signed ones. It must fit */ \
-  X(AddHalves)     /* a + b, in each half of a lane */                                                                \
-  X(JoinHalves)    /* the sum of a lane's signed halves, times imm */                                                 \
-  X(Load)          /* consecutive elements; 0 outside the mask, where memory is not touched */                        \
-  X(LoadOne)       /* one element, as a Scalar or in every lane */                                                    \
-  X(LoadApart)     /* at most 8 elements of 4 bytes, `step` apart, with no mask: quicker than a gather */             \
-  X(Gather)        /* b has an index per lane */                                                                      \
-  X(Store)                                                                                                            \
-  X(StoreOne)   /* the first lane */                                                                                  \
-  X(StoreApart) /* likewise */                                                                                        \
-  X(Scatter)    /* in order of lane */                                                                                \
-  X(Prefetch)   /* never faults */                                                                                    \
-  X(Variable)   /* starts as a */                                                                                     \
-  X(Assign)     /* a = b */                                                                                           \
-  X(Accumulate) /* a = fma(b, c, a) */                                                                                \
-  X(AddPairs)   /* a += the dot product of the two bfloat16s in each lane of b and of c */                            \
-  X(AddQuads)   /* a += the dot product of the four unsigned bytes in each lane of b and the signed ones of c */      \
+#define TIERCEL_KERNEL_CODES(X)                                                                                        \
+  X(Parameter)   /* number `imm` of the KernelFunction */                                                              \
+  X(Argument)    /* a[imm] */                                                                                          \
+  X(Constant)    /* the bits `imm` in every lane; for a Mask, one bit per lane */                                      \
+  X(LaneNumbers) /* 0, 1, 2, ... */                                                                                    \
+  X(LanesBelow)  /* the Mask of the first a lanes, for a from 0 to 64 */                                               \
+  X(Broadcast)   /* the low bits of the Scalar a in every lane */                                                      \
+  X(FirstLane)   /* of integers, as a Scalar */                                                                        \
+  X(AnyLane)     /* whether a Mask has one, as a Scalar */                                                             \
+  X(SwapLanes)   /* lane i takes lane i ^ imm */                                                                       \
+  X(Shuffle)     /* of two vectors, by the Shuffle that imm encodes */                                                 \
+  X(Apply)       /* op(a, b, c) */                                                                                     \
+  X(Patch)       /* op(a, b) in the lanes of c, which are rare, and d in the others */                                 \
+  X(FloorDiv)    /* of Scalars, with b positive */                                                                     \
+  X(Offset)      /* the pointer a + b * imm, for imm of 1, 2, 4 or 8 */                                                \
+  X(Convert)     /* by value; from a Scalar only to floats */                                                          \
+  X(Bitcast)                                                                                                           \
+  X(HalfToFloat) /* from float16 bits in an I32 */                                                                     \
+  X(FloatToHalf)                                                                                                       \
+  X(MultiplyBytes)  /* each half of a lane: the sum of two of a's unsigned bytes times b's signed ones. It must fit */ \
+  X(AddHalves)      /* a + b, in each half of a lane */                                                                \
+  X(MultiplyHalves) /* the dot product of the two signed halves in each lane of a and of b */                          \
+  X(Load)           /* consecutive elements; 0 outside the mask, where memory is not touched */                        \
+  X(LoadOne)        /* one element, as a Scalar or in every lane */                                                    \
+  X(LoadApart)      /* at most 8 elements of 4 bytes, `step` apart, with no mask: quicker than a gather */             \
+  X(Gather)         /* b has an index per lane */                                                                      \
+  X(Store)                                                                                                             \
+  X(StoreOne)   /* the first lane */                                                                                   \
+  X(StoreApart) /* likewise */                                                                                         \
+  X(Scatter)    /* in order of lane */                                                                                 \
+  X(Prefetch)   /* never faults */                                                                                     \
+  X(Variable)   /* starts as a */                                                                                      \
+  X(Assign)     /* a = b */                                                                                            \
+  X(Accumulate) /* a = fma(b, c, a) */                                                                                 \
+  X(AddPairs)   /* a += the dot product of the two bfloat16s in each lane of b and of c */                             \
+  X(AddQuads)   /* a += the dot product of the four unsigned bytes in each lane of b and the signed ones of c */       \
   X(Loop)       /* for (result = a; result < b; result += imm) run block `body` */
 
 enum class Code : uint8_t {

@@ -57,10 +57,10 @@ Writer::Value Writer::multiply_bytes(const Instruction& x) {
   return cast("bitcast", call(halves, name_for(kMultiplyBytes, kernel_.lanes), {a, b}), type_of(x.type));
 }
 
-Writer::Value Writer::join_halves(const Instruction& x) {
-  const Value halves = parts_of(x.a, "i16"), factors{halves.type, fmt::format("splat (i16 {})", x.imm)};
-  if (!cpu_.has_baseline) return neighbouring_products(halves, "sext", factors, 2, "i32");
-  return call(type_of(x.type), name_for(kMultiplyHalves, kernel_.lanes), {halves, factors});
+Writer::Value Writer::multiply_halves(const Instruction& x) {
+  const Value a = parts_of(x.a, "i16"), b = parts_of(x.b, "i16");
+  if (!cpu_.has_baseline) return neighbouring_products(a, "sext", b, 2, "i32");
+  return call(type_of(x.type), name_for(kMultiplyHalves, kernel_.lanes), {a, b});
 }
 
 }  // namespace tiercel::llvm

@@ -133,7 +133,7 @@ Writer::Value Writer::write(const Instruction& x) {
     case Code::AddQuads: assign(values_[x.a], with_quads(x)); return {};
     case Code::MultiplyBytes: return multiply_bytes(x);
     case Code::AddHalves: return cast("bitcast", binary("add", parts_of(x.a, "i16"), parts_of(x.b, "i16")), type);
-    case Code::JoinHalves: return join_halves(x);
+    case Code::MultiplyHalves: return multiply_halves(x);
     case Code::Loop: break;
   }
   bug("a loop has no value of its own");

@@ -100,7 +100,7 @@ class Writer {
   Value with_pairs(const Instruction& x);
   Value with_quads(const Instruction& x);
   Value multiply_bytes(const Instruction& x);
-  Value join_halves(const Instruction& x);
+  Value multiply_halves(const Instruction& x);
 
   const KernelIr& kernel_;
   CpuTarget cpu_;

@@ -112,10 +112,7 @@ std::optional<Attention> fused(const Contraction& first, Nest nest, const Contra
 void fuse_attention(const Trace& trace, std::vector<Step>& steps) {
   const std::vector<bool> pinned = trace.pinned();
   const Writes writes(trace);
-  std::vector<std::vector<size_t>> readers(trace.nodes.size());
-  for (size_t place = 0; place < steps.size(); ++place) {
-    for (const int id : reads_of(trace, steps[place])) readers[id].push_back(place);
-  }
+  const std::vector<std::vector<size_t>> readers = readers_of(trace, steps);
   const auto only_reader = [&](const Step& step) -> Step* {
     std::set<int> written = writes_of(trace, step);
     // A nest may also keep numbers for each row, as training does. Fusion delays them until that reader has run.

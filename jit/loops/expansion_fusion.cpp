@@ -60,10 +60,7 @@ std::optional<Expansion> in_bands(const Trace& trace, const Contraction& dense, 
 void fuse_expansions(const Trace& trace, std::vector<Step>& steps) {
   const std::vector<bool> pinned = trace.pinned();
   const Writes writes(trace);
-  std::vector<std::vector<size_t>> readers(trace.nodes.size());
-  for (size_t place = 0; place < steps.size(); ++place) {
-    for (const int id : reads_of(trace, steps[place])) readers[id].push_back(place);
-  }
+  const std::vector<std::vector<size_t>> readers = readers_of(trace, steps);
   std::vector<bool> gone(steps.size());
   for (size_t place = 0; place < steps.size(); ++place) {
     const auto* dense = std::get_if<Contraction>(&steps[place]);

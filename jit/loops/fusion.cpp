@@ -164,9 +164,10 @@ std::vector<Step> fuse(const Trace& trace, Contractions wanted) {
       steps.emplace_back(LoneNode{std::get<int>(group)});
     }
   }
+  if (!generates) return steps;
   fuse_attention(trace, steps);
   fuse_expansions(trace, steps);
-  if (generates) write_stencils_in_place(trace, steps);
+  write_stencils_in_place(trace, steps);
   return steps;
 }
 

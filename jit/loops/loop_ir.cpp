@@ -200,6 +200,14 @@ std::set<int> writes_of(const Trace& trace, const Step& step) {
   return trace.nodes[id].kind == TraceNode::Kind::Check ? std::set<int>() : std::set{id};
 }
 
+std::vector<std::vector<size_t>> readers_of(const Trace& trace, std::span<const Step> steps) {
+  std::vector<std::vector<size_t>> readers(trace.nodes.size());
+  for (size_t place = 0; place < steps.size(); ++place) {
+    for (const int id : reads_of(trace, steps[place])) readers[id].push_back(place);
+  }
+  return readers;
+}
+
 std::string to_string(const Step& step) {
   return std::visit([](const auto& held) { return text_of(held); }, step);
 }

@@ -151,6 +151,9 @@ using Step = std::variant<Nest, Contraction, Attention, Expansion, LoneNode>;
 std::set<int> reads_of(const Trace& trace, const Step& step);
 std::set<int> writes_of(const Trace& trace, const Step& step);
 
+// For each node, the places of the steps that read it.
+std::vector<std::vector<size_t>> readers_of(const Trace& trace, std::span<const Step> steps);
+
 // Groups neighbouring nodes into steps.
 std::vector<Step> fuse(const Trace& trace, Contractions contractions = Contractions::Generated);
 

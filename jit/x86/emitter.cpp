@@ -125,7 +125,7 @@ Operand Emitter::emit(const Instruction& x) {
       return make(bytes_of(x.type), Inst::kIdVpmovzxwd, make(lanes_ * 2, Inst::kIdVcvtps2ph, vec(x.a), asmjit::Imm(0)));
     case Code::MultiplyBytes: return make(bytes_of(x.type), Inst::kIdVpmaddubsw, vec(x.a), vec_or_memory(x.b));
     case Code::AddHalves: return make(bytes_of(x.type), Inst::kIdVpaddw, vec(x.a), vec_or_memory(x.b));
-    case Code::JoinHalves: return make(bytes_of(x.type), Inst::kIdVpmaddwd, vec(x.a), splat(x.type, x.imm * 0x10001));
+    case Code::MultiplyHalves: return make(bytes_of(x.type), Inst::kIdVpmaddwd, vec(x.a), vec_or_memory(x.b));
     case Code::Load: return load(x);
     case Code::LoadOne: return load_one(x);
     case Code::LoadApart: return load_apart(x);

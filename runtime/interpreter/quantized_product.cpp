@@ -20,11 +20,16 @@ constexpr int64_t kRowsOfTask = 64;
 // Some rows, and one panel of channels.
 struct Task {
   int64_t rows, groups, bits;
-  const int8_t* levels;
+  const void* levels;
   const float *steps, *totals;
   const int32_t* codes;
   const int16_t* scales;
   std::span<Channels> sums;
+
+  float level_at(int64_t place) const {
+    if (bits == 4) return static_cast<const int8_t*>(levels)[place];
+    return static_cast<const int16_t*>(levels)[place];
+  }
 };
 
 // A float32 holds a group's sum exactly.
@@ -34,7 +39,7 @@ struct Task {
     const int64_t per_word = kGroup / task.bits;
     for (int64_t place = 0; place < kGroup; ++place) {
       const int32_t* words = task.codes + (group * task.bits + place / per_word) * kPanel;
-      const int64_t shift = place % 4 * 8 + place % per_word / 4 * 4;
+      const int64_t shift = quantized::shift_of(place % per_word, task.bits);
       const int32_t mask = (1 << task.bits) - 1;
       for (int i = 0; i < kPanel; ++i) codes[place][i] = static_cast<float>(words[i] >> shift & mask);
     }
@@ -49,7 +54,7 @@ struct Task {
       const int64_t own = row * task.groups + group;
       Channels dots{};
       for (int64_t place = 0; place < kGroup; ++place) {
-        const float level = task.levels[own * kGroup + place];
+        const float level = task.level_at(own * kGroup + place);
         for (int i = 0; i < kPanel; ++i) dots[i] += codes[place][i] * level;
       }
       for (int i = 0; i < kPanel; ++i) {
@@ -70,7 +75,8 @@ void run_quantized_product(std::span<const StridedWindow> windows, std::span<std
   for (const StridedWindow& window : windows) operands.push_back(bound(window, memory, launch.symbols));
   const auto start = [&]<typename T>(T /*type*/, size_t operand, int64_t first, int64_t second) {
     const TensorData& x = operands[operand];
-    return reinterpret_cast<T*>(x.data) + first * x.strides[0] + (second == 0 ? 0 : second * x.strides[1]);
+    const int64_t offset = first * x.strides[0] + (second == 0 ? 0 : second * x.strides[1]);
+    return reinterpret_cast<T*>(x.data + offset * size_of(x.dtype));
   };
   const Dims &sizes = operands.back().sizes, &format = operands[quantized::kCodes].sizes;
   const int64_t panels = format[1], blocks = (sizes[1] + kRowsOfTask - 1) / kRowsOfTask;
@@ -84,7 +90,7 @@ void run_quantized_product(std::span<const StridedWindow> windows, std::span<std
     const Task task{std::min(kRowsOfTask, sizes[1] - row),
                     format[2],
                     format[3],
-                    start(int8_t{}, quantized::kLevels, item, row),
+                    start(std::byte{}, quantized::kLevels, item, row),
                     start(float{}, quantized::kSteps, item, row),
                     start(float{}, quantized::kTotals, item, row),
                     start(int32_t{}, quantized::kCodes, expert, panel),

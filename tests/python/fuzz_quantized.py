@@ -77,7 +77,9 @@ class Exact:
     @staticmethod
     def of_quantized_linear(x, words, scales, depth, width, bias, experts):
         return Exact.of_linear(
-            codes.rounded(x), codes.decode(words, scales, depth, width)[0 if experts is None else experts], bias
+            codes.rounded(x, words.shape[3]),
+            codes.decode(words, scales, depth, width)[0 if experts is None else experts],
+            bias,
         )
 
     @staticmethod

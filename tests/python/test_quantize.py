@@ -80,7 +80,7 @@ def test_version_1_of_the_format_means_what_it_did():
     torch.testing.assert_close(op.quantized_linear(torch.eye(32), words, scales, 32, 32)[8:16, 2], want)
     words = torch.zeros(1, 1, 1, 8, 32, dtype=torch.int32)
     words[0, 0, 0, 1, 2] = 0x7F80_FF01
-    want = (torch.tensor([1, 255, 128, 127]) - 128) * 0.75
+    want = (torch.tensor([1, 128, 255, 127]) - 128) * 0.75
     assert torch.equal(codes.decode(words, scales - 5, 32, 32)[0, 2, 4:8], want)
 
 

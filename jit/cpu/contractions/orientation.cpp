@@ -33,6 +33,10 @@ double typical(const Axis& axis) {
   return static_cast<double>(axis.extent.is_constant() ? axis.extent.hint() : policy::kTypicalExtent);
 }
 
+bool is_large_on_both_sides(const Orientation& way) {
+  return std::min(typical(way.rows), typical(way.lanes)) > policy::kLargeSide;
+}
+
 double packing_cycles(const Contraction& c, const Orientation& way) {
   const Expr source = principal_load(way.packed);
   return steps_by(source, way.lanes, 1) ? policy::kCopyCycles

@@ -13,6 +13,8 @@ struct Orientation {
 // Its extent, or a guess at a symbolic one.
 double typical(const Axis& axis);
 
+bool is_large_on_both_sides(const Orientation& way);
+
 Orientation orient(const Contraction& c, int lanes);
 // Whether tiles multiply bfloat16s as they are, two levels at a time. The passes leave both operands narrow only then.
 bool is_paired(const Contraction& c);

@@ -1,5 +1,5 @@
 // A product of rounded activations and quantised weights. Channels are in lanes, so no sum crosses lanes. A group is
-// added up in integers, four bytes to a lane, and then joins its row's sum in scratch memory.
+// added up in integers, several terms to a lane, and then joins its row's sum in scratch memory.
 #include "ir/trace/quantized.h"
 
 #include <bit>
@@ -23,10 +23,9 @@ class QuantizedKernel {
         context_(lanes, 1, {c.destination->id}),
         k_(context_.k),
         tiles_(context_, c.type),
-        adds_quads_(target.dot_products.int8),
-        parts_(form_.bits == 8 && !adds_quads_ ? 2 : 1),
-        accumulators_((target.vector_registers - policy::kRegistersForCodes) / parts_),
-        height_(std::min(parts_ == 2 ? accumulators_ : accumulators_ / 2 / 2 * 2, policy::kTallestTile)),
+        adds_quads_(form_.bits == 4 && target.dot_products.int8),
+        accumulators_(target.vector_registers - policy::kRegistersForCodes),
+        height_(std::min(static_cast<int>(std::bit_floor<unsigned>(accumulators_ / 2)), policy::kTallestTile)),
         sums_at_(tiles_.add_scratch(height_ * kPanel)) {}
 
   LoweredKernel write() && {
@@ -118,53 +117,41 @@ class QuantizedKernel {
     return {scale, k_.multiply(zero, real(-quantized::kZeroStep))};
   }
 
-  Reg nibbles(Reg words, int half) {
-    const Reg shifted = half == 0 ? words : k_.apply(ScalarOp::ShiftRight, words, integer(4));
-    return k_.apply(ScalarOp::And, shifted, integer(quantized::kLowNibbles));
-  }
-
-  // Products of nibbles are small, so a whole group's fit in the halves of a lane.
+  // Products of 4-bit codes are small, so a whole group's fit in the halves of a lane.
   void add_products(Reg& sum, Reg codes, Reg levels) {
     if (adds_quads_) {
       if (sum == kNoReg) sum = k_.variable(integer(0));
       return void(k_.here({Code::AddQuads, Type::I32, sum, codes, levels}));
     }
-    const Reg halves = k_.here({Code::MultiplyBytes, Type::I32, codes, levels});
-    sum = sum == kNoReg ? halves : k_.here({Code::AddHalves, Type::I32, sum, halves});
+    const Reg products =
+        k_.here({form_.bits == 4 ? Code::MultiplyBytes : Code::MultiplyHalves, Type::I32, codes, levels});
+    if (sum == kNoReg) return void(sum = products);
+    sum = form_.bits == 4 ? k_.here({Code::AddHalves, Type::I32, sum, products}) : k_.add(sum, products);
   }
 
   // For each row, and each vector of channels.
   std::vector<Reg> dots_of_group(const Tile& tile, Reg group) {
     const Reg codes = k_.offset(tile.codes, k_.times(group, form_.bits * kPanel), DType::Int32);
-    std::vector<std::array<Reg, 2>> sums(tile.rows.size() * tile.vectors, {kNoReg, kNoReg});
+    std::vector<Reg> sums(tile.rows.size() * tile.vectors, kNoReg);
     for (int word = 0; word < form_.bits; ++word) {
       std::vector<Reg> words(tile.vectors);
       for (int v = 0; v < tile.vectors; ++v) words[v] = load(Code::Load, codes, place_of(word, v), DType::Int32);
       prefetch(tile, codes, word);
-      // Two sets of 4-bit codes meet other levels. The two nibbles of a byte's code meet the same.
-      const int sets = form_.bits == 4 ? 2 : 1;
-      for (int set = 0; set < sets; ++set) {
+      for (const int set : {0, 1}) {
         for (size_t row = 0; row < tile.rows.size(); ++row) {
           const Reg start = tile.rows[row].at(c_.depth.id, group).pointer(c_.left);
-          const Reg levels = load(Code::LoadOne, start, word * sets + set, DType::Int32);
+          const Reg levels = load(Code::LoadOne, start, 2 * word + set, DType::Int32);
           for (int v = 0; v < tile.vectors; ++v) {
-            for (int part = 0; part < parts_; ++part) {
-              const bool is_whole = sets == 1 && parts_ == 1;
-              add_products(sums[row * tile.vectors + v][part], is_whole ? words[v] : nibbles(words[v], set + part),
-                           levels);
-            }
+            const Reg shifted = set == 0 ? words[v] : k_.apply(ScalarOp::ShiftRight, words[v], integer(form_.bits));
+            add_products(sums[row * tile.vectors + v],
+                         k_.apply(ScalarOp::And, shifted, integer(quantized::set_mask(form_.bits))), levels);
           }
         }
       }
     }
-    std::vector<Reg> dots;
-    dots.reserve(sums.size());
-    const auto joined = [&](Reg halves, int64_t factor) {
-      return k_.here({.code = Code::JoinHalves, .type = Type::I32, .a = halves, .imm = factor});
-    };
-    for (const auto& [low, high] : sums)
-      dots.push_back(adds_quads_ ? low : parts_ == 1 ? joined(low, 1) : k_.add(joined(low, 1), joined(high, 16)));
-    return dots;
+    if (form_.bits == 8 || adds_quads_) return sums;
+    for (Reg& sum : sums) sum = k_.here({Code::MultiplyHalves, Type::I32, sum, integer(0x10001)});
+    return sums;
   }
 
   // With few rows, memory sets the pace, and the CPU does not fetch past the end of a page unasked.
@@ -180,7 +167,6 @@ class QuantizedKernel {
   KernelBuilder& k_;
   TileWriter tiles_;
   bool adds_quads_;
-  int parts_;  // that a code is multiplied in
   int accumulators_, height_;
   Sym sums_at_;
 };

@@ -55,8 +55,8 @@ class BlockChooser {
   // The other operand is read again for each block of lanes, so with many lanes a wider, shallower block is better.
   int64_t most_levels() const {
     if (b_.streams_panels) return policy::kStreamedDepth;
-    const bool is_vast = std::min(typical(way_.rows), typical(way_.lanes)) > policy::kMostLanes &&
-                         (c_.depth.extent * c_.taps.extent).hint() > policy::kMostDepth * per_lane_;
+    const bool is_vast =
+        is_large_on_both_sides(way_) && (c_.depth.extent * c_.taps.extent).hint() > policy::kMostDepth * per_lane_;
     return is_vast ? policy::kMostDepth / 2 : policy::kMostDepth;
   }
 

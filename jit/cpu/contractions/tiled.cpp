@@ -74,9 +74,7 @@ class TiledKernel {
 
   // Eager's library takes 192 terms at a time in a large product. The end of each run costs a little.
   int64_t longest_run() const {
-    constexpr int64_t kLargeSide = 256;
-    const bool is_large =
-        c_.taps.extent.is(1) && per_lane_ == 1 && std::min(typical(way_.rows), typical(way_.lanes)) > kLargeSide;
+    const bool is_large = c_.taps.extent.is(1) && per_lane_ == 1 && is_large_on_both_sides(way_);
     return (is_large ? 2 : 1) * routine::kLongestRun;
   }
 

@@ -60,8 +60,8 @@ class Structure {
       case HalfToFloat: return x.type == Type::F32 && has(x.a, Type::I32);
       case FloatToHalf: return x.type == Type::I32 && has(x.a, Type::F32);
       case MultiplyBytes:
+      case MultiplyHalves:
       case AddHalves: return x.type == Type::I32 && has(x.a, x.type) && has(x.b, x.type);
-      case JoinHalves: return x.type == Type::I32 && has(x.a, x.type);
       case Variable: return has(x.a, x.type);
       case Assign:
       case Accumulate:

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "runtime/python/host/torch_host.h"
+#include "runtime/python/recording/heap_trimmer.h"
 #include "runtime/python/recording/provenance.h"
 #include "runtime/python/watcher/watcher.h"
 
@@ -65,6 +66,7 @@ struct Recording {
   Library& library = Library::get();
   GraphWriter graph;
   Provenance objects;
+  HeapTrimmer heap;
   std::vector<Frame> frames;
   std::deque<Pending> pendings{1};  // the caller's, and then each frame's
   std::unordered_set<PyObject*> guarded_functions;

@@ -86,6 +86,7 @@ Register add_call(Recording& r, const Call& call, const Arguments& arguments, bo
   refuse_odd_keywords(call);
   r.objects.sweep();
   r.graph.sweep();
+  r.heap.note_op();
   std::optional<Node> node = match(r, call.rule.name, arguments, is_c_method(call.callee));
   const nb::object autocast = autocast_now(r);
   r.modes.has_autocast = r.modes.has_autocast || !autocast.is_none();

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 
 VERSION = 1
 GROUP = PANEL = 32
-HIGHEST_LEVEL = 127
 
 _SCALE_SHIFT = 15
 _ZERO_BITS = {4: 5, 8: 0}
 _ZERO_OF_BYTES = 128
+_HIGHEST_LEVELS = {4: 127, 8: 2047}  # Of activations.
 _CHUNK = 1 << 17  # Weights that are rounded together, so that they stay in the cache.
 # A scale has three bits, so these give two neighbours. The smaller clips the ends, and rounds the rest better.
 _SHRINKAGES = (0.91, 1.0)
@@ -53,7 +53,7 @@ def _candidates(groups: torch.Tensor) -> Iterator[torch.Tensor]:
 def _best_fields(groups: torch.Tensor, bits: int) -> torch.Tensor:
     peaks = groups.abs().amax(-1, keepdim=True)
     if bits == 8:
-        return _field_near(peaks / HIGHEST_LEVEL, bits)
+        return _field_near(peaks / (_ZERO_OF_BYTES - 1), bits)
     fields = torch.stack(list(_candidates(groups)))
     errors = _codes_for(groups, fields, bits).sub_(_zero_of(fields, bits)).mul_(_scale_of(fields, bits)).sub_(groups)
     choice = errors.div_(peaks.clamp(min=2**-126)).square_().sum(-1, keepdim=True).min(0, keepdim=True).indices
@@ -72,11 +72,10 @@ def encode(weight: torch.Tensor, bits: int) -> tuple[torch.Tensor, torch.Tensor]
             rows = weight[expert, first * PANEL : (first + step) * PANEL].float()
             rows = F.pad(rows, (0, -depth % GROUP, 0, -len(rows) % PANEL)).reshape(-1, PANEL, groups, GROUP)
             fields = _best_fields(rows, bits)
-            own = _codes_for(rows, fields, bits).to(torch.uint8)
-            if bits == 4:
-                low, high = own.unflatten(-1, (4, 2, 4)).unbind(-2)
-                own = (low | high << 4).flatten(-2)
-            codes[expert, first : first + step] = own.contiguous().view(torch.int32).permute(0, 2, 3, 1)
+            own = _codes_for(rows, fields, bits).to(torch.uint8 if bits == 4 else torch.int16)
+            low, high = own.unflatten(-1, (bits, 2, -1)).unbind(-2)
+            words = (low | high << bits).flatten(-2).contiguous().view(torch.int32)
+            codes[expert, first : first + step] = words.permute(0, 2, 3, 1)
             scales[expert, first : first + step] = fields[..., 0].transpose(1, 2)
     return codes, scales
 
@@ -85,7 +84,8 @@ def decode_rows(words: torch.Tensor, fields: torch.Tensor, depth: int) -> torch.
     """From words that are [..., group, word] and their [..., group] scales, to [..., depth] in float32."""
     bits = words.shape[-1]
     place = torch.arange(GROUP // bits, dtype=torch.int32, device=words.device)
-    codes = (words.unsqueeze(-1) >> ((place & 3) * 8 + (place & 4)) & (2**bits - 1)).flatten(-2)
+    shifts = (place & 3) * 8 + (place & 4) if bits == 4 else (place & 1) * 16 + (place & 2) * 4
+    codes = (words.unsqueeze(-1) >> shifts & (2**bits - 1)).flatten(-2)
     fields = fields.int().unsqueeze(-1)
     return ((codes - _zero_of(fields, bits)) * _scale_of(fields, bits)).flatten(-2)[..., :depth]
 
@@ -95,9 +95,9 @@ def decode(codes: torch.Tensor, scales: torch.Tensor, depth: int, width: int) ->
     return decode_rows(codes.permute(0, 1, 4, 2, 3), scales.transpose(2, 3), depth).flatten(1, 2)[:, :width]
 
 
-def rounded(x: torch.Tensor) -> torch.Tensor:
-    """Activations as a quantised layer takes them: each group is a multiple of 8-bit levels."""
+def rounded(x: torch.Tensor, bits: int) -> torch.Tensor:
+    """Activations as a quantised layer takes them: each group is whole multiples of one step."""
     depth = x.shape[-1]
     groups = F.pad(x.float(), (0, -depth % GROUP)).unflatten(-1, (-(-depth // GROUP), GROUP))
-    steps = (groups.abs().amax(-1, keepdim=True) * (1 / HIGHEST_LEVEL)).clamp(min=2**-126)
+    steps = (groups.abs().amax(-1, keepdim=True) * (1 / _HIGHEST_LEVELS[bits])).clamp(min=2**-126)
     return ((groups * steps.reciprocal()).round() * steps).flatten(-2)[..., :depth]

@@ -111,7 +111,7 @@ def _report(model: nn.Module, reasons: dict[int, str]) -> None:
 def quantize(model: Model, bits: int = 4) -> Model:
     """Round the weights of a model's linear layers and experts to 4 or 8 bits, in place, and return the model.
 
-    Embeddings and the output layer get 8 bits at either width. A quantised layer also rounds its input to 8 bits, with
+    Embeddings and the output layer get 8 bits at either width. A quantised layer also rounds its input, with
     or without ``tiercel.jit``. The weights that are left as floats are logged.
     """
     if not isinstance(model, nn.Module):

@@ -35,7 +35,7 @@ def _times(x: torch.Tensor, weights: torch.Tensor, experts: torch.Tensor | None)
 
 def in_pytorch(x: Any, codes: Any, scales: Any, depth: int, width: int, bias: Any = None, experts: Any = None) -> Any:
     with torch.autocast(x.device.type, enabled=False):
-        sums = _times(format.rounded(x), format.decode(codes, scales, depth, width).mT, experts)
+        sums = _times(format.rounded(x, codes.shape[3]), format.decode(codes, scales, depth, width).mT, experts)
     return (sums if bias is None else sums + bias.float()).to(x.dtype)
 
 
