@@ -60,6 +60,7 @@ ir_ops = static_library(
   'ops/complex/parts.cpp',
   'ops/complex/pointwise.cpp',
   'ops/complex/views.cpp',
+  'ops/composite/affine.cpp',
   'ops/composite/einsum.cpp',
   'ops/composite/encoder_layer.cpp',
   'ops/composite/fft.cpp',

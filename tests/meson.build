@@ -7,6 +7,7 @@ tests = executable(
   'ir/text/text_test.cpp',
   'ir/trace/verify_test.cpp',
   'jit/code/disk_cache_test.cpp',
+  'jit/cpu/dot_products_test.cpp',
   'jit/cpu/kernels_test.cpp',
   'jit/cpu/verify_test.cpp',
   'jit/loops/fusion_test.cpp',

@@ -2,12 +2,13 @@
 #include <algorithm>
 
 #include "ir/builder/builder.h"
+#include "ir/scalar/bounds.h"
 #include "ir/scalar/rewrite.h"
 
 namespace tiercel {
 namespace {
 
-constexpr int kCostliestDecoding = 24;
+constexpr int kCostliestDecoding = 24, kMostSteps = 10;
 constexpr int64_t kMostCodesInAWord = 8;
 
 }  // namespace
@@ -19,13 +20,14 @@ Expr Builder::decoding_of(const TensorRef& tensor, const Index& index, int64_t c
   expand.loads = [&](const ExprNode& old, const Index& coords, const Expr& mask) {
     const TraceNode& node = trace_.nodes[old.id];
     if (node.kind != TraceNode::Kind::Map || node.numel().hint() < count) return Expr();
-    fits = fits && !mask && ++expansions <= kCostliestDecoding;
+    fits = fits && !mask && ++expansions <= kMostSteps;
     return fits ? expand(at_index(coords)(node.body)) : Expr();
   };
   const Expr value = expand(load(tensor, index));
   bool has_codes = false;
   for_each_node({&value, 1}, [&](const Expr& x) {
-    fits = fits && (size_of(x->type) <= 4 || x->vars == 0) &&
+    const bool is_small_index = x->op == ScalarOp::Position && fits_int32(x->coords.front());
+    fits = fits && (size_of(x->type) <= 4 || x->vars == 0 || is_small_index) &&
            std::ranges::none_of(x->coords, [](const Sym& coord) { return (coord.vars() & kReadsData) != 0; });
     if (!fits || x->op != ScalarOp::Load) return;
     const TraceNode& source = trace_.nodes[x->id];

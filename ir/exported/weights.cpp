@@ -52,8 +52,10 @@ void WeightReader::add(const std::string& name) {
   if (config == configs_.end()) fail("the file is damaged: it lacks the weight {}", name);
   const Json& entry = config->second.at(name);
   if (entry.at("use_pickle").get<bool>())
-    fail("{} is a pickle, which Tiercel never runs; a tensor subclass, such as a quantised weight, is saved that way",
-         name);
+    fail(
+        "{} is a pickle, which Tiercel never runs; a tensor subclass, such as a quantised weight, is saved that way, "
+        "unless run_decompositions() is called first",
+        name);
   const Json& meta = entry.at("tensor_meta");
   if (meta.at("layout") != kStrided) fail("{} is sparse, or has another layout that is not strided", name);
 

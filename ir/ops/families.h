@@ -66,6 +66,7 @@ void define_composite_math_ops(OpTable& table);
 void define_composite_layer_ops(OpTable& table);
 void define_composite_linear_algebra_ops(OpTable& table);
 void define_composite_shape_ops(OpTable& table);
+void define_affine_ops(OpTable& table);
 void define_einsum_ops(OpTable& table);
 void define_recurrent_ops(OpTable& table);
 void define_synonym_ops(OpTable& table);
@@ -131,6 +132,7 @@ inline void define_all_ops(OpTable& table) {
   define_composite_layer_ops(table);
   define_composite_linear_algebra_ops(table);
   define_composite_shape_ops(table);
+  define_affine_ops(table);
   define_einsum_ops(table);
   define_recurrent_ops(table);
   define_synonym_ops(table);

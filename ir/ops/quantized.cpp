@@ -109,6 +109,27 @@ Arg quantized_linear(Builder& b, const Args& a) {
   });
 }
 
+Arg decoded_weight(Builder& b, const Args& a) {
+  const Sym depth = a["in_features"].integer(), width = a["out_features"].integer();
+  require_format(a["codes"].tensor(), a["scales"].tensor(), depth, width);
+  const TensorRef codes = dense(b, a["codes"].tensor()), scales = dense(b, a["scales"].tensor());
+  const int64_t bits = codes.sizes[3].hint(), per_word = kGroup / bits;
+  const bool is_turned = a["is_turned"].flag();
+  Sizes sizes = is_turned ? Sizes{depth, width} : Sizes{width, depth};
+  if (a["is_stacked"].flag()) sizes = inserted(sizes, 0, codes.sizes[0]);
+  return b.map(a["dtype"].dtype(), {sizes}, [&](const Index& i) {
+    const Sym &channel = i.end()[is_turned ? -1 : -2], &level = i.end()[is_turned ? -2 : -1];
+    const Index group = {i.size() == 3 ? i[0] : 0, channel / kPanel, level / kGroup, channel % kPanel};
+    const Expr word = b.load(codes, inserted(group, 3, level % kGroup / per_word)), field = b.load(scales, group);
+    const Expr shift = cast(position(quantized::shift_of(level % per_word, bits)), DType::Int32);
+    const Expr code = cast(apply(ScalarOp::ShiftRight, word, shift) & ((1 << bits) - 1), DType::Float32);
+    const Expr scale = apply(ScalarOp::ShiftLeft, field & quantized::scale_mask(bits), quantized::kScaleShift);
+    const Expr zero = bits == 8 ? constant(DType::Float32, quantized::kZeroOfBytes)
+                                : cast(field & quantized::zero_mask(bits), DType::Float32) * quantized::kZeroStep;
+    return (code - zero) * apply(ScalarOp::Reinterpret, {scale});
+  });
+}
+
 void require_activations(const TensorRef& x) {
   require_rank("the input", x, 2);
   if (compute_type(x.dtype) != DType::Float32) fail("the input must be a float of at most 32 bits");
@@ -181,6 +202,11 @@ void define_quantized_ops(OpTable& table) {
       "tiercel::quantized_linear.default(Tensor input, Tensor codes, Tensor scales, int in_features, int out_features, "
       "Tensor? bias=None, Tensor? experts=None)",
       quantized_linear);
+  table.define(
+      "tiercel::decoded_weight.default(Tensor codes, Tensor scales, int in_features, int out_features, ScalarType "
+      "dtype, "
+      "bool is_stacked, bool is_turned)",
+      decoded_weight);
   table.define("_weight_int8pack_mm(Tensor self, Tensor mat2, Tensor scales)", int8_product);
   table.define("_weight_int4pack_mm_for_cpu(Tensor self, Tensor mat2, int qGroupSize, Tensor qScaleAndZeros)",
                int4_product);

@@ -19,7 +19,8 @@ constexpr float kZeroStep = 0.5, kZeroOfBytes = 128;
 
 // A word holds two sets of codes by turns, so a mask leaves one set, each code as wide as the level that it meets.
 constexpr int32_t set_mask(int64_t bits) { return bits == 4 ? 0x0f0f0f0f : 0x00ff00ff; }
-constexpr int64_t shift_of(int64_t place_in_word, int64_t bits) {
+template <typename Place>
+Place shift_of(const Place& place_in_word, int64_t bits) {
   const int64_t per_set = 16 / bits;
   return (place_in_word % per_set * 2 + place_in_word / per_set) * bits;
 }

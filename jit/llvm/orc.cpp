@@ -109,10 +109,12 @@ std::unique_lock<std::mutex> enter() {
 std::string features_of(const CpuTarget& cpu) {
   // Left to itself, LLVM takes masked gathers apart into branches.
   const std::string host = taken(LLVMGetHostCPUFeatures()) + (cpu.has_gathers ? ",+fast-gather" : "");
+  const bool has_vnni = cpu.dot_products.int8 && cpu.has_baseline;
   switch (cpu.isa) {
     case Isa::Portable: return host + ",-avx2,-fma,-f16c";
-    case Isa::Avx2: return host + ",-avx512f";
-    case Isa::Avx512: return host + ",+avx512f,+avx512vl,+avx512bw,+avx512dq,+evex512";
+    case Isa::Avx2: return host + ",-avx512f" + (has_vnni ? ",+avxvnni" : "");
+    case Isa::Avx512:
+      return host + ",+avx512f,+avx512vl,+avx512bw,+avx512dq,+evex512" + (has_vnni ? ",+avx512vnni" : "");
   }
   bug("unknown instruction set");
 }

@@ -61,6 +61,8 @@ class Preparer {
                          element_of(node.windows[1], with(i, row, k[0])));
       });
     }
+    // First, since a copy may hide that an operand repeats.
+    node.windows = {through_copies(id, 0, false), through_copies(id, 1, false)};
     // A batch dimension that one operand lacks will lengthen the other's side.
     const auto side = [&](int dim, const Window& other) {
       Sym extent = node.sizes[dim];
@@ -77,7 +79,8 @@ class Preparer {
     if (!streams && !may_attend && pair_product(id)) return;
     // A tile broadcasts one operand in the type of its sums, so only the other can stay narrow. That is the weights,
     // or the cache that a few queries read.
-    const bool has_few_rows = is_at_most(side(row, node.windows[1]), policy::kMostSweptVectors);
+    const bool has_few_rows =
+        node.sizes[row].is(1) || is_at_most(side(row, node.windows[1]), policy::kMostSweptVectors);
     node.windows = {through_copies(id, 0, streams), through_copies(id, 1, streams || has_weights || has_few_rows)};
     split_product(trace_, id);
   }

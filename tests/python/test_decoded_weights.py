@@ -1,5 +1,6 @@
 """Weights that are integers until a product reads them: PyTorch's own ops, and torchao's layers."""
 
+import copy
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 from torchao import quantization as ao
 from torchao.prototype.quantization.int4.inference_workflow import PrototypeInt4WeightOnlyConfig
+from torchao.utils import unwrap_tensor_subclass
 
 import tiercel
 from compare import check, counting, relative_error
@@ -48,14 +50,35 @@ def test_torchao_under_jit(name, dtype):
         assert relative_error(assert_replays(marked, x), layer(x)) < (1e-5 if dtype == torch.float32 else 1e-2)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "decomposed"), [(torch.float32, True), (torch.float32, False), (torch.bfloat16, False)]
+)
 @pytest.mark.parametrize("name", CONFIGS)
-def test_torchao_from_a_decomposed_file(name, tmp_path):
-    layer, x = quantized(name), torch.randn(3, 64)
-    loaded = tiercel.load(save(tmp_path / "model.pt2", layer, x, decomposed=True), {"fallback": False})
+def test_torchao_from_a_file(name, dtype, decomposed, tmp_path):
+    layer, x = quantized(name, dtype), torch.randn(3, 64, dtype=dtype)
+    plain = layer if decomposed else unwrap_tensor_subclass(copy.deepcopy(layer))
+    loaded = tiercel.load(save(tmp_path / "model.pt2", plain, x, decomposed=decomposed), {"fallback": False})
     for tier in ("interpreter", "baseline"):
         with counting() as gained:
-            assert relative_error(loaded(x), layer(x)) < 1e-5
+            assert relative_error(loaded(x), layer(x)) < (1e-5 if dtype == torch.float32 else 1e-2)
         assert gained.calls == {tier: 1}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("mapping", ["SYMMETRIC", "ASYMMETRIC"])
+@pytest.mark.parametrize(("block", "keepdim"), [((1, 1, 12), True), ((1, 2, 4), False), ((1, 4, 12), False)])
+def test_torchaos_affine_ops_give_its_bits(block, keepdim, mapping, dtype, tmp_path):
+    source = f"""def f(x):
+    scale, zero = torchao.choose_qparams_affine.default(
+        x, "{mapping}", {block}, torch.int8, -8, 7, 1e-7, torch.float32, torch.int8, {keepdim})
+    codes = torchao.quantize_affine.default(x, {block}, scale, zero, torch.int8, -8, 7)
+    return scale, zero, codes, torchao.dequantize_affine.default(codes, {block}, scale, zero, torch.int8)"""
+    (tmp_path / "f.tir").write_text(source)
+    exec(source, scope := {"torch": torch, "torchao": torch.ops.torchao})
+    loaded, x = tiercel.load(tmp_path / "f.tir", {"fallback": False}), torch.randn(1, 4, 12).add(0.5).to(dtype)
+    x[0, 1] = 0
+    for _ in range(2):
+        torch.testing.assert_close(loaded(x), scope["f"](x), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("engine", [settled, lambda fn, _: torch.compile(fn, backend="tiercel")])

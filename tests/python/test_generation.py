@@ -2,6 +2,9 @@
 
 import contextlib
 import copy
+import re
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -12,6 +15,7 @@ from torch import nn
 import architectures
 import tiercel
 from compare import counting, relative_error
+from exporting import EXAMPLES
 from marked import assert_replays, settled
 from tiercel import _slow_products
 
@@ -135,17 +139,19 @@ def test_a_quantised_model_gives_eagers_tokens(how):
     assert not gained.host_ops
 
 
-@pytest.mark.parametrize("queries", [1, 5])
-def test_attention_reads_a_shared_cache_where_it_lies(queries):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("queries", "heads", "shared"), [(1, 6, 2), (5, 6, 2), (1, 4, 1), (2, 4, 1), (1, 18, 1)])
+def test_attention_reads_a_shared_cache_where_it_lies(queries, heads, shared, dtype):
     def attend(query, cache):
         return nn.functional.scaled_dot_product_attention(query, cache, cache, enable_gqa=True)
 
-    operands = torch.randn(1, 6, queries, 16).bfloat16(), torch.randn(1, 2, 500, 16).bfloat16()
+    operands = torch.randn(2, heads, queries, 16, dtype=dtype), torch.randn(2, shared, 500, 16, dtype=dtype)
     marked = settled(attend, *operands)
-    assert relative_error(marked(*operands), attend(*operands)) < 1e-2
-    with tiercel.profile() as profile:
-        marked(*operands)
-    assert str(profile).count("scaled_dot_product_attention") <= 4
+    with counting() as gained:
+        assert relative_error(marked(*operands), attend(*operands)) < 1e-2
+    assert gained.calls == {"baseline": 1}
+    # Two products and a softmax, and perhaps the queries' and the result's conversions.
+    assert int(re.findall(r"kernels: (\d+)", tiercel.explain(marked, *operands))[0]) <= 5
 
 
 @pytest.mark.parametrize("is_slow", [False, True])
@@ -163,3 +169,11 @@ def test_the_first_calls_take_over_only_slow_products(is_slow, monkeypatch):
     with torch.enable_grad():
         assert model(x).requires_grad
     assert kernels.call_count == 4 * is_slow
+
+
+@pytest.mark.full
+def test_the_chat_example():
+    command = [sys.executable, EXAMPLES / "chat.py", "--max-new-tokens", "12"]
+    done = subprocess.run(command, input="What is the capital of France?\n", capture_output=True, text=True, check=True)
+    assert "Paris" in done.stdout
+    assert re.search(r"tokens a second: prompt \d+, decoding \d+", done.stdout)

@@ -110,7 +110,7 @@ def test_an_embedding_gives_its_decoded_rows_and_checks_them():
             table(torch.tensor([stray]))
 
 
-KINDS = "llama gpt2 gemma3_text opt falcon mixtral qwen2_moe gpt_oss mamba rwkv"
+KINDS = "llama gpt2 gemma3_text opt falcon mixtral qwen2_moe gpt_oss llama4_text mamba rwkv"
 
 
 @pytest.mark.parametrize("kind", KINDS.split())
@@ -153,8 +153,60 @@ def test_bad_arguments_are_named():
         tiercel.quantize(model, 8)
     with pytest.raises(RuntimeError, match="expected 70 features"):
         model(torch.ones(2, 64))
-    with pytest.raises(RuntimeError, match="cannot be set"):
-        model[0].weight = torch.ones(45, 70)
+
+
+WRITES = [
+    lambda layer: setattr(layer, "weight", nn.Parameter(torch.ones(40, 32))),
+    lambda layer: setattr(layer.weight, "data", torch.ones(40, 32)),
+    lambda layer: layer.weight.data.zero_(),
+    lambda layer: layer.weight.detach().mul_(2),
+    lambda layer: layer.weight.__setitem__(3, 0),
+    lambda layer: torch.add(layer.weight, 1, out=layer.weight),
+]
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_to_a_weight_is_refused(write):
+    with pytest.raises(RuntimeError, match="cannot be changed"):
+        write(tiercel.quantize(nn.Linear(32, 40)))
+
+
+def test_embeddings_cannot_be_resized():
+    model = tiercel.quantize(llama())
+    with pytest.raises(RuntimeError, match="cannot be changed"):
+        model.resize_token_embeddings(120)
+    assert model.model.embed_tokens.num_embeddings == 99
+
+
+@widths
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_program_may_read_a_weight(bits, rows):
+    layer, x = tiercel.quantize(nn.Linear(64, 96), bits), torch.randn(rows, 64)
+    floats = codes.decode(layer.packed_weight.codes, layer.packed_weight.scales, 64, 96)[0]
+    assert torch.equal(layer.weight, floats)
+
+    def reads(x):
+        return x.to(layer.weight.dtype) @ layer.weight.T + layer.weight[:, 0] * layer.weight.shape[0]
+
+    want = x @ floats.T + floats[:, 0] * 96
+    torch.testing.assert_close(assert_replays(settled(reads, x), x), want)
+    check(reads, x)
+
+
+def test_to_ask_for_a_dtype_decodes_nothing(monkeypatch):
+    model = tiercel.quantize(mlp())
+    monkeypatch.setattr(op, "kernel_for", None)
+    assert (model[0].weight.dtype, model.type(torch.bfloat16)[0].weight.dtype) == (torch.float32, torch.bfloat16)
+    assert model(torch.ones(70).bfloat16()).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("kind", ["olmo", "mixtral"])
+def test_transformers_own_methods_work(kind, tmp_path):
+    model = tiercel.quantize(architectures.transformer(kind, transformers.AutoModelForCausalLM).eval())
+    assert model.generate(torch.tensor([[5, 6]]), min_new_tokens=2, max_new_tokens=2).shape == (1, 4)
+    model.save_pretrained(tmp_path, save_original_format=False)
+    model.load_state_dict(safetensors.torch.load_file(tmp_path / "model.safetensors"))
+    model.save_pretrained(tmp_path)
 
 
 @widths

@@ -330,6 +330,7 @@ int sharers_of(const Contraction& c, const CpuTarget& target) {
 }
 
 Sym write_tiles(KernelContext& context, const Contraction& c, const CpuTarget& target, const Sequel* sequel) {
+  if (is_paired(c) && !target.dot_products.bfloat16) bug("both operands of a tiled product were left narrow");
   return TiledKernel(context, c, target, sequel).write();
 }
 

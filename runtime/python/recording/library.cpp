@@ -40,7 +40,8 @@ PyObject* Call::keyword(PyObject* name) const {
 Library::Library()
     : facts_(nb::module_::import_("tiercel._recording.facts").attr("FACTS")),
       tensor_type_(as_type(fact("Tensor"_s).ptr())),
-      parameter_type_(as_type(fact("Parameter"_s).ptr())) {
+      parameter_type_(as_type(fact("Parameter"_s).ptr())),
+      decoded_type_(as_type(fact("DecodedWeight"_s).ptr())) {
   for (const nb::handle type : fact("CONSTANT_TYPES"_s)) constant_types_.insert(as_type(type.ptr()));
 }
 

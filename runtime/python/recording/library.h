@@ -62,8 +62,10 @@ class Library {
   // Its value never changes, and equal ones can stand for each other.
   bool is_constant(PyObject* object);
   bool is_tensor(PyObject* object) const {
-    return Py_TYPE(object) == tensor_type_ || Py_TYPE(object) == parameter_type_;
+    return Py_TYPE(object) == tensor_type_ || Py_TYPE(object) == parameter_type_ || is_decoded(object);
   }
+  // A quantised layer's weight, which has no memory.
+  bool is_decoded(PyObject* object) const { return Py_TYPE(object) == decoded_type_; }
   bool is_parameter(PyObject* object) const { return Py_TYPE(object) == parameter_type_; }
   // The method that a C function was bound from, or null if it has no object.
   PyObject* unbound(PyObject* function);
@@ -77,7 +79,7 @@ class Library {
   Library();
 
   nb::object facts_;
-  PyTypeObject *tensor_type_, *parameter_type_;
+  PyTypeObject *tensor_type_, *parameter_type_, *decoded_type_;
   std::unordered_set<PyTypeObject*> constant_types_;
   std::map<std::pair<const void*, const void*>, std::pair<nb::object, Rule>> rules_;
   std::unordered_map<const PyMethodDef*, PyObject*> methods_;

@@ -38,6 +38,15 @@ Register add_input(Recording& r, PyObject* tensor) {
   return r.graph.add_input({slot, Script::Input::Kind::Opaque});
 }
 
+Register add_decoding(Recording& r, PyObject* weight) {
+  PyObject* const dict = r.objects.dict_of(weight);
+  PyObject* const buffers = r.objects.item(dict, "buffers"_s).value;
+  Operands operands;
+  for (PyObject* name : {"codes"_s, "scales"_s}) operands.push_back(operand_of(r, r.objects.item(buffers, name).value));
+  for (PyObject* setting : items_in(r.objects.item(dict, "form"_s).value)) operands.push_back(operand_of(r, setting));
+  return add_tensor_op(r, "tiercel.decoded_weight.default", std::move(operands));
+}
+
 void adopt_tensor(Recording& r, PyObject* tensor, Register value, bool has_varying_rank) {
   require_no_gradient(r, tensor);
   if (const Register* operand = r.graph.tensor(tensor)) {
@@ -134,7 +143,7 @@ Register tensor_register(Recording& r, PyObject* tensor) {
     return *value;
   }
   if (!r.library.is_tensor(tensor)) throw Stop{fmt::format("it gives a {} to a tensor op", Py_TYPE(tensor)->tp_name)};
-  const Register value = add_input(r, tensor);
+  const Register value = r.library.is_decoded(tensor) ? add_decoding(r, tensor) : add_input(r, tensor);
   r.graph.bind(tensor, value);
   return value;
 }
@@ -155,7 +164,7 @@ void get_tensor_attribute(Recording& r, PyObject* descriptor, PyObject* tensor) 
   r.modes.guards_gradients = r.modes.guards_gradients || kind.is("autograd"_s);
   if (kind.is("autograd"_s) || kind.is("fixed"_s)) return guard_metadata(r, tensor);
   const Register view = add_tensor_op(r, text_of(kind.ptr()), {Operand{tensor_register(r, tensor)}});
-  r.pending().must_succeed = true;
+  r.pending().must_succeed = r.pending().hides_frames = true;
   r.pending().finish = [&r, view](nb::object& result) { adopt_result(r, result, view); };
 }
 

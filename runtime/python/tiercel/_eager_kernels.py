@@ -10,11 +10,12 @@ from tiercel import _core
 
 
 @functools.lru_cache(maxsize=1024)
-def on_rows(call: str, others: str, dtype: torch.dtype, depth: int, *_form: Any) -> Callable[..., Any]:
-    """`call` is in the text form, and takes `x` with any number of rows, and `others`.
-
-    Each form of layer gets a function of its own, so that they do not use up each other's variants.
-    """
-    kind = str(dtype).removeprefix("torch.")
-    graph = _core.Graph.parse(f"def layer(x: {kind}[rows, {depth}], {others}):\n    return {call}")
+def kernel_for(call: str, parameters: str, *_form: Any) -> Callable[..., Any]:
+    """`call` is in the text form. Each form of layer has its own function, so that it has its own variants."""
+    graph = _core.Graph.parse(f"def layer({parameters}):\n    return {call}")
     return _core.Function(graph, "auto", False, torch.float32, _core.Mode.Uncounted, serves_eager=True).entry()
+
+
+def on_rows(call: str, others: str, dtype: torch.dtype, depth: int, *form: Any) -> Callable[..., Any]:
+    """It takes `x`, with any number of rows, and then `others`."""
+    return kernel_for(call, f"x: {str(dtype).removeprefix('torch.')}[rows, {depth}], {others}", *form)

@@ -39,9 +39,7 @@ def _is_observed() -> bool:
 
 def _product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
     """None unless it is a large, ordinary linear layer."""
-    if not _is_slow(weight.dtype) or not all(
-        each is None or _is_plain(each, weight.dtype) for each in (x, weight, bias)
-    ):
+    if not _is_slow(weight.dtype):
         return None
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:] or (bias is not None and bias.shape != weight.shape[:1]):
         return None
@@ -58,10 +56,12 @@ def _product(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -
 @hidden_from_dynamo
 def _kernel(op: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any:
     with _private._ExcludeDispatchKeyGuard(_private.DispatchKeySet(key)):
-        if op is torch.ops.aten.linear.default:
+        if kwargs or not all(x is None or _is_plain(x, args[1].dtype) for x in args):
+            result = None
+        elif op is torch.ops.aten.linear.default:
             result = _product(args[0], args[1], args[2] if len(args) > 2 else None)
         else:
-            result = None if kwargs or (args[1].ndim, args[2].ndim) != (2, 2) else _product(args[1], args[2].T, args[0])
+            result = _product(args[1], args[2].T, args[0]) if args[1].ndim == args[2].ndim == 2 else None
         return op(*args, **kwargs) if result is None else result
 
 

@@ -87,7 +87,8 @@ def decode_rows(words: torch.Tensor, fields: torch.Tensor, depth: int) -> torch.
     shifts = (place & 3) * 8 + (place & 4) if bits == 4 else (place & 1) * 16 + (place & 2) * 4
     codes = (words.unsqueeze(-1) >> shifts & (2**bits - 1)).flatten(-2)
     fields = fields.int().unsqueeze(-1)
-    return ((codes - _zero_of(fields, bits)) * _scale_of(fields, bits)).flatten(-2)[..., :depth]
+    weights: torch.Tensor = (codes - _zero_of(fields, bits)) * _scale_of(fields, bits)
+    return weights.flatten(-2)[..., :depth]
 
 
 def decode(codes: torch.Tensor, scales: torch.Tensor, depth: int, width: int) -> torch.Tensor:
@@ -98,6 +99,6 @@ def decode(codes: torch.Tensor, scales: torch.Tensor, depth: int, width: int) ->
 def rounded(x: torch.Tensor, bits: int) -> torch.Tensor:
     """Activations as a quantised layer takes them: each group is whole multiples of one step."""
     depth = x.shape[-1]
-    groups = F.pad(x.float(), (0, -depth % GROUP)).unflatten(-1, (-(-depth // GROUP), GROUP))
+    groups: torch.Tensor = F.pad(x.float(), (0, -depth % GROUP)).unflatten(-1, (-(-depth // GROUP), GROUP))
     steps = (groups.abs().amax(-1, keepdim=True) * (1 / _HIGHEST_LEVELS[bits])).clamp(min=2**-126)
     return ((groups * steps.reciprocal()).round() * steps).flatten(-2)[..., :depth]

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from tiercel._quantizing import codes as format
-from tiercel._quantizing.op import quantized_linear
+from tiercel._quantizing.decoded import DecodedWeight, Form, refuse_write
+from tiercel._quantizing.op import decoded_weight, quantized_linear
 
 
 class PackedWeight(nn.Module):
@@ -16,7 +17,6 @@ class PackedWeight(nn.Module):
 
     codes: torch.Tensor
     scales: torch.Tensor
-    zero: torch.Tensor
 
     def __init__(self, weight: torch.Tensor, bits: int) -> None:
         super().__init__()
@@ -24,7 +24,19 @@ class PackedWeight(nn.Module):
         codes, scales = format.encode(weight, bits)
         self.register_buffer("codes", codes)
         self.register_buffer("scales", scales)
-        self.register_buffer("zero", weight.new_zeros(1))  # Its dtype follows the model's.
+        # Its dtype follows the model's. Transformers asks a parameter for that, and there may be no other.
+        self.zero = nn.Parameter(weight.new_zeros(1), requires_grad=False)
+        self.shown: dict[Form, DecodedWeight] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "shown": {}}
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        def keeping_integers(x: torch.Tensor) -> Any:  # `Module.type` would convert them too.
+            changed = fn(x.new_empty(0))
+            return fn(x) if x.is_floating_point() or changed.dtype == x.dtype else x.to(changed.device)
+
+        return super()._apply(keeping_integers, recurse)
 
     def extra_repr(self) -> str:
         return f"bits={self.bits}"
@@ -32,8 +44,13 @@ class PackedWeight(nn.Module):
     def header(self) -> list[int]:
         return [format.VERSION, self.bits, self.out_features, self.in_features]
 
-    def decoded(self) -> torch.Tensor:
-        return format.decode(self.codes, self.scales, self.in_features, self.out_features).to(self.zero.dtype)
+    def decoded(self, is_stacked: bool, is_turned: bool) -> Any:
+        form = self.in_features, self.out_features, self.zero.dtype, is_stacked, is_turned
+        if torch.compiler.is_compiling():
+            return decoded_weight(self.codes, self.scales, *form)
+        if form not in self.shown or self.shown[form].device != self.codes.device:
+            self.shown[form] = DecodedWeight(self._buffers, form)
+        return self.shown[form]
 
     def multiply(self, x: torch.Tensor, bias: Any = None, experts: torch.Tensor | None = None) -> Any:
         return quantized_linear(x, self.codes, self.scales, self.in_features, self.out_features, bias, experts)
@@ -47,35 +64,38 @@ class PackedWeight(nn.Module):
 
 
 def _weight_named(name: str) -> property:
-    def decoded(self: "Quantized") -> torch.Tensor:
-        return self.as_given(getattr(self, f"packed_{name}").decoded())
-
-    def refuse(self: "Quantized", value: Any) -> None:
-        raise RuntimeError(f"the {name} of a {type(self).__name__} cannot be set; set it before tiercel.quantize")
-
-    return property(decoded, refuse)
+    return property(lambda self: getattr(self, f"packed_{name}").decoded(self.is_stacked, self.is_turned()))
 
 
 class Quantized(nn.Module):
-    """Each of `packed_names` was a parameter. It is now a decoded copy, and `packed_<name>` holds it."""
+    """Each of `packed_names` was a parameter. Now `packed_<name>` holds it, and the name decodes it."""
 
     packed_names: tuple[str, ...]
+    is_stacked = False
 
-    def as_given(self, weight: torch.Tensor) -> torch.Tensor:
-        """From [expert, out, in] to the parameter's own form."""
-        return weight[0]
+    def is_turned(self) -> bool:
+        """Whether the parameter was [..., in, out]."""
+        return False
 
-    # A header takes the parameter's key. It carries the version, and its size stops a float model from loading.
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.packed_names:
+            refuse_write()
+        super().__setattr__(name, value)
+
+    def _headers(self, prefix: str) -> dict[str, list[int]]:
+        """One that takes the key of a `weight` stops a float model from loading, by its size."""
+        keys = {name: name if name == "weight" else f"packed_{name}_header" for name in self.packed_names}
+        return {prefix + key: getattr(self, f"packed_{name}").header() for name, key in keys.items()}
+
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name in self.packed_names:
-            header = getattr(self, f"packed_{name}").header()
-            destination[prefix + name] = torch.tensor(header, dtype=torch.int32, device="cpu")
+        for key, header in self._headers(prefix).items():
+            destination[key] = torch.tensor(header, dtype=torch.int32, device="cpu")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
-        for name in self.packed_names:
-            if prefix + name in state_dict:
-                _require_header(prefix + name, state_dict.pop(prefix + name), getattr(self, f"packed_{name}").header())
+        for key, header in self._headers(prefix).items():
+            if key in state_dict:
+                _require_header(key, state_dict.pop(key), header)
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -105,8 +125,8 @@ class Linear(Quantized):
 class Conv1D(Linear):
     """GPT-2's linear layer, whose weight is [in, out]."""
 
-    def as_given(self, weight: torch.Tensor) -> torch.Tensor:
-        return weight[0].T
+    def is_turned(self) -> bool:
+        return True
 
 
 class Embedding(Quantized):
@@ -121,9 +141,10 @@ class Experts(Quantized):
     """Transformers' experts, whose weights are stacked."""
 
     gate_up_proj, up_proj, down_proj = map(_weight_named, ("gate_up_proj", "up_proj", "down_proj"))
+    is_stacked = True
 
-    def as_given(self, weight: torch.Tensor) -> torch.Tensor:
-        return weight.mT if self.is_transposed else weight
+    def is_turned(self) -> bool:
+        return bool(self.is_transposed)
 
     def _project(self, name: str, rows: torch.Tensor, experts: torch.Tensor) -> Any:
         result = getattr(self, f"packed_{name}").multiply(rows, None, experts)
@@ -141,8 +162,24 @@ class Experts(Quantized):
         return (rows * top_k_weights.unsqueeze(-1)).sum(1).to(hidden_states.dtype)
 
 
+class DenseExperts(Quantized):
+    """Llama 4's experts, which each take an equal run of the rows."""
+
+    gate_up_proj, down_proj = map(_weight_named, ("gate_up_proj", "down_proj"))
+    is_stacked = True
+
+    def is_turned(self) -> bool:
+        return True
+
+    def forward(self: Any, hidden_states: torch.Tensor) -> Any:
+        rows = hidden_states.reshape(-1, self.hidden_size)
+        experts = torch.arange(rows.shape[0], device=rows.device) // (rows.shape[0] // self.num_experts)
+        gate, up = self.packed_gate_up_proj.multiply(rows, None, experts).chunk(2, -1)
+        return self.packed_down_proj.multiply(up * self.act_fn(gate), None, experts)
+
+
 @functools.cache
-def class_for(original: type[nn.Module], kind: type[Quantized], base: type[nn.Module]) -> type[nn.Module]:
+def class_for(original: Any, kind: Any, base: Any) -> type[nn.Module]:
     """`kind` takes the place of `base`, so a subclass's own `forward` still runs, and reaches it through `super`."""
     names = {"made_from": (original, kind, base), "__module__": __name__}
     bases = (kind, base) if original is base else (original, class_for(base, kind, base))

@@ -5,11 +5,10 @@ import dataclasses
 import logging
 import re
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import nn
-from tqdm.auto import tqdm
 
 from tiercel import _core, _private
 from tiercel._quantizing import layers
@@ -32,12 +31,18 @@ class _Layer:
     def matrices(self, name: str) -> torch.Tensor:
         """As [expert, out, in]."""
         weight: torch.Tensor = getattr(self.module, name).detach()
-        if self.kind is layers.Experts:
-            return weight.mT if self.module.is_transposed else weight
-        return (weight.T if self.kind is layers.Conv1D else weight).unsqueeze(0)
+        weight = weight.mT if self.is_turned() else weight
+        return weight if self.kind.is_stacked else weight.unsqueeze(0)
+
+    def is_turned(self) -> bool:
+        return self.kind.is_turned(cast(layers.Quantized, self.module))
 
 
 def _layer_of(module: nn.Module) -> _Layer | None:
+    if type(module).__name__ == "FalconLinear":  # Its own `forward` spells out the same product.
+        return _Layer(module, layers.Linear, type(module))
+    if type(module).__name__ == "Llama4TextExperts" and not hasattr(module, "has_gate"):
+        return _Layer(module, layers.DenseExperts, type(module), ("gate_up_proj", "down_proj"))
     if isinstance(module, nn.Linear):
         return _Layer(module, layers.Linear, nn.Linear)
     if isinstance(module, nn.Embedding):
@@ -55,7 +60,7 @@ def _obstacle(layer: _Layer, name: str) -> str | None:
     weight = layer.module._parameters.get(name)
     if type(weight) is not nn.Parameter or not weight.is_floating_point() or "forward" in vars(layer.module):
         return "another library manages it"
-    if weight.ndim != (3 if layer.kind is layers.Experts else 2) or min(weight.shape[-2:]) < GROUP:
+    if weight.ndim != (3 if layer.kind.is_stacked else 2) or min(weight.shape[-2:]) < GROUP:
         return "too small to gain"
     if getattr(layer.module, "max_norm", None) is not None:
         return "the model rewrites it"
@@ -76,7 +81,7 @@ class _Plan:
         for module in model.modules():
             for name, weight in module._parameters.items():
                 layer = packable.get((module, name))
-                turned[id(weight)].add(layer and layer.kind is layers.Conv1D)
+                turned[id(weight)].add(layer and layer.is_turned())
                 reason = _obstacle(layer, name) if layer else "not that of a linear layer, an embedding or experts"
                 if reason or len(turned[id(weight)]) > 1:
                     self.reasons[id(weight)] = reason or "shared with another kind of layer"
@@ -94,7 +99,7 @@ class _Plan:
         return [id(layer.module._parameters.get(name)) for name in layer.names]
 
 
-def _heads_of(model: nn.Module) -> Iterator[nn.Module | None]:
+def _heads_of(model: Any) -> Iterator[nn.Module | None]:
     return (module.get_output_embeddings() for module in model.modules() if hasattr(module, "get_output_embeddings"))
 
 
@@ -118,6 +123,8 @@ def quantize(model: Model, bits: int = 4) -> Model:
         raise TypeError(f"tiercel.quantize takes a module, but got a value of type {type(model).__name__}")
     if type(bits) is not int or bits not in (4, 8):
         raise ValueError(f"bits must be 4 or 8, but is {bits!r}")
+    from tqdm.auto import tqdm  # No other part of Tiercel needs to wait for it.
+
     _private.require(_private.ENGINE)
     heads = set(_heads_of(model))
     plan = _Plan(model)
@@ -131,13 +138,14 @@ def quantize(model: Model, bits: int = 4) -> Model:
         for layer, own in zip(plan.layers, ids, strict=True)
         if layer.kind is layers.Embedding or layer.module in heads
     }
-    total = sum(getattr(layer.module, name).numel() for layer in plan.layers for name in layer.names)
+    counts = {id(x): x.numel() for layer in plan.layers for x in map(layer.module.get_parameter, layer.names)}
     packed: dict[int, layers.PackedWeight] = {}
-    with tqdm(total=total, desc="Quantising", unit=" weights", unit_scale=True, delay=2, leave=False) as progress:
+    with tqdm(
+        total=sum(counts.values()), desc="Quantising", unit=" weights", unit_scale=True, delay=2, leave=False
+    ) as progress:
         for layer, own in zip(plan.layers, ids, strict=True):
-            count = sum(getattr(layer.module, name).numel() for name in layer.names)
             _convert(layer, own, 8 if own[0] in wide else bits, packed)
-            progress.update(count)
+            progress.update(sum(counts.pop(key, 0) for key in own))
     _core.release_freed_memory()
     return model
 
@@ -152,4 +160,4 @@ def _convert(layer: _Layer, ids: list[int], bits: int, packed: dict[int, layers.
         # A tied weight is a child of its first layer alone, so that it is saved once.
         (module._modules if key in new else vars(module))[f"packed_{name}"] = packed[key]
     vars(module)["packed_names"] = layer.names
-    module.__class__ = layers.class_for(type(module), layer.kind, layer.base)
+    module.__class__ = layers.class_for(*cast(Any, (type(module), layer.kind, layer.base)))

@@ -18,6 +18,7 @@ import torch
 from tiercel import _core, _private
 from tiercel._devices import Autocast, autocast_state
 from tiercel._growing import is_update_of_cache
+from tiercel._quantizing.decoded import DecodedWeight
 from tiercel._recording import python_rules, torch_rules
 from tiercel._recording.recurrent import source_of_recurrent
 from tiercel._recording.rule import PURE, Rule
@@ -113,6 +114,7 @@ FACTS: dict[str, Any] = {
         each.__name__: each
         for each in (
             autocast_if_on,
+            DecodedWeight,
             is_update_of_cache,
             is_wrapped,
             outside_of,
