@@ -157,7 +157,8 @@ class MatrixVector {
         group{kMaxVars - 2, c_.depth.extent / policy::kDecodedLevels};
     const auto split = [&](const Expr& x, int vector) {
       Rewriter rewrite;
-      rewrite.vars[many_.id] = var_of(block) * block_width() + vector * k_.lanes() + Sym::var(many_.id, k_.lanes());
+      rewrite.vars[many_.id] =
+          var_of(block) * block_width() + int64_t{vector} * k_.lanes() + Sym::var(many_.id, k_.lanes());
       rewrite.vars[c_.depth.id] =
           var_of(group) * policy::kDecodedLevels + Sym::var(c_.depth.id, policy::kDecodedLevels);
       return rewrite(x);

@@ -1,6 +1,4 @@
 // Both emitters make the integer dot products for every x86 that has them, whichever this CPU is.
-#include <bit>
-
 #include "jit/kernel/kernel_builder.h"
 #include "jit/llvm/module_text.h"
 #include "jit/llvm/orc.h"
@@ -41,7 +39,7 @@ TEST(DotProducts, AreEncodedForEachInstructionSet) {
     target.dot_products.int8 = true;
     const KernelIr kernel = kernel_of_dots(lanes);
     const auto baseline = x86::compile(kernel, isa);
-    const std::string_view code(std::bit_cast<const char*>(baseline->function), baseline->bytes);
+    const std::string_view code(reinterpret_cast<const char*>(baseline->function), baseline->bytes);
     EXPECT_TRUE(has_quad_product(code, isa)) << lanes;
     const std::string object = llvm::compile(llvm::module_text(kernel, target), target);
     EXPECT_TRUE(has_quad_product(object, Isa::Avx2) || has_quad_product(object, isa)) << lanes;
