@@ -47,7 +47,8 @@ class Windows {
     const auto edge = [&](int side) {
       return b.map(DType::Int64, {{output}}, [&](const Index& i) {
         const Expr place = wide(center(i[0]) + stretch * (side * filter.radius)) + 0.5;
-        return minimum(maximum(place, 0), wide(position(input)));
+        // A tiny scale makes it NaN.
+        return select(place > 0, minimum(place, wide(position(input))), 0);
       });
     };
     begins_ = edge(-1), ends_ = edge(1);
