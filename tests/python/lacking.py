@@ -6,10 +6,13 @@ PyTorch itself needs most of these names, so they cannot be deleted.
 import json
 import pkgutil
 import sys
+import types
 import warnings
 from unittest import mock
 
 import torch
+
+CACHE_FILE = "transformers/cache_utils.py"
 
 
 class Square(torch.autograd.Function):
@@ -48,6 +51,7 @@ def main(hidden):
     with mock.patch.object(pkgutil, "resolve_name", resolve_name), warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
         import tiercel
+        from tiercel import _growing
 
         got = results(lambda function: torch.compile(function, backend="tiercel"), tiercel.region)
         with tiercel.override_ops(["clamp"]):
@@ -57,6 +61,10 @@ def main(hidden):
         is_native = tiercel.stats()["calls"]["baseline"] > 0
         marked = tiercel.jit(lambda x: x + 1)
         assert [marked(torch.ones(1)).item() for _ in range(3)] == [2, 2, 2]
+        layer, x = torch.nn.Linear(4, 4).bfloat16(), torch.ones(4).bfloat16()
+        plain = layer(x)
+        assert torch.equal(tiercel.jit(layer)(x), plain)
+        _growing.is_update_of_cache(types.SimpleNamespace(co_qualname="DynamicLayer.update", co_filename=CACHE_FILE))
     torch.testing.assert_close(got, want)
     ours = [str(each.message) for each in seen if "Tiercel" in str(each.message)]
     print(json.dumps({"warnings": ours, "is_native": is_native}))

@@ -42,7 +42,9 @@ def test_no_other_module_uses_a_name_that_is_not_checked():
     own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     paths = [path for feature in _private.FEATURES for path in _private.paths_of(feature)]
     listed = {path.replace(":", ".").rpartition(".")[2] for path in paths}
-    assert {node.attr for node in attributes} - own - listed == set()
+    # No class has these to look up: a module's own tables, and the methods of Transformers' experts.
+    of_instances = {"_parameters", "_buffers", "_modules", "_apply_gate", "_apply_post_expert_norm"}
+    assert {node.attr for node in attributes} - own - listed == of_instances
 
 
 def test_this_pytorch_has_every_name():
