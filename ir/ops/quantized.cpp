@@ -14,6 +14,8 @@ namespace {
 using quantized::kGroup;
 using quantized::kPanel;
 
+constexpr int64_t kMostStreamedRows = 3;
+
 void require_cpu(const Builder& b) {
   if (b.device().is_gpu()) throw Unsupported("Tiercel multiplies quantised weights only on a CPU");
 }
@@ -175,6 +177,9 @@ Arg int4_product(Builder& b, const Args& a) {
   require_sizes("qScaleAndZeros", ranges, {depth / group, width, 2});
   require_same_dtype(x, ranges);
   const TensorRef bytes = reshape(b, packed, {width * depth / 2}), input = convert(b, x, DType::Float32);
+  // Tiles read a group's range again for each level, so they get its scale and its zero as rows of floats.
+  const bool is_tiled = x.sizes[0].hint() > kMostStreamedRows;
+  const TensorRef read = is_tiled ? copy_of(b, ranges, DType::Float32, {width, 1, depth / group * width}) : ranges;
   const auto multiply = [&](int64_t first, int64_t count, int64_t block, bool pairs_halves) -> Arg {
     return matmul_unrounded(b, input, b.map(DType::Float32, {{depth, count}}, [&](const Index& i) {
       const Sym place = i[1] % block, half = block / 2;
@@ -182,7 +187,7 @@ Arg int4_product(Builder& b, const Args& a) {
       const Expr both = b.load(bytes, {start + (pairs_halves ? place % half : place / 2)});
       const Expr is_high = nonnegative(pairs_halves ? place - half : place % 2 - 1);
       const Expr code = select(is_high, apply(ScalarOp::ShiftRight, both, 4), both & 15);
-      const auto range = [&](int64_t part) { return b.load(ranges, {i[0] / group, first + i[1], part}); };
+      const auto range = [&](int64_t part) { return b.load(read, {i[0] / group, first + i[1], part}); };
       return fma(cast(code - 8, DType::Float32), range(0), range(1));
     }));
   };
