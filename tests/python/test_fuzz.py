@@ -51,6 +51,7 @@ def test_a_short_run_of_layers(tmp_path):
         Case.of(0, "attention", "compiled"),
         Case.of(0, "convolution", "exported"),
         Case.of(0, "norm", "decomposed"),
+        Case.of(109272, "convolution", "listed"),  # An image that repeats along its lines, and a panel past its end.
     ]
     reports, totals = fuzzed(cases, tmp_path)
     assert not reports

@@ -40,9 +40,12 @@ AlignedVectors::AlignedVectors(KernelBuilder& k, const Expr& x, const Axis& axis
 
 Reg AlignedVectors::read(const LaneGroup& group, Reg first, int number, Reg mask) const {
   if (!is_split_) return group.along(axis_.id, first, number, mask).vector(x_);
-  return group.at(kSpareVar, k_.floor_divide(first, k_.scalar(k_.lanes())), number)
-      .along(axis_.id, k_.scalar(0), 0, mask)
-      .vector(x_);
+  const Reg vector = k_.floor_divide(first, k_.scalar(k_.lanes()));
+  // What is the same in every lane is read with no mask, even for a vector that lies wholly past the end.
+  const Reg last = LaneGroup(group).scalar(axis_.extent / k_.lanes() - 1);
+  const LaneGroup inside = mask == kNoReg ? group.at(kSpareVar, vector, number)
+                                          : group.at(kSpareVar, k_.lesser(k_.plus(vector, number), last));
+  return inside.along(axis_.id, k_.scalar(0), 0, mask).vector(x_);
 }
 
 int woven_epilogues(const Contraction& c) {
