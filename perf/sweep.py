@@ -15,7 +15,8 @@ from workloads.operators import Call, calls_of, does_work
 
 DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.int64)
 MOST_RATIO, NEAR_RATIO = 1.5, 1.35
-SECONDS = 0.02  # For each case, and ten times as long for one that seems too slow.
+SECONDS = 0.02  # For each case, and twice as long in each placement for one that seems too slow.
+PLACEMENTS = 9
 
 
 def native_ops(names: Sequence[str]) -> set[torch._ops.OpOverload]:
@@ -48,6 +49,15 @@ def best_times(engines: Sequence[Callable[[], Any]], seconds: float) -> list[flo
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
+def median_of_placements(engines: Sequence[Callable[[], Any]]) -> list[float]:
+    """One kernel can take twice as long at another address, and each engine keeps getting the same one back."""
+    held, times = [], []
+    for _ in range(PLACEMENTS):
+        held += [engine() for engine in engines]
+        times.append(best_times(engines, 2 * SECONDS))
+    return sorted(times, key=lambda pair: pair[1] / pair[0])[PLACEMENTS // 2]
+
+
 def measure(names: Sequence[str], dtype: torch.dtype, is_turned: bool) -> dict[str, Row]:
     warnings.simplefilter("ignore", UserWarning)  # Of ops that PyTorch calls experimental.
     rows = {}
@@ -56,7 +66,7 @@ def measure(names: Sequence[str], dtype: torch.dtype, is_turned: bool) -> dict[s
         engines[1](), engines[1]()
         eager, ours = best_times(engines, SECONDS)
         if ours > NEAR_RATIO * eager:
-            eager, ours = best_times(engines, 10 * SECONDS)
+            eager, ours = median_of_placements(engines)
         rows[str(call[0]).removeprefix("aten.")] = {"eager": eager, "tiercel": ours, "ratio": ours / eager}
     return rows
 
