@@ -15,6 +15,7 @@ OTHERS = {
     **dict.fromkeys(("first", "chat", "cold_stream"), "cold"),
     "train": "training",
     **dict.fromkeys(("exported", "profiler"), "deployed"),
+    "recipes": "recipes",
     "scaling": "scaling",
     "soak": "soak",
     "threads": "threads",

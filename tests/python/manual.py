@@ -10,6 +10,7 @@ text          straight after one of these, is all that it prints, with `...` for
 """
 
 import dataclasses
+import doctest
 import linecache
 import multiprocessing
 import os
@@ -146,3 +147,14 @@ class Reader:
             check=False,
         )
         return done.returncode != 0, done.stdout
+
+
+def check(reader, block):
+    """Runs it, holds it to what the page shows, and returns what it printed."""
+    failed, printed = reader.run(block)
+    shows_an_error = re.search(r"^(\w*Error|error): ", block.shown or "", re.MULTILINE) is not None
+    assert failed == shows_an_error, f"{block.place} printed:\n{printed}"
+    if block.shown is not None:
+        is_as_shown = doctest.OutputChecker().check_output(block.shown, printed, doctest.ELLIPSIS)
+        assert is_as_shown, f"{block.place} printed:\n{printed}"
+    return printed

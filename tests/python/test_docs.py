@@ -1,13 +1,11 @@
 """The README and the manual: their examples run as shown, and their links lead somewhere."""
 
-import doctest
-import re
 import runpy
 import shutil
 
 import pytest
 
-from manual import PAGES, ROOT, Reader, anchors_of, blocks_of, links_of
+from manual import PAGES, ROOT, Reader, anchors_of, blocks_of, check, links_of
 
 # Every other block is run. Each of these is named by its page and its first words.
 NOT_RUN = {
@@ -32,15 +30,6 @@ def runnable_blocks_of(page):
     return [block for block in blocks_of(page) if not block.code.startswith(excused)]
 
 
-def check(reader, block):
-    failed, printed = reader.run(block)
-    shows_an_error = re.search(r"^(\w*Error|error): ", block.shown or "", re.MULTILINE) is not None
-    assert failed == shows_an_error, f"{block.place} printed:\n{printed}"
-    if block.shown is not None:
-        is_as_shown = doctest.OutputChecker().check_output(block.shown, printed, doctest.ELLIPSIS)
-        assert is_as_shown, f"{block.place} printed:\n{printed}"
-
-
 @pytest.fixture(scope="module")
 def exported_files(tmp_path_factory):
     """Other pages send the reader to the first example of exported.md for these."""
@@ -49,7 +38,8 @@ def exported_files(tmp_path_factory):
     return [reader.folder / "model.pt2", reader.folder / "x.npy"]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if runnable_blocks_of(page)])
+# test_recipes.py runs the recipes, each in a process of its own.
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable_blocks_of(page) and page != "docs/recipes.md"])
 def test_the_examples_run_as_shown(page, tmp_path, request):
     if any(link.endswith("exported.md#exporting") for link in links_of(page)):
         for path in request.getfixturevalue("exported_files"):
