@@ -44,7 +44,7 @@ endif
 for_wheel = get_option('wheel')
 package_dir = python.get_install_dir() / 'tiercel'
 # Where a wheel's libraries find PyTorch's libgomp, even before PyTorch is imported.
-torch_rpath = for_wheel ? '$ORIGIN/../torch/lib' : ''
+torch_rpath = for_wheel ? ['$ORIGIN/../torch/lib'] : []
 if for_wheel
   add_project_link_arguments('-Wl,--strip-all', language: 'cpp')
 endif

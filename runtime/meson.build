@@ -3,7 +3,7 @@ runtime_dependencies = [
   dependency('dl'),
   dependency('openmp'),
   dependency('threads'),
-  cxx.find_library('dnnl', has_headers: 'dnnl.h'),
+  fetched_libraries,
 ]
 
 runtime_blocks = static_library(
@@ -17,6 +17,14 @@ runtime_blocks = static_library(
   implicit_include_directories: false,
   dependencies: [ir, dependency('openmp')],
   override_options: ['optimization=3'],
+)
+
+runtime_doors = static_library(
+  'tiercel_runtime_doors',
+  'interpreter/onednn.cpp',
+  'system/allocator.cpp',
+  implicit_include_directories: false,
+  dependencies: [ir, dependency('openmp'), fetched_headers],
 )
 
 subdir('interpreter')
@@ -54,7 +62,6 @@ runtime_core = static_library(
   'recorder/recording_text.cpp',
   'recorder/segment_inputs.cpp',
   'recorder/segment_outputs.cpp',
-  'system/allocator.cpp',
   'system/compiler_thread.cpp',
   'system/cuda_driver.cpp',
   'system/interruption.cpp',
@@ -71,9 +78,22 @@ runtime_core = static_library(
   dependencies: runtime_dependencies,
 )
 
-runtime = declare_dependency(link_with: [runtime_core, runtime_blocks], dependencies: runtime_dependencies)
+runtime = declare_dependency(link_with: [runtime_core, runtime_blocks, runtime_doors], dependencies: runtime_dependencies)
 
 subdir('profile')
 subdir('shell')
-subdir('api')
 subdir('python')
+subdir('api')
+
+core = python.extension_module(
+  '_core',
+  'python/stub.cpp',
+  include_directories: root,
+  implicit_include_directories: false,
+  link_with: shared,
+  subdir: 'tiercel',
+  install: true,
+  install_rpath: for_wheel ? '$ORIGIN' : get_option('prefix') / get_option('libdir'),
+)
+
+alias_target('product', core, command)

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -92,7 +93,7 @@ void write_file(const std::string& path, std::string_view contents) {
   std::error_code ignored;
   const auto status = std::filesystem::symlink_status(path, ignored);
   const bool replaces = !exists(status) || is_regular_file(status);
-  const std::string draft = replaces ? fmt::format("{}.{}.part", path, gettid()) : path;
+  const std::string draft = replaces ? fmt::format("{}.{}.part", path, syscall(SYS_gettid)) : path;
   FILE* file = std::fopen(draft.c_str(), "wbe");
   const bool is_written = file && std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
   if (file && std::fclose(file) == 0 && is_written && (!replaces || std::rename(draft.c_str(), path.c_str()) == 0))

@@ -1,23 +1,36 @@
+library_folder = for_wheel ? package_dir : get_option('libdir')
+private_folder = for_wheel ? '../tiercel.libs' : 'tiercel'
+install_subdir(
+  fetched / 'lib',
+  strip_directory: true,
+  exclude_files: ['libdnnl.so', 'libmimalloc.so'],
+  install_dir: for_wheel ? python.get_install_dir() / 'tiercel.libs' : library_folder / private_folder,
+)
+
 # -z nodelete, because the compiler thread may outlive a dlclose.
 shared = shared_library(
   'tiercel',
   'boundary.cpp',
   'models.cpp',
   'shells.cpp',
+  weak_bindings,
   objects: command_core.extract_all_objects(recursive: false),
   cpp_args: '-DTIERCEL_VERSION="@0@"'.format(meson.project_version()),
   kwargs: nested_pch,
-  dependencies: [shell, libedit],
+  dependencies: [shell, libedit, fetched_headers],
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
   link_depends: 'exports.map',
   soversion: 0,
   install: true,
-  install_dir: for_wheel ? package_dir : get_option('libdir'),
-  install_rpath: torch_rpath,
+  install_dir: library_folder,
+  install_rpath: ':'.join(['$ORIGIN' / private_folder] + torch_rpath),
 )
 
+header_folder = for_wheel ? package_dir : get_option('includedir')
+install_data('tiercel.h', install_dir: header_folder)
+install_subdir(fetched / 'packages/include/dlpack', install_dir: header_folder)
+
 if for_wheel
-  install_data('tiercel.h', install_dir: package_dir)
   # The installer decides where packages go. The last is for `pip install --target`.
   versioned = 'python' + python.language_version()
   library_folders = [
@@ -27,7 +40,6 @@ if for_wheel
     'tiercel',
   ]
 else
-  install_headers('tiercel.h')
   import('pkgconfig').generate(
     name: 'tiercel',
     description: 'A tiered JIT for tensor graphs',

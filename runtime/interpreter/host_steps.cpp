@@ -213,7 +213,8 @@ void HostSteps::run_op(const Trace& trace, const HostedCall& call, std::span<con
         .detail = call.node->name,
         .count = 1,
         .lap = stopwatch.lap(),
-        .reason = call.reason});
+        .reason = call.reason,
+        .place = call.node->source});
 }
 
 void HostSteps::place_result(const Trace& trace, int id, std::span<std::byte*> memory, const Launch& launch) {

@@ -3,7 +3,6 @@ interpreter_sources = files(
   'decoded_product.cpp',
   'interpreter.cpp',
   'node_evaluator.cpp',
-  'onednn.cpp',
   'plain_loops.cpp',
   'product_in_runs.cpp',
   'routines.cpp',

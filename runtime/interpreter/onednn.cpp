@@ -127,21 +127,12 @@ class Convolution {
     const auto& padding = how.padding;
     const auto use = is_forward ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training;
     constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-#if DNNL_VERSION_MAJOR >= 3
     const Forward forward(engine(), use, kDirect, source, any_weight, result, how.stride, gaps, padding, padding,
                           attributes);
     const auto backward = [&] {
       return Backward(engine(), kDirect, source, any_weight, result, how.stride, gaps, padding, padding, forward,
                       attributes);
     };
-#else
-    const Forward forward({use, kDirect, source, any_weight, result, how.stride, gaps, padding, padding}, attributes,
-                          engine());
-    const auto backward = [&] {
-      return Backward({kDirect, source, any_weight, result, how.stride, gaps, padding, padding}, attributes, engine(),
-                      forward);
-    };
-#endif
     const dnnl::primitive_desc chosen = is_forward ? dnnl::primitive_desc(forward) : backward();
     primitive_ = dnnl::primitive(chosen);
     scratchpad_ = chosen.scratchpad_desc();

@@ -1,4 +1,4 @@
-// The only door to oneDNN. It builds with versions 2 and 3, whose interfaces differ.
+// The only door to oneDNN.
 #pragma once
 
 #include "ir/trace/trace.h"

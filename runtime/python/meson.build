@@ -11,8 +11,9 @@ nanobind = static_library(
   dependencies: nanobind_headers,
 )
 
-core = python.extension_module(
-  '_core',
+bindings = static_library(
+  'tiercel_python',
+  'entry.cpp',
   'graph_bindings.cpp',
   'host/errors.cpp',
   'host/python_object.cpp',
@@ -53,15 +54,19 @@ core = python.extension_module(
   'watcher/cpython.cpp',
   'watcher/watcher.cpp',
   implicit_include_directories: false,
-  link_with: nanobind,
-  dependencies: [shell, nanobind_headers],
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
-  link_depends: 'exports.map',
-  subdir: 'tiercel',
-  install: true,
-  install_rpath: torch_rpath,
+  dependencies: [shell, nanobind_headers, fetched_headers],
 )
 
-alias_target('product', core, command)
+# The bindings are part of libtiercel, so that there is one engine. With their uses of Python weak, it loads without.
+joined_bindings = custom_target(
+  input: [bindings.extract_all_objects(recursive: false), nanobind.extract_all_objects(recursive: false)],
+  output: 'joined_bindings.o',
+  command: [find_program('ld'), '--relocatable', '-o', '@OUTPUT@', '@INPUT@'],
+)
+weak_bindings = custom_target(
+  input: joined_bindings,
+  output: 'weak_bindings.o',
+  command: [find_program('objcopy'), '--wildcard', '--weaken-symbol=Py*', '--weaken-symbol=_Py*', '@INPUT@', '@OUTPUT@'],
+)
 
 install_subdir('tiercel', install_dir: python.get_install_dir(), exclude_directories: '__pycache__', install_tag: 'python-runtime')

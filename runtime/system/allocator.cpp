@@ -1,6 +1,5 @@
 #include "runtime/system/allocator.h"
 
-#include <dlfcn.h>
 #include <mimalloc.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
@@ -8,7 +7,6 @@
 #include <array>
 #include <cstdlib>
 #include <set>
-#include <string>
 #include <utility>
 
 #include "ir/support/error.h"
@@ -24,42 +22,18 @@ namespace {
 
 constexpr size_t kHugePage = 2 << 20;
 
-// Debian's mimalloc also defines malloc and operator new. Opened privately, it cannot capture the host's.
-struct Mimalloc {
-  Mimalloc() {
+// A sanitizer sees only the system's allocator.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || __has_feature(address_sanitizer) || \
     __has_feature(thread_sanitizer)
-    // A sanitizer sees only the system's allocator.
-    malloc_aligned = [](size_t bytes, size_t alignment) noexcept {
-      void* memory = nullptr;
-      return posix_memalign(&memory, alignment, bytes) == 0 ? memory : nullptr;
-    };
-    free = std::free;
-    collect = [](bool) noexcept {};
-    return;
+constexpr bool kIsSanitized = true;
+#else
+constexpr bool kIsSanitized = false;
 #endif
-    // A wheel has its own copy, whose names tools/build_wheel.py has changed.
-    void* library = dlopen("libmimalloc-tiercel.so", RTLD_NOW | RTLD_LOCAL);
-    const std::string prefix = library ? "tiercel_bundled_" : "";
-    if (!library) library = dlopen("libmimalloc.so.2", RTLD_NOW | RTLD_LOCAL);
-    if (!library) fail("Tiercel needs mimalloc 2 (Debian's libmimalloc2.0): {}", dlerror());
-    const auto find = [&](const char* name) { return dlsym(library, (prefix + name).c_str()); };
-    malloc_aligned = reinterpret_cast<decltype(malloc_aligned)>(find("mi_malloc_aligned"));
-    free = reinterpret_cast<decltype(free)>(find("mi_free"));
-    collect = reinterpret_cast<decltype(collect)>(find("mi_collect"));
-  }
 
-  decltype(&mi_malloc_aligned) malloc_aligned;
-  decltype(&mi_free) free;
-  decltype(&mi_collect) collect;
-};
-
-std::atomic<bool> is_open = false;
-
-const Mimalloc& mimalloc() {
-  static const Mimalloc instance;
-  if (!is_open.load(std::memory_order_relaxed)) is_open = true;
-  return instance;
+void* allocate_aligned(size_t bytes) {
+  if (!kIsSanitized) return mi_malloc_aligned(bytes, kAlignment);
+  void* memory = nullptr;
+  return posix_memalign(&memory, kAlignment, bytes) == 0 ? memory : nullptr;
 }
 
 // mimalloc reserves no swap, so the system would grant it any size, and kill the process when that was used.
@@ -119,10 +93,10 @@ std::unique_ptr<Workspace::Block> take_idle_block(size_t place) {
 
 }  // namespace
 
-void FreeBuffer::operator()(std::byte* memory) const { mimalloc().free(memory); }
+void FreeBuffer::operator()(std::byte* memory) const { kIsSanitized ? std::free(memory) : mi_free(memory); }
 
 Buffer allocate(size_t bytes) {
-  void* memory = bytes <= all_memory() ? mimalloc().malloc_aligned(bytes, kAlignment) : nullptr;
+  void* memory = bytes <= all_memory() ? allocate_aligned(bytes) : nullptr;
   if (!memory) fail(ErrorKind::Memory, "out of memory: could not allocate {} bytes", bytes);
   return Buffer(static_cast<std::byte*>(memory));
 }
@@ -130,7 +104,7 @@ Buffer allocate(size_t bytes) {
 void release_unused_memory() {
   for (const bool large : {false, true})
     delete own_blocks()[place_of(Workspace::Purpose::Routine, large)].exchange(nullptr);
-  mimalloc().collect(true);
+  mi_collect(true);
 }
 
 void release_all_unused_memory() {
@@ -140,7 +114,7 @@ void release_all_unused_memory() {
       for (std::atomic<Workspace::Block*>& kept : *blocks) delete kept.exchange(nullptr);
     }
   }
-  if (is_open) mimalloc().collect(true);
+  mi_collect(true);
 }
 
 Workspace::Workspace(Purpose purpose, size_t bytes)
@@ -152,7 +126,7 @@ Workspace::Workspace(Purpose purpose, size_t bytes)
     while ((block_ = take_idle_block(place_of(purpose, true)))) {
       if (block_->bytes >= bytes) return;
     }
-    mimalloc().collect(true);
+    mi_collect(true);
   }
   block_ = std::make_unique<Block>(allocate(bytes), bytes);
   // Kernels stride through the arena, and a miss in the TLB is slow, above all in a virtual machine.

@@ -1,14 +1,11 @@
-# Finds the compiler and Python, and names every system package that is missing in one error.
+# Finds the compiler and Python, names every system package that is missing in one error, and fetches the rest.
 
 header_of_package = {
   'libasmjit-dev': 'asmjit/x86.h',
   'libboost-dev': 'boost/version.hpp',
   'libcli11-dev': 'CLI/CLI.hpp',
-  'libdlpack-dev': 'dlpack/dlpack.h',
-  'libdnnl-dev': 'dnnl.h',
   'libedit-dev': 'histedit.h',
   'libfmt-dev': 'fmt/format.h',
-  'libmimalloc-dev': 'mimalloc.h',
   'libxxhash-dev': 'xxhash.h',
   'libzip-dev': 'zip.h',
   'libzstd-dev': 'zstd.h',
@@ -51,3 +48,11 @@ endif
 if missing.length() > 0
   error('Tiercel needs system packages that are missing. On Debian: sudo apt-get install', ' '.join(missing))
 endif
+
+fetched = meson.current_build_dir()
+fetching = run_command(python, files('fetch_libraries.py'), fetched, check: false)
+if fetching.returncode() != 0
+  error('Could not fetch oneDNN, mimalloc and DLPack from conda-forge:', fetching.stderr().strip().split('\n')[-1])
+endif
+fetched_headers = declare_dependency(include_directories: include_directories('packages/include', is_system: true))
+fetched_libraries = [cxx.find_library('dnnl', dirs: fetched / 'lib'), cxx.find_library('mimalloc', dirs: fetched / 'lib')]

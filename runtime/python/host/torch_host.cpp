@@ -105,14 +105,16 @@ TorchHost::TorchHost(Mode mode) : mode_(mode), torch_(nb::module_::import_("torc
   negation_bit_ =
       nb::cast<decltype(negation_bit_)>(nb::module_::import_("tiercel._negation").attr("find_negation_bit")());
   const nb::object capsule = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
-  exchange_ = static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  exchange_ = static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   PyErr_Clear();
-  if (!exchange_ || exchange_->major != 1 || !exchange_->describe) fail("Tiercel needs PyTorch 2.11 or later");
+  if (!exchange_ || exchange_->header.version.major != DLPACK_MAJOR_VERSION ||
+      !exchange_->dltensor_from_py_object_no_sync)
+    fail("Tiercel needs PyTorch 2.11 or later");
 }
 
 bool TorchHost::describe(nb::handle object, TensorData& tensor) const {
   DLTensor described{.device = {kDLCPU, 0}};
-  if (exchange_->describe(object.ptr(), &described) != 0) {
+  if (exchange_->dltensor_from_py_object_no_sync(object.ptr(), &described) != 0) {
     PyErr_Clear();
     return false;
   }
@@ -233,7 +235,7 @@ Tensor TorchHost::allocate(DType dtype, const Dims& sizes, const Dims& strides, 
 
 void* TorchHost::stream(Device device) {
   void* current = nullptr;
-  if (exchange_->current_stream(kDLCUDA, device.ordinal, &current) != 0) throw nb::python_error();
+  if (exchange_->current_work_stream(kDLCUDA, device.ordinal, &current) != 0) throw nb::python_error();
   return current;
 }
 

@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "runtime/python/host/dlpack_exchange.h"
 #include "runtime/python/host/shutdown.h"
+#include "runtime/values/dlpack.h"
 #include "runtime/values/host.h"
 
 namespace tiercel::python {
@@ -78,7 +78,7 @@ class TorchHost : public Host {
   std::array<Helper, 3> reinterpretations_;
   std::array<nb::object, kDTypes.size()> dtypes_;
   nb::object generator_, determinism_, from_dlpack_, named_range_, profiler_globals_, profiler_flag_;
-  const ExchangeTable* exchange_;
+  const DLPackExchangeAPI* exchange_;
   std::optional<std::tuple<size_t, size_t, uint64_t>> negation_bit_;  // see _negation.py
 };
 
