@@ -1,5 +1,6 @@
 """An exported ResNet-50 in a process with no Python, and what the profiler costs."""
 
+import json
 import re
 import statistics
 import subprocess
@@ -101,7 +102,10 @@ def profiler_costs() -> Row:
         with profile:
             during = milliseconds(compiled, args)
         ratios.append((during / before, during / milliseconds(compiled, args)))
-    kernels = str(profile).partition("\n\n")[0].count("\n") - 1
+    with tempfile.TemporaryDirectory() as folder:
+        profile.save(f"{folder}/trace.json")
+        events = json.loads(Path(folder, "trace.json").read_text())["traceEvents"]
+    kernels = sum(event.get("cat") == "kernel" for event in events) // len(ratios)
     return {
         "kernels": kernels,
         "off, %": 100 * empty_call(kernels) / milliseconds(compiled, args, CALLS),

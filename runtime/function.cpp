@@ -227,7 +227,10 @@ VariantTable::Lease Function::find_variant(Segment& segment, Call& call, Binding
   if ((variant || last) && stopwatch.is_running()) emit({.kind = Event::Kind::GuardsChecked, .lap = stopwatch.lap()});
   if (variant || !last) return variant;
   if (std::string why; !last->recording().guards.check(call.frame, bindings, &why)) {
-    emit({.kind = Event::Kind::GuardFailed, .detail = why, .count = GuardFailures::count_one()});
+    emit({.kind = Event::Kind::GuardFailed,
+          .detail = why,
+          .count = GuardFailures::count_one(),
+          .place = graph_.nodes[&segment - segments_.data()].source});
     const ShortLock lock;
     segment.last_failure = std::move(why);
   }

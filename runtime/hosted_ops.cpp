@@ -68,7 +68,8 @@ void Function::run_refused(int index, const Error& refusal, bool is_op, Call& ca
         .detail = exported::label_of(node),
         .count = 1,
         .lap = stopwatch.lap(),
-        .reason = refusal.what()});
+        .reason = refusal.what(),
+        .place = node.source});
 }
 
 Lessons* Function::lessons_for(const Host& host) {

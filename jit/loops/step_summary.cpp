@@ -16,6 +16,11 @@ int64_t flops_of(const Expr& x) {
   return x->op == ScalarOp::Fma ? 2 : 1;
 }
 
+DType factors_of(const Contraction& c) {
+  if (c.quantization) return c.quantization->bits == 4 ? DType::Int8 : DType::Int16;
+  return c.left->storage == DType::BFloat16 ? DType::BFloat16 : c.type;
+}
+
 class Tally {
  public:
   explicit Tally(const Trace& trace) : trace_(trace) {}
@@ -42,6 +47,7 @@ class Tally {
     if (c.right->op != ScalarOp::Load) std::erase_if(axes, [&](const Axis& axis) { return axis.id == c.row.id; });
     add({c.right}, axes);
     summary_.flops = summary_.flops + 2 * c.multiplications();
+    summary_.factors = factors_of(c);
   }
 
   void operator()(const Attention& attention) {

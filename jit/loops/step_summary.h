@@ -11,6 +11,7 @@ struct StepSummary {
   std::shared_ptr<const Site> chief;  // of those, its product or its reduction, or else the last
   // Each element that it reads or writes counts once. Each operation on floats counts 1, and a fused multiply-add 2.
   Sym bytes, flops;
+  DType factors = DType::Float32;  // what its product multiplies, which sets how fast that can be
 };
 
 // An int may be any trace node that has work to do.

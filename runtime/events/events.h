@@ -37,6 +37,15 @@ struct Event {
     Divided,
     // And this only while one wants reports.
     Report,  // `detail` explains the function, after a call of it
+    // A front end spent `lap` on `activity`, for `reason`. Only a subscriber that wants timings can count on these.
+    Spent,
+  };
+  enum class Activity : uint8_t {
+    Translating,   // from one of PyTorch's graphs to Tiercel's
+    Watching,      // a call of Python that gave no recording
+    Replaying,     // a recording's guards, its graph and its stores
+    RunningWhole,  // a graph in the host
+    Waiting,       // for the background compiler
   };
 
   Kind kind;
@@ -49,6 +58,8 @@ struct Event {
   const std::shared_ptr<const StepSummary>* step = nullptr;
   int64_t bytes = 0, flops = 0;
   double speedup = 1, imagined_speedup = 1;  // over one thread, by how evenly the work divides
+  std::string_view place;                    // the source line of a guard that failed or of an op in the host
+  Activity activity = Activity::Translating;
 };
 
 void emit(const Event& event);

@@ -32,7 +32,9 @@ std::string chrome_trace(const ProfileData& profile) {
     const bool is_background = category == "compilation" && profile.texts[name] == "optimizing";
     const auto [track, is_new] = tracks.try_emplace(is_background ? -1 : thread, static_cast<int>(tracks.size()) + 1);
     if (is_new) {
-      const std::string label = thread == 0 ? "Dynamo" : is_background ? "compiler" : fmt::format("thread {}", thread);
+      const std::string label = thread == WallTime::kDynamosThread ? "Dynamo"
+                                : is_background                    ? "compiler"
+                                                                   : fmt::format("thread {}", thread);
       add({{"ph", "M"}, {"name", "thread_name"}, {"tid", track->second}, {"args", {{"name", label}}}});
     }
     Json event = {
@@ -49,7 +51,7 @@ std::string chrome_trace(const ProfileData& profile) {
 std::string html_page(const ProfileData& profile, const Roofline& limits) {
   Json data = {{"machine", to_string(limits)},     {"gigaflops", limits.gigaflops}, {"gigabytes", limits.gigabytes},
                {"dropped", profile.dropped_spans}, {"texts", profile.texts},        {"tables", Json::array()},
-               {"kernels", Json::array()},         {"spans", Json::array()}};
+               {"kernels", Json::array()},         {"spans", Json::array()},        {"notes", wall_notes(profile)}};
   for (const auto& [title, headings, numbers, rows] : tables_of(profile, limits))
     data["tables"].push_back({{"title", title}, {"headings", headings}, {"numbers", numbers}, {"rows", rows}});
   for (const ProfileData::Step& step : profile.steps) {
@@ -61,7 +63,7 @@ std::string html_page(const ProfileData& profile, const Roofline& limits) {
                                {"flops", step.flops}});
   }
   for (const auto& [category, name, detail, thread, start, time] : profile.spans) {
-    if (category != "kernel" && category != "guards")
+    if (category != "kernel" && category != "guards" && category != "replay")
       data["spans"].push_back({category, name, detail, microseconds(start), microseconds(time)});
   }
   // With no "<" in it, no name can end the script that holds it.

@@ -11,10 +11,14 @@ profile_roofline = static_library(
 
 profile_core = static_library(
   'tiercel_profile',
+  'causes.cpp',
   'exports.cpp',
   'profile.cpp',
   'report.cpp',
+  'summary.cpp',
   'tables.cpp',
+  'wall_time.cpp',
+  'wording.cpp',
   kwargs: nested_pch,
   dependencies: [runtime, json],
   override_options: ['optimization=1'],

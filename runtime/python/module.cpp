@@ -180,12 +180,14 @@ NB_MODULE(_core, m) {
   }));
   m.def("wait", [] {
     TorchHost& host = TorchHost::instance(Mode::Captured);
+    const Stopwatch stopwatch;
     host.run_detached([&] {
       poll_while_compiling([&] {
         const nb::gil_scoped_acquire acquired;
         host.poll();
       });
     });
+    emit({.kind = Event::Kind::Spent, .lap = stopwatch.lap(), .activity = Event::Activity::Waiting});
   });
 }
 

@@ -10,6 +10,7 @@
 
 #include "runtime/profile/exports.h"
 #include "runtime/profile/report.h"
+#include "runtime/profile/summary.h"
 #include "runtime/profile/tables.h"
 #include "runtime/python/graph_bindings.h"
 #include "runtime/python/host/python_object.h"
@@ -43,15 +44,38 @@ nb::list reports_during(const nb::callable& work) {
   return pairs;
 }
 
+// A context that tells any profile of the time spent in it.
+struct Spending {
+  Event::Activity activity;
+  std::string function, reason, place;
+  Stopwatch stopwatch{false};
+
+  void enter() { stopwatch = Stopwatch(is_wanted(Extra::Timings)); }
+  void exit(const nb::args&) const {
+    if (!stopwatch.is_running()) return;
+    emit({.kind = Event::Kind::Spent,
+          .function = function,
+          .lap = stopwatch.lap(),
+          .reason = reason,
+          .place = place,
+          .activity = activity});
+  }
+};
+
 void bind_profile(nb::module_& m) {
+  nb::class_<Spending>(m, "Spending").def("__enter__", &Spending::enter).def("__exit__", &Spending::exit);
+  m.def("translating", [](const std::string& function) { return Spending{Event::Activity::Translating, function}; });
+  m.def("running_whole", [](const std::string& function, const std::string& reason, const std::string& place) {
+    return Spending{Event::Activity::RunningWhole, function, reason, place};
+  });
   nb::class_<Profile>(m, "Profile")
-      .def(nb::init<int>())
+      .def("__init__", [](Profile* self, int threads) { new (self) Profile(Caller::Python, threads); })
       .def("start", &Profile::start)
       .def("stop", &Profile::stop)
       .def("now", &Profile::now)
       .def("note", &Profile::note)
       .def("text",
-           [](const Profile& self) { return lenient_str(to_string(self.data(), known_roofline(host().threads()))); })
+           [](const Profile& self) { return lenient_str(summary_of(self.data(), known_roofline(host().threads()))); })
       .def("incidents", [](const Profile& self) { return lenient_str(incidents_of(self.data())); })
       .def("save", [](const Profile& self, const nb::bytes& path) {
         save_profile(self.data(), host().threads(), path_of(path));

@@ -136,4 +136,8 @@ std::string_view reason_to_prefer_host(std::string_view op, std::span<const Arg>
   return {};
 }
 
+bool is_reason_to_prefer_host(std::string_view reason) {
+  return std::ranges::any_of(all_rules(), [&](const Rule& rule) { return reason.ends_with(rule.reason); });
+}
+
 }  // namespace tiercel

@@ -10,5 +10,6 @@ namespace tiercel {
 
 // Why the host should run this call, or nothing. Either way gives the right result, so the choice needs no guard.
 std::string_view reason_to_prefer_host(std::string_view op, std::span<const Arg> args);
+bool is_reason_to_prefer_host(std::string_view reason);
 
 }  // namespace tiercel

@@ -5,7 +5,7 @@
 #include "ir/text/lexer.h"
 #include "runtime/profile/exports.h"
 #include "runtime/profile/report.h"
-#include "runtime/profile/tables.h"
+#include "runtime/profile/summary.h"
 #include "runtime/shell/builtins.h"
 #include "runtime/shell/printing.h"
 #include "runtime/system/compiler_thread.h"
@@ -69,7 +69,7 @@ const std::vector<Commands::Entry>& Commands::table() {
       {"cuda", "[F]", "its kernels in CUDA C", &Commands::report},
       {"ptx", "[F]", "what NVRTC makes of those", &Commands::report},
       {"time", "EXPRESSION", "run it for half a second, and show the median time", &Commands::time},
-      {"profile", "EXPRESSION", "the same, and show each kernel", &Commands::profile},
+      {"profile", "EXPRESSION", "the same, and show where the time goes", &Commands::profile},
       {"save", "FILE", "write the last profile, as a .json trace or a .html page", &Commands::save},
       {"tier", "TIER", "start every function afresh on auto, interpreter, baseline or optimized", &Commands::tier},
       {"wait", "", "until background compilation is idle", &Commands::wait},
@@ -171,12 +171,12 @@ void Commands::time() {
 }
 
 void Commands::profile() {
-  Profile profile;
+  Profile profile(Caller::Shell);
   profile.start();
   run_repeatedly(session_, *expression());
   profile.stop();
   last_profile_ = profile.data();
-  session_.print(to_string(*last_profile_, known_roofline(session_.host().threads())));
+  session_.print(summary_of(*last_profile_, known_roofline(session_.host().threads())));
 }
 
 void Commands::save() {

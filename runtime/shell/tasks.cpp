@@ -7,6 +7,7 @@
 #include "jit/code/disk_cache.h"
 #include "runtime/profile/exports.h"
 #include "runtime/profile/report.h"
+#include "runtime/profile/summary.h"
 #include "runtime/profile/tables.h"
 #include "runtime/shell/command_inputs.h"
 #include "runtime/shell/printing.h"
@@ -113,13 +114,13 @@ void profile_task(const Request& request) {
   Loaded loaded(request);
   loaded.require_no_input_at(request.trace);
   loaded.require_no_input_at(request.html);
-  Profile profile(request.for_threads);
+  Profile profile(Caller::Command, request.for_threads);
   profile.start();
   for (int64_t call = 0; call < request.repeat; ++call) loaded.run();
   profile.stop();
   const ProfileData data = profile.data();
   const Roofline limits = known_roofline(loaded.host.threads());
-  show(to_string(data, limits));
+  show(summary_of(data, limits));
   if (!request.trace.empty()) write_file(request.trace, chrome_trace(data));
   if (!request.html.empty()) write_file(request.html, html_page(data, limits));
 }

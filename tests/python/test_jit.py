@@ -417,7 +417,7 @@ def test_explain_says_what_was_recorded_what_failed_and_where_it_stopped():
         text = tiercel.explain(marked, torch.ones(6))
         marked(torch.ones(6, 4))
     assert f"{line}: it calls TensorBase.numpy" in text
-    assert f"{line}: x.shape[0]: expected 6 > 5 to be False" in str(seen)
+    assert f"x.shape[0]: expected 6 > 5 to be False\n      at {line}\n" in str(seen)
 
 
 def test_the_log(tmp_path):

@@ -57,6 +57,8 @@ def test_the_page_draws_a_profile_and_keeps_names_as_text(browser, tmp_path):
             model(torch.ones(rows, 64))
     find = show(browser, profile, tmp_path / "report.html")
 
+    assert find("h2")[0].text.startswith("Wall time: ")
+    assert {"kernels", "compiling", "plain Python"} < {cell.text for cell in find("#lead td")}
     bars = {bar.get_attribute("data-lane"): bar for bar in find("#timeline [data-lane]")}
     assert set(bars) == {"interpreter", "baseline", "recording", "compiling", "guard failure"}
     assert all(bar.rect["width"] >= 1 and bar.rect["height"] > 10 for bar in bars.values())
@@ -81,7 +83,7 @@ def test_the_page_draws_a_profile_and_keeps_names_as_text(browser, tmp_path):
     webdriver.ActionChains(browser).double_click(timeline).perform()
     assert ticks() == whole
     next(heading for heading in find("th") if heading.text == "ops").click()
-    assert [cell.text for cell in find("table")[0].find_elements(By.CSS_SELECTOR, "td:nth-child(11)")] == [
+    assert [cell.text for cell in find("table")[2].find_elements(By.CSS_SELECTOR, "td:nth-child(11)")] == [
         "linear",
         "linear+softmax",
     ]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,25 @@ from compare import climb
 from exporting import COMMAND, command, save
 
 
+def data_in(page):
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', page.read_text())[1])
+
+
+def data_of(profile):
+    with tempfile.NamedTemporaryFile(suffix=".html") as file:
+        profile.save(file.name)
+        return data_in(Path(file.name))
+
+
+def table(profile, title):
+    """Each row of the page's table whose title starts so, by heading."""
+    (found,) = (each for each in data_of(profile)["tables"] if each["title"].startswith(title))
+    return [dict(zip(found["headings"], row, strict=True)) for row in found["rows"]]
+
+
 def rows(profile, title):
-    """Each row of one table, by heading."""
-    heading, *lines = str(profile).partition(title + "\n")[2].partition("\n\n")[0].splitlines()
+    """Each row of one printed table, by heading."""
+    _, heading, *lines = str(profile).partition("\n" + title)[2].partition("\n\n")[0].splitlines()
     return [dict(zip(*(re.split(r"  +", text.strip()) for text in (heading, line)), strict=False)) for line in lines]
 
 
@@ -41,24 +58,22 @@ def test_each_kernel_has_its_calls_work_ops_and_place():
         for _ in range(6):
             net(x)
     net(x)
-    kernels = {row["ops"]: row for row in rows(profile, "Kernels")}
+    kernels = {row["ops"]: row for row in table(profile, "Kernels")}
     product = kernels["linear+relu"]
     assert (set(kernels), product["calls"], product["tier"]) == ({"linear+relu", "softmax"}, "5", "baseline")
     assert re.fullmatch(r"blocks.0, test_profile.py:\d+ \(hidden = self.blocks\[0\]\(x\).relu\(\)\)", product["where"])
-    assert {row["ops"] for row in rows(profile, "Ops on the interpreter")} == {"linear", "relu", "softmax"}
-    (totals,) = rows(profile, "Calls by tier, and time in ms")
+    assert {row["ops"] for row in table(profile, "Ops on the interpreter")} == {"linear", "relu", "softmax"}
+    (totals,) = table(profile, "Calls by tier, and time in ms")
     assert (totals["interpreter"], totals["baseline"]) == ("1", "5")
     assert all(0 < float(totals[part]) < float(totals["in calls"]) for part in ("guards", "recording", "compiling"))
     assert re.search(r"[1-9]\d* GFLOP/s in float32, and [1-9]\d* GB/s", str(profile))
 
 
-def kernels_in_page(profile, path):
-    profile.save(path)
-    data = json.loads(re.search(r'type="application/json">(.*?)</script>', path.read_text())[1])
-    return {each["name"]: each for each in data["kernels"] if each["tier"] != "interpreter"}
+def kernels_in_page(profile):
+    return {each["name"]: each for each in data_of(profile)["kernels"] if each["tier"] != "interpreter"}
 
 
-def test_bytes_and_flops_are_counted_exactly(tmp_path):
+def test_bytes_and_flops_are_counted_exactly():
     def fn(x, w, table, ids):
         return x @ w, (x * 2 + 1).sum(1), table[ids]
 
@@ -66,22 +81,18 @@ def test_bytes_and_flops_are_counted_exactly(tmp_path):
     run(*args)
     with tiercel.profile() as profile:
         run(*args)
-    work = {
-        name: (each["bytes"], each["flops"]) for name, each in kernels_in_page(profile, tmp_path / "p.html").items()
-    }
+    work = {name: (each["bytes"], each["flops"]) for name, each in kernels_in_page(profile).items()}
     assert work["matmul"] == (4 * (40 * 64 + 64 * 48 + 40 * 48), 2 * 40 * 64 * 48)
     assert work["mul_add_sum"] == (4 * (40 * 64 + 40), 3 * 40 * 64)
     assert work["index"] == (2 * 4 * 10 * 16 + 8 * 10, 0)
 
 
-def test_a_convolution_is_credited_with_each_multiplication(tmp_path):
+def test_a_convolution_is_credited_with_each_multiplication():
     run, x = compiled(nn.Conv2d(64, 64, 3, bias=False)), torch.randn(1, 64, 30, 30)
     run(x)
     with tiercel.profile() as profile:
         run(x)
-    assert (
-        sum(each["flops"] for each in kernels_in_page(profile, tmp_path / "p.html").values()) == 2 * 64**2 * 9 * 28**2
-    )
+    assert sum(each["flops"] for each in kernels_in_page(profile).values()) == 2 * 64**2 * 9 * 28**2
 
 
 def broken(x, label):
@@ -95,12 +106,12 @@ def test_dynamos_breaks_recompiles_and_limit_and_ops_in_pytorch():
     with torch._dynamo.config.patch(recompile_limit=2), tiercel.profile() as profile:
         for label in ("a", "bb", "ccc"):
             run(torch.ones(3), label)
-    events = {row["kind"] if "what" in row else row["ms"]: row for row in rows(profile, "Events")}
+    events = {row["kind"]: row for row in table(profile, "Events")}
     assert set(events) == {"capture", "graph break", "recompile", "recompile limit"}
-    assert re.search(r'graph break .*test_profile.py:\d+ \(print\(end=""\)\)', str(profile))
+    assert re.search(r'test_profile.py:\d+ \(print\(end=""\)\)', events["graph break"]["what"])
     assert events["recompile"]["what"].endswith("label == 'a'")
-    assert re.search(r"recompile limit .*broken.* hit recompile_limit \(2\)", str(profile))
-    assert [(row["calls"], row["op"]) for row in rows(profile, "Ops run in PyTorch")] == [
+    assert re.search(r"broken.* hit recompile_limit \(2\)", events["recompile limit"]["what"])
+    assert [(row["calls"], row["op"]) for row in table(profile, "Ops run in PyTorch")] == [
         ("2", "aten.special_airy_ai.default")
     ]
 
@@ -125,14 +136,14 @@ def test_the_trace_nests_and_has_the_background_on_its_own_track(tmp_path):
             start, end = round(event["ts"] * 1e3), round((event["ts"] + event["dur"]) * 1e3)
             open_ends = [other for other in open_ends if other > start]
             assert all(end <= other for other in open_ends)
-            assert len(open_ends) == (event["cat"] != "call" and tracks[track] != "compiler")
+            assert len(open_ends) == (event["cat"] != "call" and event["name"] not in ("optimizing", "waiting"))
             open_ends.append(end)
 
 
 def test_an_empty_profile_and_its_misuse(tmp_path):
     with tiercel.profile() as profile, pytest.raises(RuntimeError, match="already running"):
         profile.__enter__()
-    assert str(profile) == "Nothing ran in Tiercel."
+    assert str(profile).startswith("Nothing ran in Tiercel.\nCall compiled code inside")
     with pytest.raises(ValueError, match=r"must end in \.json"):
         profile.save(tmp_path / "profile.txt")
     with pytest.raises(FileNotFoundError):
@@ -142,9 +153,10 @@ def test_an_empty_profile_and_its_misuse(tmp_path):
 def test_the_command_profiles_an_exported_program(tmp_path):
     path = save(tmp_path / "net.pt2", Net(), torch.randn(64, 256))
     done = command("profile", path, "--repeat=4", "--trace", tmp_path / "t.json", "--html", tmp_path / "p.html")
-    product = next(row for row in rows(done.stdout, "Kernels") if row["ops"] == "linear+relu")
+    product = next(row for row in rows(done.stdout, "Top kernels") if row.get("ops") == "linear+relu")
     assert product["calls"] == "3"
-    assert product["where"].startswith("blocks.0, test_profile.py:")
+    assert "at blocks.0, test_profile.py:" in done.stdout
+    assert (done.stdout[:10], "Python" in done.stdout, "--html" in done.stdout) == ("Wall time:", False, True)
     assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert "linear_relu" in (tmp_path / "p.html").read_text()
 

@@ -29,6 +29,8 @@ class Setting {
 
 nb::object helper(const char* name) { return nb::module_::import_("tiercel._jit").attr(name); }
 
+std::string callers_line() { return text_of(nb::module_::import_("tiercel._places").attr("callers_line")().ptr()); }
+
 // Dynamo's evaluator serves the whole process, and can stay installed after an error. Its callback is the thread's own.
 bool is_under_dynamo() {
   static const nb::handle callback = helper("DYNAMO_CALLBACK").release();
@@ -74,7 +76,11 @@ PyObject* Site::operator()(const Invocation& call) {
 
 PyObject* Site::run(const Invocation& call) {
   std::string engine_error;
-  if (nb::object result = replay(call, engine_error)) return result.release().ptr();
+  const Stopwatch stopwatch(is_wanted(Extra::Timings) && !scripts_.empty());
+  nb::object replayed = replay(call, engine_error);
+  if (stopwatch.is_running())
+    emit({.kind = Event::Kind::Spent, .lap = stopwatch.lap(), .activity = Event::Activity::Replaying});
+  if (replayed) return replayed.release().ptr();
   const bool is_explained = ThreadMarks::get().reports.is_valid();
   const auto quickened = [&] {
     return Context(is_module_ ? helper("quickening")(nb::handle(call.values.front())) : nb::object());
@@ -111,7 +117,8 @@ nb::object Site::replay(const Invocation& call, std::string& engine_error) {
     if (attempt.progress > nearest.progress) nearest = std::move(attempt), nearest_script = kept->script.get();
   }
   last_failure_ = nearest.outcome == Outcome::GuardFailed ? nearest_script->describe_failure(call) : nearest.why;
-  emit({.kind = Event::Kind::GuardFailed, .detail = last_failure_, .count = 1});
+  const std::string place = is_wanted(Extra::Timings) ? callers_line() : "";
+  emit({.kind = Event::Kind::GuardFailed, .detail = last_failure_, .count = 1, .place = place});
   return {};
 }
 
@@ -157,6 +164,8 @@ PyObject* Site::record(const Invocation& call, Patience& patience) {
       };
     recorded = python::record(call, request);
   }
+  if (!recorded.script)
+    emit({.kind = Event::Kind::Spent, .lap = stopwatch.lap(), .activity = Event::Activity::Watching});
   if (!recorded.result) return note_debt(patience), nullptr;
   if (recorded.script) {
     patience.stops = 0;

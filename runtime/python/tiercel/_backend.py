@@ -10,7 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
 
-from tiercel import _private
+from tiercel import _core, _private
 from tiercel._custom_functions import remember_custom_functions
 from tiercel._devices import chosen_gpu
 from tiercel._dynamo_history import remember_origin
@@ -53,7 +53,8 @@ def backend(
     guard_dual_level()
     remember_origin(name, module)
     try:
-        compiled = _compile(name, module, example_inputs, settings)
+        with _core.translating(name):
+            compiled = _compile(name, module, example_inputs, settings)
     except NeedsPyTorch as reason:
         return hosted(name, module, reason, settings)
 

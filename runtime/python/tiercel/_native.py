@@ -12,9 +12,10 @@ from tiercel import _core
 from tiercel._check import checked
 from tiercel._checkpoints import restore_checkpoints
 from tiercel._custom_functions import restore_custom_functions
-from tiercel._dynamo_history import titled
+from tiercel._dynamo_history import encodable, titled
 from tiercel._eligibility import LacksName, NeedsPyTorch
 from tiercel._options import Options
+from tiercel._places import source_of
 from tiercel._tracer import Stage, Translation
 
 Compiled = Callable[..., Any]
@@ -75,9 +76,11 @@ def hosted(name: str, module: GraphModule, reason: NeedsPyTorch, settings: Optio
     ops = dict(collections.Counter(getattr(target, "__name__", str(target)) for target in calls))
     fallback = Fallback(name, ops, reason, settings)
     restore_for_eager(module)
+    why, place = str(reason), encodable(next(filter(None, map(source_of, module.graph.nodes)), ""))
 
     def run(*args: Any) -> Any:
         fallback.note_run()
-        return module.forward(*args)
+        with _core.running_whole(name, why, place):
+            return module.forward(*args)
 
     return run

@@ -25,8 +25,9 @@ class _Profile:
     def __enter__(self) -> Self:
         if self._is_running:
             raise RuntimeError("this profile is already running")
+        watches = self._watches_dynamo and _private.has(_private.HISTORY)  # This imports Dynamo, so it is not timed.
         self._core.start()
-        self._watch = DynamoWatch(self._core) if self._watches_dynamo and _private.has(_private.HISTORY) else None
+        self._watch = DynamoWatch(self._core) if watches else None
         self._is_running = True
         return self
 
@@ -37,16 +38,21 @@ class _Profile:
         if watch:
             watch.finish()
 
+    def _so_far(self) -> _core.Profile:
+        if self._watch:
+            self._watch.catch_up()
+        return self._core
+
     def __repr__(self) -> str:
-        return self._core.text().rstrip()
+        return self._so_far().text().rstrip()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a Chrome trace, if the path ends in ``.json``, or a page, if it ends in ``.html``."""
-        self._core.save(os.fsencode(path))
+        self._so_far().save(os.fsencode(path))
 
 
 def profile(*, for_threads: int | None = None) -> _Profile:
-    """Return a context that times all that Tiercel does inside it, on any thread. Print it, or ``save`` it.
+    """Return a context that finds where the time inside it goes, on any thread. Print it, or ``save`` it.
 
     With ``for_threads``, it also shows how evenly the kernels would divide among that many threads.
     """

@@ -128,9 +128,14 @@ class _Graphs:
 
         @functools.cache
         def form_for(request: Request) -> Boxed:
-            unused, tangent_count, autocast, obstacle = request
+            unused, _, autocast, _ = request
             parts = [*(f"without_{place}" for place in sorted(unused)), *(["under_autocast"] if autocast else [])]
             name = "_".join([self._name, "backward", *parts])
+            with _core.translating(name):
+                return make_form(name, request)
+
+        def make_form(name: str, request: Request) -> Boxed:
+            unused, tangent_count, autocast, obstacle = request
             graph = pruned(module, unused, tangent_count)
             graph = under_autocast(graph, autocast) if autocast else graph
             if obstacle:
