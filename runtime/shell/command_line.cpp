@@ -78,8 +78,7 @@ int run_command(int argc, char** argv) {
   add_engine_options(shell, request);
   shell.footer("In the shell, :help lists the commands. A script goes on after an error, and then exits with 1.");
 
-  CLI::App& profile =
-      add_model_command(app, "profile", "Show where a model's time goes, and its top kernels", request);
+  CLI::App& profile = add_model_command(app, "profile", "Show where a model's time goes, and its top kernels", request);
   add_repeat(profile, request, fmt::format("The calls to make (default: {})", kProfiledCalls));
   profile
       .add_option("--for-threads", request.for_threads, "Also show how evenly the work would divide among this many")

@@ -56,8 +56,8 @@ def _place_of_compilation(metrics: Any) -> str:
         stack.append((metrics.co_filename, metrics.co_firstlineno))
     reason = metrics.recompile_reason or ""
     stack += frames_in(reason)
-    # The comment has only the end of a path.
-    for ending, line in _GUARDS_LINE.findall(reason)[:1]:
+    # A comment has only the end of a path. Of a range's two, the first is mostly just where the size was first used.
+    for ending, line in _GUARDS_LINE.findall(reason)[-1:]:
         stack += [(file, int(line)) for file, _ in stack if file.endswith(ending)][-1:]
     return users_line(stack)
 
