@@ -95,3 +95,11 @@ def test_keys_that_a_mask_hides_are_skipped_only_if_they_could_have_no_effect(dt
     elif spoilt:
         {"query": q, "key": k, "value": v}[spoilt][0, 1, -1, 5] = math.nan
     check(fn, q, k, v, window, bias)
+
+
+@pytest.mark.parametrize(("keys", "first", "end"), [(7, 0, 7), (2051, 0, 2051), (4300, 2000, 4101), (4300, 2200, 2203)])
+def test_keys_in_any_number_of_runs_and_stretches(keys, first, end):
+    """As in a model, the heads are interleaved. The mask leaves the keys from `first` to `end`."""
+    q, k, v = (torch.randn(1, places, 2, 20).transpose(1, 2) for places in (21, keys, keys))
+    places = torch.arange(keys)[None]
+    check(lambda *x: attend(*x), q, k, v, (places >= first) & (places < end))

@@ -13,13 +13,19 @@
 namespace tiercel {
 namespace {
 
-constexpr int64_t kRun = routine::kLongestRun;
+constexpr int64_t kRun = routine::kLongestRun, kStretch = routine::kLongestStretch;
 
 // In training, the softmax also stores a number for each query.
 std::set<int> written_by(const Attention& attention) {
   std::set<int> nodes = attention.softmax.writes();
   nodes.insert(attention.mixture.destination->id);
   return nodes;
+}
+
+// A panel is only two vectors, so with one key at a time a maximum or an exponential would wait on its own last step.
+int keys_abreast(const Loop& loop) {
+  const int cost = cost_of(loop);
+  return cost <= policy::kBriefAccumulation ? 4 : cost <= policy::kBriefBody ? 2 : 1;
 }
 
 class AttentionKernel {
@@ -121,18 +127,73 @@ class AttentionKernel {
   Scratch panel_at(Reg start) { return {start, k_.scalar(tiles_.width())}; }
   Range all_of(const Axis& axis) { return {k_.scalar(0), context_.invariant(axis.extent)}; }
 
-  void multiply(const Contraction& c, const LaneGroup& item, Reg panel, const Scratch& sums,
-                std::optional<Range> keys) {
-    const TileWriter::Broadcast operand{c.right, c.column, coefficient_of(c.right->coords.front(), c.depth.id).value()};
-    tiles_.for_each_tile(c.column, all_of(c.column), height_, [&](Reg row, int height, bool repeats) {
-      const bool has_keys_as_rows = &c == &scores_;
+  static TileWriter::Broadcast operand_of(const Contraction& c) {
+    return {c.right, c.column, coefficient_of(c.right->coords.front(), c.depth.id).value()};
+  }
+
+  // The keys of the tile after the next. Heads are often interleaved, and the CPU does not foresee such reads.
+  void prefetch_keys(const LaneGroup& item, Reg row) {
+    const Axis &key = scores_.column, &feature = scores_.depth;
+    if (!steps_by(scores_.right, feature, 1) || !feature.extent.is_constant() ||
+        key.extent.hint() * feature.extent.hint() < policy::kLeastPrefetchedFloats)
+      return;
+    for (int i = 0; i < height_; ++i) {
+      const Reg start = item.at(key.id, row, 2 * height_ + i).at(feature.id, k_.scalar(0)).pointer(scores_.right);
+      for (int64_t place = 0; place < feature.extent.constant_term(); place += tiles_.per_line())
+        k_.here(tiles_.access(Code::Prefetch, start, kNoReg, place));
+    }
+  }
+
+  void score(const LaneGroup& item, Reg queries, std::optional<Range> keys) {
+    const Scratch scores = panel_at(context_.pointer_to(scores_.destination->id));
+    const Axis &key = scores_.column, &feature = scores_.depth;
+    tiles_.for_each_tile(key, all_of(key), height_, [&](Reg row, int height, bool repeats) {
       const auto run = [&] {
-        tiles_.multiply(
-            operand, item.at(c.depth.id, k_.scalar(0)), row, repeats,
-            {height, TileWriter::kVectors, panel, context_.invariant(c.depth.extent),
-             panel_at(tiles_.row_of(sums, row)), k_.scalar(0), c.depth.extent, has_keys_as_rows ? std::nullopt : keys});
+        prefetch_keys(item, row);
+        tiles_.multiply(operand_of(scores_), item.at(feature.id, k_.scalar(0)), row, repeats,
+                        {height, TileWriter::kVectors, queries, context_.invariant(feature.extent),
+                         panel_at(tiles_.row_of(scores, row)), k_.scalar(0), feature.extent});
       };
-      keys&& has_keys_as_rows ? k_.when(k_.overlap({row, k_.plus(row, height)}, *keys), run) : run();
+      keys ? k_.when(k_.overlap({row, k_.plus(row, height)}, *keys), run) : run();
+    });
+  }
+
+  // Calls `body` for each part of some keys that has any of the `shown` ones.
+  void for_each_part(Range keys, int64_t size, std::optional<Range> shown, const std::function<void(Range)>& body) {
+    k_.loop(keys.begin, keys.end, size, [&](Reg first) {
+      const Range part{first, k_.lesser(k_.plus(first, size), keys.end)};
+      shown ? k_.when(k_.overlap(part, *shown), [&] { body(part); }) : body(part);
+    });
+  }
+
+  // Every tile takes one run of keys before any takes the next, so that its values and weights stay in the L1 cache.
+  void mix_runs(const LaneGroup& item, Range keys, std::optional<Range> shown, const Scratch& sums) {
+    const Scratch weights = panel_at(context_.pointer_to(mixture_.left->id));
+    const Axis &key = mixture_.depth, &feature = mixture_.column;
+    const Reg earliest = shown ? k_.greater(keys.begin, shown->begin) : keys.begin;
+    for_each_part(keys, kRun, shown, [&](Range run) {
+      const Reg count = tiles_.divides(kRun, key.extent) ? k_.scalar(kRun) : k_.subtract(run.end, run.begin);
+      const Reg adds = k_.apply(ScalarOp::Less, earliest, run.begin);
+      tiles_.for_each_tile(feature, all_of(feature), height_, [&](Reg row, int height, bool repeats) {
+        tiles_.multiply(operand_of(mixture_), item.at(key.id, run.begin), row, repeats,
+                        {height, TileWriter::kVectors, tiles_.row_of(weights, run.begin), count,
+                         panel_at(tiles_.row_of(sums, row)), adds, kRun});
+      });
+    });
+  }
+
+  // As in any product, runs are summed in stretches, and then the stretches are.
+  void mix(const LaneGroup& item, std::optional<Range> shown, const Scratch& sums) {
+    const Range all = all_of(mixture_.depth);
+    if (is_at_most(mixture_.depth.extent, kStretch)) return mix_runs(item, all, shown, sums);
+    const Reg partial = context_.scratch_at(turned_at_);  // which is free until the sums are whole
+    const Reg size = context_.invariant(mixture_.column.extent * tiles_.width());
+    k_.loop(k_.scalar(0), size, k_.lanes(), [&](Reg place) { tiles_.store(sums.start, place, 0, tiles_.zero()); });
+    for_each_part(all, kStretch, shown, [&](Range stretch) {
+      mix_runs(item, stretch, shown, panel_at(partial));
+      k_.loop(k_.scalar(0), size, k_.lanes(), [&](Reg place) {
+        tiles_.store(sums.start, place, 0, k_.add(tiles_.load(partial, place), tiles_.load(sums.start, place)));
+      });
     });
   }
 
@@ -220,13 +281,14 @@ class AttentionKernel {
       tiles_.pack(source, item, queries, all_of(source.depth), panel_at(context_.pointer_to(id)));
     std::optional<Range> keys;
     if (is_hidden_) k_.isolated([&] { keys = keys_to_read(item, queries, packed); });
-    multiply(scores_, item, packed, panel_at(context_.pointer_to(scores_.destination->id)), keys);
+    score(item, packed, keys);
     k_.isolated([&] {
       Groups rows = rows_of(item, queries);
-      for (const Loop& loop : softmax_.loops) LoopWriter(k_).run_loop(softmax_, loop, 0, true, rows, keys);
+      for (const Loop& loop : softmax_.loops)
+        LoopWriter(k_, keys_abreast(loop)).run_loop(softmax_, loop, 0, true, rows, keys);
     });
     const Scratch sums = panel_at(context_.scratch_at(sums_at_));
-    multiply(mixture_, item, context_.pointer_to(mixture_.left->id), sums, keys);
+    k_.isolated([&] { mix(item, keys, sums); });
     const Axis& feature = mixture_.column;
     if (!steps_by(mixture_.destination, feature, 1))
       return tiles_.finish(mixture_, item, feature, all_of(feature), query_, queries,

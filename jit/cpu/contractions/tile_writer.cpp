@@ -300,7 +300,7 @@ void TileWriter::add_levels(const Rows& rows, const Tile& tile, std::span<const 
 void TileWriter::add_run(const Tile& tile, const Adder& add, Range levels, const Scratch& to, Reg adds) {
   std::vector<Reg> sums(static_cast<size_t>(tile.height) * tile.vectors);
   for (Reg& sum : sums) sum = k_.variable(zero());
-  tile.nonzero ? k_.when(k_.overlap(levels, *tile.nonzero), [&] { add(sums, levels); }) : add(sums, levels);
+  add(sums, levels);
   for (int i = 0; tile.take && i < std::ssize(sums); ++i) tile.take(i / tile.vectors, i % tile.vectors, sums[i]);
   if (tile.take) return;
   const auto for_each_sum = [&](const std::function<void(Reg sum, Reg pointer, int64_t further)>& body) {

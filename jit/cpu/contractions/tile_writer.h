@@ -43,7 +43,6 @@ class TileWriter {
     Scratch sums;
     Reg adds;  // whether the sums already hold an earlier part of the depth
     Sym whole_depth;
-    std::optional<Range> nonzero;  // whole runs of levels, outside which the products are known to be zero
     // If the whole depth is one run, this may take each sum in place of the scratch.
     std::function<void(int row, int vector, Reg sum)> take;
     // Called before each cache line's worth of levels, to prefetch a little at a time. A burst would stall the loads.

@@ -20,7 +20,8 @@ class Accumulator {
         statement_(statement),
         value_(carried_value(statement)),
         op_(op_of(statement.combine, statement.value->type)),
-        identity_(row.vector(cast(identity_of(statement.combine, statement.value->type), value_->type))) {
+        identity_(row.vector(cast(identity_of(statement.combine, statement.value->type), value_->type))),
+        results_(results) {
     for (size_t i = 0; i < parts; ++i) parts_.push_back(k.variable(identity_));
     for (size_t i = 0; i < results && compensated; ++i)
       totals_.push_back({k.variable(identity_), k.variable(identity_)});
@@ -39,7 +40,7 @@ class Accumulator {
     using enum ScalarOp;
     for (size_t i = 0; i < totals_.size(); ++i) {
       const auto [sum, error] = totals_[i];
-      const Reg part = totals_.size() == parts_.size() ? parts_[i] : all_parts();
+      const Reg part = parts_of(i);
       const Reg next = k_.add(sum, part);
       const Reg taken = k_.apply(Sub, next, sum);
       k_.assign(error,
@@ -50,7 +51,7 @@ class Accumulator {
   }
 
   Reg result(size_t row, bool across_lanes) {
-    Reg value = across_lanes ? all_parts() : parts_[row];
+    Reg value = parts_of(row);
     if (!totals_.empty()) {
       // After an infinity the error is NaN, and means nothing.
       const auto [sum, error] = totals_[row];
@@ -66,12 +67,13 @@ class Accumulator {
     Reg sum, error;
   };
 
-  Reg all_parts() {
+  // The results take the parts by turns.
+  Reg parts_of(size_t result) {
     std::vector<Reg> level = parts_;
-    for (size_t width = level.size() / 2; width > 0; width /= 2) {
+    for (size_t width = level.size() / 2; width >= results_; width /= 2) {
       for (size_t i = 0; i < width; ++i) level[i] = k_.apply(op_, level[i], level[i + width]);
     }
-    return level.front();
+    return level[result];
   }
 
   KernelBuilder& k_;
@@ -79,6 +81,7 @@ class Accumulator {
   Expr value_;
   ScalarOp op_;
   Reg identity_;
+  size_t results_;
   std::vector<Reg> parts_;
   std::vector<Total> totals_;
 };
@@ -89,8 +92,8 @@ void put(const Nest& nest, const Statement& statement, LaneGroup& group, Reg val
 }
 
 void run_statements(KernelBuilder& k, const Nest& nest, const Loop& loop, std::vector<Accumulator>& accumulators,
-                    Groups& groups, bool has_lanes) {
-  k.side_by_side(nest.ordered || cost_of(loop) <= policy::kLeastWovenCost ? 0 : groups.size(), [&](size_t i) {
+                    Groups& groups, bool has_lanes, bool is_woven) {
+  k.side_by_side(is_woven ? groups.size() : 0, [&](size_t i) {
     for (const Statement& s : loop.statements) groups[i].vector(s.value);
   });
   for (size_t i = 0; i < groups.size(); ++i) {
@@ -138,6 +141,20 @@ void LoopWriter::step_through(int var, Reg begin, Reg end, const Groups& groups,
     for (const LaneGroup& group : groups) inner.push_back(group.at(var, index));
     body(inner);
   });
+}
+
+void LoopWriter::step_abreast(int var, Range range, const Groups& groups, const Body& body) {
+  if (abreast_ == 1) return step_through(var, range.begin, range.end, groups, body);
+  const auto steps_in = [&](Reg count) { return k_.floor_divide(count, k_.scalar(abreast_)); };
+  k_.loop(steps_in(range.begin), steps_in(range.end), 1, [&](Reg step) {
+    const Reg index = k_.times(step, abreast_);
+    Groups inner;
+    for (int further = 0; further < abreast_; ++further) {
+      for (const LaneGroup& group : groups) inner.push_back(group.at(var, index, further));
+    }
+    body(inner);
+  });
+  step_through(var, k_.times(steps_in(range.end), abreast_), range.end, groups, body);
 }
 
 void LoopWriter::one_at_a_time(std::span<const Axis> axes, Groups& groups, const Body& body) {
@@ -190,10 +207,12 @@ void LoopWriter::run_loop(const Nest& nest, const Loop& loop, int unroll, bool l
     if (s.kind == Statement::Kind::Store) continue;
     const bool compensated =
         is_long && s.kind == Statement::Kind::Reduce && s.combine == Combine::Sum && is_float(s.value->type);
-    accumulators.emplace_back(k_, s, rows.front(), has_lanes ? unroll : rows.size(), rows.size(), compensated);
+    accumulators.emplace_back(k_, s, rows.front(), has_lanes ? unroll : rows.size() * abreast_, rows.size(),
+                              compensated);
     compensates = compensates || compensated;
   }
-  const Body body = [&](Groups& groups) { run_statements(k_, nest, loop, accumulators, groups, has_lanes); };
+  const bool is_woven = !nest.ordered && cost_of(loop) * abreast_ > policy::kLeastWovenCost;
+  const Body body = [&](Groups& groups) { run_statements(k_, nest, loop, accumulators, groups, has_lanes, is_woven); };
   if (loop.axes.empty()) {
     body(rows);
   } else {
@@ -201,7 +220,7 @@ void LoopWriter::run_loop(const Nest& nest, const Loop& loop, int unroll, bool l
       const Axis& last = loop.axes.back();
       const Range all = part.value_or(Range{k_.scalar(0), groups.front().scalar(last.extent)});
       const auto run_range = [&](Reg begin, Reg end) {
-        if (!has_lanes) return step_through(last.id, begin, end, groups, body);
+        if (!has_lanes) return step_abreast(last.id, {begin, end}, groups, body);
         by_vectors(last.id, begin, end, unroll, exact_quotient(last.extent, step).has_value(), groups.front(), body);
       };
       if (!compensates) return run_range(all.begin, all.end);

@@ -22,7 +22,9 @@ class LoopWriter {
  public:
   using Body = std::function<void(Groups&)>;
 
-  explicit LoopWriter(KernelBuilder& k) : k_(k) {}
+  // A loop that goes an element at a time takes `abreast` of them in each step, so that few rows still give the CPU
+  // work that need not wait. That is a power of two, and a `part` of the loop begins on a multiple of it.
+  explicit LoopWriter(KernelBuilder& k, int abreast = 1) : k_(k), abreast_(abreast) {}
 
   void step_through(int var, Reg begin, Reg end, const Groups& groups, const Body& body);
   void one_at_a_time(std::span<const Axis> axes, Groups& groups, const Body& body);
@@ -37,8 +39,10 @@ class LoopWriter {
  private:
   void in_steps(int var, Range steps, Reg end, int unroll, bool whole_vectors, const LaneGroup& outer,
                 const Body& body);
+  void step_abreast(int var, Range range, const Groups& groups, const Body& body);
 
   KernelBuilder& k_;
+  int abreast_;
 };
 
 }  // namespace tiercel
