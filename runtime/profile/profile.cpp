@@ -1,5 +1,6 @@
 #include "runtime/profile/profile.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -23,7 +24,7 @@ std::string_view lasting(const std::string& category) {
 }
 
 int this_thread() {
-  thread_local const int kThread = gettid();
+  thread_local const int kThread = static_cast<int>(syscall(SYS_gettid));
   return kThread;
 }
 
