@@ -162,6 +162,11 @@ WRITES = [
     lambda layer: layer.weight.detach().mul_(2),
     lambda layer: layer.weight.__setitem__(3, 0),
     lambda layer: torch.add(layer.weight, 1, out=layer.weight),
+    lambda layer: layer.weight[3].zero_(),
+    lambda layer: layer.weight.data[2:4, :8].T.add_(1),
+    lambda layer: layer.weight[3].__setitem__(0, 1),
+    lambda layer: layer.weight.chunk(2)[1].view(-1).copy_(torch.ones(640)),
+    lambda layer: tiercel.jit(lambda x: layer.weight[0].add_(x))(torch.ones(32)),
 ]
 
 
@@ -169,6 +174,20 @@ WRITES = [
 def test_a_write_to_a_weight_is_refused(write):
     with pytest.raises(RuntimeError, match="cannot be changed"):
         write(tiercel.quantize(nn.Linear(32, 40)))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_view_of_a_weight_is_read_as_usual_and_a_copy_may_be_written(mode):
+    layer = tiercel.quantize(nn.Linear(32, 40))
+    floats = layer.weight.clone()
+    with mode():
+        assert layer.weight[3, 2:5].tolist() == floats[3, 2:5].tolist()
+        assert float(layer.weight[1, 1]) == float(floats[1, 1])
+        assert torch.equal(layer.weight.T.contiguous().mul_(2), 2 * floats.T)
+        assert torch.equal(layer.weight[0].double().add_(1), floats[0].double() + 1)
+        assert torch.equal(torch.compile(torch.mul, backend="tiercel")(layer.weight[0], 2), 2 * floats[0])
+        row, x = lambda x: layer.weight[3] * x, torch.ones(32)
+        assert torch.equal(assert_replays(settled(row, x), x), floats[3])
 
 
 def test_embeddings_cannot_be_resized():

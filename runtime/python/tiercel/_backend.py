@@ -78,8 +78,9 @@ def backend(
 def _compile(name: str, module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
     if any(map(is_wrapped, example_inputs)) and not needs_gradients(module):
         plain, arguments_of = unwrapped(module, example_inputs)
-        require_eligible(plain, arguments_of(example_inputs))
-        inner = _compile_for_inference(name, plain, arguments_of(example_inputs), settings)
+        examples = arguments_of(example_inputs)
+        require_eligible(plain, examples)
+        inner = _compile_for_inference(name, plain, examples, settings)
         return lambda *args: inner(*arguments_of(args))
     require_eligible(module, example_inputs)
     if not needs_gradients(module):

@@ -57,7 +57,7 @@ class PackedWeight(nn.Module):
 
     def look_up(self, ids: torch.Tensor) -> torch.Tensor:
         zeros = F.embedding(ids, self.zero.expand(self.out_features, 1))  # It raises as the float layer would.
-        panel, channel = ids.flatten() >> 5, ids.flatten() & 31
+        panel, channel = ids.flatten() // format.PANEL, ids.flatten() % format.PANEL
         words, fields = self.codes[0][panel, :, :, channel], self.scales[0][panel, :, channel]
         rows = format.decode_rows(words, fields, self.in_features).reshape(*ids.shape, self.in_features)
         return rows.to(zeros.dtype) + zeros
