@@ -73,6 +73,16 @@ Index coordinates(const TensorRef& tensor, const Index& index, const TraceNode& 
   return at_index(index)(coords);
 }
 
+// On a GPU a float that no integer can hold saturates, and reaches a uint8 through int64. That is spelt out, since
+// constants are folded by the CPU's rule, which gives the least integer.
+Expr cast_on(Device device, const Expr& x, DType dtype) {
+  if (!device.is_gpu() || !is_float(x->type) || !is_integer(dtype)) return cast(x, dtype);
+  const DType type = dtype == DType::UInt8 ? DType::Int64 : compute_type(dtype);
+  const long double limit = type == DType::Int64 ? 0x1p63L : 0x1p31L;
+  const Expr whole = select(x >= limit, constant(type, limit - 1), cast(x, type));
+  return cast(type == DType::Int32 && x->type == DType::Float32 ? select(ne(x, x), 0, whole) : whole, dtype);
+}
+
 }  // namespace
 
 int Builder::add_symbol(int64_t hint) {
@@ -204,7 +214,7 @@ TensorRef Builder::add_tensor(TraceNode node, Geometry geometry) {
 
 TensorRef Builder::map(DType dtype, Geometry geometry, const Element& element) {
   TraceNode node = new_node(Kind::Map, dtype, geometry);
-  node.body = geometry.empty() ? constant(dtype, 0) : cast(element(loop_vars(node.extents)), dtype);
+  node.body = geometry.empty() ? constant(dtype, 0) : cast_on(device_, element(loop_vars(node.extents)), dtype);
   return add_tensor(std::move(node), std::move(geometry));
 }
 
@@ -365,7 +375,7 @@ void Builder::scatter_in_float32(const TensorRef& destination, const Sizes& doma
   copy(destination, totals);
   add_scatter(totals, domain, combine, false, [&](const Index& i) {
     const auto [where, value] = update(i);
-    return Update{where, cast(value, destination.dtype)};
+    return Update{where, cast_on(device_, value, destination.dtype)};
   });
   copy(totals, destination);
 }
@@ -394,7 +404,7 @@ void Builder::add_scatter(const TensorRef& destination, const Sizes& domain, Com
   if (std::ranges::any_of(where, [&](const Sym& coord) { return may_read(position(coord), base); })) {
     throw Unsupported("writing through indices that share memory with the destination");
   }
-  value = cast(value, destination.dtype);
+  value = cast_on(device_, value, destination.dtype);
   if (may_read(value, base)) {
     Expr early = value;
     value = load(map(destination.dtype, {domain, {}}, [&](const Index&) { return early; }), vars);

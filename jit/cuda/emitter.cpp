@@ -38,6 +38,7 @@ class RowWriter {
                  out_.line("const bool active = first + slot < {};", end);
                  out_.line("const {} row = active ? first + slot : 0;", index_type(rows));
                  declare_axes(out_, nest_.outer, "row");
+                 if (team_ > 1 && !schedule_.interleaves) held_ = HeldRows(out_, nest_, team_);
                  for (const Loop& loop : nest_.loops) write_loop(loop);
                });
   }
@@ -116,7 +117,7 @@ class RowWriter {
     };
     // With no axes, every member works out the row's values for itself.
     const Share share =
-        loop.axes.empty() ? Share{"0", "1"} : Share{"member", std::to_string(team_), !schedule_.interleaves};
+        loop.axes.empty() ? Share{"0", "1"} : Share{"member", std::to_string(team_), !schedule_.interleaves, held_};
     out_.block("if (active)", [&] { write_sweep(out_, loop.axes, loop.statements, share, nest_.ordered, accumulate); });
     synchronize();
     for (const auto& [statement, total] : totals) finish_row_value(*statement, loop, total);
@@ -161,6 +162,7 @@ class RowWriter {
   const Schedule& schedule_;
   const Nest& nest_;
   int team_;
+  HeldRows held_;
 };
 
 void write_pointwise(SourceWriter& out, const Nest& nest, Kernel& kernel) {

@@ -3,6 +3,7 @@ configure_file(input: 'prelude.h.in', output: 'prelude.h', configuration: {'PREL
 jit_cuda = static_library(
   'tiercel_jit_cuda',
   'emitter.cpp',
+  'held_rows.cpp',
   'library.cpp',
   'nvrtc.cpp',
   'pipeline.cpp',
@@ -10,6 +11,7 @@ jit_cuda = static_library(
   'sort.cpp',
   'source_writer.cpp',
   'sweep.cpp',
+  'widening.cpp',
   kwargs: nested_pch,
   dependencies: [ir, dependency('dl')],
   override_options: ['optimization=1'],

@@ -95,11 +95,6 @@ std::string SourceWriter::value(const Expr& x) {
 }
 
 std::string SourceWriter::computation(const Expr& x) {
-  // Eager takes a float to a uint8 through int64, which saturates later than int32.
-  if (x->op == ScalarOp::Narrow && x->storage == DType::UInt8 && x->operands.front()->op == ScalarOp::Cast) {
-    if (const Expr& real = x->operands.front()->operands.front(); is_float(real->type))
-      return fmt::format("widen(narrow<unsigned char>(convert<long long>({})))", value(real));
-  }
   std::vector<std::string> operands;
   for (const Expr& operand : x->operands) operands.push_back(value(operand));
   switch (x->op) {

@@ -8,64 +8,6 @@
 namespace tiercel::cuda {
 namespace {
 
-constexpr int kWidestAccess = 16, kMostLanes = 8;
-
-// The accesses that can take several neighbouring iterations at once, and what must be a multiple of their number.
-struct Widening {
-  int lanes = 1;
-  std::vector<Expr> loads, destinations;
-  Sizes multiples;
-};
-
-// The steps of an address along the other axes, and where it starts. Nothing if one of them rules wide accesses out.
-std::optional<Sizes> steps_of(const Sym& rest, int lanes) {
-  Sizes steps;
-  if (rest.constant_term() % lanes != 0) return std::nullopt;
-  for (const Term& term : rest.terms()) {
-    Sym step = term.coefficient;
-    for (const AtomPtr& factor : term.factors) step = factor->vars == 0 ? step * Sym(factor) : step;
-    if (exact_quotient(step, lanes)) continue;
-    if (step.is_constant()) return std::nullopt;
-    steps.push_back(step);
-  }
-  return steps;
-}
-
-Widening widening_of(const Axis& axis, const std::vector<Statement>& statements) {
-  std::vector<Expr> values, loads, destinations;
-  const auto is_consecutive = [&](const Expr& x) {
-    return x->operands.empty() && coefficient_of(x->coords.front(), axis.id).value_or(0).is(1);
-  };
-  for (const Statement& s : statements) {
-    values.push_back(s.value);
-    if (s.kind == Statement::Kind::Store && s.is_stored && s.combine == Combine::Replace &&
-        is_consecutive(s.destination))
-      destinations.push_back(s.destination);
-  }
-  for_each_load(values, [&](const Expr& load) { is_consecutive(load) ? loads.push_back(load) : void(); });
-  Widening wide;
-  for (const auto* accesses : {&loads, &destinations}) {
-    for (const Expr& x : *accesses)
-      wide.lanes = std::max(wide.lanes, std::min(kWidestAccess / size_of(x->storage), kMostLanes));
-  }
-  while (axis.extent.is_constant() && axis.extent.hint() % wide.lanes != 0) wide.lanes /= 2;
-  if (!exact_quotient(axis.extent, wide.lanes)) wide.multiples.push_back(axis.extent);
-  Rewriter at_start;
-  at_start.vars[axis.id] = 0;
-  const auto is_aligned = [&](const Expr& x) {
-    const std::optional<Sizes> steps = steps_of(at_start(x->coords.front()), wide.lanes);
-    if (steps) wide.multiples.insert(wide.multiples.end(), steps->begin(), steps->end());
-    return steps.has_value();
-  };
-  std::ranges::copy_if(loads, std::back_inserter(wide.loads), is_aligned);
-  std::ranges::copy_if(destinations, std::back_inserter(wide.destinations), is_aligned);
-  return wide.lanes > 1 && wide.loads.size() + wide.destinations.size() > 0 ? wide : Widening();
-}
-
-std::string pack_type(const Expr& access, int lanes) {
-  return fmt::format("Pack<{}, {}>", element_type(access->storage), lanes);
-}
-
 class SweepWriter {
  public:
   SweepWriter(SourceWriter& out, const std::vector<Statement>& statements, const Share& share, bool collides,
@@ -73,32 +15,52 @@ class SweepWriter {
       : out_(out), statements_(statements), share_(share), collides_(collides), consume_(consume) {}
 
   void write(std::vector<Axis> axes, const Widening& wide) {
-    std::vector<Rewriter> lanes(wide.lanes);
+    std::vector<Rewriter> lanes(1);
+    std::vector<std::optional<std::string>> held(wide.loads.size());
     if (wide.lanes > 1) {
       Axis& axis = axes.back();
-      const Sym pack = Sym::var(axis.id, ceil_div(upper_bound(axis.extent).value(), wide.lanes));
-      for (int lane = 0; lane < wide.lanes; ++lane) lanes[lane].vars[axis.id] = pack * wide.lanes + lane;
+      lanes = lanes_along(axis, wide.lanes);
+      for (size_t i = 0; i < held.size() && axes.size() == 1; ++i)
+        held[i] = share_.held.array_of(wide.loads[i], axis, wide.lanes);
       axis.extent = axis.extent / wide.lanes;
     }
     Sym count = 1;
     for (const Axis& axis : axes) count = count * axis.extent;
     const std::string number = out_.fresh("k"), end = out_.index(count);
+    const auto body = [&] {
+      declare_axes(out_, axes, number);
+      for (size_t i = 0; i < held.size(); ++i) {
+        std::vector<Expr> elements(lanes.size());
+        std::ranges::transform(lanes, elements.begin(), [&](Rewriter& lane) { return lane(wide.loads[i]); });
+        name_pack(elements, held[i] ? *held[i] + "[turn]" : pack_at(elements));
+      }
+      for (const std::vector<Expr>& run : wide.runs) name_pack(run, pack_at(run));
+      write_iteration(lanes, wide);
+    };
+    if (std::ranges::any_of(held, &std::optional<std::string>::has_value))
+      return share_.held.write_turns(out_, count.hint(), number, body);
     out_.block(fmt::format("for ({0} {1} = {2}; {1} < {3}; {1} += {4})", index_type(count), number, share_.first, end,
                            share_.step),
-               [&] {
-                 declare_axes(out_, axes, number);
-                 write_iteration(lanes, wide);
-               });
+               body);
   }
 
  private:
+  std::string pack_at(const std::vector<Expr>& elements) {
+    const Expr& first = elements.front();
+    const std::string type = pack_type(first, static_cast<int>(elements.size()));
+    const std::string read = fmt::format("*(const {}*)&{}", type, out_.place(first));
+    if (first->operands.empty()) return read;
+    return fmt::format("{} ? {} : {}{{}}", out_.value(first->operands.front()), read, type);
+  }
+
+  void name_pack(const std::vector<Expr>& elements, const std::string& source) {
+    const std::string pack = out_.fresh("w");
+    out_.line("const auto {} = {};", pack, source);
+    for (size_t lane = 0; lane < elements.size(); ++lane)
+      out_.bind_value(elements[lane], fmt::format("widen({}.lane[{}])", pack, lane));
+  }
+
   void write_iteration(std::vector<Rewriter>& lanes, const Widening& wide) {
-    for (const Expr& load : wide.loads) {
-      const std::string place = out_.place(lanes[0](load)), pack = out_.fresh("w");
-      out_.line("const auto {} = *(const {}*)&{};", pack, pack_type(load, wide.lanes), place);
-      for (int lane = 0; lane < wide.lanes; ++lane)
-        out_.bind_value(lanes[lane](load), fmt::format("widen({}.lane[{}])", pack, lane));
-    }
     // Every load, those of addresses too, comes before the first store.
     std::vector<std::function<void()>> stores;
     for (const Statement& statement : statements_) {
@@ -170,10 +132,12 @@ int write_sweep(SourceWriter& out, const std::vector<Axis>& axes, const std::vec
   }
   std::set<std::string> needs;
   for (const Sym& size : wide.multiples) needs.insert(fmt::format("{} % {} == 0", out.index(size), wide.lanes));
-  for (const auto* accesses : {&wide.loads, &wide.destinations}) {
-    for (const Expr& x : *accesses)
-      needs.insert(fmt::format("is_aligned<{}>({})", wide.lanes, out.pointer(x->id, x->storage)));
-  }
+  const auto align = [&](const Expr& x) {
+    needs.insert(fmt::format("is_aligned<{}>({})", wide.lanes, out.pointer(x->id, x->storage)));
+  };
+  std::ranges::for_each(wide.loads, align);
+  std::ranges::for_each(wide.destinations, align);
+  for (const std::vector<Expr>& run : wide.runs) align(run.front());
   out.block(fmt::format("if ({})", join(needs, std::identity(), " && ")), [&] { writer.write(axes, wide); });
   out.block("else", [&] { writer.write(axes, {}); });
   return wide.lanes;

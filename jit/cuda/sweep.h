@@ -1,6 +1,7 @@
 // One loop of a nest, shared among threads.
 #pragma once
 
+#include "jit/cuda/held_rows.h"
 #include "jit/cuda/source_writer.h"
 #include "jit/loops/loop_ir.h"
 
@@ -10,6 +11,7 @@ namespace tiercel::cuda {
 struct Share {
   std::string first, step;
   bool is_contiguous;  // neighbouring threads take neighbouring iterations, which wide accesses need
+  HeldRows held;
 };
 
 // Declares each axis's variable, from an iteration's number.

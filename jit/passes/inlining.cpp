@@ -86,7 +86,7 @@ class Inliner {
  private:
   struct Uses {
     double evaluations = 0;
-    int last = 0;
+    int last = 0, readers = 0;
     IndexGrowth indices;
   };
 
@@ -95,6 +95,7 @@ class Inliner {
 
     for_each_load(node.roots(), [&](const Expr& load) {
       uses_[load->id].evaluations += iterations;
+      uses_[load->id].readers += static_cast<int>(uses_[load->id].last != place);
       uses_[load->id].last = place;
       uses_[load->id].indices.add(load->coords);
       reads_[trace_.sequence[place]].push_back(load->id);
@@ -117,7 +118,7 @@ class Inliner {
     return held >= policy::kLeastHeldBytes;
   }
 
-  static bool pays(const TraceNode& node, const Uses& uses) {
+  bool pays(const TraceNode& node, const Uses& uses) const {
     IndexGrowth own;
     own.add(node.body);
     if (!own.admits(uses.indices)) return false;
@@ -126,6 +127,10 @@ class Inliner {
     if (times <= 1) return cost <= policy::kMostInlinedCost;
     if (!(node.body->vars & kReadsData)) return cost <= policy::kMostRecomputedCost;
     if (times <= 2 && cost <= policy::kMostTwiceComputedCost) return true;
+    // A GPU has arithmetic to spare, and one reader's windows overlap in its cache. A stored Map goes through memory.
+    if (trace_.device.is_gpu() && uses.readers == 1 && times <= policy::kMostRecomputations &&
+        cost <= policy::kMostRecomputedCost)
+      return true;
     const Expr& copied = node.body->op == ScalarOp::Cast ? node.body->operands.front() : node.body;
     // A copy that broadcasts would be larger than its source, which is no harder to read.
     const auto repeats = [&](const Axis& axis) { return !(node.body->vars & var_bit(axis.id)); };

@@ -59,6 +59,23 @@ def calls(parameters, body, *arguments, result="y"):
             ),
             ["dynamic_shared()"],
         ),
+        # Rows in registers: with a ragged last turn, in 16 bits, out of line with their packs, and written to.
+        (
+            "r = randn(3, 16000).log_softmax(1), layer_norm(randn(20, 200, dtype=float16), [200])\n"
+            + calls("x: float32[20, 72]", "x.sub_(x.amax(1, True))", "randn(20, 72)", "randn(1441)[1:].view(20, 72)"),
+            ["[turn] = *(const Pack<float, 4>*)", "[turn] = *(const Pack<Half, 8>*)"],
+        ),
+        # Packs under a mask, and those that a window's steps fill.
+        (
+            calls(
+                "x: float32[2, 3, 8, 16]",
+                "avg_pool2d(x.relu(), 3, 2, 1), constant_pad_nd(x, [0, 0, 1, 2]), x[..., ::2] - x[..., 1::2]",
+                "randn(2, 3, 8, 16)",
+                "randn(769)[1:].view(2, 3, 8, 16)",
+                result="r",
+            ),
+            [" ? *(const Pack<float, 4>*)"],
+        ),
         (
             "x = randn(90, 50)\nr = x.sum(0), x.argmax(0), x.var(0), x.softmax(0), (x > 2).any(1)",
             ["reduce_team<8, true>"],
@@ -182,6 +199,29 @@ def test_small_models(tmp_path, make, sizes):
 @pytest.mark.parametrize("first", [0, 5])
 def test_random_programs(tmp_path, first):
     assert fuzz(range(first, first + 5), tmp_path) > 10
+
+
+def kernels_of(folder, parameters, body):
+    (path := folder / "f.tir").write_text(calls(parameters, body))
+    return command("dump", path, "--stage=cuda").stdout.split("__global__")[1:]
+
+
+@pytest.mark.parametrize(("length", "body"), [(16000, "x.logsumexp(1)"), (1024, "x / x.square().sum(1, True)")])
+def test_a_row_comes_from_memory_once(tmp_path, length, body):
+    (kernel, *_) = kernels_of(tmp_path, f"x: float32[300, {length}]", body)
+    assert kernel.count("*(const Pack<float, 4>*)&") == 1
+
+
+def test_a_cheap_map_is_not_stored_for_a_window_to_read(tmp_path):
+    (kernel,) = kernels_of(tmp_path, "x: float32[2, 3, 16, 16]", "avg_pool2d(x.relu(), 3, 2, 1)")
+    assert kernel.count("*(const Pack<float, 4>*)&") == 6
+
+
+def test_checks_that_go_first_keep_their_order(tmp_path):
+    body = "x.softmax(0)[i], x[j], x[(x > 9).long() + 700], x[k]"
+    cases = ("x, good, good + 500, good + 800", "x, good + 400, good + 500, good", "x, good, good, good + 800")
+    errors = emulate(tmp_path, "x = randn(9)\ngood = zeros(2).long()\n" + calls("x, i, j, k", body, *cases))
+    assert list(dict.fromkeys(re.findall(r"index (\d+) is out of range", errors))) == ["500", "400", "700"]
 
 
 def test_the_stages_need_no_device(tmp_path):
