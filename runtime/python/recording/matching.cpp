@@ -82,6 +82,10 @@ std::optional<Node> node_for(Recording& r, const Op& op, const std::vector<PyObj
     const Formal& formal = op.schema.formals[place];
     Operand operand = operand_of(r, bound[place]);
     if (has_opaque(operand)) return std::nullopt;
+    if (formal.type == "Device") {
+      const nb::object name = r.library.fact("name_of_plain_gpu"_s)(nb::handle(bound[place]));
+      if (!name.is_none()) operand = {Literal(Keyword{text_of(name.ptr())})};
+    }
     if (formal.is_list && is_integer(bound[place])) operand = {Operands{operand}};
     if (node.args.size() == place && !formal.keyword_only) {
       node.args.push_back(std::move(operand));

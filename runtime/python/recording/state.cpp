@@ -117,6 +117,12 @@ void guard_modes(Recording& r) {
   r.modes.guards_gradients = r.modes.had_gradients = is_on("is_grad_enabled"_s);
   r.modes.has_autocast = r.modes.had_autocast = is_on("is_any_autocast_enabled"_s);
   if (r.modes.had_autocast) guard_group(r, r.library.fact("AUTOCAST"_s));
+  // `x.cuda()` and a plain "cuda" are recorded as the GPU that they meant.
+  if (r.library.fact("uses_several_gpus"_s)().is(Py_True)) {
+    const nb::handle chosen_gpu = r.library.fact("chosen_gpu"_s);
+    r.objects.adopt(chosen_gpu.ptr());
+    r.objects.ask(chosen_gpu, {});
+  }
   const Value dtype = TorchHost::instance(TorchHost::Mode::Captured)
                           .from_python(r.objects.ask(r.library.fact("get_default_dtype"_s), {}).value);
   r.script.options.engine.default_float = std::get<DType>(*dtype.literal());

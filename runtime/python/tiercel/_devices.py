@@ -60,6 +60,16 @@ def chosen_gpu() -> int | None:
     return torch.cuda.current_device() if torch.cuda.device_count() > 1 else None
 
 
+def uses_several_gpus() -> bool:
+    """It does not start CUDA."""
+    return torch.cuda.is_initialized() and chosen_gpu() is not None
+
+
+def name_of_plain_gpu(device: object) -> str | None:
+    """The current GPU's, if `device` is "cuda" with no number, as a string or a device."""
+    return str(numbered(torch.device("cuda"))) if str(device) == "cuda" and "cuda" in DEVICE_TYPES else None
+
+
 def get_rng_state(device: torch.device) -> torch.Tensor:
     return torch.get_rng_state() if device.type == "cpu" else torch.cuda.get_rng_state(device)
 

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from tiercel import _core, _private
-from tiercel._devices import Autocast, autocast_state
+from tiercel._devices import Autocast, autocast_state, chosen_gpu, name_of_plain_gpu, uses_several_gpus
 from tiercel._growing import is_update_of_cache
 from tiercel._quantizing.decoded import DecodedWeight
 from tiercel._recording import python_rules, torch_rules
@@ -114,6 +114,9 @@ FACTS: dict[str, Any] = {
         each.__name__: each
         for each in (
             autocast_if_on,
+            chosen_gpu,
+            name_of_plain_gpu,
+            uses_several_gpus,
             DecodedWeight,
             is_update_of_cache,
             is_wrapped,
