@@ -298,8 +298,11 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream st
   return enqueue_copy(stream, is_allocated(on_host(from), bytes), to, on_host(from), bytes);
 }
 
+// The real one may wait for the GPU's queue, and every Python thread would wait with it.
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  const auto holds_gil = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "PyGILState_Check"));
   return in_context([&] {
+    if (holds_gil) note(holds_gil() ? "load with the GIL" : "load");
     void* object = dlopen(static_cast<const char*>(image), RTLD_NOW | RTLD_LOCAL);
     return object ? (*module = new CUmod_st{object}, CUDA_SUCCESS) : CUDA_ERROR_INVALID_IMAGE;
   });

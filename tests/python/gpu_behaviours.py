@@ -38,10 +38,9 @@ def settled(fn, *arguments, options=None, dynamic=False, hosted=(), **comparison
             tiercel.wait()
             with counting() as gained:
                 assert_same(compiled, fn, args, **comparison)
-        assert gained.calls == {"cuda": 1}
-        assert hosted is None or {op.split(".")[1] for op in gained.host_ops} == set(
-            () if options == BOTH_WAYS[1] else hosted
-        )
+        assert gained.calls == {"cuda": 1}, gained.calls
+        in_pytorch = {op.split(".")[1] for op in gained.host_ops}
+        assert hosted is None or in_pytorch == set(() if options == BOTH_WAYS[1] else hosted), in_pytorch
     return compiled
 
 

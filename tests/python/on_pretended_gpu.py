@@ -4,18 +4,23 @@ import contextlib
 import ctypes
 import functools
 import gc
+import math
 import os
 from ctypes import byref, c_void_p
 from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import pretend_gpu
 import tiercel
 from compare import counting
-from gpu_behaviours import BEHAVIOURS, fuzzed_programs_agree, settled, whole
-from stand_in import take_log
+from gpu_behaviours import BEHAVIOURS, deterministic_algorithms, fuzzed_programs_agree, settled, whole
+from gpu_features import FEATURES, replayed
+from stand_in import take_lines, take_log
+from tiercel import _backend
+from tiercel._recording.facts import FACTS
 
 FOLDER = Path(os.environ["STAND_IN_FOLDER"])
 driver = ctypes.CDLL(FOLDER / "libcuda.so.1")
@@ -46,7 +51,7 @@ def load(tmp_path, text, **options):
     return tiercel.load(path, {"tier": "optimized", **options})
 
 
-@pytest.mark.parametrize("behaviour", BEHAVIOURS)
+@pytest.mark.parametrize("behaviour", BEHAVIOURS + FEATURES)
 def test_behaviours(behaviour):
     with torch.device("cpu"):
         behaviour()
@@ -63,6 +68,107 @@ def test_work_goes_to_the_current_stream_and_only_a_check_waits():
         assert log_of(lambda: plain(x)) == {"launch on a stream": 1}
     checked = settled(lambda x, ids: x[ids], (x, ids))
     assert log_of(lambda: checked(x, ids)) == {"launch": 2, "wait": 1}
+
+
+def test_a_check_of_an_input_waits_for_none_of_the_calls_other_work():
+    x, ids = whole(9, 40), torch.randint(40, (9, 1))
+    compiled = settled(lambda x, ids: x.log_softmax(1).gather(1, ids), (x, ids))
+    log_of(lambda: None)
+    compiled(x, ids)
+    assert take_lines(FOLDER)[:3] == ["launch", "wait", "launch"]
+    log_of(lambda: None)
+    with pytest.raises(RuntimeError, match="out of range"):
+        compiled(x, ids + 40)
+    assert take_lines(FOLDER) == ["launch", "wait"]
+
+
+def test_kernels_are_loaded_without_the_gil(tmp_path):
+    log = log_of(lambda: load(tmp_path, "def f(x):\n    return x * 107\n", fallback=False)(torch.ones(3)))
+    assert (log["load"], log["load with the GIL"]) == (1, 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_casts_to_integers_saturate(tmp_path, dtype):
+    """These are eager's results on a GPU. It goes through int32 to an int8, and through int64 to a uint8."""
+    f = load(tmp_path, "def f(x):\n    return x.int(), x.long(), x.to(int8), x.to(uint8)\n", fallback=False)
+    results = f(torch.tensor([math.inf, -math.inf, 3e9, -3e9, -2.5], dtype=dtype))
+    assert [each.tolist() for each in results] == [
+        [2**31 - 1, -(2**31), 2**31 - 1, -(2**31), -2],
+        [2**63 - 1, -(2**63), 3 * 10**9, -3 * 10**9, -2],
+        [-1, 0, -1, 0, -2],
+        [255, 0, 0, 0, 254],
+    ]
+    assert f(torch.tensor([math.nan], dtype=torch.float32))[0].tolist() == [0]
+
+
+def test_casts_of_constants_saturate_too(tmp_path):
+    reals = "full_like(x, 3e9, dtype=float32)", "arange(3, device=x.device) * 3e9", "zeros(3, device=x.device) / 0"
+    body = ", ".join(f"x + ({each}).int(), x + x.repeat(2)[1:4].copy_({each})" for each in reals)
+    results = load(tmp_path, f"def f(x):\n    return {body}\n", fallback=False)(torch.zeros(3, dtype=torch.int32))
+    most = 2**31 - 1
+    assert [each.tolist() for each in results] == [[most] * 3] * 2 + [[0, most, most]] * 2 + [[0] * 3] * 2
+
+
+def test_attention_of_our_own_is_laid_out_as_a_gpus_efficient_kernel_does(tmp_path):
+    text = "def f(q):\n    return scaled_dot_product_attention(q, q, q).transpose(1, 2).view(2, 8, 48)\n"
+    q = torch.randn(2, 3, 8, 16)
+    wanted = F.scaled_dot_product_attention(q, q, q).transpose(1, 2).flatten(2)
+    torch.testing.assert_close(load(tmp_path, text, fallback=False)(q), wanted)
+
+
+def test_deterministic_algorithms_fix_the_call_at_which_the_kernels_change(tmp_path):
+    f, x = load(tmp_path, "def f(x):\n    return x * 109 + 1\n", tier="auto"), whole(7)
+    with deterministic_algorithms(), counting() as gained:
+        assert all(torch.equal(f(x), x * 109 + 1) for _ in range(3))
+    assert gained.calls == {"interpreter": 1, "cuda": 2}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x.scatter_add(1, i, x)",
+        "embedding_dense_backward(x, i[:, 0], 9, -1, False)",
+        "max_pool2d_with_indices_backward(x[None], x[None], [3, 3], [1, 1], [1, 1], [1, 1], False, i[None])",
+        "upsample_bilinear2d_backward(x[None, None], [4, 4], [1, 1, 3, 3], False)",
+    ],
+)
+def test_deterministic_algorithms_launch_no_atomic_sum(tmp_path, body):
+    text, x, i = f"def f(x, i):\n    return {body}\n", torch.randn(4, 4), torch.randint(4, (4, 4))
+    leaning, alone = load(tmp_path, text), load(tmp_path, text, fallback=False)
+    with deterministic_algorithms(), counting() as gained:
+        assert all(torch.equal(leaning(x, i), leaning(x, i)) for _ in range(2))
+        with pytest.raises(RuntimeError, match="no deterministic form"):
+            alone(x, i)
+    assert "cuda" not in gained.calls
+
+
+@pytest.fixture
+def choose_gpu(monkeypatch):
+    """There are two, and the first is current."""
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    return lambda ordinal: monkeypatch.setattr(torch.cuda, "current_device", lambda: ordinal)
+
+
+def test_a_graph_runs_in_pytorch_while_another_gpu_is_current(monkeypatch, choose_gpu):
+    monkeypatch.setattr(_backend, "_uses_a_gpu", lambda _: True)
+    x = whole(7)
+    compiled = settled(lambda x: x + 1, (x,))
+    choose_gpu(1)
+    with counting() as gained, pytest.warns(RuntimeWarning, match="another GPU is the current one"):
+        assert torch.equal(compiled(x), x + 1)
+    assert "cuda" not in gained.calls
+
+
+def test_a_recording_numbers_a_plain_gpu_and_holds_only_while_that_is_current(monkeypatch, choose_gpu):
+    """Here the string "cpu" plays "cuda"."""
+    monkeypatch.setitem(FACTS, "name_of_plain_gpu", lambda device: "cuda:0" if device == "cpu" else None)
+    monkeypatch.setitem(FACTS, "uses_several_gpus", lambda: True)
+    x = whole(7)
+    marked = replayed(lambda x: x + torch.ones(7, device="cpu"), x)
+    choose_gpu(1)
+    with counting() as gained:
+        assert torch.equal(marked(x), x + 1)
+    assert gained.calls == {}
 
 
 def test_a_hot_plan_replays_as_a_graph():

@@ -6,6 +6,7 @@ PyTorch's CPU kernels then play its CUDA kernels. The process needs `stand_in.en
 import collections
 import ctypes
 import sys
+import warnings
 import weakref
 from ctypes import POINTER, PYFUNCTYPE, c_char_p, c_int, c_void_p, py_object
 
@@ -75,6 +76,13 @@ torch._C._dynamo.guards._empty_strided_cuda = _empty_on_gpu
 torch._C._dynamo.guards._empty_strided_cpu = lambda *args: on_cpu(_empty(*args))
 
 from tiercel import _host  # noqa: E402
+from tiercel._quantizing import op  # noqa: E402
 
 torch._C._dynamo.guards._empty_strided_cpu = _empty
 _host._KEYWORDS["cuda:0"] = _host._KEYWORDS.pop("cpu")
+
+# Tiercel's own ops have one kernel for the CPU, and another for every other device.
+_library = torch.library.Library("tiercel", "IMPL")
+with warnings.catch_warnings(action="ignore"):
+    _library.impl(op.quantized_linear, op.in_pytorch, "CPU", allow_override=True)
+    _library.impl(op.decoded_weight, op._decode, "CPU", allow_override=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 BUILT = Path(__file__).parents[2] / "build/tests/cuda"
 
 
-def environment(folder, **settings):
+def environment(folder, library=BUILT / "libstand_in.so", **settings):
     """The kernels' sources and the stand-ins' log go to `folder`."""
     for name in ("libcuda.so.1", "libnvrtc.so.13", "libcublas.so.13", "libcudnn.so.9"):
         if not (folder / name).exists():
-            (folder / name).symlink_to(BUILT / "libstand_in.so")
+            (folder / name).symlink_to(library)
     places = dict.fromkeys(("TIERCEL_CUDA_LIBRARIES", "STAND_IN_FOLDER", "TIERCEL_CACHE_DIR"), str(folder))
     return os.environ | places | {"ASAN_OPTIONS": "exitcode=4:detect_leaks=0", **settings}
 
@@ -31,12 +31,16 @@ def run(folder, *command, script="", code=0, **settings):
     return done
 
 
-def take_log(folder):
-    """How often the stand-ins did each thing, since the last time that this was asked."""
+def take_lines(folder):
+    """What the stand-ins did, in order, since the last time that this was asked."""
     (log := Path(folder, "log")).touch()
     lines = log.read_text().splitlines()
     log.unlink()
-    return collections.Counter(lines)
+    return lines
+
+
+def take_log(folder):
+    return collections.Counter(take_lines(folder))
 
 
 def kernels_in(folder):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 
+import tiercel
 from exporting import COMMAND, PREFIX, save
 from stand_in import BUILT, run, take_log
 
@@ -85,8 +86,54 @@ def test_an_older_driver_gets_cuda_12(tmp_path):
     assert "2" in run(tmp_path, *command, script=script, STAND_IN_DRIVER_VERSION="12080").stdout
 
 
+def empty_library(path):
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", f"-Wl,-soname,{path.name}", "-o", path], check=True)
+
+
+def test_cuda_12_is_taken_if_it_is_loaded_already(tmp_path):
+    """The driver's stand-in is the same file as 12's, so it has been loaded. 13's would lack every function."""
+    for name in ("nvrtc", "cublas"):
+        (tmp_path / f"lib{name}.so.12").symlink_to(BUILT / "libstand_in.so")
+        empty_library(tmp_path / f"lib{name}.so.13")
+    assert "3." in run(tmp_path, COMMAND, "shell", "--device=cuda", script="ones(2, 3) @ ones(3, 2)\n").stdout
+
+
+def test_an_older_gpu_gets_cuda_12(tmp_path):
+    (tmp_path / "f.tir").write_text("def f(x: float32[4]):\n    return x + 1\n")
+    empty_library(tmp_path / "libnvrtc.so.12")
+    errors = run(tmp_path, COMMAND, "dump", "f.tir", "--stage=ptx", "--sm=70", code=1).stderr
+    assert "it lacks nvrtcGetErrorString" in errors
+
+
+def compile_as(release, folder, **settings):
+    script = "ones(3) + 1\n"
+    return run(folder, COMMAND, "shell", "--device=cuda", script=script, STAND_IN_NVRTC_VERSION=release, **settings)
+
+
+def test_nvrtc_is_given_the_builtins_that_lie_beside_it(tmp_path):
+    """No system has those of this release."""
+    assert "NVRTC: the stand-in failed" in compile_as("13.99", tmp_path, code=1).stderr
+    empty_library(tmp_path / "libnvrtc-builtins.so.13.99")
+    assert "2." in compile_as("13.99", tmp_path).stdout
+
+
+@pytest.mark.parametrize("release", ["12.8", "12.9", "13.2"])
+def test_nvrtc_leaves_the_stacks_limit_alone_and_keeps_no_cache(tmp_path, release):
+    empty_library(tmp_path / f"libnvrtc-builtins.so.{release}")
+    compile_as(release, tmp_path)
+    assert set(take_log(tmp_path)) & {"compile", "lift the stack's limit", "use NVRTC's cache"} == {"compile"}
+
+
+def test_quantised_weights_are_refused_by_name(tmp_path):
+    save(tmp_path / "model.pt2", tiercel.quantize(nn.Linear(32, 32)), torch.randn(2, 32))
+    errors = run(tmp_path, COMMAND, "run", "model.pt2", "--device=cuda", code=1).stderr
+    assert "Tiercel multiplies quantised weights only on a CPU" in errors
+
+
 def test_a_c_program_calls_on_its_own_stream(tmp_path):
-    (tmp_path / "f.tir").write_text("def f(x: float32[4], k: float):\n    return x.add_(k) * 2, x.argmax().item()\n")
+    """It destroys the stream before the model, whose plan has a constant."""
+    body = "x.add_(k) * (ones(4) * 2).cumsum(0), x.argmax().item()"
+    (tmp_path / "f.tir").write_text(f"def f(x: float32[4], k: float):\n    return {body}\n")
     flags = [f"-I{PREFIX}/include", f"-I{nvidia.cu13.__path__[0]}/include", f"-Wl,-rpath,{PREFIX}/lib"]
     source, libraries = (
         Path(__file__).parents[1] / "cuda/own_stream.c",
@@ -96,7 +143,7 @@ def test_a_c_program_calls_on_its_own_stream(tmp_path):
     lines = run(tmp_path, tmp_path / "run", "f.tir").stdout.splitlines()
     assert lines == [
         "3: x is not on cuda:0",
-        "device 2: 3 9 7 5",
+        "device 2: 3 18 21 20",
         "device 1: 1",
         "input: 1.5 4.5 3.5 2.5",
         "calls.cuda 1",
