@@ -18,15 +18,20 @@ ENGINES = ("eager", "inductor", "tiercel", "jit")
 OURS = {"tiercel", "jit"}
 ROUNDS, SECONDS_PER_ROUND = 7, 0.05
 # So that the fused cases are many times as large as a GPU's cache.
-SCALE = 32
+SCALE = {"cuda": 32, "cpu": 1}
+
+
+def wait_for_gpu() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def milliseconds(engine: Engine, args: Sequence[Any], calls: int) -> float:
-    torch.cuda.synchronize()
+    wait_for_gpu()
     start = time.perf_counter()
     for _ in range(calls):
         engine(*args)
-    torch.cuda.synchronize()
+    wait_for_gpu()
     return (time.perf_counter() - start) / calls * 1e3
 
 
@@ -48,8 +53,12 @@ def bytes_moved(fn: Engine, args: Sequence[torch.Tensor]) -> int:
     return sum(x.nbytes for x in (*args, *written))
 
 
-def measure(case: Case, names: Sequence[str], with_bandwidth: bool) -> Row:
+def measure(case: Case, names: Sequence[str], with_bandwidth: bool, device: str) -> Row:
     import tiercel
+
+    def compiled_calls() -> int:
+        tiers = ("cuda",) if device == "cuda" else ("baseline", "optimized")
+        return sum(tiercel.stats()["calls"][tier] for tier in tiers)
 
     fn, args = case
     torch._dynamo.reset()
@@ -58,26 +67,26 @@ def measure(case: Case, names: Sequence[str], with_bandwidth: bool) -> Row:
         for _ in range(5):
             engines[name](*args)
             tiercel.wait()
-        before = tiercel.stats()["calls"]["cuda"]
+        before = compiled_calls()
         require_agreement(name, engines[name], fn, args)
-        if tiercel.stats()["calls"]["cuda"] == before:
-            raise RuntimeError(f"the cuda tier did not run under {name}")
+        if compiled_calls() == before:
+            raise RuntimeError(f"no compiled code ran on {device} under {name}")
     if not with_bandwidth:
         return medians(engines, args)
-    source, destination = torch.empty(2, bytes_moved(fn, args) // 8, device="cuda")
+    source, destination = torch.empty(2, bytes_moved(fn, args) // 8, device=device)
     row = medians(engines | {"copy": lambda *_: destination.copy_(source)}, args)
     return row | {"% of copy": 100 * row["copy"] / min(row[name] for name in OURS.intersection(names))}
 
 
-def run(group: str, names: Sequence[str]) -> bool:
+def run(group: str, names: Sequence[str], device: str) -> bool:
     is_large, failures = group == "layers", []
 
     def measured() -> Iterator[tuple[str, Row]]:
         for workload, make in GROUPS[group].items():
             try:
-                with torch.device("cuda"):  # Only here, since it slows each of eager's ops.
-                    case = make(SCALE) if is_large else make()
-                yield workload, measure(case, names, is_large)
+                with torch.device(device):  # Only here, since it slows each of eager's ops.
+                    case = make(SCALE[device]) if is_large else make()
+                yield workload, measure(case, names, is_large, device)
             except Exception:  # Time on a GPU is scarce, so the rest still run.
                 failures.append(workload)
                 print(f"FAILED {workload}\n{traceback.format_exc(-3)}")
@@ -96,11 +105,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="+", choices=GROUPS)
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    parser.add_argument("--device", choices=SCALE, default="cuda", help="the CPU is for a rehearsal")
     options = parser.parse_args()
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    results = [run(group, options.engines) for group in options.groups]
+    print(f"{torch.cuda.get_device_name() if options.device == 'cuda' else 'The CPU'}, PyTorch {torch.__version__}")
+    results = [run(group, options.engines, options.device) for group in options.groups]
     sys.exit(not all(results))
 
 

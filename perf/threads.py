@@ -4,16 +4,21 @@ import importlib.util
 import os
 import statistics
 import time
+import traceback
+from collections.abc import Iterator
 
 import torch
 
 from measuring import Engine, Row, first_call, in_new_process, meets, milliseconds, require_agreement, table
 from workloads import GROUPS
 
+# The quickest first, since `./dev gpu-check` may stop it.
 WORKLOADS = {
-    **GROUPS["model"],
     **{name: GROUPS["fused"][name] for name in ("bias_gelu", "residual_layer_norm", "diffusion_f64")},
+    **{name: GROUPS["model"][name] for name in ("resnet50", "minilm")},
+    **GROUPS["model"],
 }
+COUNTS = (1, 2, 4, 8, 16)
 SECONDS = 0.25
 
 
@@ -43,8 +48,7 @@ def measure(workload: str) -> dict[str, Row]:
     fn, args = WORKLOADS[workload]()
     has_onnx = isinstance(fn, torch.nn.Module) and importlib.util.find_spec("onnxruntime") is not None
     rows: dict[str, Row] = {}
-    cores = len(os.sched_getaffinity(0))
-    for count in sorted({cores, cores // 2, cores // 4, 1} - {0}, reverse=True):
+    for count in (count for count in COUNTS if count <= len(os.sched_getaffinity(0))):
         torch.set_num_threads(count)
         marked = optimized(fn, args)
         engines = {"eager": fn, "jit": marked} | ({"onnx": first_call("onnx", fn, args)} if has_onnx else {})
@@ -54,9 +58,23 @@ def measure(workload: str) -> dict[str, Row]:
 
 
 def threads() -> bool:
-    measured = ((f"{each}, {name}", row) for each in WORKLOADS for name, row in in_new_process(measure, each).items())
-    rows = table("threads, ms", measured)
+    failures = []
+
+    def measured() -> Iterator[tuple[str, Row]]:
+        for workload in WORKLOADS:
+            try:
+                yield from ((f"{workload}, {name}", row) for name, row in in_new_process(measure, workload).items())
+            except ModuleNotFoundError as error:
+                print(f"left out {workload}, for want of {error.name}")
+            except Exception:  # Time on a large machine is scarce, so the rest still run.
+                failures.append(workload)
+                print(f"FAILED {workload}\n{traceback.format_exc(-3)}")
+
+    rows = table("threads, ms", measured())
     speedups = [
-        rows[f"{each}, eager"][count] / ours for each in WORKLOADS for count, ours in rows[f"{each}, jit"].items()
+        rows[f"{each}, eager"][count] / ours
+        for each in WORKLOADS
+        for count, ours in rows.get(f"{each}, jit", {}).items()
     ]
-    return meets("jit's speed over eager's on any count of threads, worst", min(speedups), 1)
+    worst = min(speedups, default=0)
+    return meets("jit's speed over eager's on any count of threads, worst", worst, 1) and not failures

@@ -4,51 +4,56 @@ import argparse
 import contextlib
 import importlib.util
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NoReturn
 
 from check_wheel import CheckError, Installation, check_size, find_torch
+from timed_parts import Findings, Part, Round, run_rounds
 
 ROOT = Path(__file__).resolve().parent.parent
-HAS_GPU = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+CORES = min(len(os.sched_getaffinity(0)), 16)
+PROBE = "import torch; torch.ones(1, device='cuda').item(); print(torch.cuda.get_device_name(), torch.__version__)"
 MODELS = ("torchvision", "transformers")
+# A stand-in cannot play PyTorch's own CUDA code.
+NOT_REHEARSED = {"with_pytorch"}
+NEED_NO_GPU = {"threads"}
 
 
-class Part(NamedTuple):
-    """Each has a process of its own, since a fault on a GPU fails all that follows it."""
-
-    command: str
-    needs: tuple[str, ...] = ()  # Packages, besides PyTorch.
-    is_timed: bool = False  # Then nothing runs beside it.
+def _checks(name: str) -> Part:
+    return Part(name, f"tests/python/gpu_check.py {name} --device={{device}}")
 
 
-def _suite(script: str, share_of_cores: float, needs: tuple[str, ...] = ("expecttest",)) -> Part:
-    jobs = max(1, round(share_of_cores * len(os.sched_getaffinity(0))))
-    settings = f"--device=cuda --tier=optimized --samples=1 --jobs={jobs} --timeout=60"
-    return Part(f"tests/python/{script} {settings} --seed={{seed}} --seconds={{seconds}}", needs)
+def _suite(name: str, script: str, share_of_cores: float, needs: tuple[str, ...] = ("expecttest",)) -> Part:
+    settings = f"--tier=optimized --samples=1 --jobs={max(1, round(share_of_cores * CORES))} --timeout=45"
+    return Part(
+        name, f"tests/python/{script} {settings} --device={{device}} --seed={{seed}} --seconds={{seconds}}", needs
+    )
 
 
-PARTS = {
-    **{
-        name: Part(f"tests/python/gpu_check.py {name}")
-        for name in ("behaviours", "with_pytorch", "standalone", "fuzzer")
-    },
-    "ops": _suite("samples.py --quick", 0.6),
-    "modules": _suite("module_samples.py", 0.15),
-    "optimizers": _suite("optimizer_samples.py", 0.05),
-    "architectures": _suite("architectures.py", 0.15, ("timm", *MODELS)),
-    "speed": Part("perf/gpu.py layers small", is_timed=True),
-    "models": Part("perf/gpu.py model --engines eager tiercel jit", MODELS, is_timed=True),
-    "threads": Part("perf/bench.py threads", MODELS, is_timed=True),
-}
+# The most valuable first. Nothing runs beside a part that is timed.
+ROUNDS = [
+    Round(
+        36,
+        [
+            *map(_checks, ("behaviours", "features", "with_pytorch", "standalone", "fuzzer")),
+            _suite("ops", "samples.py --quick", 0.5),
+            _suite("modules", "module_samples.py", 0.12),
+            _suite("optimizers", "optimizer_samples.py", 0.05),
+            _suite("architectures", "architectures.py", 0.12, ("timm", *MODELS)),
+        ],
+    ),
+    Round(24, [Part("speed", "perf/gpu.py layers small --device={device}")]),
+    Round(26, [Part("threads", "perf/bench.py threads")]),
+    Round(14, [Part("models", "perf/gpu.py model --device={device} --engines eager tiercel jit", MODELS)]),
+]
+NAMES = [part.name for each in ROUNDS for part in each.parts]
 
 
 def newest_wheel() -> Path:
@@ -61,84 +66,99 @@ def newest_wheel() -> Path:
     return wheels[-1]
 
 
-def install(wheel: Path, folder: Path) -> Path:
-    """Return the Python that has it."""
-    check_size(wheel)
+def install(wheel: Path, folder: Path, findings: Findings) -> Path:
+    """Return the Python that has it. A wheel that is too large is still checked."""
+    findings.conclude("install", "FAILED, as it did not finish", is_final=False)
     torch_folder = find_torch(sys.executable)
     if torch_folder is None:
         raise CheckError(f"{sys.executable} has no PyTorch")
     installed = Installation(wheel, sys.executable, folder)
     installed.borrow_torch(torch_folder)
-    if subprocess.run([installed.python, "-c", HAS_GPU], check=False).returncode != 0:
-        raise CheckError("the wheel installs, but PyTorch finds no GPU")
+    try:
+        check_size(wheel)
+        findings.conclude("install", f"passed, with {wheel.name}")
+    except CheckError as error:
+        findings.conclude("install", f"FAILED: {error}")
     return installed.python
 
 
-def end_group(process: subprocess.Popen[str]) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
+def starts_cuda(python: Path, seconds: float, findings: Findings) -> bool:
+    try:
+        done = subprocess.run([python, "-c", PROBE], capture_output=True, text=True, timeout=seconds, check=False)
+    except subprocess.TimeoutExpired:
+        findings.conclude("cuda", f"FAILED, as it did not start in {seconds:.0f} s")
+        return False
+    for line in done.stderr.splitlines()[-5:]:
+        findings.add(f"cuda| {line}")
+    verdict = f"passed, on {done.stdout.strip()}" if done.returncode == 0 else "FAILED, as PyTorch can use no GPU"
+    findings.conclude("cuda", verdict)
+    return done.returncode == 0
 
 
-def verdict_of(name: str, python: Path, options: argparse.Namespace, report: Callable[[str], None]) -> str:
-    part, start = PARTS[name], time.monotonic()
-    if missing := [package for package in part.needs if not importlib.util.find_spec(package)]:
-        return f"left out, for want of {', '.join(missing)}"
+def obstacle_to(part: Part, has_gpu: bool, is_rehearsal: bool) -> str | None:
+    if not has_gpu and part.name not in NEED_NO_GPU and (not is_rehearsal or part.name in NOT_REHEARSED):
+        return "a GPU"
+    return ", ".join(package for package in part.needs if not importlib.util.find_spec(package)) or None
+
+
+def possible_rounds(names: Sequence[str], has_gpu: bool, is_rehearsal: bool, findings: Findings) -> list[Round]:
+    def can_run(part: Part) -> bool:
+        if obstacle := obstacle_to(part, has_gpu, is_rehearsal):
+            findings.conclude(part.name, f"left out, for want of {obstacle}")
+        return not obstacle
+
+    return [Round(share, [part for part in parts if part.name in names and can_run(part)]) for share, parts in ROUNDS]
+
+
+def check(options: argparse.Namespace, folder: Path, deadline: float, findings: Findings) -> None:
+    python = install((options.wheel or newest_wheel()).resolve(), folder, findings)
     path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-    with subprocess.Popen(
-        [python, *part.command.format_map(vars(options)).split()],
-        cwd=ROOT,
-        env=os.environ | {"PATH": path, "TIERCEL_CACHE_DIR": str(python.parents[1] / "cache"), "PYTHONUNBUFFERED": "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        process_group=0,
-    ) as process:
-        timer = threading.Timer(options.seconds + 60, end_group, [process])
-        timer.start()
-        try:
-            for line in process.stdout or ():
-                report(f"{name}| {line.rstrip()}")
-            status = process.wait()
-        finally:
-            timer.cancel()
-            end_group(process)
-    outcome = {0: "passed", -signal.SIGKILL: "FAILED, as it was stopped"}.get(status, "FAILED")
-    return f"{outcome} after {time.monotonic() - start:.0f} s"
+    environment = os.environ | {"PATH": path, "TIERCEL_CACHE_DIR": str(folder / "cache")}
+    if options.rehearse:
+        stand_ins = runpy.run_path(str(ROOT / "tests/python/stand_in.py"))["environment"]
+        environment = stand_ins(folder, options.rehearse.resolve(strict=True), STAND_IN_SHARES_MEMORY="1", PATH=path)
+        findings.conclude("cuda", "left out: this is a rehearsal, on stand-ins and the CPU")
+    wants_gpu = not options.rehearse and not NEED_NO_GPU.issuperset(options.only)
+    has_gpu = wants_gpu and starts_cuda(python, (deadline - time.monotonic()) / 4, findings)
+    if not wants_gpu and not options.rehearse:
+        findings.conclude("cuda", "left out, since no part needs it")
+    rounds = possible_rounds(options.only, has_gpu, bool(options.rehearse), findings)
+    settings = {"device": "cuda" if has_gpu else "cpu", "seed": options.seed}
+    with contextlib.chdir(ROOT):
+        run_rounds(rounds, python, environment, settings, deadline, findings)
 
 
-def check(options: argparse.Namespace) -> bool:
-    with tempfile.TemporaryDirectory() as folder, options.findings.open("w", buffering=1) as findings:
-        python = install((options.wheel or newest_wheel()).resolve(), Path(folder).resolve())
-        lock = threading.Lock()
-
-        def report(line: str) -> None:
-            with lock:
-                print(line, flush=True)
-                print(line, file=findings)
-
-        def run(name: str) -> tuple[str, str]:
-            return name, verdict_of(name, python, options, report)
-
-        with ThreadPoolExecutor(len(PARTS)) as pool:
-            verdicts = dict(pool.map(run, [name for name in options.only if not PARTS[name].is_timed]))
-        verdicts |= dict(run(name) for name in options.only if PARTS[name].is_timed)
-        for name, verdict in verdicts.items():
-            report(f"{name}: {verdict}")
-    return not any(verdict.startswith("FAILED") for verdict in verdicts.values())
+def stop(number: int, _frame: object) -> NoReturn:
+    raise CheckError("its time ran out" if number == signal.SIGALRM else f"it got {signal.Signals(number).name}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev gpu-check", description=__doc__)
     parser.add_argument("wheel", nargs="?", type=Path, help="default: the newest in dist/ for this Python")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--findings", type=Path, default=Path("gpu-check.txt"), help="gets each line as it is printed")
-    parser.add_argument("--seconds", type=int, default=120, help="for each suite; a minute later, any part is stopped")
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, metavar="PART", help=", ".join(NAMES))
+    parser.add_argument("--findings", type=Path, default=Path("gpu-check.txt"), help="gets a summary, and each line")
+    parser.add_argument("--seconds", type=int, default=570, help="for all of it, installing too (default: 570)")
     parser.add_argument("--seed", type=int, default=0, help="picks the suites' inputs, and their order")
+    parser.add_argument("--rehearse", type=Path, metavar="STAND_IN", help="use this libstand_in.so, and no GPU")
+    options = parser.parse_args()
+    if options.seconds < 1:
+        parser.error("--seconds must be at least 1")
     try:
-        sys.exit(not check(parser.parse_args()))
-    except (CheckError, OSError) as error:
+        findings = Findings(options.findings, ["install", "cuda", *(name for name in NAMES if name in options.only)])
+    except OSError as error:
         sys.exit(f"gpu-check: {error}")
+    deadline = time.monotonic() + options.seconds
+    for number in (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    signal.alarm(options.seconds + 5)  # The parts keep to the deadline, but installing might not.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        try:
+            check(options, Path(folder).resolve(), deadline, findings)
+        except (CheckError, OSError, subprocess.SubprocessError) as error:
+            findings.add(f"gpu-check stops: {error}")
+        signal.alarm(0)
+        print(f"\n{findings.summary()}", flush=True)
+    sys.exit(not findings.have_passed())
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
 """Checks the installed Tiercel on a GPU, one part at a time. `./dev gpu-check` runs each in a process of its own."""
 
 import argparse
+import faulthandler
 import gc
 import itertools
 import math
+import os
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 import traceback
 from pathlib import Path
 
@@ -17,8 +21,12 @@ from torch import nn
 from torch._export.serde.serialize import _TORCH_TO_SERIALIZE_DTYPE
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+if "STAND_IN_FOLDER" in os.environ:
+    import pretend_gpu  # noqa: F401  It must come before Tiercel.
+
 from compare import assert_near, counting, gradients
-from gpu_behaviours import BEHAVIOURS, BOTH_WAYS, fuzzed_programs_agree, settled, whole
+from gpu_behaviours import BEHAVIOURS, BOTH_WAYS, error_of, fuzzed_programs_agree, settled, whole
+from gpu_features import FEATURES, replayed
 
 
 def work_follows_the_current_stream():
@@ -88,6 +96,10 @@ def tensors_move_between_devices():
     settled(fn, (whole(9), torch.tensor(2.0, device="cpu")), hosted=None, exact=True)
 
 
+def jit_takes_plain_cuda_for_the_current_gpu():
+    replayed(lambda x: x + torch.ones(9, device="cuda") + torch.arange(9, device=torch.device("cuda")), whole(9))
+
+
 def half_precision_training_mixes_the_tiers():
     """The forward graph is on the cuda tier before the backward one has run at all."""
     for dtype in (torch.float16, torch.bfloat16):
@@ -151,13 +163,19 @@ def the_command_runs_a_model_with_no_python():
         the_command_gives(program, x, model(x), 1e-4)
 
 
-def random_programs_agree_with_the_cpu():
-    with torch.device("cpu"):
-        fuzzed_programs_agree(range(40), "cuda")
+def agreement_with_the_cpu(seeds):
+    def check():
+        device = torch.get_default_device().type
+        with torch.device("cpu"):
+            fuzzed_programs_agree(seeds, device)
+
+    check.__name__ = f"random_programs_{seeds[0]}_to_{seeds[-1]}"
+    return check
 
 
 PARTS = {
     "behaviours": BEHAVIOURS,
+    "features": FEATURES,
     "with_pytorch": [
         work_follows_the_current_stream,
         the_callers_own_graph_replays_tiercels_kernels,
@@ -166,36 +184,76 @@ PARTS = {
         attention_is_laid_out_as_eagers_is,
         running_out_of_memory_leaves_the_gpu_usable,
         tensors_move_between_devices,
+        jit_takes_plain_cuda_for_the_current_gpu,
         half_precision_training_mixes_the_tiers,
         autocast_is_followed,
         a_triton_kernel_runs_between_tiercels_own,
     ],
     "standalone": [the_command_runs_a_model_with_no_python, the_command_runs_each_of_attentions_kernels],
-    "fuzzer": [random_programs_agree_with_the_cpu],
+    "fuzzer": [agreement_with_the_cpu(range(first, first + 10)) for first in range(0, 40, 10)],
 }
 
 
+NEED_A_REAL_GPU = {*PARTS["with_pytorch"], the_command_runs_each_of_attentions_kernels}
+OPTIONAL_PACKAGES = ("torchao", "tqdm", "transformers", "triton")
+MOST_SECONDS = 90  # For one check.
+
+
 def passes(check):
+    start = time.monotonic()
     torch.manual_seed(0)
     torch._dynamo.reset()
     try:
         with torch.no_grad(), counting() as gained:
             check()
         assert gained.compile_failures == 0
-    except Exception:
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name in OPTIONAL_PACKAGES:
+            print(f"left out {check.__name__}, for want of {error.name}", flush=True)
+            return True
         print(f"FAILED {check.__name__}\n{traceback.format_exc(-4)}", flush=True)
         return False
-    print(f"passed {check.__name__}", flush=True)
+    print(f"passed {check.__name__} in {time.monotonic() - start:.0f} s", flush=True)
     return True
+
+
+def is_gpu_usable():
+    return not torch.cuda.is_initialized() or error_of(torch.cuda.synchronize) is None
+
+
+def go_on_afresh(place):
+    """In a new process, since a fault or a hang on a GPU would fail every later check in this one."""
+    os.execv(sys.executable, [*sys.orig_argv, f"--failed-at={place}"])
+
+
+def give_up(check, place):
+    print(f"FAILED {check.__name__} by hanging", flush=True)
+    faulthandler.dump_traceback()
+    go_on_afresh(place)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=PARTS)
-    checks = PARTS[parser.parse_args().part]
-    torch.set_default_device("cuda")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda", help="the CPU is for the pretended GPU")
+    parser.add_argument("--failed-at", type=int, default=-1, help="go on after the check in this place")
+    options = parser.parse_args()
+    torch.set_default_device(options.device)
     torch.backends.cudnn.allow_tf32 = False
-    sys.exit(not all([passes(check) for check in checks]))  # noqa: C419  Each must run.
+    faulthandler.enable()
+    has_failed = options.failed_at >= 0
+    for place, check in itertools.islice(enumerate(PARTS[options.part]), options.failed_at + 1, None):
+        if options.device == "cpu" and check in NEED_A_REAL_GPU:
+            print(f"left out {check.__name__}, for want of a GPU", flush=True)
+            continue
+        watchdog = threading.Timer(MOST_SECONDS, give_up, (check, place))
+        watchdog.start()
+        if not passes(check):
+            has_failed = True
+            if not is_gpu_usable():
+                go_on_afresh(place)
+        watchdog.cancel()
+    sys.exit(has_failed)
 
 
 if __name__ == "__main__":
