@@ -166,9 +166,7 @@ def test_a_recording_numbers_a_plain_gpu_and_holds_only_while_that_is_current(mo
     x = whole(7)
     marked = replayed(lambda x: x + torch.ones(7, device="cpu"), x)
     choose_gpu(1)
-    with counting() as gained:
-        assert torch.equal(marked(x), x + 1)
-    assert gained.calls == {}
+    assert "chosen_gpu(): expected 0, got 1" in tiercel.explain(marked, x)
 
 
 def test_a_hot_plan_replays_as_a_graph():
