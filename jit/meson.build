@@ -82,7 +82,7 @@ jit_x86 = static_library(
 )
 
 # Linked statically and hidden, since a process may hold another LLVM, such as Triton's.
-llvm_parts = ['orcjit', 'passes', 'irreader', 'x86codegen']
+llvm_parts = ['orcjit', 'scalaropts', 'irreader', 'x86codegen']
 llvm_links = run_command(llvm_config, '--link-static', '--ldflags', '--libs', llvm_parts, check: true).stdout().split()
 
 jit_llvm = static_library(

@@ -1,7 +1,7 @@
-"""Builds a wheel that carries its libraries and their licences, and keeps it if tools/check_wheel.py passes it."""
+"""Builds wheels that carry their libraries and licences, and keeps each if tools/check_wheel.py passes it."""
 
 import argparse
-import importlib.metadata
+import json
 import os
 import re
 import shutil
@@ -10,130 +10,109 @@ import sys
 import tempfile
 from pathlib import Path
 
-from check_wheel import BUNDLED_PREFIX, dynamic_symbols, output_of
+import wheel_toolchain
+from bundle_libraries import bundle
+from check_wheel import output_of
+from wheel_toolchain import FOLDER, PREFIX, ROOT, SYSROOT
 
-ROOT = Path(__file__).resolve().parent.parent
-COMMON_LICENCES = Path("/usr/share/common-licenses")
-# Debian's source packages whose headers the build reads, and whose libraries stay on the system.
-SYSTEM_SOURCES = re.compile(r"gcc-\d+|glibc|libxcrypt|linux|python3.*|zlib")
-SYSTEM_SYMBOL_VERSIONS = ("CXXABI_", "GCC_", "GLIBC_", "GLIBCXX_", "GOMP_", "OMP_", "ZLIB_")
-
-
-def run(*command: str | Path) -> None:
-    subprocess.run(command, check=True)
+GLIBC_MINOR = 28
+VERSIONS = ("3.11", "3.12", "3.13", "3.14")
+# The build reads their headers, and their libraries stay on the system.
+SYSTEM_PACKAGES = re.compile(r"(sysroot|kernel-headers)_linux-64|zlib")
 
 
-def compile_wheel(build_folder: Path, into: Path) -> Path:
-    settings = [f"-Cbuild-dir={build_folder}", f"-Ccompile-args=-j{len(os.sched_getaffinity(0))}"]
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", *settings, "--outdir", into, ROOT)
-    return next(into.iterdir())
+def run(*command: str | Path, env: dict[str, str] | None = None) -> None:
+    subprocess.run(command, check=True, env=env)
 
 
-def bundle_linked_libraries(wheel: Path, into: Path) -> Path:
+def compile_wheel(python: Path, build_folder: Path, into: Path) -> Path:
     """Return the folder of the unpacked result."""
-    # A renamed libgomp would start a second pool of spinning threads beside PyTorch's.
-    # If auditwheel followed the program to libtiercel, it would put a Python script in the program's place.
-    excluded = ["--exclude=libgomp.so.1", "--exclude=libtiercel.so.0"]
-    run("auditwheel", "repair", "--zip-compression-level=0", *excluded, "--wheel-dir", into, wheel)
+    settings = [f"-Cbuild-dir={build_folder}", f"-Ccompile-args=-j{len(os.sched_getaffinity(0))}"]
+    environment = wheel_toolchain.environment_for(python)
+    run(python, "-m", "build", "--wheel", "--no-isolation", *settings, "--outdir", into, ROOT, env=environment)
     run("wheel", "unpack", "--dest", into / "unpacked", next(into.glob("*.whl")))
     return next((into / "unpacked").iterdir())
 
 
-def bundle_mimalloc(tree: Path) -> Path:
-    """auditwheel cannot see it, since runtime/system/allocator.cpp opens it by name."""
-    copy = tree / "tiercel.libs/libmimalloc-tiercel.so"
-    shutil.copy(output_of("c++", "-print-file-name=libmimalloc.so").strip(), copy)
-    run("patchelf", "--set-soname", copy.name, copy)
-    return copy
-
-
-def add_prefix(library: Path, names: set[str]) -> None:
-    with tempfile.NamedTemporaryFile("w") as renaming:
-        print(*(f"{name} {BUNDLED_PREFIX}{name}" for name in sorted(names)), sep="\n", file=renaming, flush=True)
-        run("patchelf", "--rename-dynamic-symbols", renaming.name, library)
-
-
-def hide_symbols(tree: Path, mimalloc: Path) -> None:
-    """Rename all that the bundled libraries define, so that they and the host's copies never bind to each other."""
-    defined = {library: set(dynamic_symbols(library, defined=True)) for library in tree.glob("tiercel.libs/*")}
-    linked = set().union(*(names for library, names in defined.items() if library != mimalloc))
-    for library in [*defined, *tree.glob("tiercel/*.so*")]:
-        imported = {
-            name
-            for name, version in dynamic_symbols(library, defined=False).items()
-            if name in linked and not version.startswith(SYSTEM_SYMBOL_VERSIONS)
-        }
-        add_prefix(library, imported | defined.get(library, set()))
-
-
-def packages_owning(patterns: list[str]) -> set[str]:
-    return {line.split(": ")[0] for line in output_of("dpkg-query", "--search", *patterns).splitlines()}
-
-
-def packages_compiled_in(build_folder: Path) -> set[str]:
-    """Go by the headers that the compiler read, which covers mimalloc, and static and header-only libraries."""
-    inputs = {os.path.normpath(word) for word in output_of("ninja", "-C", build_folder, "-t", "deps").split()}
-    return packages_owning([path for path in inputs if path.startswith(("/usr/include/", "/usr/lib/"))])
-
-
-def packages_copied_in(tree: Path) -> set[str]:
-    """auditwheel names a copy after its original, with a hash before the first dot."""
-    copies = (re.fullmatch(r"(.+)-[0-9a-f]{8}(\..+)", path.name) for path in tree.glob("tiercel.libs/*"))
-    return packages_owning([f"*/x86_64-linux-gnu/{copy[1]}{copy[2]}" for copy in copies if copy])
-
-
-def copy_debian_licences(packages: set[str], into: Path) -> None:
-    described = output_of("dpkg-query", "--show", "--showformat=${Package} ${source:Package}\n", *packages)
-    for package, source in map(str.split, described.splitlines()):
-        if SYSTEM_SOURCES.fullmatch(source):
+def copy_conda_licences(prefix: Path, used: set[Path], into: Path) -> None:
+    for record in (json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json")):
+        if SYSTEM_PACKAGES.fullmatch(record["name"]) or used.isdisjoint(prefix / file for file in record["files"]):
             continue
-        notice = Path("/usr/share/doc", package, "copyright").read_bytes()
-        (into / f"{source}.txt").write_bytes(notice)
-        # A Debian notice only points to the text of a common licence.
-        for name in re.findall(r"common-licenses/([\w.-]*\w)", notice.decode(errors="replace")):
-            (into / "common-licenses").mkdir(exist_ok=True)
-            shutil.copyfile(COMMON_LICENCES / name, into / "common-licenses" / name)
+        package = Path(record["extracted_package_dir"])
+        for folder in (package / "info/licenses", package / "share/licenses"):
+            if folder.exists():
+                shutil.copytree(folder, into / record["name"], dirs_exist_ok=True)
 
 
-def copy_nanobind_licences(into: Path) -> None:
-    nanobind = importlib.metadata.distribution("nanobind")
-    licence = next(file for file in nanobind.files or [] if file.name == "LICENSE")
-    (into / "nanobind.txt").write_text(licence.read_text())
+def copy_other_licences(python: Path, into: Path) -> None:
+    packages = next(python.parents[1].glob("lib/python3.??/site-packages"))
     # nanobind carries robin-map, whose licence is only at the top of its headers.
-    header = nanobind.locate_file("nanobind/ext/robin_map/include/tsl/robin_map.h").read_text()
-    (into / "robin-map.txt").write_text(header[: header.index("#ifndef")])
+    header = (packages / "nanobind/ext/robin_map/include/tsl/robin_map.h").read_text()
+    notices = {
+        "asmjit": Path("/usr/share/doc/libasmjit-dev/copyright").read_text(),
+        "gcc": Path("/usr/share/common-licenses/GPL-3").read_text(),  # libgomp and libstdc++ bring only its exception.
+        "nanobind": next(packages.glob("nanobind-*.dist-info/**/LICENSE")).read_text(),
+        "robin-map": header[: header.index("#ifndef")],
+    }
+    for name, notice in notices.items():
+        (into / name).mkdir()
+        (into / name / "LICENSE").write_text(notice)
 
 
-def add_licences(tree: Path, build_folder: Path) -> None:
-    metadata_folder = next(tree.glob("*.dist-info"))
-    # auditwheel's bill of materials leaves out LLVM, mimalloc and more.
-    shutil.rmtree(metadata_folder / "sboms", ignore_errors=True)
-    licences = metadata_folder / "licenses"
-    licences.mkdir(exist_ok=True)
-    copy_debian_licences(packages_compiled_in(build_folder) | packages_copied_in(tree), licences)
-    copy_nanobind_licences(licences)
+def add_licences(tree: Path, python: Path, build_folder: Path, copied: set[Path]) -> None:
+    """Go by the headers that the compiler read too, which covers static and header-only libraries."""
+    listing = output_of(python.with_name("ninja"), "-C", build_folder, "-t", "deps")
+    used = copied | {Path(os.path.normpath(build_folder / word)) for word in set(listing.split())}
+    licences = next(tree.glob("*.dist-info")) / "licenses"
+    for prefix in (PREFIX, build_folder / "tools/prerequisites/packages"):
+        copy_conda_licences(prefix, used, licences)
+    copy_other_licences(python, licences)
+
+
+def audit(wheel: Path) -> None:
+    report = " ".join(output_of("auditwheel", "show", wheel).split())
+    oldest = re.search(r'following platform tag: "manylinux_2_(\d+)_x86_64"', report)
+    if not oldest or int(oldest[1]) > GLIBC_MINOR:
+        sys.exit(f"No wheel was written, since auditwheel says: {report}")
+    print(f"ok      auditwheel: it needs glibc 2.{oldest[1]}", flush=True)
+
+
+def build(version: str, check_with: str | None) -> None:
+    python, build_folder = wheel_toolchain.python_of(version), FOLDER / version
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        tree = compile_wheel(python, build_folder, scratch / "compiled")
+        add_licences(tree, python, build_folder, bundle(tree, PREFIX))
+        description = next(tree.glob("*.dist-info/WHEEL"))
+        description.write_text(description.read_text().replace("-linux_x86_64", f"-manylinux_2_{GLIBC_MINOR}_x86_64"))
+        run("wheel", "pack", "--dest-dir", scratch, tree)
+        wheel = next(scratch.glob("*.whl"))
+        audit(wheel)
+        run(
+            sys.executable, ROOT / "tools/check_wheel.py", wheel, "--python", check_with or python, "--sysroot", SYSROOT
+        )
+        (ROOT / "dist").mkdir(exist_ok=True)
+        print("Wrote", shutil.move(wheel, ROOT / "dist" / wheel.name))
+
+
+def version_of(python: str) -> str:
+    return output_of(python, "-c", "import sys; print('{}.{}'.format(*sys.version_info))").strip()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build_folder", type=Path)
-    parser.add_argument("output_folder", type=Path)
-    parser.add_argument("--check-with", default=sys.executable, metavar="PYTHON", help="see check_wheel.py's --python")
-    arguments = parser.parse_args()
-    if not shutil.which("dpkg-query"):
-        sys.exit("A wheel takes its licences from Debian's packages. On another system, run `pip install .`")
-
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        compiled = compile_wheel(arguments.build_folder.resolve(), scratch / "compiled")
-        tree = bundle_linked_libraries(compiled, scratch / "bundled")
-        hide_symbols(tree, bundle_mimalloc(tree))
-        add_licences(tree, arguments.build_folder)
-        run("wheel", "pack", "--dest-dir", scratch, tree)
-        wheel = next(scratch.glob("*.whl"))
-        run(sys.executable, ROOT / "tools/check_wheel.py", wheel, "--python", arguments.check_with)
-        arguments.output_folder.mkdir(parents=True, exist_ok=True)
-        print("Wrote", shutil.move(wheel, arguments.output_folder / wheel.name))
+    parser = argparse.ArgumentParser(prog="./dev wheel", description=__doc__)
+    parser.add_argument(
+        "pythons",
+        nargs="+",
+        metavar="PYTHON",
+        help=f"{', '.join(VERSIONS)}, or a Python program, whose PyTorch the check then uses too",
+    )
+    for chosen in parser.parse_args().pythons:
+        program = shutil.which(chosen)
+        version = version_of(program) if program else chosen.removeprefix("python")
+        if version not in VERSIONS:
+            parser.error(f"{chosen} is none of the Pythons {', '.join(VERSIONS)}")
+        build(version, program and os.path.abspath(program))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import argparse
 import array
 import json
+import os
+import pty
 import re
 import subprocess
 import sys
@@ -11,15 +13,16 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-MOST_BYTES = 60_000_000
+MOST_BYTES = 50_000_000
+OPENMP = "libgomp.so.1"
 BUNDLED_PREFIX = "tiercel_bundled_"
-SYSTEM_LIBRARIES = re.compile(r"(ld-linux-x86-64|lib(c|dl|m|pthread|rt|gcc_s|gomp|stdc\+\+|z))\.so[.\d]*")
-# Parts of the names of the notices, for what is linked statically, copied in, or only headers.
+SYSTEM_LIBRARIES = re.compile(r"(ld-linux-x86-64|lib(c|dl|m|pthread|rt|gcc_s|z))\.so[.\d]*")
+# What is linked statically, copied in, or only headers.
 LICENSED = [
-    *("asmjit", "llvm", "nanobind"),
-    *("fmt", "libbsd", "libedit", "libmd", "mimalloc", "ncurses", "ocl-icd", "onednn", "zstd"),
+    *("asmjit", "llvmdev", "nanobind"),
+    *("fmt", "gcc", "libedit", "libgomp", "libstdcxx", "mimalloc", "ncurses", "onednn", "zstd"),
     *("libzip", "bzip2", "openssl"),
-    *("boost", "cli11", "dlpack", "nlohmann", "robin-map", "xxhash"),
+    *("cli11", "dlpack", "libboost-headers", "nlohmann_json", "robin-map", "xxhash"),
 ]
 
 # The interpreter's matmul is oneDNN's, so the three calls use every library that computes.
@@ -41,9 +44,10 @@ model = torch.nn.Sequential(
 ).eval()
 x = torch.randn(4, 3, 32, 32)
 compiled = torch.compile(model, backend="tiercel", options={{"tier": "optimized", "fallback": False}})
+marked = tiercel.jit(lambda x: model(x), tier="baseline")
 with torch.no_grad():
-    for _ in range(3):
-        torch.testing.assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
+    for engine in (compiled, marked) * 4:
+        torch.testing.assert_close(engine(x), model(x), rtol=1e-4, atol=1e-4)
 
 with open("/proc/self/maps") as maps:
     files = sorted({{line[line.index("/") :].rstrip() for line in maps if "/" in line}})
@@ -90,7 +94,7 @@ class Installation:
         self.packages = next(folder.glob("venv/lib/*/site-packages"))
         self.extension = next(self.packages.glob("tiercel/_core.*.so"))
         self.library = self.packages / "tiercel/libtiercel.so.0"
-        self.bundled = sorted(self.packages.glob("tiercel.libs/*"))
+        self.bundled = sorted(self.packages.glob("tiercel.libs/libtiercel-*"))
 
     def run(self, *command: str | Path, **variables: str) -> subprocess.CompletedProcess[str]:
         """Run with no compiler on the path, no library path and an empty kernel cache."""
@@ -119,7 +123,6 @@ def check_size(wheel: Path) -> None:
 
 
 def check_libraries(installed: Installation) -> None:
-    require_none((path.name for path in installed.bundled if "omp" in path.name), "OpenMP is bundled")
     for file in (installed.command, installed.extension, *installed.bundled):
         listing = output_of("ldd", "--function-relocs", file)
         require_none(re.findall(r"(\S+) => not found", listing), f"{file.name} cannot find")
@@ -129,8 +132,8 @@ def check_libraries(installed: Installation) -> None:
 
 
 def check_exports(installed: Installation) -> None:
-    """This also shows that mimalloc has no malloc or operator new with which to capture the host's."""
     prefixes = {installed.extension: "PyInit__core", installed.library: "tiercel_"}
+    require(installed.extension.stat().st_size < 100_000, "the extension has an engine of its own")
     for file, prefix in (prefixes | dict.fromkeys(installed.bundled, BUNDLED_PREFIX)).items():
         names = dynamic_symbols(file, defined=True)
         require(names, f"{file.name} exports nothing")
@@ -139,11 +142,11 @@ def check_exports(installed: Installation) -> None:
 
 def check_licences(installed: Installation) -> None:
     folder = next(installed.packages.glob("tiercel-*.dist-info")) / "licenses"
-    notices = {path.name: path.read_text(errors="replace") for path in folder.glob("*.txt")}
-    present = " ".join(name for name, text in notices.items() if "copyright" in text.lower())
-    require_none((name for name in LICENSED if name not in present), "no notice for")
-    cited = set(re.findall(r"common-licenses/([\w.-]*\w)", "\n".join(notices.values())))
-    require_none((name for name in cited if not (folder / "common-licenses" / name).exists()), "no text of")
+    require_none((name for name in LICENSED if not any((folder / name).glob("*"))), "no notice for")
+
+
+def result_in(folder: Path) -> list[float]:
+    return array.array("f", (folder / "0.npy").read_bytes().partition(b"\n")[2]).tolist()
 
 
 def check_command(installed: Installation) -> None:
@@ -157,19 +160,40 @@ def check_command(installed: Installation) -> None:
         loaded = re.findall(r"calling init: (.+)", log)
         require(any("mimalloc" in library for library in loaded), "mimalloc was not loaded")
         require_none(filter(installed.is_foreign, loaded), "it loads")
-        npy = (installed.folder / tier / "0.npy").read_bytes()
-        result = array.array("f", npy.partition(b"\n")[2]).tolist()
+        result = result_in(installed.folder / tier)
         require(result == PROGRAM_RESULT, f"the {tier} tier gave {result}")
+
+
+def check_terminal(installed: Installation) -> None:
+    """libedit complains if it cannot find the system's descriptions of terminals."""
+    ours, its = pty.openpty()
+    os.write(ours, b":quit\n")
+    environment = {"TERM": "xterm", "HOME": str(installed.folder)}
+    done = subprocess.run(
+        [installed.command, "shell"], stdin=its, stdout=its, stderr=subprocess.PIPE, env=environment, timeout=60
+    )
+    require(done.returncode == 0 and not done.stderr, f"it exited with {done.returncode}: {done.stderr!r}")
+
+
+def check_on_oldest_glibc(installed: Installation, sysroot: Path) -> None:
+    folders = [sysroot / "lib64", installed.library.parent, installed.folder / "system"]
+    folders[-1].mkdir()
+    for name in ("libgcc_s.so.1", "libz.so.1"):
+        (folders[-1] / name).symlink_to(sysroot.parents[1] / "lib" / name)
+    loader = [sysroot / "lib64/ld-linux-x86-64.so.2", "--library-path", os.pathsep.join(map(str, folders))]
+    arguments = ["run", "rows.tir", "--tier", "optimized", "--repeat", "3", "-o", "oldest"]
+    installed.run(*loader, installed.command, *arguments, LD_BIND_NOW="1")
+    require(result_in(installed.folder / "oldest") == PROGRAM_RESULT, "the result is wrong")
 
 
 def check_backend(installed: Installation, first: str, second: str) -> None:
     report = json.loads(installed.run(installed.python, "-c", TORCH_PROGRAM.format(first=first, second=second)).stdout)
-    require(report["calls"]["optimized"], f"the optimized tier was not reached: {report['calls']}")
+    require_none((tier for tier in ("baseline", "optimized") if not report["calls"][tier]), "no call ran on the tier")
     openmp = [Path(file) for file in report["files"] if re.match(r"lib[gi]?omp\d*[.-]", Path(file).name)]
     require(len(openmp) == 1, f"OpenMP is loaded from {openmp}")
     of_torch = installed.packages / "torch/lib/libgomp.so.1"
     require(not of_torch.exists() or of_torch.samefile(openmp[0]), f"{openmp[0]} is loaded in place of PyTorch's")
-    mimalloc = [file for file in report["files"] if "libmimalloc" in file]
+    mimalloc = [file for file in report["files"] if "mimalloc" in file]
     require(mimalloc, "mimalloc was not loaded")
     require_none(filter(installed.is_foreign, mimalloc), "it loads")
 
@@ -190,7 +214,7 @@ def passes(name: str, check: partial[None]) -> bool:
     return True
 
 
-def check_wheel(wheel: Path, python: str, folder: Path) -> bool:
+def check_wheel(wheel: Path, python: str, sysroot: Path | None, folder: Path) -> bool:
     installed = Installation(wheel, python, folder)
     results = [
         passes(f"size ({wheel.stat().st_size / 1e6:.1f} MB)", partial(check_size, wheel)),
@@ -198,14 +222,17 @@ def check_wheel(wheel: Path, python: str, folder: Path) -> bool:
         passes("exported symbols", partial(check_exports, installed)),
         passes("licences", partial(check_licences, installed)),
         passes("the command, on each tier", partial(check_command, installed)),
+        passes("the shell, in a terminal", partial(check_terminal, installed)),
     ]
+    if sysroot:
+        results.append(passes("the command, on the oldest glibc", partial(check_on_oldest_glibc, installed, sysroot)))
     if torch_folder := find_torch(python):
         installed.borrow_torch(torch_folder)
         for first, second in [("torch", "tiercel"), ("tiercel", "torch")]:
             check = partial(check_backend, installed, first, second)
-            results.append(passes(f"torch.compile, importing {first} first", check))
+            results.append(passes(f"torch.compile and tiercel.jit, importing {first} first", check))
     else:
-        print(f"skipped torch.compile: {python} has no PyTorch")
+        print(f"skipped torch.compile and tiercel.jit: {python} has no PyTorch")
     return all(results)
 
 
@@ -213,10 +240,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
     parser.add_argument("--python", default=sys.executable, help="makes the environment, and lends any PyTorch it has")
+    parser.add_argument("--sysroot", type=Path, help="of a conda-forge toolchain, on whose glibc the command then runs")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            sys.exit(not check_wheel(arguments.wheel.resolve(), arguments.python, Path(folder).resolve()))
+            sys.exit(
+                not check_wheel(arguments.wheel.resolve(), arguments.python, arguments.sysroot, Path(folder).resolve())
+            )
         except CheckError as error:
             sys.exit(f"FAILED  installing: {error}")
 

@@ -1,12 +1,14 @@
-// Through LLVM's C interface, which is stable and takes a second to compile.
+// Through LLVM's C interface wherever it has one, which is stable and quick to compile.
 #include "jit/llvm/orc.h"
 
 #include <llvm-c/Core.h>
 #include <llvm-c/IRReader.h>
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Object.h>
-#include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/Config/llvm-config.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/Pass.h>
+#include <llvm/Transforms/Scalar.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -184,6 +186,15 @@ LLVMOrcJITDylibRef empty_library(Session& s) {
   return library;
 }
 
+// kPasses. To ask for them by name would link all of LLVM's passes, which are a quarter of its size.
+void run_passes(LLVMModuleRef module, LLVMTargetMachineRef machine) {
+  const Owned<LLVMPassManagerRef, LLVMDisposePassManager> passes(LLVMCreatePassManager());
+  LLVMAddAnalysisPasses(machine, passes.get());
+  ::llvm::unwrap(passes.get())->add(::llvm::createSROAPass(/*PreserveCFG=*/false));
+  ::llvm::unwrap(passes.get())->add(::llvm::createEarlyCSEPass());
+  LLVMRunPassManager(passes.get(), module);
+}
+
 }  // namespace
 
 std::string toolchain(const CpuTarget& cpu) {
@@ -209,8 +220,7 @@ std::string compile(const std::string& text, const CpuTarget& cpu) {
   const Owned<LLVMTargetDataRef, LLVMDisposeTargetData> layout(LLVMCreateTargetDataLayout(machine.get()));
   LLVMSetTarget(parsed, kTriple);
   LLVMSetModuleDataLayout(parsed, layout.get());
-  const Owned<LLVMPassBuilderOptionsRef, LLVMDisposePassBuilderOptions> options(LLVMCreatePassBuilderOptions());
-  check(LLVMRunPasses(parsed, kPasses, machine.get(), options.get()));
+  run_passes(parsed, machine.get());
   LLVMMemoryBufferRef emitted = nullptr;
   if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), parsed, LLVMObjectFile, &message, &emitted))
     fail("LLVM: {}", taken(message));

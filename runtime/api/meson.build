@@ -7,7 +7,8 @@ install_subdir(
   install_dir: for_wheel ? python.get_install_dir() / 'tiercel.libs' : library_folder / private_folder,
 )
 
-# -z nodelete, because the compiler thread may outlive a dlclose.
+# -z nodelete, because the compiler thread may outlive a dlclose. The static libgcc has the float16 conversions that older
+# systems' shared one lacks.
 shared = shared_library(
   'tiercel',
   'boundary.cpp',
@@ -18,12 +19,12 @@ shared = shared_library(
   cpp_args: '-DTIERCEL_VERSION="@0@"'.format(meson.project_version()),
   kwargs: nested_pch,
   dependencies: [shell, libedit, fetched_headers],
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete', '-lgcc'],
   link_depends: 'exports.map',
   soversion: 0,
   install: true,
   install_dir: library_folder,
-  install_rpath: ':'.join(['$ORIGIN' / private_folder] + torch_rpath),
+  install_rpath: ':'.join(torch_rpath + ['$ORIGIN' / private_folder]),
 )
 
 header_folder = for_wheel ? package_dir : get_option('includedir')
@@ -31,13 +32,15 @@ install_data('tiercel.h', install_dir: header_folder)
 install_subdir(fetched / 'packages/include/dlpack', install_dir: header_folder)
 
 if for_wheel
-  # The installer decides where packages go. The last is for `pip install --target`.
+  # The installer decides where packages go. The last two are for `pip install --target`, and for auditwheel, which
+  # reads the wheel as it is packed. Going through `scripts` keeps that one from leading out of an installation.
   versioned = 'python' + python.language_version()
   library_folders = [
     'lib' / versioned / 'site-packages/tiercel',
     'lib' / versioned / 'dist-packages/tiercel',
     'lib64' / versioned / 'site-packages/tiercel',
     'tiercel',
+    'scripts/../../tiercel',
   ]
 else
   import('pkgconfig').generate(
