@@ -113,10 +113,12 @@ def run_rounds(
     for place, (share, parts) in enumerate(rounds):
         limit = max(deadline - time.monotonic(), 0) * share / sum(later.share for later in rounds[place:])
         end, running = time.monotonic() + limit, []
+        # Idle threads that spin would take the cores from the other parts.
+        own = {**environment, "OMP_WAIT_POLICY": "passive"} if len(parts) > 1 else environment
         try:
             for part in parts:
                 words = part.command.format(**settings, seconds=round(limit * _SHARE_FOR_BEGINNING)).split()
-                running.append(_Running(part.name, [python, *words], environment, findings))
+                running.append(_Running(part.name, [python, *words], own, findings))
             while running and time.monotonic() < end:
                 time.sleep(0.05)
                 for each in [each for each in running if each.process.poll() is not None]:

@@ -54,7 +54,7 @@ def parser_for(description, ways):
     parser.add_argument("--samples", type=int, help="inputs for each entry, way and dtype")
     parser.add_argument("--all", action="store_true", help="every input, in every dtype, on every tier")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--seconds", type=float, default=math.inf, help="begin no entry after this long")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="begin no case after this long")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--timeout", type=float, default=300, help="seconds before one case counts as a hang")
@@ -193,6 +193,11 @@ def _run(entries_of, cases_of, options, tally):
         tally.add(entries[worker.place][0], case, outcome)
         worker.done, worker.case = worker.done + 1, None
 
+    def abandon(worker):
+        worker.process.kill()
+        workers.pop(worker.pipe).process.join()
+        tasks.append((worker.place, worker.done))
+
     def replace(worker, is_hung):
         if is_hung:
             worker.process.kill()
@@ -223,9 +228,11 @@ def _run(entries_of, cases_of, options, tally):
                 worker.case = message
             else:
                 record(worker, message)
+                if time.monotonic() >= deadline:
+                    abandon(worker)
             worker.heard = time.monotonic()
     if tasks:
-        print(f"Time ran out before {len(tasks)} of the {len(entries)} entries")
+        print(f"Time ran out with {len(tasks)} of the {len(entries)} entries unfinished")
 
 
 def run_suite(parser, arguments, entries_of, cases_of):

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import time
 
 import pytest
 import torch
@@ -24,6 +25,17 @@ def test_the_run_goes_on_after_a_crash_and_a_hang(capsys):
     assert "crashed: dies, way, second" in printed
     assert "crashed: hangs, way, second" in printed
     assert "2 crashed, 4 native" in printed
+
+
+def test_an_entry_with_no_end_is_left_when_time_runs_out_and_its_cases_are_counted(capsys):
+    def cases_of(entry, options):
+        while True:
+            yield Case("way", "another", lambda: time.sleep(0.05) or Outcome(NATIVE))
+
+    assert not run_suite(parser_for("", ["way"]), ["--seconds=1"], lambda: [("endless", None)], cases_of)
+    printed = capsys.readouterr().out
+    assert "Time ran out with 1 of the 1 entries unfinished" in printed
+    assert " native (" in printed
 
 
 def test_a_sum_in_another_order_passes_and_a_sloppy_one_does_not():
