@@ -37,12 +37,13 @@ def difference(got, want, rounded):
 
 
 def moved(args, device):
-    """Tensors that shared a storage still do."""
-    made = {}
+    """Tensors that shared a storage still do, and views of one tensor still share their count of writes."""
+    made, counters = {}, {}
 
     def move(x):
         storage = made.setdefault(x.untyped_storage()._cdata, x.untyped_storage().to(device=device))
-        there = torch.empty(0, dtype=x.dtype, device=device).set_(storage, x.storage_offset(), x.shape, x.stride())
+        there = counters.setdefault(id(x if x._base is None else x._base), torch.empty(0, device=device)).detach()
+        there.data = torch.empty(0, dtype=x.dtype, device=device).set_(storage, x.storage_offset(), x.shape, x.stride())
         return made.setdefault(id(x), there)
 
     return [move(x) if isinstance(x, torch.Tensor) else x for x in args]

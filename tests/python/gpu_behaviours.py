@@ -48,7 +48,7 @@ def fuzzed_programs_agree(seeds, device):
     """With eager on the CPU."""
     with tempfile.TemporaryDirectory() as folder, counting() as gained:
         faults = {seed: fault_of(random_program(seed), Path(folder, "f.tir"), "optimized", device) for seed in seeds}
-    assert {seed: fault for seed, fault in faults.items() if fault} == {}
+    assert not any(faults.values()), "\n".join(f"seed {seed}: {fault}" for seed, fault in faults.items() if fault)
     assert gained.calls["cuda"] > 2 * len(seeds)
 
 

@@ -58,7 +58,8 @@ def test_behaviours(behaviour):
 
 
 def test_random_programs():
-    fuzzed_programs_agree(range(10, 14), "cpu")
+    """The last writes to one of two views of a tensor."""
+    fuzzed_programs_agree([10, 11, 12, 13, 30], "cpu")
 
 
 def test_work_goes_to_the_current_stream_and_only_a_check_waits():
