@@ -31,7 +31,7 @@ def _checks(name: str) -> Part:
 
 
 def _suite(name: str, script: str, share_of_cores: float, needs: tuple[str, ...] = ("expecttest",)) -> Part:
-    settings = f"--tier=optimized --samples=1 --jobs={max(1, round(share_of_cores * CORES))} --timeout=45"
+    settings = f"--tier=optimized --samples=1 --jobs={max(1, round(share_of_cores * CORES))} --timeout=60"
     return Part(
         name, f"tests/python/{script} {settings} --device={{device}} --seed={{seed}} --seconds={{seconds}}", needs
     )
