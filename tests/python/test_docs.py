@@ -9,18 +9,17 @@ from manual import PAGES, ROOT, Reader, anchors_of, blocks_of, check, links_of
 
 # Every other block is run. Each of these is named by its page and its first words.
 NOT_RUN = {
-    ("README.md", "./dev demo"): "installs, builds and downloads models",
-    ("docs/getting-started.md", "./dev build"): "installs and builds",
+    ("README.md", "./dev wheel"): "builds and installs",
     ("docs/installing.md", "./dev wheel"): "builds and installs",
     ("docs/installing.md", "package=$("): "needs the wheel installed",
-    ("docs/installing.md", "python3 tools/check_wheel.py"): "installs a wheel",
     ("docs/installing.md", "pip install git+"): "builds and installs",
     ("docs/cuda.md", "./dev wheel"): "builds, and needs a GPU",
+    ("docs/testing.md", "python3 tools/check_wheel.py"): "installs a wheel",
     ("docs/testing.md", "./dev test --sanitize"): "builds twice more",
     ("docs/testing.md", "python samples.py softmax"): "is slow, and test_samples.py runs the same files",
     ("docs/testing.md", "./dev fuzz"): "builds again",
     ("docs/testing.md", "TIERCEL_FUZZ_SHOW=1"): "needs a fuzzer, and an input that it failed on",
-    ("docs/training.md", ".venv/bin/torchrun"): "is slow, and test_training.py runs the same file on two ranks",
+    ("docs/training.md", "torchrun"): "is slow, and test_training.py runs the same file on two ranks",
     ("docs/architecture.md", "torch.compile, .pt2, text ->"): "is a diagram",
 }
 
