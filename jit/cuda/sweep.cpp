@@ -48,7 +48,7 @@ class SweepWriter {
   std::string pack_at(const std::vector<Expr>& elements) {
     const Expr& first = elements.front();
     const std::string type = pack_type(first, static_cast<int>(elements.size()));
-    const std::string read = fmt::format("*(const {}*)&{}", type, out_.place(first));
+    std::string read = fmt::format("*(const {}*)&{}", type, out_.place(first));
     if (first->operands.empty()) return read;
     return fmt::format("{} ? {} : {}{{}}", out_.value(first->operands.front()), read, type);
   }

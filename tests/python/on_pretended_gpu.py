@@ -6,6 +6,7 @@ import functools
 import gc
 import math
 import os
+import types
 from ctypes import byref, c_void_p
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import gpu_check
 import pretend_gpu
 import tiercel
 from compare import counting
@@ -69,6 +71,36 @@ def test_work_goes_to_the_current_stream_and_only_a_check_waits():
         assert log_of(lambda: plain(x)) == {"launch on a stream": 1}
     checked = settled(lambda x, ids: x[ids], (x, ids))
     assert log_of(lambda: checked(x, ids)) == {"launch": 2, "wait": 1}
+
+
+def test_the_gpus_check_of_streams_allows_for_kernels_that_load_lazily(monkeypatch):
+    loaded, waits, fill = [], [], torch.Tensor.fill_
+
+    def fill_lazily(x, value):  # As on CUDA, the first use waits for the queue.
+        waits.extend([] if loaded else ["loading"])
+        loaded.append(value)
+        return fill(x, value)
+
+    def sleep(cycles):
+        waits.clear()
+        take_log(FOLDER)
+
+    def is_idle():
+        log = take_log(FOLDER)
+        assert log["launch on a stream"] == 1
+        return bool(waits or log["wait"])
+
+    side = types.SimpleNamespace(wait_stream=lambda other: None, query=is_idle)
+    parts = {
+        "Stream": lambda: side,
+        "current_stream": lambda: None,
+        "stream": lambda _: on_a_new_stream(),
+        "_sleep": sleep,
+    }
+    monkeypatch.setattr(gpu_check, "torch", types.SimpleNamespace(cuda=types.SimpleNamespace(**parts)))
+    monkeypatch.setattr(torch.Tensor, "fill_", fill_lazily)
+    gpu_check.work_follows_the_current_stream()
+    assert loaded[-1] == 3
 
 
 def test_a_check_of_an_input_waits_for_none_of_the_calls_other_work():
