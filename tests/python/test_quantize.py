@@ -166,7 +166,10 @@ WRITES = [
     lambda layer: layer.weight.data[2:4, :8].T.add_(1),
     lambda layer: layer.weight[3].__setitem__(0, 1),
     lambda layer: layer.weight.chunk(2)[1].view(-1).copy_(torch.ones(640)),
-    lambda layer: tiercel.jit(lambda x: layer.weight[0].add_(x))(torch.ones(32)),
+    lambda layer: layer.weight.unsafe_chunk(2)[0].zero_(),
+    lambda layer: layer.weight[0].apply_(abs),
+    lambda layer: torch.compile(lambda: layer.weight.zero_(), backend="tiercel")(),
+    lambda layer: torch.compile(lambda x: layer.weight[0].add_(x) * 2, backend="tiercel")(torch.ones(32)),
 ]
 
 
@@ -176,6 +179,23 @@ def test_a_write_to_a_weight_is_refused(write):
         write(tiercel.quantize(nn.Linear(32, 40)))
 
 
+def test_a_write_that_a_marked_function_first_makes_while_it_is_recorded_is_refused():
+    layer, x = tiercel.quantize(nn.Linear(32, 40)), torch.ones(1, 32)
+
+    def pruned(x, prunes):
+        if prunes:
+            layer.weight[0].zero_()
+        return x @ layer.weight.T
+
+    marked = settled(pruned, x, False)
+    for _ in range(3):
+        with pytest.raises(RuntimeError, match="cannot be changed"), torch.no_grad():
+            marked(x, True)
+    row = layer.weight[3]
+    reads_a_kept_view = tiercel.jit(lambda x: x * row)
+    assert all(torch.equal(reads_a_kept_view(x), x * row) for _ in range(4))
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_a_view_of_a_weight_is_read_as_usual_and_a_copy_may_be_written(mode):
     layer = tiercel.quantize(nn.Linear(32, 40))
@@ -183,6 +203,12 @@ def test_a_view_of_a_weight_is_read_as_usual_and_a_copy_may_be_written(mode):
     with mode():
         assert layer.weight[3, 2:5].tolist() == floats[3, 2:5].tolist()
         assert float(layer.weight[1, 1]) == float(floats[1, 1])
+        assert f"{layer.weight[1, 1]:.3f}" == f"{floats[1, 1]:.3f}"
+        assert torch.tensor([layer.weight[0, 0], layer.weight[0, 1]]).tolist() == floats[0, :2].tolist()
+        assert torch.equal(torch.from_dlpack(layer.weight), floats)
+        assert not layer.weight[2].numpy().flags.writeable
+        pairs = [torch.view_as_complex(x.view(40, 16, 2)).conj() * 1 for x in (layer.weight, floats)]
+        assert torch.equal(*pairs)
         assert torch.equal(layer.weight.T.contiguous().mul_(2), 2 * floats.T)
         assert torch.equal(layer.weight[0].double().add_(1), floats[0].double() + 1)
         assert torch.equal(torch.compile(torch.mul, backend="tiercel")(layer.weight[0], 2), 2 * floats[0])

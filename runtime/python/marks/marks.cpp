@@ -140,7 +140,6 @@ void bind_marks(nb::module_& m) {
   m.def("report_of_mark",
         [](nb::handle mark, std::string_view topic) { return lenient_str(mark_of(mark.ptr()).site->report(topic)); });
   m.def("can_watch", [](nb::handle probe) { return Hooks::fit_this_build(probe.ptr()); });
-  m.def("is_recording", [] { return ThreadMarks::get().passes && !Hooks::are_free(); });
   m.def("count_disabling", [](int change) { ThreadMarks::get().disabled += change; });
   m.def("mark_reports_during", [](const nb::callable& work, const nb::dict& reports) {
     struct Restore {

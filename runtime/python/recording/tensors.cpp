@@ -41,6 +41,7 @@ Register add_input(Recording& r, PyObject* tensor) {
 Register add_decoding(Recording& r, PyObject* weight) {
   PyObject* const dict = r.objects.dict_of(weight);
   PyObject* const buffers = r.objects.item(dict, "buffers"_s).value;
+  if (!buffers) throw Stop{"it uses a view of a quantised weight that it did not take"};
   Operands operands;
   for (PyObject* name : {"codes"_s, "scales"_s}) operands.push_back(operand_of(r, r.objects.item(buffers, name).value));
   for (PyObject* setting : items_in(r.objects.item(dict, "form"_s).value)) operands.push_back(operand_of(r, setting));

@@ -18,6 +18,7 @@ from tiercel._eligibility import NeedsPyTorch, has_tangent, needs_gradients, req
 from tiercel._guards import guard_dual_level, guard_empty_hooks
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options, parse_options
+from tiercel._quantizing.decoded import refuse_writes_in
 from tiercel._region_reuse import restrict_region_reuse
 from tiercel._tracer import Stage, translate
 from tiercel._transformed_calls import report_transformed_calls
@@ -48,6 +49,7 @@ def backend(
         if not settings.fallback:
             raise RuntimeError(f"this function would run in eager, because {reason} (fallback is off)")
         raise _private.SkipFrame(reason)
+    refuse_writes_in(module)
     name = f"graph_{next(_graph_numbers)}"
     guard_empty_hooks()
     guard_dual_level()

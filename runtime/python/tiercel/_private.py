@@ -24,7 +24,7 @@ ENGINE = Feature(
     {
         "torch._C": """DispatchKey _AutoDispatchBelowAutograd _DisableAutocast _is_any_autocast_enabled
             _dispatch_has_kernel _dispatch_has_kernel_for_dispatch_key TensorBase._version
-            _disabled_torch_function_impl TensorBase._make_wrapper_subclass""",
+            _disabled_torch_function_impl TensorBase._make_subclass TensorBase._make_wrapper_subclass""",
         "torch._ops": "OpOverload OpOverloadPacket HigherOrderOperator",
         "torch.utils._pytree": """tree_leaves tree_map tree_map_only tree_flatten tree_unflatten
             SERIALIZED_TYPE_TO_PYTHON_TYPE""",

@@ -1,84 +1,39 @@
 """What a quantised layer shows as its weight. Models ask for a weight's dtype far more often than for its values."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+from torch.fx import GraphModule
 
-from tiercel import _core, _private
+from tiercel import _private
 from tiercel._hiding import hidden_from_dynamo
 from tiercel._quantizing.op import decoded_weight
 
 Form = tuple[int, int, torch.dtype, bool, bool]  # The arguments of `decoded_weight` after its tensors.
 
 
-def refuse_write() -> NoReturn:
+def refuse_write(*_: Any) -> NoReturn:
     raise RuntimeError("a quantised weight cannot be changed; change, resize or tie it before tiercel.quantize")
 
 
-def _plain(values: Any) -> Any:
-    return _private.tree_map_only(ReadOnly, lambda x: x.decoded(), values)
-
-
-def _view_of(base: "ReadOnly", take: Callable[[torch.Tensor], Any]) -> Any:
-    def guarded(view: torch.Tensor) -> torch.Tensor:  # `to` and `contiguous` count as views, but may copy.
-        return ViewOfWeight(view) if view.untyped_storage() is values.untyped_storage() else view
-
-    with torch.inference_mode(base.is_inference()):  # A view shares its base's version, or its lack of one.
-        values = base.decoded()
-        views = take(values)
-        # The recorder follows plain tensors only, and a call that writes has raised before it comes to be recorded.
-        return views if _core.is_recording() else _private.tree_map_only(torch.Tensor, guarded, views)
-
-
-class ReadOnly(torch.Tensor):
-    """It has no memory of its own, and a write to it or to a view of it would be lost."""
-
-    __torch_function__ = _private._disabled_torch_function_impl
-
-    def decoded(self) -> Any:
-        raise NotImplementedError
-
-    @classmethod
-    @hidden_from_dynamo
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        names = (formal.name for formal in op._schema.arguments)
-        given = dict(zip(names, args, strict=False)) | (kwargs or {})
-        written = [given.get(x.name) for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]
-        if any(isinstance(x, ReadOnly) for x in _private.tree_leaves(written)):
+def refuse_writes_in(module: GraphModule) -> None:
+    """In Dynamo's graph a weight is an op's plain result, whose version has counted the writes to it and its views."""
+    for node in module.graph.find_nodes(op="call_function", target=decoded_weight):
+        weight = node.meta.get("example_value")
+        if weight is not None and not weight.is_inference() and weight._version:
             refuse_write()
-        if op is torch.ops.aten.detach.default and isinstance(args[0], DecodedWeight):
-            return DecodedWeight(args[0].buffers, args[0].form)
-        if op.is_view and isinstance(args[0], ReadOnly):
-            return _view_of(args[0], lambda values: op(values, *_plain(args[1:]), **_plain(kwargs or {})))
-        return op(*_plain(args), **_plain(kwargs or {}))
-
-    def __setitem__(self, *_: Any) -> None:
-        refuse_write()
-
-    data = property(lambda self: self, lambda self, _: refuse_write())
-
-    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return f"{type(self).__name__}({self.decoded()!r})"
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.decoded().__reduce_ex__(protocol)
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.decoded().clone()
-
-    def tolist(self) -> Any:
-        return self.decoded().tolist()
-
-    def numpy(self, **options: Any) -> Any:
-        return self.decoded().numpy(**options)
 
 
-class DecodedWeight(ReadOnly):
-    """It has no memory. Each op that reads it gets a decoded copy. `tiercel.jit` reads `buffers` and `form`."""
+class DecodedWeight(torch.Tensor):
+    """A weight, or a view of one. Each op reads a decoded copy, so a write would be lost, and is refused.
+
+    A weight has no memory, and `tiercel.jit` reads its `buffers` and `form`. A view has only its `viewed` values.
+    """
 
     buffers: dict[str, Any]
     form: Form
+    viewed: torch.Tensor | None = None
+    __torch_function__ = _private._disabled_torch_function_impl
 
     @staticmethod
     def __new__(cls: Any, buffers: dict[str, Any], form: Form) -> Any:
@@ -90,19 +45,63 @@ class DecodedWeight(ReadOnly):
         return self
 
     def decoded(self) -> Any:
+        if self.viewed is not None:
+            return self.viewed
         return decoded_weight(self.buffers["codes"], self.buffers["scales"], *self.form)
 
+    @classmethod
+    @hidden_from_dynamo
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        names = (formal.name for formal in op._schema.arguments)
+        given = dict(zip(names, args, strict=False)) | (kwargs or {})
+        written = [given.get(x.name) for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]
+        if any(isinstance(x, cls) for x in _private.tree_leaves(written)):
+            refuse_write()
+        if op is torch.ops.aten.detach.default and args[0].viewed is None:
+            return cls(args[0].buffers, args[0].form)
+        first = next(iter(given.values()))
+        # A view shares its base's version, or its lack of one.
+        is_inference = first.is_inference() if op.is_view else torch.is_inference_mode_enabled()
+        with torch.inference_mode(is_inference), torch.no_grad():
+            args, kwargs = _private.tree_map_only(cls, cls.decoded, (args, kwargs or {}))
+            result = op(*args, **kwargs)
+            if not isinstance(first, cls) or not args:
+                return result
+            return _private.tree_map_only(torch.Tensor, lambda x: cls.guarded(x, args[0]), result)
 
-class ViewOfWeight(ReadOnly):
-    values_seen: torch.Tensor
+    @classmethod
+    def guarded(cls, result: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        """PyTorch resolves a complex view's conjugation before a subclass sees it, so that one stays plain."""
+        if result.layout != torch.strided or result.is_complex():
+            return result
+        if result.untyped_storage() is not values.untyped_storage():
+            return result
+        view: Any = torch.Tensor._make_subclass(cls, result)
+        view.viewed = result
+        return view  # type: ignore[no-any-return]
 
-    @staticmethod
-    def __new__(cls: Any, view: torch.Tensor) -> Any:
-        self: Any = torch.Tensor._make_wrapper_subclass(
-            cls, view.shape, view.stride(), view.storage_offset(), dtype=view.dtype, device=view.device
-        )
-        self.values_seen = view
-        return self
+    __setitem__ = apply_ = map_ = map2_ = refuse_write  # type: ignore[assignment]
+    data = property(lambda self: self, refuse_write)
 
-    def decoded(self) -> Any:
-        return self.values_seen
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"DecodedWeight({self.decoded()!r})"
+
+    def __format__(self, specification: str) -> str:
+        return format(self.decoded(), specification)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.decoded().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.clone()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.decoded().__dlpack__(**options)
+
+    def tolist(self) -> Any:
+        return self.decoded().tolist()
+
+    def numpy(self, **options: Any) -> Any:
+        array = self.decoded().numpy(**options)
+        array.flags.writeable = False
+        return array
