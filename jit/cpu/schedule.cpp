@@ -169,6 +169,14 @@ void choose_lanes(CpuSchedule& schedule, int lanes) {
   }
 }
 
+// Of one iteration of the first `axes` outer axes, at the sizes that were recorded.
+double work_within(const Nest& nest, size_t axes) {
+  double work = 0;
+  for (const Loop& loop : nest.loops) work += cost_of(loop) * static_cast<double>(trips_of(loop.axes));
+  for (const Axis& axis : std::span(nest.outer).subspan(axes)) work *= static_cast<double>(trips_of(axis));
+  return work;
+}
+
 void divide_into_tasks(CpuSchedule& schedule, int lanes) {
   const Nest& nest = schedule.nest;
   for (const Loop& loop : nest.loops) {
@@ -182,9 +190,13 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
   const size_t most_axes = std::min(nest.outer.size() - static_cast<size_t>(schedule.lanes_are_rows),
                                     nest.ordered ? nest.independent_axes : SIZE_MAX);
   int64_t surely = 1;  // a symbolic extent may be as small as 2 in the next call
+  int64_t likely = 1;
   while (surely < policy::kWantedTasks && schedule.task_axes < most_axes) {
+    // Each task finds its place by dividing, which would cost more than a few elements do.
+    if (likely >= policy::kWantedTasks && work_within(nest, schedule.task_axes + 1) < policy::kLeastTaskLanes) return;
     const Sym& extent = nest.outer[schedule.task_axes++].extent;
     surely *= extent.is_constant() ? extent.hint() : 2;
+    likely = std::min(likely, policy::kWantedTasks) * std::min(extent.hint(), policy::kWantedTasks);
   }
   if (surely >= policy::kWantedTasks || !schedule.lanes_are_rows || nest.ordered) return;
   const Sym& extent = nest.outer.back().extent;

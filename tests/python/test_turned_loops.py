@@ -29,6 +29,15 @@ def test_transpositions(dtype, dynamic):
     check(fn, *batches, dynamic=dynamic, exact=True)
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 7, 9])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_images_with_few_channels_change_their_layout(channels, dynamic):
+    def fn(x):
+        return x.permute(0, 2, 3, 1).contiguous(), x.flip(1).permute(0, 2, 3, 1).contiguous() * 2
+
+    check(fn, values(torch.float32, 3, channels, 70, 33), dynamic=dynamic, exact=True)
+
+
 def test_a_transposed_copy_gathers_nothing(tmp_path):
     (tmp_path / "f.tir").write_text("def f(x: uint8[70, 90]):\n    return x.t().contiguous()\n")
     text = subprocess.check_output(["tiercel", "dump", tmp_path / "f.tir", "--stage", "kernels"], text=True)
