@@ -14,6 +14,7 @@ NOT_RUN = {
     ("docs/installing.md", "package=$("): "needs the wheel installed",
     ("docs/installing.md", "pip install git+"): "builds and installs",
     ("docs/cuda.md", "./dev wheel"): "builds, and needs a GPU",
+    ("docs/cuda.md", "./dev gpu-check --rehearse"): "is slow, and needs a wheel",
     ("docs/testing.md", "python3 tools/check_wheel.py"): "installs a wheel",
     ("docs/testing.md", "./dev test --sanitize"): "builds twice more",
     ("docs/testing.md", "python samples.py softmax"): "is slow, and test_samples.py runs the same files",
