@@ -68,7 +68,7 @@ std::vector<Group> groups_of(const std::vector<const Timed*>& steps) {
 std::string place_of(const Group& group) {
   const auto& site = group.total.summary->chief;
   if (!site || group.total.tier == Tier::Interpreter) return {};
-  return group.module + (group.module.empty() || site->source.empty() ? "" : ", ") + without_folders(site->source);
+  return place_text(group.module, site->source);
 }
 
 std::string_view advice_on_kernels(const ProfileData& profile, const Roofline& limits) {
@@ -131,8 +131,10 @@ Lines kernel_lines(std::span<const Group> groups, const ProfileData& profile, co
   const bool is_interpreted = groups.front().total.tier == Tier::Interpreter;
   double total = 0;
   for (const Timed* step : steps_by_time(profile, is_interpreted)) total += step->time;
+  const std::string extent =
+      profile.calling_threads > 1 ? fmt::format("summed over {} calling threads", profile.calling_threads) : "in all";
   Table table{
-      fmt::format("Top {}, of {} in all", is_interpreted ? "ops on the interpreter" : "kernels", time_text(total)),
+      fmt::format("Top {}, of {} {}", is_interpreted ? "ops on the interpreter" : "kernels", time_text(total), extent),
       {"share", "ms", is_interpreted ? "passes" : "calls", "GB/s", "GFLOP/s", "of limit", "bound by", "tier", "ops"},
       6};
   for (const Group& group : groups) {

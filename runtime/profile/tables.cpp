@@ -16,10 +16,7 @@ using Row = std::vector<std::string>;
 constexpr double kProbesError = 1.1;
 
 std::string short_place(const StepSummary& step) {
-  std::string place = place_of(step);
-  if (!step.chief) return place;
-  const std::string& source = step.chief->source;
-  return place.replace(place.size() - source.size(), source.size(), without_folders(source));
+  return step.chief ? place_text(step.chief->module, step.chief->source) : "";
 }
 
 // How many of these one instruction multiplies, for each float32.
@@ -157,8 +154,9 @@ std::vector<std::string> wall_notes(const ProfileData& profile) {
     notes.push_back(
         fmt::format("Apart from that, the compiler worked for {} in the background.", time_text(background)));
   if (profile.calling_threads > 1)
-    notes.push_back(fmt::format("Calls came from {} threads. A moment in which several were busy is split among them.",
-                                profile.calling_threads));
+    notes.push_back(
+        fmt::format("Calls came from {} threads. They share the wall time, and all other times are summed over them.",
+                    profile.calling_threads));
   return notes;
 }
 

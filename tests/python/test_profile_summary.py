@@ -1,8 +1,10 @@
 """The printed profile: where the wall time went, the top kernels, and the causes with what to do."""
 
+import collections
 import re
 import threading
 import time
+import unicodedata
 
 import pytest
 import torch
@@ -18,7 +20,7 @@ CAUSES = "Why code was compiled again"
 def lines_of(profile):
     lines = str(profile).splitlines()
     assert len(lines) <= 60
-    assert max(map(len, lines)) <= 100
+    assert max(sum(1 + (unicodedata.east_asian_width(c) == "W") for c in line) for line in lines) <= 100
     return lines
 
 
@@ -54,9 +56,10 @@ def test_generating_with_a_llama_through_dynamo():
         model.generate(torch.tensor([[5, 6, 7]]), min_new_tokens=8, max_new_tokens=8)
     assert any(re.match(r" +[\d.]+% +[\d.]+  Dynamo ", line) for line in lines_of(profile)[:10])
     assert {"Dynamo", "translating", "recording", "interpreter", "compiling", "kernels"} < set(phases_of(profile))
-    assert re.search(r"\d\d kernels at \S*model\.layers\.\*\.", str(profile))
+    assert re.search(r"\d\d kernels at model\.layers\.\*\.", str(profile))
     for cause in table(profile, CAUSES):
-        assert (cause["kind"], "dynamic=True" in cause["what to do"]) == ("recompile", True)
+        assert cause["kind"] == "recompile"
+        assert ("dynamic=True" in cause["what to do"]) != cause["what"].endswith("actual 1")
         assert re.search(r"test_profile_summary.py:\d+ \(model.generate", cause["where"])
 
 
@@ -103,6 +106,7 @@ def test_threads_that_overlap_share_the_wall_time(tmp_path):
             thread.join()
     assert set(phases_of(profile)) == {"kernels", "call overhead", "plain Python"}
     assert "Calls came from 4 threads" in str(profile)
+    assert re.search(r"Top kernels, of [\d.]+ m?s summed over 4 calling threads\n", str(profile))
 
 
 def test_a_run_too_long_for_the_timeline_still_adds_up(tmp_path):
@@ -143,7 +147,73 @@ def test_the_kernels_of_repeated_layers_are_one_row():
         for _ in range(3):
             run(torch.ones(4, 8))
     assert (rows(profile, "Top kernels")[0]["calls"], len(table(profile, "Kernels"))) == ("6", 3)
-    assert "3 kernels at 0.*.0\n" in str(profile)
+    assert re.search(r"3 kernels at module 0\.\*\.0, linear.py:\d+ \(Linear.forward\)\n", str(profile))
+
+
+def test_a_backward_kernel_has_the_place_of_its_forward():
+    run = compiled(nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 2)))
+    with torch.enable_grad(), tiercel.profile() as profile:
+        for _ in range(3):
+            run(torch.ones(4, 8)).sum().backward()
+    places = [row["where"] for row in table(profile, "Kernels") if row["function"].endswith("_backward")]
+    assert all(re.fullmatch(r"module \d, \w+.py:\d+ \((Linear|Tanh).forward\)", place) for place in places)
+    assert {"module 0", "module 2"} <= {place.partition(",")[0] for place in places}
+
+
+@pytest.mark.parametrize("keyword", [False, True])
+def test_a_modules_path_leaves_out_how_a_decorator_reached_it(keyword):
+    def decorated(*args, **kwargs):
+        return (kwargs["model"] if keyword else args[0]).head(torch.ones(4, 8))
+
+    run, model = compiled(decorated), nn.ModuleDict({"head": nn.Linear(8, 8)})
+    with tiercel.profile() as profile:
+        for _ in range(3):
+            run(model=model) if keyword else run(model)
+    assert "head" in {row["where"].partition(",")[0] for row in table(profile, "Kernels")}
+
+
+@pytest.mark.parametrize(("first", "second", "helps"), [(3, 1, False), (1, 3, False), (3, 0, False), (10, 12, True)])
+def test_dynamic_sizes_are_advised_only_where_they_help(first, second, helps):
+    run = torch.compile(lambda x: x + 1, backend="tiercel", dynamic=False)
+    with tiercel.profile() as profile:
+        run(torch.ones(first)), run(torch.ones(second))
+    (cause,) = table(profile, CAUSES)
+    assert cause["what to do"].startswith("Pass dynamic=True" if helps else "Sizes 0 and 1")
+
+
+def test_gradients_under_jit_are_one_stop_at_the_users_line():
+    model, x = tiercel.jit(nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 2))), torch.ones(4, 8)
+    with torch.no_grad():
+        model(x), model(x)
+    with torch.enable_grad(), tiercel.profile() as profile:
+        for _ in range(12):
+            model(x)
+    stop, failure = table(profile, CAUSES)
+    assert (stop["what"].startswith("it needs gradients"), failure["kind"]) == (True, "guard failure")
+    for cause in (stop, failure):
+        assert cause["where"].endswith("(model(x))")
+        assert "torch.no_grad()" in cause["what to do"]
+
+
+def test_a_number_that_counts_a_loop_is_one_cause():
+    summed, x = tiercel.jit(lambda x, n: sum(x * i for i in range(n))), torch.ones(4)
+    with tiercel.profile() as profile:
+        for call in range(200):
+            summed(x, call % 20 + 1)
+    (cause,) = table(profile, CAUSES)
+    failures = [row for row in table(profile, "Events") if row["kind"] == "guard failure"]
+    assert int(cause["times"]) == sum(int(row["times"]) for row in failures)
+    assert re.fullmatch(r"n: expected .*, got \d+", cause["what"])
+    assert cause["where"].endswith(f"test_profile_summary.py:{summed.__wrapped__.__code__.co_firstlineno}")
+    assert "counts a loop" in cause["what to do"]
+
+
+def test_wide_characters_count_as_two_columns():
+    run = compiled(nn.Sequential(collections.OrderedDict({"模型" * 60: nn.Linear(8, 8)})))
+    with tiercel.profile(for_threads=4) as profile:
+        for _ in range(3):
+            run(torch.ones(4, 8))
+    assert "      at " + "模型" * 22 + "..." in lines_of(profile)
 
 
 def test_recompiles_that_differ_only_in_a_size_are_one_cause():

@@ -1,12 +1,13 @@
 """Where in the user's program a node of PyTorch's graph came from."""
 
+import inspect
 import linecache
 import os
 import re
 import site
-import sys
 import traceback
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.fx import Node
@@ -18,7 +19,8 @@ _LIBRARIES = tuple(
     for folder in (*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__))
 )
 # Dynamo's paths are expressions, such as L['self']._modules['layers'][0].
-_ROOT = re.compile(r"^(?:getattr\()*[LG]\[[^\]]*\]")
+# A decorator reaches the model through its own arguments, a bound method or a closure, which are no part of the path.
+_ROOT = re.compile(r"^(?:getattr\()*(?:.*\.(?:__self__|cell_contents)\b|L\['(?:kw)?args'\]\[[^\]]*\]|[LG]\[[^\]]*\])")
 _STEP = re.compile(r"(?:\._modules)?\['(.*?)'\]|, '(.*?)'\)|\[(\d+)\]")
 
 
@@ -37,7 +39,7 @@ def users_line(stack: Sequence[tuple[str, int]]) -> str:
 
 
 def callers_line() -> str:
-    stack = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe())]
+    stack = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(inspect.currentframe())]
     return users_line(stack[:0:-1])
 
 
@@ -46,16 +48,26 @@ def frames_in(trace: str) -> list[tuple[str, int]]:
     return [(file, int(line)) for file, line, _ in _FRAME.findall(trace)]
 
 
+def _innermost_module(node: Node) -> tuple[str, Any]:
+    """Its path and its class. A node of a backward graph has those of the op that it is derived from."""
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    path, kind = next(reversed(stack.values()), ("", None))
+    return path, kind
+
+
 def source_of(node: Node) -> str:
-    """The innermost line of the node's stack that is not PyTorch's own."""
+    """The innermost line of the node's stack that is not PyTorch's own, or else its module's `forward`."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     for file, line, code in [frame for frame in frames if not is_pytorchs(frame[0])][-1:] or frames[-1:]:
         return f"{file}:{line} ({code})" if code else f"{file}:{line}"
+    # Dynamo keeps no stack for a model that is made only of PyTorch's layers.
+    _, kind = _innermost_module(node)
+    if forward := getattr(getattr(kind, "forward", None), "__code__", None):
+        return f"{forward.co_filename}:{forward.co_firstlineno} ({kind.__name__}.forward)"
     return ""
 
 
 def module_of(node: Node) -> str:
     """The innermost module's path, as `named_modules` gives it."""
-    for path, _ in list((node.meta.get("nn_module_stack") or {}).values())[-1:]:
-        return _STEP.sub(lambda step: "." + "".join(step.groups("")), _ROOT.sub("", path)).removeprefix(".")
-    return ""
+    path, _ = _innermost_module(node)
+    return _STEP.sub(lambda step: "." + "".join(step.groups("")), _ROOT.sub("", path)).removeprefix(".")
