@@ -195,6 +195,15 @@ def test_gradients_under_jit_are_one_stop_at_the_users_line():
         assert "torch.no_grad()" in cause["what to do"]
 
 
+def test_a_model_that_never_ran_without_gradients_stops_at_the_users_line_too():
+    model = tiercel.jit(nn.Sequential(nn.Linear(8, 8), nn.GELU()))
+    with torch.enable_grad(), tiercel.profile() as profile:
+        for _ in range(4):
+            model(torch.ones(4, 8))
+    (stop,) = table(profile, CAUSES)
+    assert stop["where"].endswith("(model(torch.ones(4, 8)))")
+
+
 def test_a_number_that_counts_a_loop_is_one_cause():
     summed, x = tiercel.jit(lambda x, n: sum(x * i for i in range(n))), torch.ones(4)
     with tiercel.profile() as profile:

@@ -179,7 +179,9 @@ PyObject* Site::record(const Invocation& call, Patience& patience) {
     note_debt(patience);
   } else if (!recorded.why_not.empty()) {
     last_stop_ = recorded.why_not;
-    emit({.kind = Event::Kind::Remark, .detail = "it runs as plain Python, because recording stopped: " + last_stop_});
+    emit({.kind = Event::Kind::Remark,
+          .detail = "it runs as plain Python, because recording stopped: " + last_stop_,
+          .place = is_wanted(Extra::Timings) ? callers_line() : ""});
     if (!options_.engine.fallback) fail("{} cannot be recorded (fallback is off): {}", name_, last_stop_);
     // The first may have been a cache that filled.
     patience.misses_to_skip = (int64_t{1} << std::min(3 * patience.stops++, policy::kLongestWaitExponent)) - 1;
