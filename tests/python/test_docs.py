@@ -69,4 +69,4 @@ def test_the_readmes_table_has_every_page():
 
 
 def test_the_list_of_ops_is_current():
-    assert (ROOT / "docs/ops.md").read_text() == runpy.run_path(ROOT / "tools/list_ops.py")["page"]()
+    assert (ROOT / "docs/ops.md").read_text() == runpy.run_path(str(ROOT / "tools/list_ops.py"))["page"]()
