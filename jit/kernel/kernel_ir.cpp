@@ -1,6 +1,7 @@
 #include "jit/kernel/kernel_ir.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/support/error.h"
 
@@ -46,6 +47,13 @@ int Shuffle::source(int lane, int lanes) const {
 
 void Instruction::hash_into(Hasher& hasher) const {
   hasher.add(code).add(type).add(a).add(b).add(c).add(d).add(imm).add(op).add(element).add(body).add(step);
+}
+
+int KernelIr::known_tail(Reg mask) const {
+  if (mask == kNoReg || instructions[mask].code != Code::Constant || instructions[mask].type != Type::Mask) return 0;
+  const auto bits = static_cast<uint64_t>(instructions[mask].imm);
+  const int count = std::countr_one(bits);
+  return count < lanes && bits >> count == 0 ? count : 0;
 }
 
 Fingerprint KernelIr::fingerprint() const {

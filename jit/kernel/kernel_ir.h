@@ -111,6 +111,8 @@ struct KernelIr {
   std::vector<std::vector<Reg>> blocks;  // the first is the function's
 
   Fingerprint fingerprint() const;
+  // How many lanes a mask has, if it is a constant that has the first few and no others. Otherwise zero.
+  int known_tail(Reg mask) const;
 };
 
 std::string to_string(const KernelIr& kernel);

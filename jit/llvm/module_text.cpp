@@ -191,6 +191,13 @@ void Writer::store(const Instruction& x) {
     return line(
         fmt::format("store {}, {}, align 1", (x.code == Code::Store ? lanes : first_lane(lanes)).typed(), to.typed()));
   }
+  // AMD's CPUs take longer over one of AVX2's masked stores than over several plain ones.
+  if (const int count = kernel_.known_tail(x.c); count > 0 && x.code == Code::Store && !cpu_.has_mask_registers) {
+    const std::string picks = join(std::views::iota(0, count), [](int lane) { return fmt::format("i32 {}", lane); });
+    const Value tail = emit(fmt::format("<{} x {}>", count, element_name(x.element)),
+                            "shufflevector {}, {} poison, <{} x i32> <{}>", lanes.typed(), lanes.type, count, picks);
+    return line(fmt::format("store {}, {}, align 1", tail.typed(), to.typed()));
+  }
   const std::string name = fmt::format("llvm.masked.{}.{}.{}", x.code == Code::Store ? "store" : "scatter",
                                        mangled(lanes.type), x.code == Code::Store ? "p0" : mangled(to.type));
   call("void", name, {lanes, to, {"i32", "1"}, truths(x.c)});

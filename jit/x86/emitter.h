@@ -111,6 +111,7 @@ class Emitter {
   Vec load_apart(const Instruction& x);
   Vec gather(const Instruction& x);
   void store_apart(const Instruction& x);
+  void store_tail(const Instruction& x, int count);
   void store(const Instruction& x);
   void store_one(const Instruction& x);
   void scatter(const Instruction& x);

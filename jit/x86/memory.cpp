@@ -113,7 +113,26 @@ Vec Emitter::packed(const Vec& lanes, int element_bytes) {
               make(16, Inst::kIdVextracti128, halves, asmjit::Imm(1)));
 }
 
+// AMD's CPUs take longer over one of AVX2's masked stores than over several plain ones.
+void Emitter::store_tail(const Instruction& x, int count) {
+  constexpr std::array kExtractions = {Inst::kIdVpextrb, Inst::kIdVpextrw, Inst::kIdVpextrd};
+  const int bytes = count * size_of(x.element);
+  Vec rest = is_under_32_bits(x) ? packed(vec(x.d), size_of(x.element)) : vec(x.d);
+  for (int done = 0, piece = 16; done < bytes; piece /= 2) {
+    if (bytes - done < piece) continue;
+    if (done == 16) rest = make(16, Inst::kIdVextractf128, rest, asmjit::Imm(1));
+    const Mem to = address(x, piece).cloneAdjusted(done);
+    if (piece >= 8) {
+      cc_.emit(piece == 16 ? Inst::kIdVmovups : Inst::kIdVmovq, to, rest.xmm());
+    } else {
+      cc_.emit(kExtractions[shift_for(piece)], to, rest.xmm(), asmjit::Imm(done % 16 / piece));
+    }
+    done += piece;
+  }
+}
+
 void Emitter::store(const Instruction& x) {
+  if (const int count = kernel_.known_tail(x.c); count > 0 && !avx512_) return store_tail(x, count);
   if (!avx512_ && x.c != kNoReg && is_under_32_bits(x)) return void(move_lane_by_lane(x));
   const int size = size_of(x.element);
   const int bytes = lanes_ * size;

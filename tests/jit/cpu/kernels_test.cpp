@@ -74,15 +74,22 @@ class Kernels : public testing::TestWithParam<std::tuple<Target, const char*>> {
 };
 
 class Contractions : public Kernels {};
+class KnownTails : public Kernels {};
 
 TEST_P(Kernels, MatchTheInterpreterAtEveryTailLength) {
   for (const DTypeFacts& row : kDTypes) {
     if (is_complex(row.dtype)) continue;  // kernels see only its parts
     for (const std::string_view length : {"n", "1", "7", "16", "37"}) {
-      // LLVM is slow, and a constant length only folds what a symbolic one computes.
+      // LLVM is slow, and but for its last store, a constant length only folds what a symbolic one computes.
       if (std::get<0>(GetParam()).tier == Tier::Baseline || length == "n" || length == "37")
         compare(row.dtype, {3, 0}, length);
     }
+  }
+}
+
+TEST_P(KnownTails, AreStoredWholeAndNoFurther) {
+  for (const DType dtype : {DType::UInt8, DType::BFloat16, DType::Float32, DType::Int64}) {
+    for (int length = 17; length < 24; ++length) compare(dtype, {3, 0}, std::to_string(length));
   }
 }
 
@@ -90,6 +97,9 @@ TEST_P(Contractions, MatchTheInterpreterAtEveryTailLength) {
   for (const std::string_view length : {"n", "7", "32", "37"}) compare(DType::Float32, {13, 0}, length);
 }
 
+INSTANTIATE_TEST_SUITE_P(Each, KnownTails,
+                         testing::Combine(testing::ValuesIn(kTargets),
+                                          testing::Values("x.flip(0)", "x.flip(0).to(float64) > 1")));
 INSTANTIATE_TEST_SUITE_P(
     Each, Kernels,
     testing::Combine(testing::ValuesIn(kTargets),
