@@ -22,6 +22,13 @@ constexpr std::align_val_t kAlignment{64};
 FileError refusal(const std::string& path) { return {path, std::strerror(errno), errno}; }
 FileError change(const std::string& path) { return {path, "the file changed while it was being read"}; }
 
+// The system would stop reading the name there, and open another file.
+const char* whole_name(const std::string& path) {
+  if (path.find('\0') != std::string::npos)
+    fail(ErrorKind::Value, "the path that starts {} has a null byte, which no file's name can have", path.c_str());
+  return path.c_str();
+}
+
 Bytes rest_of(FILE* stream, const std::string& path) {
   const auto text = std::make_shared<std::string>();
   for (std::array<char, 1 << 16> block{}; !std::feof(stream);) {
@@ -50,7 +57,7 @@ InputFile::InputFile(std::string path, Bytes contents)
     : path_(std::move(path)), held_(std::move(contents)), size_(held_.span.size()) {}
 
 InputFile::InputFile(std::string path) : path_(std::move(path)) {
-  std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path_.c_str(), "rbe"), std::fclose);
+  std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(whole_name(path_), "rbe"), std::fclose);
   struct stat facts{};
   if (!file || fstat(fileno(file.get()), &facts) != 0) throw refusal(path_);
   if (S_ISREG(facts.st_mode) && facts.st_size > 0) {
@@ -94,7 +101,7 @@ void write_file(const std::string& path, std::string_view contents) {
   const auto status = std::filesystem::symlink_status(path, ignored);
   const bool replaces = !exists(status) || is_regular_file(status);
   const std::string draft = replaces ? fmt::format("{}.{}.part", path, syscall(SYS_gettid)) : path;
-  FILE* file = std::fopen(draft.c_str(), "wbe");
+  FILE* file = std::fopen(whole_name(draft), "wbe");
   const bool is_written = file && std::fwrite(contents.data(), 1, contents.size(), file) == contents.size();
   if (file && std::fclose(file) == 0 && is_written && (!replaces || std::rename(draft.c_str(), path.c_str()) == 0))
     return;

@@ -156,6 +156,8 @@ def test_truncated_and_foreign_files(path, tmp_path):
     assert_refused("No such file")
     with pytest.raises(FileNotFoundError):
         tiercel.load(file)
+    with pytest.raises(ValueError, match="null byte"):
+        tiercel.load(f"{path}\0.old")
     for contents, message in [
         (b"", "empty"),
         (b"\x08\x07onnx", "not a ZIP archive"),

@@ -148,6 +148,9 @@ def test_an_empty_profile_and_its_misuse(tmp_path):
         profile.save(tmp_path / "profile.txt")
     with pytest.raises(FileNotFoundError):
         profile.save(tmp_path / "absent/trace.json")
+    with pytest.raises(ValueError, match="null byte"):
+        profile.save(f"{tmp_path}/kept\0.json")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_command_profiles_an_exported_program(tmp_path):

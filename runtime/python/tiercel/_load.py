@@ -81,8 +81,6 @@ def load(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None)
     settings = parse_options(None, {"freeze": True, **(options or {})})
     if settings.check:
         raise ValueError("check compares with the eager program, and a file has none")
-    if b"\0" in os.fsencode(path):
-        raise ValueError(f"{path!r} has a null byte, which no file's name can have")
     with torch.inference_mode(False):  # Writes to the weights must be counted.
         program = _core.read_program(os.fsencode(path), settings.tier, settings.fallback, settings.freeze)
     return _TextFunction(program, settings) if isinstance(program, _core.Graph) else _ExportedProgram(program)
