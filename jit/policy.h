@@ -120,6 +120,7 @@ constexpr int64_t kLeastParallelCost = 1 << 17;  // about 5 microseconds, twice 
 constexpr int64_t kLeastParallelProducts = 1 << 18;
 constexpr int64_t kRoutineCost = 100, kStreamedProductCost = 2;
 constexpr int64_t kWantedTasks = 64;
+constexpr int64_t kLeastTaskWork = 1024;  // each task finds its place by dividing, which a few elements would not repay
 // A thread that finishes early helps others, with jobs that cost each thread this much.
 constexpr int64_t kLeastHelpedCost = 1 << 19, kPiecesPerShare = 8;
 constexpr int kMostSharesHelped = 7;
@@ -129,6 +130,8 @@ constexpr int64_t kLongestPlainSum = 256;  // additions into one accumulator, be
 
 constexpr int64_t kLeastTaskLanes = 1024, kMostTaskLanes = 8192;
 constexpr int kBriefAccumulation = 12, kBriefBody = 120;  // costs up to which a loop is unrolled further
+// A panel of attention is only two vectors, so a maximum or an exponential of one key would wait on its own last step.
+constexpr int keys_abreast(int cost) { return cost <= kBriefAccumulation ? 4 : cost <= kBriefBody ? 2 : 1; }
 constexpr int64_t kLeastTripsForFourBodies = 1024;
 constexpr int kLongestWovenBody = 400, kWovenEpilogues = 4;
 constexpr int kTrivialBody = 6;        // so brief that the loop's own instructions show
@@ -138,6 +141,8 @@ constexpr int kLeastSkippedCost = 24;  // of an arm of a choice, for a branch ar
 constexpr int64_t kMostPieces = 9, kMostCostOfPieces = 400, kLongestScalarPiece = 3;
 // A nest that reads across its rows takes squares of this side, and a scan takes its rows in lanes if it has this many.
 constexpr int64_t kTurnedSide = 64, kLeastTurnedRows = 4, kMostTurnedLoads = 8;
+// A shorter row would be one masked store, which takes longer than its elements do one by one.
+constexpr int kLeastTurnedColumns = 8;
 // What the choice of the axis in lanes weighs.
 constexpr double kGatherPerLane = 1.5, kScatterPerLane = 3, kEveryOther = 4, kSumOfLanes = 12, kLoopEntry = 3;
 constexpr double kOuterLanesPenalty = 1.5;

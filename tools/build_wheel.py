@@ -13,9 +13,8 @@ from pathlib import Path
 import wheel_toolchain
 from bundle_libraries import bundle
 from check_wheel import output_of
-from wheel_toolchain import FOLDER, PREFIX, ROOT, SYSROOT
+from wheel_toolchain import FOLDER, GLIBC_MINOR, PREFIX, ROOT, SYSROOT
 
-GLIBC_MINOR = 28
 VERSIONS = ("3.11", "3.12", "3.13", "3.14")
 # The build reads their headers, and their libraries stay on the system.
 SYSTEM_PACKAGES = re.compile(r"(sysroot|kernel-headers)_linux-64|zlib")

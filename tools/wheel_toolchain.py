@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tomllib
 from pathlib import Path
 
 from prerequisites import conda_forge
@@ -10,12 +11,13 @@ ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / "build-wheel"
 PREFIX = FOLDER / "toolchain"
 SYSROOT = PREFIX / "x86_64-conda-linux-gnu/sysroot"
+GLIBC_MINOR = 28
 PACKAGES = [
-    *("gxx_linux-64 ==14.4.0", "sysroot_linux-64 ==2.28", "pkg-config", "llvmdev ==19.1.7"),
+    *("gxx_linux-64 ==14.4.0", f"sysroot_linux-64 ==2.{GLIBC_MINOR}", "pkg-config", "llvmdev ==19.1.7"),
     *("cli11 2.*", "fmt ==9.1.0", "libboost-headers", "libedit", "libzip 1.*", "nlohmann_json 3.*"),
     *("xxhash", "zlib", "zstd"),
 ]
-BUILD_TOOLS = ["build", "lief", "meson", "meson-python", "nanobind", "ninja", "py-rattler"]
+BUILD_TOOLS = ["build", "ninja", *tomllib.loads((ROOT / "pyproject.toml").read_text())["build-system"]["requires"]]
 # conda-forge lacks asmjit. Debian's archive calls nothing that glibc 2.28 lacks.
 LINKS = {
     "include/asmjit": "/usr/include/asmjit",

@@ -192,8 +192,7 @@ void divide_into_tasks(CpuSchedule& schedule, int lanes) {
   int64_t surely = 1;  // a symbolic extent may be as small as 2 in the next call
   int64_t likely = 1;
   while (surely < policy::kWantedTasks && schedule.task_axes < most_axes) {
-    // Each task finds its place by dividing, which would cost more than a few elements do.
-    if (likely >= policy::kWantedTasks && work_within(nest, schedule.task_axes + 1) < policy::kLeastTaskLanes) return;
+    if (likely >= policy::kWantedTasks && work_within(nest, schedule.task_axes + 1) < policy::kLeastTaskWork) return;
     const Sym& extent = nest.outer[schedule.task_axes++].extent;
     surely *= extent.is_constant() ? extent.hint() : 2;
     likely = std::min(likely, policy::kWantedTasks) * std::min(extent.hint(), policy::kWantedTasks);

@@ -122,8 +122,8 @@ std::optional<LoweredKernel> lower_transposition(const CpuSchedule& schedule, in
       return s.kind == Statement::Kind::Store && (!s.is_stored || steps_by(s.destination, axis, 1));
     });
   });
-  // Rows that are shorter would each be one masked store, which takes longer than their elements do one by one.
-  if (columns == nest.outer.end() || trips_of(*columns) < std::min(lanes, 8)) return std::nullopt;
+  if (columns == nest.outer.end() || trips_of(*columns) < std::min(lanes, policy::kLeastTurnedColumns))
+    return std::nullopt;
   for (const Axis& rows : nest.outer) {
     const std::vector<Expr> loads = loads_across(loop, rows, *columns);
     if (loads.empty() || std::ssize(loads) > policy::kMostTurnedLoads || trips_of(rows) <= 2) continue;

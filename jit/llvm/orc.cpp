@@ -22,9 +22,6 @@
 namespace tiercel::llvm {
 namespace {
 
-// Kernel IR is already vectorised and hoisted. What LLVM adds is in its back end: strength reduction, instruction
-// selection, scheduling and register allocation. instcombine would turn AVX2's masks into a type that it handles badly.
-constexpr const char* kPasses = "function(sroa,early-cse)";
 constexpr const char* kTriple = "x86_64-unknown-linux-gnu";
 
 template <auto dispose>
@@ -186,7 +183,9 @@ LLVMOrcJITDylibRef empty_library(Session& s) {
   return library;
 }
 
-// kPasses. To ask for them by name would link all of LLVM's passes, which are a quarter of its size.
+// Kernel IR is already vectorised and hoisted. What LLVM adds is in its back end: strength reduction, instruction
+// selection, scheduling and register allocation. instcombine would turn AVX2's masks into a type that it handles badly.
+// To ask for passes by name would link all of them, which are a quarter of LLVM's size.
 void run_passes(LLVMModuleRef module, LLVMTargetMachineRef machine) {
   const Owned<LLVMPassManagerRef, LLVMDisposePassManager> passes(LLVMCreatePassManager());
   LLVMAddAnalysisPasses(machine, passes.get());
@@ -198,8 +197,8 @@ void run_passes(LLVMModuleRef module, LLVMTargetMachineRef machine) {
 }  // namespace
 
 std::string toolchain(const CpuTarget& cpu) {
-  return fmt::format("Tiercel {}, LLVM {}, {}, {}, {}\n", TIERCEL_VERSION, LLVM_VERSION_STRING, kPasses,
-                     taken(LLVMGetHostCPUName()), features_of(cpu));
+  return fmt::format("Tiercel {}, LLVM {}, {}, {}\n", TIERCEL_VERSION, LLVM_VERSION_STRING, taken(LLVMGetHostCPUName()),
+                     features_of(cpu));
 }
 
 std::string compile(const std::string& text, const CpuTarget& cpu) {

@@ -22,12 +22,6 @@ std::set<int> written_by(const Attention& attention) {
   return nodes;
 }
 
-// A panel is only two vectors, so with one key at a time a maximum or an exponential would wait on its own last step.
-int keys_abreast(const Loop& loop) {
-  const int cost = cost_of(loop);
-  return cost <= policy::kBriefAccumulation ? 4 : cost <= policy::kBriefBody ? 2 : 1;
-}
-
 class AttentionKernel {
  public:
   AttentionKernel(const Attention& attention, int lanes, const CpuTarget& target)
@@ -285,7 +279,7 @@ class AttentionKernel {
     k_.isolated([&] {
       Groups rows = rows_of(item, queries);
       for (const Loop& loop : softmax_.loops)
-        LoopWriter(k_, keys_abreast(loop)).run_loop(softmax_, loop, 0, true, rows, keys);
+        LoopWriter(k_, policy::keys_abreast(cost_of(loop))).run_loop(softmax_, loop, 0, true, rows, keys);
     });
     const Scratch sums = panel_at(context_.scratch_at(sums_at_));
     k_.isolated([&] { mix(item, keys, sums); });

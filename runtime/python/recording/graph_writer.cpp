@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "ir/graph/substitution.h"
 #include "ir/ops/op.h"
 #include "runtime/python/recording/library.h"
 #include "runtime/python/watcher/watcher.h"
@@ -18,13 +19,6 @@ void add_to(Hasher& hasher, const Operand& operand) {
   }
   if (const auto* items = std::get_if<Operands>(&operand.value)) {
     for (const Operand& item : *items) add_to(hasher, item);
-  }
-}
-
-void renumber(Operand& operand, const std::function<int(int)>& final_id) {
-  if (auto* reg = std::get_if<Register>(&operand.value)) reg->id = final_id(reg->id);
-  if (auto* items = std::get_if<Operands>(&operand.value)) {
-    for (Operand& item : *items) renumber(item, final_id);
   }
 }
 
@@ -179,17 +173,16 @@ void GraphWriter::finish(std::string name) {
   }
   if (!script_.growth.inputs.empty()) graph.parameters.push_back({"_cache_length", Annotation{Annotation::Kind::Int}});
   std::vector<int> ids(nodes_.size());
-  const std::function<int(int)> final_id = [&](int id) { return id < 0 ? -1 - id : ids[id]; };
+  const Substitution renumbered = [&](Register x) { return Operand{Register{x.id < 0 ? -1 - x.id : ids[x.id]}}; };
   for (auto& [node, is_optional] : nodes_) {
     if (is_optional) continue;
-    for (Operand& operand : node.args) renumber(operand, final_id);
-    for (auto& [keyword, operand] : node.kwargs) renumber(operand, final_id);
+    substitute(node, renumbered);
     if (node.kind == Node::Kind::Op) node.result = ids[node.result] = graph.add_local().id;
     graph.nodes.push_back(std::move(node));
   }
   graph.require_node_count(graph.nodes.size());
   graph.result = {std::move(outputs_)};
-  renumber(graph.result, final_id);
+  substitute(graph.result, renumbered);
 }
 
 }  // namespace tiercel::python

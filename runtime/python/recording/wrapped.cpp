@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "ir/graph/substitution.h"
 #include "ir/ops/op.h"
 #include "runtime/python/recording/matching.h"
 
@@ -33,21 +34,13 @@ void require_sizes(Recording& r, Register tensor, const std::vector<int64_t>& si
   }
 }
 
-void rename(Operand& operand, const std::vector<Register>& registers) {
-  if (auto* reg = std::get_if<Register>(&operand.value)) *reg = registers[reg->id];
-  if (auto* items = std::get_if<Operands>(&operand.value)) {
-    for (Operand& item : *items) rename(item, registers);
-  }
-}
-
 // Returns its one result.
 Register add_in_line(Recording& r, const Graph& graph, std::vector<Register> registers) {
   if (!std::ranges::all_of(graph.nodes, [](const Node& node) { return node.op != nullptr; }))
     throw Stop{"a quantised weight needs an op that Tiercel lacks"};
   registers.resize(graph.register_count());
   for (Node node : graph.nodes) {
-    for (Operand& operand : node.args) rename(operand, registers);
-    for (auto& [name, operand] : node.kwargs) rename(operand, registers);
+    substitute(node, [&](Register x) { return Operand{registers[x.id]}; });
     Register& result = registers[node.result];
     result = add_node(r, std::move(node));
   }

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "ir/graph/substitution.h"
 #include "ir/ops/op_nodes.h"
 #include "jit/policy.h"
 #include "runtime/python/replay/replay_host.h"
@@ -10,14 +11,6 @@
 
 namespace tiercel::python {
 namespace {
-
-void substitute(Operand& operand, const std::function<Operand(Register)>& replacement) {
-  if (auto* items = std::get_if<std::vector<Operand>>(&operand.value)) {
-    for (Operand& item : *items) substitute(item, replacement);
-  } else if (const auto* reg = std::get_if<Register>(&operand.value)) {
-    operand = replacement(*reg);
-  }
-}
 
 // The first of the two tensors that a node joins, or -1.
 int first_joined(const Node& node) {
@@ -53,8 +46,7 @@ Graph with_growth(Graph graph, const Growth& growth) {
     const int cache = first_joined(node);
     // Two joins would write to one place.
     if (!caches.contains(cache) || joins[cache] > 1) {
-      for (Operand& operand : node.args) substitute(operand, as_it_was);
-      for (auto& [name, operand] : node.kwargs) substitute(operand, as_it_was);
+      substitute(node, as_it_was);
       graph.nodes.push_back(std::move(node));
       continue;
     }

@@ -16,8 +16,9 @@ from tiercel._private import (
     upsample_compute_output_size,
 )
 
+SIGNATURES = _core.op_signatures()
 # PyTorch expands the composite ones itself, in every form that they have.
-NATIVE = frozenset(_core.op_signatures()) - frozenset(_core.composite_ops())
+NATIVE = frozenset(SIGNATURES) - frozenset(_core.composite_ops())
 COMPOSITE = DispatchKey.CompositeImplicitAutograd
 
 

@@ -28,13 +28,16 @@ def is_pytorchs(file: str) -> bool:
     return file.startswith(_TORCH_FOLDER)
 
 
+def _place(file: str, line: int | str, code: str) -> str:
+    return f"{file}:{line} ({code})" if code else f"{file}:{line}"
+
+
 def users_line(stack: Sequence[tuple[str, int]]) -> str:
     """The innermost of these lines that no installed library has, or else that PyTorch does not."""
     outside = [frame for frame in stack if not is_pytorchs(frame[0])]
     own = [frame for frame in outside if not frame[0].startswith((*_LIBRARIES, "<frozen "))]
     for file, line in (own or outside or stack)[-1:]:
-        code = linecache.getline(file, line).strip()
-        return f"{file}:{line} ({code})" if code else f"{file}:{line}"
+        return _place(file, line, linecache.getline(file, line).strip())
     return ""
 
 
@@ -59,11 +62,11 @@ def source_of(node: Node) -> str:
     """The innermost line of the node's stack that is not PyTorch's own, or else its module's `forward`."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     for file, line, code in [frame for frame in frames if not is_pytorchs(frame[0])][-1:] or frames[-1:]:
-        return f"{file}:{line} ({code})" if code else f"{file}:{line}"
+        return _place(file, line, code)
     # Dynamo keeps no stack for a model that is made only of PyTorch's layers.
     _, kind = _innermost_module(node)
     if forward := getattr(getattr(kind, "forward", None), "__code__", None):
-        return f"{forward.co_filename}:{forward.co_firstlineno} ({kind.__name__}.forward)"
+        return _place(forward.co_filename, forward.co_firstlineno, f"{kind.__name__}.forward")
     return ""
 
 

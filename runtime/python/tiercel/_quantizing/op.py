@@ -4,14 +4,14 @@ from typing import Any
 
 import torch
 
-from tiercel import _core
 from tiercel._eager_kernels import kernel_for, on_rows
 from tiercel._hiding import hidden_from_dynamo
+from tiercel._ops import SIGNATURES
 from tiercel._quantizing import codes as format
 
 
 def _defined(name: str) -> Any:
-    signature = _core.op_signatures()[f"tiercel.{name}.default"]
+    signature = SIGNATURES[f"tiercel.{name}.default"]
     torch.library.define(f"tiercel::{name}", f"{signature[signature.index('(') :]} -> Tensor")
     return getattr(torch.ops.tiercel, name).default
 
