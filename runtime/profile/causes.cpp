@@ -36,10 +36,14 @@ const std::vector<Remedy>& remedies() {
        "the work that matters."},
       {"recompile",
        {"size mismatch"},
-       "Pass dynamic=True to torch.compile, so that one graph serves every size but 0 and 1. Under tiercel.jit, new "
-       "sizes need nothing from you."},
+       "Pass dynamic=True to torch.compile: one graph then serves every size but 0 and 1, unless Python loops over "
+       "it. Under tiercel.jit, new sizes need nothing from you."},
       {"recompile", {".size()["}, kOwnGraphs},
       {"recompile", {"stride mismatch", ".stride()["}, "Give it one layout in every call, as .contiguous() does."},
+      {"recompile",
+       {"grad_mode", ".training"},
+       "Nothing, if you both train and evaluate: each is captured once. Otherwise make every call, warm-up included, "
+       "in the same mode."},
       {"recompile",
        {"requires_grad mismatch", "GLOBAL_STATE", "dispatch key set mismatch"},
        "Make every call, warm-up included, with the same device, autocast and gradient mode, on tensors made that "
@@ -61,7 +65,8 @@ const std::vector<Remedy>& remedies() {
        "Write the branch with torch.where or torch.cond. For inference, tiercel.jit follows it as it is."},
       {"graph break",
        {"Tensor.item", "Dynamic shape operator"},
-       "Pass fullgraph=True to torch.compile, under which Dynamo captures item and nonzero."},
+       "If Python branches on the result, use torch.where, or for inference tiercel.jit. If not, pass fullgraph=True "
+       "to torch.compile, which then captures item and nonzero."},
       {"graph break", {}, "Nothing fuses across a break. Move this line out of the compiled function."},
       {"not captured", {}, "The function runs in eager. Move what Dynamo cannot follow out of it."},
       {kGuard,

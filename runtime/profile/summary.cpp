@@ -109,8 +109,8 @@ std::string_view advice_on(Phase phase, const ProfileData& profile, const Roofli
              "function.";
     case Phase::Outside:
       return profile.caller == Caller::Python
-                 ? "Most of it is outside Tiercel. Compile or mark more of the program, mend any cause below, or look "
-                   "at the rest with cProfile."
+                 ? "The largest part is outside Tiercel. Compile or mark more of the program, mend any cause below, or "
+                   "look at the rest with cProfile."
                  : "The calls are so brief that the loop which makes them takes longer.";
   }
   return {};

@@ -74,6 +74,12 @@ void bind_profile(nb::module_& m) {
       .def("stop", &Profile::stop)
       .def("now", &Profile::now)
       .def("note", &Profile::note)
+      .def("functions",
+           [](const Profile& self) {
+             nb::list names;
+             for (const auto& [name, function] : self.data().functions) names.append(lenient_str(name));
+             return names;
+           })
       .def("text",
            [](const Profile& self) { return lenient_str(summary_of(self.data(), known_roofline(host().threads()))); })
       .def("incidents", [](const Profile& self) { return lenient_str(incidents_of(self.data())); })

@@ -1,6 +1,7 @@
 """The printed profile: where the wall time went, the top kernels, and the causes with what to do."""
 
 import collections
+import logging
 import re
 import threading
 import time
@@ -202,6 +203,60 @@ def test_a_model_that_never_ran_without_gradients_stops_at_the_users_line_too():
             model(torch.ones(4, 8))
     (stop,) = table(profile, CAUSES)
     assert stop["where"].endswith("(model(torch.ones(4, 8)))")
+
+
+@pytest.mark.parametrize("warm_calls", [3, 20])
+def test_a_stop_in_the_warm_up_is_a_cause_of_each_later_call(warm_calls):
+    marked, x = tiercel.jit(lambda x: torch.from_numpy((x * 2).numpy() + 1)), torch.ones(4)
+    for _ in range(warm_calls):
+        marked(x)
+    with tiercel.profile() as profile:
+        for _ in range(10):
+            marked(x)
+    (stop,) = table(profile, CAUSES)
+    assert (stop["kind"], stop["times"]) == ("recording stopped", "10")
+    assert "test_profile_summary.py" in stop["where"]
+
+
+def test_a_break_and_a_limit_from_the_warm_up_are_still_causes():
+    run, sized = compiled(broken), torch.compile(lambda x: x + 1, backend="tiercel", dynamic=False)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        run(torch.ones(3), "a")
+        for size in (2, 3, 4):
+            sized(torch.ones(size))
+        with tiercel.profile() as profile:
+            run(torch.ones(3), "a"), sized(torch.ones(4))
+            str(profile)
+    causes = {cause["kind"]: cause for cause in table(profile, CAUSES)}
+    assert causes["graph break"]["where"].endswith('(print(end=""))')
+    assert "lambda x: x + 1" in causes["recompile limit"]["where"]
+    assert causes["graph break"]["times"] == causes["recompile limit"]["times"] == "1"
+
+
+def test_a_limit_that_sizes_hit_has_its_line_with_logging_off():
+    sized = torch.compile(lambda x: x + 1, backend="tiercel", dynamic=False)
+    logging.disable(logging.WARNING)
+    try:
+        with torch._dynamo.config.patch(recompile_limit=2), tiercel.profile() as profile:
+            for size in (2, 3, 4):
+                sized(torch.ones(size))
+    finally:
+        logging.disable(logging.NOTSET)
+    limit, _ = table(profile, CAUSES)
+    assert limit["what"].startswith("it hit recompile_limit (2), after: ")
+    assert "lambda x: x + 1" in limit["where"]
+
+
+def test_training_and_evaluating_needs_no_remedy():
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.Dropout()).requires_grad_(False), torch.ones(2, 4)
+    run = compiled(model)
+    with tiercel.profile() as profile:
+        with torch.enable_grad():
+            run(x), model.eval(), run(x)
+        with torch.no_grad():
+            run(x)
+    remedies = [cause["what to do"] for cause in table(profile, CAUSES)]
+    assert [remedy.startswith("Nothing, if you both train and evaluate") for remedy in remedies] == [True, True]
 
 
 def test_a_number_that_counts_a_loop_is_one_cause():

@@ -29,7 +29,11 @@ class Setting {
 
 nb::object helper(const char* name) { return nb::module_::import_("tiercel._jit").attr(name); }
 
-std::string callers_line() { return text_of(nb::module_::import_("tiercel._places").attr("callers_line")().ptr()); }
+// Only a profile shows it.
+std::string callers_line() {
+  if (!is_wanted(Extra::Timings)) return "";
+  return text_of(nb::module_::import_("tiercel._places").attr("callers_line")().ptr());
+}
 
 // Dynamo's evaluator serves the whole process, and can stay installed after an error. Its callback is the thread's own.
 bool is_under_dynamo() {
@@ -96,7 +100,12 @@ PyObject* Site::run(const Invocation& call) {
     return result.release().ptr();
   }
   Patience& patience = patience_[has_gradients() ? 1 : 0];
-  if (patience.misses_to_skip > 0 && !is_explained) return --patience.misses_to_skip, call_through(call, false);
+  if (patience.misses_to_skip > 0 && !is_explained) {
+    --patience.misses_to_skip;
+    // The stop itself may have come before the profile.
+    if (patience.stops > 0 && is_wanted(Extra::Timings)) report_stop(patience);
+    return call_through(call, false);
+  }
   const Context context = quickened();
   return Hooks::are_free() ? record(call, patience) : call_through(call, true);
 }
@@ -117,8 +126,7 @@ nb::object Site::replay(const Invocation& call, std::string& engine_error) {
     if (attempt.progress > nearest.progress) nearest = std::move(attempt), nearest_script = kept->script.get();
   }
   last_failure_ = nearest.outcome == Outcome::GuardFailed ? nearest_script->describe_failure(call) : nearest.why;
-  const std::string place = is_wanted(Extra::Timings) ? callers_line() : "";
-  emit({.kind = Event::Kind::GuardFailed, .detail = last_failure_, .count = 1, .place = place});
+  emit({.kind = Event::Kind::GuardFailed, .detail = last_failure_, .count = 1, .place = callers_line()});
   return {};
 }
 
@@ -178,15 +186,21 @@ PyObject* Site::record(const Invocation& call, Patience& patience) {
     emit({.kind = Event::Kind::Recorded, .detail = what, .lap = stopwatch.lap()});
     note_debt(patience);
   } else if (!recorded.why_not.empty()) {
-    last_stop_ = recorded.why_not;
-    emit({.kind = Event::Kind::Remark,
-          .detail = "it runs as plain Python, because recording stopped: " + last_stop_,
-          .place = is_wanted(Extra::Timings) ? callers_line() : ""});
+    patience.stop = last_stop_ = recorded.why_not;
+    patience.callers_line.clear();
+    report_stop(patience);
     if (!options_.engine.fallback) fail("{} cannot be recorded (fallback is off): {}", name_, last_stop_);
     // The first may have been a cache that filled.
     patience.misses_to_skip = (int64_t{1} << std::min(3 * patience.stops++, policy::kLongestWaitExponent)) - 1;
   }
   return recorded.result.release().ptr();
+}
+
+void Site::report_stop(Patience& patience) const {
+  if (patience.callers_line.empty()) patience.callers_line = callers_line();
+  emit({.kind = Event::Kind::Remark,
+        .detail = "it runs as plain Python, because recording stopped: " + patience.stop,
+        .place = patience.callers_line});
 }
 
 PyObject* Site::call_through(const Invocation& call, bool inner_marks_pass) const {

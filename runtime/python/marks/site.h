@@ -39,6 +39,7 @@ class Site {
   struct Patience {
     int debt = 0, stops = 0;
     int64_t misses_to_skip = 0;
+    std::string stop, callers_line;  // of the last stop. A profile finds the line
   };
 
   PyObject* run(const Invocation& call);
@@ -47,6 +48,7 @@ class Site {
   static void note_debt(Patience& patience);
   PyObject* record(const Invocation& call, Patience& patience);
   PyObject* call_through(const Invocation& call, bool inner_marks_pass) const;
+  void report_stop(Patience& patience) const;
   void emit(Event event) const;
 
   ScriptOptions options_;

@@ -1,29 +1,39 @@
 """What Dynamo did before Tiercel saw a graph: its graph breaks, its recompilations and the limits that it hit."""
 
 import collections
-import logging
 import re
 import time
 import weakref
 from collections.abc import Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from torch.fx import GraphModule
 
 from tiercel import _core, _private
 from tiercel._places import frames_in, is_pytorchs, users_line
 
-_LOGGER = logging.getLogger("torch._dynamo.convert_frame")
-_LIMIT_WARNING = re.compile(
-    r"torch._dynamo hit config\.(?P<limit>.*)\n +function: (?P<function>.*)\n +last reason: (?P<reason>.*)"
-)
 _CALLER = re.compile(r"Line: (\d+), Name: .*?, Filename: (.*)")
 # A guard's comment may end with the line that needed it.
 _GUARDS_LINE = re.compile(r"# (\S+):(\d+) in \S+")
 _MOST_REMEMBERED = 4096
+
+
+class Break(NamedTuple):
+    reason: str
+    place: str
+
+    @classmethod
+    def of(cls, cause: Any) -> Self:
+        frames = [frame for frame in cause.user_stack if frame and not is_pytorchs(frame.filename)]
+        return cls(_gist(cause.reason), "".join(f"{f.filename}:{f.lineno} ({f.line})" for f in frames[-1:]))
+
+    def __str__(self) -> str:
+        return ", at ".join(filter(None, self))
+
+
 # By the graph's name: the function that it is part of, and the graph break that ends it.
-_origins: collections.OrderedDict[str, tuple[weakref.ref[CodeType] | None, str]] = collections.OrderedDict()
+_origins: collections.OrderedDict[str, tuple[weakref.ref[CodeType] | None, Break | None]] = collections.OrderedDict()
 
 
 def _gist(reason: object) -> str:
@@ -39,21 +49,12 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _place_of_break(cause: Any) -> str:
-    frames = [frame for frame in cause.user_stack if frame and not is_pytorchs(frame.filename)]
-    return "".join(f"{f.filename}:{f.lineno} ({f.line})" for f in frames[-1:])
-
-
-def _describe_break(cause: Any) -> str:
-    return ", at ".join(filter(None, (_gist(cause.reason), _place_of_break(cause))))
-
-
-def _place_of_compilation(metrics: Any) -> str:
+def _place_of_compilation(metrics: Any, named: Any) -> str:
     """The line that the failed guard is for, or else the function, or else its call: the first that is the user's."""
     callers = map(_CALLER.match, getattr(metrics, "stack_trace", None) or ())
     stack = [(found[2], int(found[1])) for found in callers if found]
-    if metrics.co_filename:
-        stack.append((metrics.co_filename, metrics.co_firstlineno))
+    if named.co_filename:
+        stack.append((named.co_filename, named.co_firstlineno))
     reason = metrics.recompile_reason or ""
     stack += frames_in(reason)
     # A comment has only the end of a path. Of a range's two, the first is mostly just where the size was first used.
@@ -65,9 +66,13 @@ def _place_of_compilation(metrics: Any) -> str:
 def remember_origin(name: str, module: GraphModule) -> None:
     context, cause = _private.TracingContext.try_get(), getattr(module, "compile_subgraph_reason", None)
     code = next(iter(getattr(context, "traced_code", ())), None)
-    _origins[name] = code and weakref.ref(code), _describe_break(cause) if cause and cause.graph_break else ""
+    _origins[name] = code and weakref.ref(code), Break.of(cause) if cause and cause.graph_break else None
     if len(_origins) > _MOST_REMEMBERED:
         _origins.popitem(last=False)
+
+
+def _is_at_limit(code: CodeType) -> bool:
+    return bool(len(_private._debug_get_cache_entry_list(code)) >= _private.config.recompile_limit)
 
 
 def recompilations_of(code: CodeType) -> Iterator[str]:
@@ -75,12 +80,12 @@ def recompilations_of(code: CodeType) -> Iterator[str]:
         return
     for reason in dict.fromkeys(map(_gist, _private.utils.guard_failures.get(code, ()))):
         yield f"Dynamo compiled {code.co_name} again, because this guard failed: {reason}"
-    if len(_private._debug_get_cache_entry_list(code)) >= _private.config.recompile_limit:
+    if _is_at_limit(code):
         yield f"{code.co_name} has reached Dynamo's recompile limit, and runs in eager when no graph of it fits"
 
 
-def _origin(name: str) -> tuple[CodeType | None, str]:
-    reference, ending = _origins.get("_".join(name.split("_")[:2]), (None, ""))
+def _origin(name: str) -> tuple[CodeType | None, Break | None]:
+    reference, ending = _origins.get("_".join(name.split("_")[:2]), (None, None))
     return reference() if reference else None, ending
 
 
@@ -99,6 +104,13 @@ def origin_of(name: str) -> Iterator[str]:
         yield f"{name} ends at a graph break: {ending}"
 
 
+def _function_of(metrics: Any) -> Any:
+    """Dynamo does not name a function that hits a limit. Its earlier compilations have the same frame's number."""
+    frame = str(metrics.compile_id).partition("/")[0]
+    earlier = reversed(list(_private.utils.get_compilation_metrics()))
+    return next((x for x in earlier if x.co_name and str(x.compile_id).partition("/")[0] == frame), metrics)
+
+
 class DynamoWatch:
     """Gives a profile what Dynamo does from its making until `finish`."""
 
@@ -109,20 +121,11 @@ class DynamoWatch:
         self._earlier = {id(each): each for each in (*utils.graph_break_reasons, *utils.get_compilation_metrics())}
         self._limit = getattr(utils._compilation_metrics, "maxlen", None) or _MOST_REMEMBERED
         utils.set_compilation_metrics_limit(max(self._limit, _MOST_REMEMBERED))
-        self._limit_hits: list[tuple[str, str]] = []  # With the function, and without.
-        _LOGGER.addFilter(self._see_warning)
-
-    def _see_warning(self, record: logging.LogRecord) -> bool:
-        """Only Dynamo's warning says which function hit a limit."""
-        if found := _LIMIT_WARNING.match(record.getMessage()):
-            hit = f"hit {found['limit']}, after: {_gist(found['reason'])}"
-            self._limit_hits.append((f"{found['function']} {hit}", f"it {hit}"))
-        return True
+        self._breaks: set[Break] = set()
+        self._functions_at_limit: set[str] = set()
 
     def finish(self) -> None:
-        self.catch_up()
         _private.utils.set_compilation_metrics_limit(self._limit)
-        _LOGGER.removeFilter(self._see_warning)
 
     def catch_up(self) -> None:
         utils = _private.utils
@@ -133,13 +136,34 @@ class DynamoWatch:
             self._note_compilation(each)
         for cause in breaks:
             found = next((each for each in compilations if cause.reason in (each.restart_reasons or ())), None)
-            self._note("graph break", _describe_break(cause), _gist(cause.reason), _place_of_break(cause), found)
+            self._note_break(Break.of(cause), found)
+
+    def look_back(self) -> None:
+        """Adds what Dynamo did before the profile, and still slows calls."""
+        for name in self._profile.functions():
+            if (ending := _origin(name)[1]) and ending not in self._breaks:
+                self._note_break(ending, None)
+        codes = {reference() for reference, _ in list(_origins.values()) if reference}
+        for code in filter(None, codes):
+            if describe(code) not in self._functions_at_limit and _is_at_limit(code):
+                self._functions_at_limit.add(describe(code))
+                reason = "it has reached recompile_limit, and runs in eager when no graph of it fits"
+                place = users_line([(code.co_filename, code.co_firstlineno)])
+                self._note("recompile limit", f"{describe(code)}: {reason}", reason, place, None)
+
+    def _note_break(self, ending: Break, metrics: Any) -> None:
+        self._breaks.add(ending)
+        self._note("graph break", str(ending), ending.reason, ending.place, metrics)
 
     def _note_compilation(self, metrics: Any) -> None:
-        function = f"{metrics.co_name}, at {metrics.co_filename}:{metrics.co_firstlineno}"
-        if "recompile limit" in (metrics.fail_reason or "").lower():
-            text, reason = self._limit_hits.pop(0) if self._limit_hits else ("a function hit it",) * 2
-            category, text = "recompile limit", f"{text}; it now runs in eager"
+        hit_limit = "recompile limit" in (metrics.fail_reason or "").lower()
+        named = _function_of(metrics) if hit_limit else metrics
+        function = f"{named.co_name}, at {named.co_filename}:{named.co_firstlineno}" if named.co_name else "a function"
+        if hit_limit:
+            self._functions_at_limit.add(function)
+            limit = "accumulated_recompile_limit" if "accumulated" in metrics.fail_reason else "recompile_limit"
+            hit = f"hit {limit} ({getattr(_private.config, limit)}), after: {_gist(metrics.recompile_reason)}"
+            category, text, reason = "recompile limit", f"{function}, {hit}; it now runs in eager", f"it {hit}"
         elif not metrics.co_name:
             return
         elif metrics.fail_reason or metrics.recompile_reason:
@@ -148,7 +172,8 @@ class DynamoWatch:
             text = f"{function}: {reason}"
         else:
             category, text, reason = "capture", function, ""
-        self._note(category, text, reason, _place_of_compilation(metrics), metrics, (metrics.duration_us or 0) / 1e3)
+        place = _place_of_compilation(metrics, named)
+        self._note(category, text, reason, place, metrics, (metrics.duration_us or 0) / 1e3)
 
     def _note(self, category: str, text: str, reason: str, place: str, metrics: Any, milliseconds: float = 0) -> None:
         start = metrics.start_time_us / 1e3 - self._zero if metrics and metrics.start_time_us else 0

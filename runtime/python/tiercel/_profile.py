@@ -17,8 +17,8 @@ _MOST_THREADS = 1024
 
 
 class _Profile:
-    def __init__(self, watches_dynamo: bool = True, for_threads: int = 0) -> None:
-        self._core, self._watches_dynamo = _core.Profile(for_threads), watches_dynamo
+    def __init__(self, watches_dynamo: bool = True, looks_back: bool = False, for_threads: int = 0) -> None:
+        self._core, self._watches_dynamo, self._looks_back = _core.Profile(for_threads), watches_dynamo, looks_back
         self._watch: DynamoWatch | None = None
         self._is_running = False
 
@@ -34,6 +34,7 @@ class _Profile:
     def __exit__(self, *exception: object) -> None:
         self._core.stop()
         self._is_running = False
+        self._so_far()
         watch, self._watch = self._watch, None
         if watch:
             watch.finish()
@@ -41,6 +42,8 @@ class _Profile:
     def _so_far(self) -> _core.Profile:
         if self._watch:
             self._watch.catch_up()
+            if self._looks_back:
+                self._watch.look_back()
         return self._core
 
     def __repr__(self) -> str:
@@ -58,7 +61,7 @@ def profile(*, for_threads: int | None = None) -> _Profile:
     """
     if for_threads is not None and not 1 <= operator.index(for_threads) <= _MOST_THREADS:
         raise ValueError(f"for_threads must be from 1 to {_MOST_THREADS}, not {for_threads}")
-    return _Profile(for_threads=for_threads or 0)
+    return _Profile(looks_back=True, for_threads=for_threads or 0)
 
 
 class _Explanation(str):
@@ -89,7 +92,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
         return _explain_marked(lambda: f(*args, **kwargs))
     is_compiled = isinstance(f, Loaded | _private.OptimizedModule) or hasattr(f, "_torchdynamo_orig_callable")
     compiled = f if is_compiled or getattr(f, "_compiled_call_impl", None) else torch.compile(f, backend="tiercel")
-    with profile() as seen:
+    with _Profile() as seen:
         reports = _core.reports_during(lambda: compiled(*args, **kwargs))
     parts = ["".join(f"{line}\n" for line in origin_of(name)) + text for name, text in reports]
     if not parts:
