@@ -179,6 +179,35 @@ def test_a_write_to_a_weight_is_refused(write):
         write(tiercel.quantize(nn.Linear(32, 40)))
 
 
+@pytest.mark.parametrize("view", [lambda w: w, lambda w: w[3], lambda w: w.T[2:4], lambda w: w.chunk(2)[1]])
+@pytest.mark.parametrize("engine", [tiercel.jit, torch.compile(backend="tiercel")], ids=["jit", "backend"])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_weight_that_compiled_code_returns_still_refuses_writes(view, engine, mode):
+    layer, x = tiercel.quantize(nn.Linear(32, 40)), torch.ones(1, 32)
+    compiled = engine(lambda x: (layer(x), view(layer.weight), view(layer.weight) * 1))
+    with mode():
+        for _ in range(5):
+            _, weight, copy = compiled(x)
+            assert torch.equal(weight, view(layer.weight))
+            assert torch.equal(copy.mul_(2), weight * 2)
+            with pytest.raises(RuntimeError, match="cannot be changed"):
+                weight.zero_()
+
+
+def test_a_weight_is_read_but_not_written_after_a_graph_break():
+    layer, x = tiercel.quantize(nn.Linear(32, 40)), torch.ones(32)
+
+    @torch.compile(backend="tiercel")
+    def broken(x, prunes):
+        row = layer.weight[3]
+        torch._dynamo.graph_break()
+        return (row.zero_() if prunes else row) + x
+
+    assert torch.equal(broken(x, False), layer.weight[3] + x)
+    with pytest.raises(RuntimeError, match="cannot be changed"):
+        broken(x, True)
+
+
 def test_a_write_that_a_marked_function_first_makes_while_it_is_recorded_is_refused():
     layer, x = tiercel.quantize(nn.Linear(32, 40)), torch.ones(1, 32)
 

@@ -96,6 +96,8 @@ class Rebuilder {
     r_.graph.pin(object);
     if (const Slot slot = r_.objects.known_slot(object); slot != kNoSlot) return slot;
     if (const Slot slot = r_.objects.source_of(object); slot != kNoSlot && PyTuple_Check(object)) return slot;
+    // A replay would give a plain copy, and a write to that would be lost.
+    if (r_.library.is_decoded(object)) throw Stop{"it returns or stores a view of a quantised weight"};
     if (r_.tensors_with_attributes.contains(object)) unfilled_.push_back(object);
     if (r_.graph.tensor(object)) return output(tensor_register(r_, object));
     if (r_.library.is_constant(object) || PyType_Check(object)) return constant(r_.graph.original_of(object));

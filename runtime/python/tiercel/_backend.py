@@ -16,9 +16,10 @@ from tiercel._devices import chosen_gpu
 from tiercel._dynamo_history import remember_origin
 from tiercel._eligibility import NeedsPyTorch, has_tangent, needs_gradients, require_eligible, require_names
 from tiercel._guards import guard_dual_level, guard_empty_hooks
+from tiercel._module_copies import leave_compiled_calls_out_of_copies
 from tiercel._native import Compiled, entry_of, function_of, hosted
 from tiercel._options import Options, parse_options
-from tiercel._quantizing.decoded import refuse_writes_in
+from tiercel._quantizing.decoded import guarding_weights, refuse_writes_in, returned_weights
 from tiercel._region_reuse import restrict_region_reuse
 from tiercel._tracer import Stage, translate
 from tiercel._transformed_calls import report_transformed_calls
@@ -34,6 +35,7 @@ _IS_TRUSTED: dict[str, bool] = {}
 if _CAN_TRACE:
     _IS_TRUSTED |= {"autograd_function_apply": remember_custom_functions(), "invoke_subgraph": restrict_region_reuse()}
     report_transformed_calls()
+    leave_compiled_calls_out_of_copies()
 
 
 def backend(
@@ -50,6 +52,11 @@ def backend(
             raise RuntimeError(f"this function would run in eager, because {reason} (fallback is off)")
         raise _private.SkipFrame(reason)
     refuse_writes_in(module)
+    weights = returned_weights(module)
+    return guarding_weights(_compile_or_host(module, example_inputs, settings), weights)
+
+
+def _compile_or_host(module: GraphModule, example_inputs: Sequence[Any], settings: Options) -> Compiled:
     name = f"graph_{next(_graph_numbers)}"
     guard_empty_hooks()
     guard_dual_level()

@@ -10,12 +10,12 @@ from tiercel._private import InstructionTranslator
 _WRAPPINGS = ("_torchdynamo_orig_backend", "compiler_fn", "backend_compile_fn")
 
 
-def _is_tiercel(compiler: Any) -> bool:
+def is_tiercel(compiler: Any) -> bool:
     if isinstance(compiler, functools.partial):
-        return _is_tiercel(compiler.func)
+        return is_tiercel(compiler.func)
     held = getattr(getattr(compiler, "__self__", compiler), "__dict__", {})
     inner = [held[name] for name in _WRAPPINGS if name in held]
-    return getattr(compiler, "__module__", None) == "tiercel._backend" or any(map(_is_tiercel, inner))
+    return getattr(compiler, "__module__", None) == "tiercel._backend" or any(map(is_tiercel, inner))
 
 
 def amend(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
@@ -26,7 +26,7 @@ def amend(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     def amended(*args: Any, **kwargs: Any) -> Any:
         # A translator is not yet the current one while it is being made.
         tx = args[0] if owner is InstructionTranslator else InstructionTranslator.current_tx()
-        if _is_tiercel(tx.output.compiler_fn):
+        if is_tiercel(tx.output.compiler_fn):
             return replacement(original, *args, **kwargs)
         return original(*args, **kwargs)
 

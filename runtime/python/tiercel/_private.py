@@ -127,6 +127,10 @@ TRANSFORMED_CALLS = Feature(
             InstructionTranslator._throw_if_in_functorch InstructionTranslator.run""",
     },
 )
+MODULE_COPIES = Feature(
+    "after Module.compile, a copy of a module with a __getstate__ of its own may run the original",
+    {"torch._dynamo.eval_frame": "OptimizeContext"},
+)
 TRITON = Feature(
     "graphs that launch a Triton kernel run in PyTorch",
     {

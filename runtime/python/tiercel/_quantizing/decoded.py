@@ -1,5 +1,6 @@
 """What a quantised layer shows as its weight. Models ask for a weight's dtype far more often than for its values."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -16,12 +17,38 @@ def refuse_write(*_: Any) -> NoReturn:
     raise RuntimeError("a quantised weight cannot be changed; change, resize or tie it before tiercel.quantize")
 
 
+def _weights_in(module: GraphModule) -> list[torch.Tensor]:
+    """In Dynamo's graph a weight is an op's plain result."""
+    nodes = module.graph.find_nodes(op="call_function", target=decoded_weight)
+    return [node.meta["example_value"] for node in nodes if "example_value" in node.meta]
+
+
 def refuse_writes_in(module: GraphModule) -> None:
-    """In Dynamo's graph a weight is an op's plain result, whose version has counted the writes to it and its views."""
-    for node in module.graph.find_nodes(op="call_function", target=decoded_weight):
-        weight = node.meta.get("example_value")
-        if weight is not None and not weight.is_inference() and weight._version:
-            refuse_write()
+    """A weight's version has counted the writes to it and its views."""
+    if any(not weight.is_inference() and weight._version for weight in _weights_in(module)):
+        refuse_write()
+
+
+def returned_weights(module: GraphModule) -> set[int]:
+    """The places of the graph's results that are quantised weights, or views of them."""
+    storages = {weight.untyped_storage() for weight in _weights_in(module)}
+    if not storages:
+        return set()
+    results = [getattr(node, "meta", {}).get("example_value") for node in module.graph.output_node().args[0]]  # type: ignore[union-attr]
+    return {
+        place
+        for place, y in enumerate(results)
+        if isinstance(y, torch.Tensor) and y.layout == torch.strided and y.untyped_storage() in storages
+    }
+
+
+def guarding_weights(function: Callable[..., Any], places: set[int]) -> Callable[..., Any]:
+    """The results at these places refuse writes, as they do in eager."""
+    if not places:
+        return function
+    return lambda *args: tuple(
+        DecodedWeight.guarded(y, y) if place in places else y for place, y in enumerate(function(*args))
+    )
 
 
 class DecodedWeight(torch.Tensor):
