@@ -45,6 +45,21 @@ def test_a_copy_runs_its_own_weights(make, duplicate):
         torch.testing.assert_close(twin(x), eager(x), rtol=0, atol=0)
 
 
+def test_a_shallow_copy_has_its_own_mode():
+    model, x = nn.RNN(4, 4, 2, dropout=0.9), torch.ones(3, 4)
+    model.compile(backend="tiercel")
+    twin = copy.copy(model).eval()
+    torch.testing.assert_close(twin(x), twin.forward(x), rtol=0, atol=0)
+
+
+def test_a_saved_module_loads_with_only_its_own_class_allowed(tmp_path):
+    model = OwnState(4, 4)
+    model.compile(backend="tiercel")
+    torch.save(model, tmp_path / "model.pt")
+    with torch.serialization.safe_globals([OwnState]):
+        assert torch.equal(torch.load(tmp_path / "model.pt").weight, model.weight)
+
+
 @pytest.mark.parametrize("has_hook", [False, True])
 def test_a_compiled_module_is_still_part_of_its_parents_graph(has_hook):
     class Scaled(nn.Module):

@@ -233,6 +233,19 @@ def test_a_break_and_a_limit_from_the_warm_up_are_still_causes():
     assert causes["graph break"]["times"] == causes["recompile limit"]["times"] == "1"
 
 
+@pytest.mark.parametrize("is_reset", [False, True])
+def test_a_limit_that_was_not_passed_or_was_lifted_is_no_cause(is_reset):
+    sized = torch.compile(lambda x: x + 1, backend="tiercel", dynamic=False)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        for size in range(2, 4 + is_reset):
+            sized(torch.ones(size))
+        if is_reset:
+            torch.compiler.reset()
+        with tiercel.profile() as profile:
+            pass
+    assert str(profile).startswith("Nothing ran")
+
+
 def test_a_limit_that_sizes_hit_has_its_line_with_logging_off():
     sized = torch.compile(lambda x: x + 1, backend="tiercel", dynamic=False)
     logging.disable(logging.WARNING)

@@ -230,6 +230,7 @@ def test_a_view_of_a_weight_is_read_as_usual_and_a_copy_may_be_written(mode):
     layer = tiercel.quantize(nn.Linear(32, 40))
     floats = layer.weight.clone()
     with mode():
+        assert torch.equal(layer.weight.detach(), floats)
         assert layer.weight[3, 2:5].tolist() == floats[3, 2:5].tolist()
         assert float(layer.weight[1, 1]) == float(floats[1, 1])
         assert f"{layer.weight[1, 1]:.3f}" == f"{floats[1, 1]:.3f}"

@@ -16,6 +16,7 @@ from tiercel._places import frames_in, is_pytorchs, users_line
 _CALLER = re.compile(r"Line: (\d+), Name: .*?, Filename: (.*)")
 # A guard's comment may end with the line that needed it.
 _GUARDS_LINE = re.compile(r"# (\S+):(\d+) in \S+")
+_LIMIT_VALUE = re.compile(r"currently set to (\d+)")
 _MOST_REMEMBERED = 4096
 
 
@@ -71,16 +72,12 @@ def remember_origin(name: str, module: GraphModule) -> None:
         _origins.popitem(last=False)
 
 
-def _is_at_limit(code: CodeType) -> bool:
-    return bool(len(_private._debug_get_cache_entry_list(code)) >= _private.config.recompile_limit)
-
-
 def recompilations_of(code: CodeType) -> Iterator[str]:
     if not _private.has(_private.HISTORY):
         return
     for reason in dict.fromkeys(map(_gist, _private.utils.guard_failures.get(code, ()))):
         yield f"Dynamo compiled {code.co_name} again, because this guard failed: {reason}"
-    if _is_at_limit(code):
+    if len(_private._debug_get_cache_entry_list(code)) >= _private.config.recompile_limit:
         yield f"{code.co_name} has reached Dynamo's recompile limit, and runs in eager when no graph of it fits"
 
 
@@ -104,11 +101,27 @@ def origin_of(name: str) -> Iterator[str]:
         yield f"{name} ends at a graph break: {ending}"
 
 
-def _function_of(metrics: Any) -> Any:
-    """Dynamo does not name a function that hits a limit. Its earlier compilations have the same frame's number."""
-    frame = str(metrics.compile_id).partition("/")[0]
-    earlier = reversed(list(_private.utils.get_compilation_metrics()))
-    return next((x for x in earlier if x.co_name and str(x.compile_id).partition("/")[0] == frame), metrics)
+def _hit_limit(metrics: Any) -> bool:
+    return "recompile limit" in (metrics.fail_reason or "").lower()
+
+
+def _function_in(metrics: Any) -> str:
+    return f"{metrics.co_name}, at {metrics.co_filename}:{metrics.co_firstlineno}" if metrics.co_name else "a function"
+
+
+def _compilations() -> Iterator[tuple[Any, Any]]:
+    """Each, and the one that names its function. One that hit a limit has only the number of an earlier one's frame."""
+    named: dict[str, Any] = {}
+    for each in list(_private.utils.get_compilation_metrics()):
+        frame = str(each.compile_id).partition("/")[0]
+        if each.co_name:
+            named[frame] = each
+        yield each, named.get(frame, each) if _hit_limit(each) else each
+
+
+def _functions_with_graphs() -> set[str]:
+    codes = {reference() for reference, _ in list(_origins.values()) if reference}
+    return {describe(code) for code in codes if code and _private._debug_get_cache_entry_list(code)}
 
 
 class DynamoWatch:
@@ -122,18 +135,20 @@ class DynamoWatch:
         self._limit = getattr(utils._compilation_metrics, "maxlen", None) or _MOST_REMEMBERED
         utils.set_compilation_metrics_limit(max(self._limit, _MOST_REMEMBERED))
         self._breaks: set[Break] = set()
-        self._functions_at_limit: set[str] = set()
+        last_of_functions = {_function_in(named): (each, named) for each, named in _compilations()}
+        self._earlier_hits = [pair for pair in last_of_functions.values() if _hit_limit(pair[0])]
 
     def finish(self) -> None:
         _private.utils.set_compilation_metrics_limit(self._limit)
 
     def catch_up(self) -> None:
         utils = _private.utils
-        compilations = [each for each in list(utils.get_compilation_metrics()) if id(each) not in self._earlier]
+        new = [(each, named) for each, named in _compilations() if id(each) not in self._earlier]
+        compilations = [each for each, _ in new]
         breaks = [each for each in utils.graph_break_reasons if id(each) not in self._earlier]
         self._earlier |= {id(each): each for each in (*compilations, *breaks)}
-        for each in compilations:
-            self._note_compilation(each)
+        for each, named in new:
+            self._note_compilation(each, named)
         for cause in breaks:
             found = next((each for each in compilations if cause.reason in (each.restart_reasons or ())), None)
             self._note_break(Break.of(cause), found)
@@ -143,26 +158,21 @@ class DynamoWatch:
         for name in self._profile.functions():
             if (ending := _origin(name)[1]) and ending not in self._breaks:
                 self._note_break(ending, None)
-        codes = {reference() for reference, _ in list(_origins.values()) if reference}
-        for code in filter(None, codes):
-            if describe(code) not in self._functions_at_limit and _is_at_limit(code):
-                self._functions_at_limit.add(describe(code))
-                reason = "it has reached recompile_limit, and runs in eager when no graph of it fits"
-                place = users_line([(code.co_filename, code.co_firstlineno)])
-                self._note("recompile limit", f"{describe(code)}: {reason}", reason, place, None)
+        hits, self._earlier_hits = self._earlier_hits, []
+        for each, named in hits:
+            if _function_in(named) in _functions_with_graphs():  # A reset has not lifted it.
+                self._note_compilation(each, named)
 
     def _note_break(self, ending: Break, metrics: Any) -> None:
         self._breaks.add(ending)
         self._note("graph break", str(ending), ending.reason, ending.place, metrics)
 
-    def _note_compilation(self, metrics: Any) -> None:
-        hit_limit = "recompile limit" in (metrics.fail_reason or "").lower()
-        named = _function_of(metrics) if hit_limit else metrics
-        function = f"{named.co_name}, at {named.co_filename}:{named.co_firstlineno}" if named.co_name else "a function"
-        if hit_limit:
-            self._functions_at_limit.add(function)
+    def _note_compilation(self, metrics: Any, named: Any) -> None:
+        function = _function_in(named)
+        if _hit_limit(metrics):
             limit = "accumulated_recompile_limit" if "accumulated" in metrics.fail_reason else "recompile_limit"
-            hit = f"hit {limit} ({getattr(_private.config, limit)}), after: {_gist(metrics.recompile_reason)}"
+            value = "".join(f" ({number})" for number in _LIMIT_VALUE.findall(metrics.fail_reason)[:1])
+            hit = f"hit {limit}{value}, after: {_gist(metrics.recompile_reason)}"
             category, text, reason = "recompile limit", f"{function}, {hit}; it now runs in eager", f"it {hit}"
         elif not metrics.co_name:
             return
@@ -177,4 +187,5 @@ class DynamoWatch:
 
     def _note(self, category: str, text: str, reason: str, place: str, metrics: Any, milliseconds: float = 0) -> None:
         start = metrics.start_time_us / 1e3 - self._zero if metrics and metrics.start_time_us else 0
+        milliseconds = milliseconds if start + milliseconds > 0 else 0  # It came before the profile.
         self._profile.note(category, encodable(text), encodable(reason), encodable(place), start, milliseconds)

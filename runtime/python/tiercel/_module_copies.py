@@ -14,10 +14,18 @@ from tiercel._dynamo_patches import is_tiercel
 
 
 class CompiledCall(functools.partial[Any]):
-    """It is copied and pickled as None."""
+    """It is copied as None, by a module that copies its `__dict__` itself."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
+
+
+def _reduce_module(module: Module, protocol: Any) -> Any:
+    parts = super(Module, module).__reduce_ex__(protocol)
+    state = parts[2] if isinstance(parts, tuple) and len(parts) > 2 else None
+    if not isinstance(state, dict) or not isinstance(state.get("_compiled_call_impl"), CompiledCall):
+        return parts
+    return (*parts[:2], {**state, "_compiled_call_impl": None}, *parts[3:])
 
 
 def leave_compiled_calls_out_of_copies() -> None:
@@ -31,6 +39,7 @@ def leave_compiled_calls_out_of_copies() -> None:
         compiled = original(context, function)
         module = getattr(function, "__self__", None)
         if isinstance(module, Module) and function == module._call_impl and is_tiercel(context.callback):
+            Module.__reduce_ex__ = _reduce_module  # type: ignore[assignment,method-assign]
             return functools.update_wrapper(CompiledCall(compiled), compiled)
         return compiled
 

@@ -84,12 +84,12 @@ class DecodedWeight(torch.Tensor):
         written = [given.get(x.name) for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]
         if any(isinstance(x, cls) for x in _private.tree_leaves(written)):
             refuse_write()
-        if op is torch.ops.aten.detach.default and args[0].viewed is None:
-            return cls(args[0].buffers, args[0].form)
         first = next(iter(given.values()))
         # A view shares its base's version, or its lack of one.
         is_inference = first.is_inference() if op.is_view else torch.is_inference_mode_enabled()
         with torch.inference_mode(is_inference), torch.no_grad():
+            if op is torch.ops.aten.detach.default and first.viewed is None:
+                return cls(first.buffers, first.form)
             args, kwargs = _private.tree_map_only(cls, cls.decoded, (args, kwargs or {}))
             result = op(*args, **kwargs)
             if not isinstance(first, cls) or not args:
