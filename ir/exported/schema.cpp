@@ -66,7 +66,7 @@ DType dtype_of(const Json& code) {
 }
 
 std::string_view lack_in_tensor(const Json& meta) {
-  if (meta.value("layout", kStrided) != kStrided) return kSparse;
+  if (meta.contains("layout") && integer_in(meta.at("layout")) != kStrided) return kSparse;
   return lack_in_dtype(meta.at("dtype"));
 }
 

@@ -22,6 +22,7 @@ std::string nested(std::string_view opening, std::string_view core, std::string_
 struct Exported {
   int subgraphs = 0, result_depth = 0, rank = 1;
   std::optional<uint32_t> inflated_size;
+  std::string layout = "7";
 
   std::string model() const {
     const std::string x = R"({"as_tensor": {"name": "x"}})";
@@ -36,10 +37,10 @@ struct Exported {
     const auto spec = [](const std::string& tree) { return Json("[1, " + tree + "]").dump(); };
     return fmt::format(
         R"({{"schema_version": {{"major": 8}}, "graph_module": {{
-          "graph": {{{}, "nodes": [{}], "tensor_values": {{"x": {{"dtype": 7, "sizes": [{}]}}}}}},
+          "graph": {{{}, "nodes": [{}], "tensor_values": {{"x": {{"dtype": 7, "layout": {}, "sizes": [{}]}}}}}},
           "signature": {{"input_specs": [{{"user_input": 0}}], "output_specs": [{{"user_output": 0}}]}},
           "module_call_graph": [{{"signature": {{"in_spec": {}, "out_spec": {}}}}}]}}}})",
-        ends, node, nested(R"({"as_int": 1}, )", R"({"as_int": 1})", "", rank - 1),
+        ends, node, layout, nested(R"({"as_int": 1}, )", R"({"as_int": 1})", "", rank - 1),
         spec(tuple + tuple + leaf + "]}, " + tuple + "]}]}"), spec(nested(tuple, leaf, "]}", result_depth)));
   }
 
@@ -68,6 +69,11 @@ TEST(FileLimits, LengthOfJson) {
 TEST(FileLimits, AZipBombIsRefusedBeforeItIsInflated) {
   EXPECT_THAT(Exported{.inflated_size = limits::kLongestJson}.refusal(), HasSubstr("model.json cannot be read"));
   EXPECT_THAT(Exported{.inflated_size = limits::kLongestJson + 1}.refusal(), HasSubstr("the limit is 1024 MiB"));
+}
+
+TEST(FileLimits, ALayoutMustBeAnInteger) {
+  for (const char* layout : {"3e10", "7.5", "18446744073709551615"})
+    EXPECT_THAT(Exported{.layout = layout}.refusal(), HasSubstr("where a 64-bit integer should be"));
 }
 
 TEST(FileLimits, NestingOfJson) {
